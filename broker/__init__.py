@@ -1,0 +1,1 @@
+"""Mosquitto configuration, and brokers for local runs."""

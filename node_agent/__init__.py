@@ -1,0 +1,1 @@
+"""All that a device needs: the algorithms, the round engine and the MQTT link."""

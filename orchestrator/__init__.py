@@ -1,0 +1,1 @@
+"""Seeds data, injects faults and scores estimates."""
