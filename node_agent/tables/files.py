@@ -1,0 +1,47 @@
+"""Opening a user's file, plain or gzipped, and the limits on what it may hold."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from node_agent.errors import InputError
+
+MAX_FILE_BYTES = 256 << 20
+MAX_LINE_CHARACTERS = 1 << 20
+MAX_ROWS = 10_000_000
+MAX_PROBLEMS = 10
+
+
+def read_bytes(path: Path) -> bytes:
+    """The file's content, unpacked if it is gzipped."""
+    with _reporting(path):
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: is {'a folder' if path.is_dir() else 'a pipe or device'}, not a file")
+        check_size(path, path.stat().st_size)
+        content = path.read_bytes()
+        if not content.startswith(b"\x1f\x8b"):
+            return content
+        with gzip.open(path) as packed:
+            size = packed.seek(MAX_FILE_BYTES + 1)  # measures without keeping anything
+            check_size(path, size)
+            packed.seek(0)
+            return packed.read(size)
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: holds more than {MAX_FILE_BYTES >> 20} MiB, the limit for one file")
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: the gzip file is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
