@@ -1,0 +1,166 @@
+"""The algorithm interface.
+
+An algorithm is a frozen set of parameters with five steps. Each round the engine calls `emit`, moves
+the messages, and calls `absorb`. The rules:
+
+- A step touches no socket, file, clock or global random state. `runtime.keyed` gives randomness.
+- `local` holds the node's data and caches. It is rebuilt by `prepare` and never saved.
+- `state` holds all that must survive a restart: plain data, or a msgspec Struct of it.
+- Any message may be lost, late or repeated. What to do then is the algorithm's decision.
+- Received arrays are shared with other receivers: never change them in place.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+
+from node_agent.arrays import NO_VALUES, Floats, Mask, Plain
+from node_agent.runtime.inbox import Inbox
+from node_agent.runtime.topology import View
+
+EVERYONE = -1
+NEVER = 2**60  # as a round
+
+
+class Message(msgspec.Struct, array_like=True, gc=False):
+    """What one node sends. Noise and quantisation touch `values`, never `tags`."""
+
+    values: Floats = NO_VALUES
+    tags: tuple[int, ...] = ()
+    to: int = EVERYONE
+    sender: int = -1  # the engine fills in these three
+    sent: int = -1  # the sender's round
+    opening: bool = False
+
+
+class Broadcast(NamedTuple):
+    """What a batch sends: a row of `values` (nodes, width) from each node where `sending` is true."""
+
+    values: Floats
+    sending: Mask | None = None
+
+
+class Tick(msgspec.Struct, frozen=True, gc=False):
+    """One node's view of the round. Rounds count from 1."""
+
+    round: int
+    idle: bool = False  # exchange, but make no local update
+    resumed: bool = False  # first round after a restart; the state may be an old checkpoint
+    new_data: bool = False  # `local` was rebuilt from new readings
+
+
+class BatchTick(NamedTuple):
+    """A batch's view of the round. The engine discards any change to a node that is not awake."""
+
+    round: int
+    awake: Mask
+    working: Mask  # awake and not idle
+
+
+class Report(msgspec.Struct):
+    """One node's estimate, as a flat vector in its problem's layout; empty until it has one."""
+
+    estimate: Floats
+    settled: bool = False
+    iterations: int | None = None  # left out: one a round
+    status: str = ""  # "stalled", "unobservable", "diverged" or "failed" ends the run once all are settled
+    covers: int = 0  # sum of `membership` over the nodes whose data the estimate holds, where it is known
+    details: Plain = {}
+
+
+class BatchReport(NamedTuple):
+    """A batch's estimates (nodes, width)."""
+
+    estimates: Floats
+    settled: Mask | None = None
+    iterations: int | None = None
+
+
+class Local(NamedTuple):
+    """What `prepare` returns unless an algorithm has caches of its own."""
+
+    data: Any
+    view: View
+
+
+class Algorithm(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Fields are the parameters that a scenario may set. Subclass one of the two shapes below."""
+
+    name: ClassVar[str]
+    problem: ClassVar[str]
+    #: Runs as one node that holds the pooled data, free of faults. A round is an iteration.
+    central: ClassVar[bool] = False
+    #: Needs `view.walk`, and so cannot finish while a node is dead or cut off.
+    needs_walk: ClassVar[bool] = False
+    #: Fault name (see `FaultPlan.kinds`) to the reason why the algorithm cannot work under it.
+    refuses: ClassVar[Mapping[str, str]] = {}
+
+    def default_rounds(self, nodes: int) -> int:
+        """The budget when a scenario gives none."""
+        return 2000
+
+    def opening(self, data: Plain) -> "NodeAlgorithm | None":
+        """An algorithm to run first. When it settles at a node, its report goes to `start`.
+
+        `data` is some node's data: decide only by the settings that all nodes share.
+        """
+        return None
+
+
+class NodeAlgorithm(Algorithm, frozen=True, kw_only=True):
+    """Written for one node. Steps may change `state` in place and return it."""
+
+    def prepare(self, data: Plain, view: View) -> Any:
+        return Local(data, view)
+
+    def init(self, local: Any) -> Any:
+        raise NotImplementedError
+
+    def start(self, local: Any, state: Any, opening: Report) -> Any:
+        raise NotImplementedError
+
+    def emit(self, local: Any, state: Any, tick: Tick) -> tuple[Any, Sequence[Message]]:
+        return state, ()
+
+    def absorb(self, local: Any, state: Any, inbox: Sequence[Message], tick: Tick) -> Any:
+        """`inbox` is in order of the round sent, then of sender."""
+        raise NotImplementedError
+
+    def report(self, local: Any, state: Any) -> Report:
+        raise NotImplementedError
+
+    def wake_at(self, local: Any, state: Any, tick: Tick) -> int:
+        """The next round with something to do. Until then the node is parked, unless mail arrives."""
+        return tick.round + 1
+
+
+#: Arrays with a leading node axis; or a leading in-edge axis, where the key starts with "edge_".
+BatchState = dict[str, Any]
+
+
+class BatchAlgorithm(Algorithm, frozen=True, kw_only=True):
+    """Written with a leading node axis; a device runs the batch of one.
+
+    Steps never change an array in place: the engine needs the old one for nodes that sleep.
+    """
+
+    def prepare(self, data: Sequence[Plain], view: View) -> Any:
+        return Local(data, view)
+
+    def init(self, local: Any) -> BatchState:
+        raise NotImplementedError
+
+    def start(self, local: Any, state: BatchState, openings: Mapping[int, Report]) -> BatchState:
+        """Start the rows that are the keys of `openings`."""
+        raise NotImplementedError
+
+    def emit(self, local: Any, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        """The width may change with the round, but is the same at every node."""
+        raise NotImplementedError
+
+    def absorb(self, local: Any, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        raise NotImplementedError
+
+    def report(self, local: Any, state: BatchState) -> BatchReport:
+        raise NotImplementedError

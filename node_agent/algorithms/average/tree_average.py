@@ -1,0 +1,39 @@
+"""The exact mean, in one wave of sums on the self-healing tree.
+
+Source: ours.
+Update: each subtree answers with its count of rows and their sum; the root divides.
+Sends: 1 + dimension values up, and the mean down.
+On loss: repeats until acknowledged. New data, a crash or a heal starts another wave.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from node_agent.algorithm import Local, Report, Tick
+from node_agent.arrays import NO_VALUES, Plain
+from node_agent.cooperation.tree import Parcel, TreeAlgorithm
+
+
+class TreeAverage(TreeAlgorithm, frozen=True, kw_only=True):
+    name: ClassVar[str] = "tree-average"
+    problem: ClassVar[str] = "average"
+
+    def answer(
+        self, local: Local, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
+    ) -> Parcel:
+        rows = local.data["rows"]
+        own = np.concatenate([[len(rows)], rows.sum(axis=0)])
+        return Parcel(sum((answer.values for answer in answers.values()), own))
+
+    def decide(self, local: Local, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
+        count, sums = total.values[0], total.values[1:]
+        return Parcel(sums / count if count else NO_VALUES, final=True)
+
+    def descend(self, local: Local, memory: Plain, question: Parcel, children: Sequence[int]) -> Parcel:
+        memory["mean"] = question.values
+        return question
+
+    def estimate(self, local: Local, memory: Plain) -> Report:
+        return Report(memory.get("mean", NO_VALUES))

@@ -1,0 +1,152 @@
+"""Runs a batched algorithm on all of a host's nodes at once."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from node_agent.algorithm import EVERYONE, BatchAlgorithm, BatchState, BatchTick, Message, Report
+from node_agent.arrays import Floats, Ints, Mask, Plain
+from node_agent.runtime import wire
+from node_agent.runtime.block import Surroundings
+from node_agent.runtime.inbox import EdgeSum, Inbox
+from node_agent.runtime.link_faults import quantise
+
+
+class Parcels(msgspec.Struct):
+    """Payloads on their way, one for each of `edges`."""
+
+    edges: Ints
+    sent: Ints
+    values: Floats
+
+
+class Saved(msgspec.Struct):
+    state: BatchState
+    in_flight: dict[int, list[Parcels]]
+
+
+class BatchBlock:
+    """The round's payloads stand in one table: a row for each own node, then for each remote neighbour."""
+
+    def __init__(self, algorithm: BatchAlgorithm, around: Surroundings, data: Sequence[Plain]) -> None:
+        view = around.view
+        self._algorithm, self._around, self._data = algorithm, around, list(data)
+        self._local = algorithm.prepare(self._data, view)
+        self._state = self._emitted = algorithm.init(self._local)
+        self._in_flight: dict[int, list[Parcels]] = {}
+        remote = np.setdiff1d(view.senders, view.nodes)
+        self._remote_rows = {node: row for row, node in enumerate(remote.tolist(), len(view.nodes))}
+        table_rows = np.zeros(view.size, np.int64)
+        table_rows[np.concatenate([view.nodes, remote])] = np.arange(len(view.nodes) + len(remote))
+        self._edge_sum = EdgeSum(view, table_rows[view.senders], len(view.nodes) + len(remote))
+        self._values: Floats = np.empty((0, 0))
+        self._sending: Mask = np.empty(0, bool)
+
+    def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
+        around, bits = self._around, self._around.job.faults.bits
+        tick = BatchTick(round, awake, awake & ~idle)
+        self._emitted, (values, sending) = self._algorithm.emit(self._local, dict(self._state), tick)
+        self._values = quantise(values, bits)
+        self._sending = awake if sending is None else awake & sending
+        size = wire.HEADER_BYTES + wire.payload_bytes(values.shape[1], bits)
+        around.meter.count_sent(self._sending, size, around.job.device)
+        rows = (self._sending & around.boundary).nonzero()[0].tolist()
+        return [Message(self._values[row], (), EVERYONE, int(around.view.nodes[row]), round) for row in rows]
+
+    def absorb(self, round: int, awake: Mask, idle: Mask, remote: Sequence[Message]) -> None:
+        view, links = self._around.view, self._around.links
+        table, present, sent = self._gather(round, remote)
+        arrived = links.passes(round)
+        if not present.all():
+            arrived = arrived & present[self._edge_sum.sources]
+        inbox = Inbox(arrived, sent, table, self._edge_sum)
+        if not links.prompt:
+            inbox = self._hold_back(round, inbox)
+        state = self._algorithm.absorb(
+            self._local, self._emitted, inbox, BatchTick(round, awake, awake & ~idle)
+        )
+        if not awake.all():
+            for name, new in state.items():
+                if new is not self._state[name]:
+                    keep = awake[view.receivers] if name.startswith("edge_") else awake
+                    state[name] = np.where(keep.reshape(-1, *[1] * (new.ndim - 1)), new, self._state[name])
+        self._state = state
+
+    def _gather(self, round: int, remote: Sequence[Message]) -> tuple[Floats, Mask, Ints]:
+        """The table, which of its rows were sent, and the round in which each edge's payload was."""
+        sources, extra = self._edge_sum.sources, len(self._remote_rows)
+        table, present = self._values, self._sending
+        if not present.all() and not np.isfinite(table).all():  # a silent row still meets a zero weight
+            table = np.where(present[:, None], table, 0.0)
+        if not extra:
+            return table, present, np.broadcast_to(round, sources.shape)
+        table = np.concatenate([table, np.zeros((extra, table.shape[1]))])
+        present = np.concatenate([present, np.zeros(extra, bool)])
+        sent = np.full(len(table), round)
+        for message in sorted(remote, key=lambda message: message.sent):
+            row = self._remote_rows.get(message.sender)
+            if row is None or len(message.values) != table.shape[1]:
+                self._around.ignored += 1
+                continue
+            table[row], present[row], sent[row] = message.values, True, message.sent
+        return table, present, sent[sources]
+
+    def _hold_back(self, round: int, fresh: Inbox) -> Inbox:
+        """Put this round's payloads in flight, and deliver the newest that is due on each edge."""
+        links, edges = self._around.links, fresh.arrived.nonzero()[0]
+        heard = links.add_noise(round, edges, fresh.values[edges])
+        copies, due = links.arrivals(round, edges)
+        for arrival in np.unique(due).tolist():
+            some = copies[due == arrival]
+            parcels = Parcels(edges[some], fresh.sent[edges[some]], heard[some])
+            self._in_flight.setdefault(arrival, []).append(parcels)
+        table, sent = np.zeros((len(fresh.arrived), heard.shape[1])), np.full(len(fresh.arrived), -1)
+        for parcels in self._in_flight.pop(round, ()):
+            if parcels.values.shape[1] == table.shape[1]:
+                newer = parcels.sent > sent[parcels.edges]
+                table[parcels.edges[newer]], sent[parcels.edges[newer]] = (
+                    parcels.values[newer],
+                    parcels.sent[newer],
+                )
+        return Inbox(sent >= 0, sent, table, self._own_row_sum)
+
+    @cached_property
+    def _own_row_sum(self) -> EdgeSum:
+        edges = len(self._edge_sum.sources)
+        return EdgeSum(self._around.view, np.arange(edges), edges)
+
+    def start(self, openings: Mapping[int, Report]) -> None:
+        self._state = self._algorithm.start(self._local, dict(self._state), openings)
+
+    def resume(self, rows: Mask) -> None:
+        """A batched algorithm treats a restart as a long sleep."""
+
+    def update_data(self, row: int, data: Plain) -> None:
+        self._data[row] = data
+        self._local = self._algorithm.prepare(self._data, self._around.view)
+
+    def report(self, round: int) -> Plain:
+        estimates, settled, iterations = self._algorithm.report(self._local, self._state)
+        nodes = len(estimates)
+        return {
+            "estimates": estimates,
+            "ready": np.ones(nodes, bool),
+            "settled": np.zeros(nodes, bool) if settled is None else settled,
+            "iterations": np.full(nodes, round if iterations is None else iterations),
+            "covers": np.zeros(nodes, np.int64),
+            "statuses": {},
+            "details": {},
+        }
+
+    def save(self) -> bytes:
+        return wire.encode(Saved(self._state, self._in_flight))
+
+    def restore(self, raw: bytes) -> None:
+        saved = wire.decode(raw, Saved)
+        if {name: np.shape(array)[:1] for name, array in saved.state.items()} != {
+            name: array.shape[:1] for name, array in self._state.items()
+        }:
+            raise wire.WireError("the saved state is for other nodes")
+        self._state, self._in_flight = saved.state, saved.in_flight

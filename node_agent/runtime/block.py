@@ -1,0 +1,47 @@
+"""What the two shapes of algorithm have in common, as a host sees them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from node_agent.algorithm import Message, Report
+from node_agent.arrays import Mask, Plain
+from node_agent.runtime.energy import Meter
+from node_agent.runtime.link_faults import LinkFaults
+from node_agent.runtime.plan import Job
+from node_agent.runtime.topology import View
+
+
+@dataclass
+class Surroundings:
+    """What a host shares with its blocks. Masks follow `view.nodes`."""
+
+    job: Job
+    view: View
+    links: LinkFaults
+    meter: Meter
+    boundary: Mask  # has a neighbour on another host
+    ignored: int = 0  # messages that did not fit the algorithm
+
+
+class Block(Protocol):
+    """One algorithm running on all of a host's nodes."""
+
+    def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
+        """Send for the round, and return what the boundary nodes sent."""
+
+    def absorb(self, round: int, awake: Mask, idle: Mask, remote: Sequence[Message]) -> None:
+        """Deliver the round's local messages and those of other hosts."""
+
+    def start(self, openings: Mapping[int, Report]) -> None: ...
+
+    def resume(self, rows: Mask) -> None: ...
+
+    def update_data(self, row: int, data: Plain) -> None: ...
+
+    def report(self, round: int) -> Plain:
+        """The fields of a snapshot that the algorithm decides."""
+
+    def save(self) -> bytes: ...
+
+    def restore(self, raw: bytes) -> None: ...

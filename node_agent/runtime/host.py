@@ -1,0 +1,152 @@
+"""The round logic for some of a network's nodes: all of them in the simulator, one on a device.
+
+    outgoing = host.emit(round)        # what this host's boundary nodes sent
+    host.absorb(incoming)              # what their neighbours on other hosts sent
+
+The sender's host applies node faults and the receiver's applies link faults, so the caller passes on
+every message and injects nothing. A message that the caller does not pass on is simply lost.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from node_agent.algorithm import Algorithm, BatchAlgorithm, Message, NodeAlgorithm
+from node_agent.arrays import Ints, Mask, Plain
+from node_agent.runtime import wire
+from node_agent.runtime.batch_block import BatchBlock
+from node_agent.runtime.block import Block, Surroundings
+from node_agent.runtime.energy import Meter
+from node_agent.runtime.link_faults import LinkFaults
+from node_agent.runtime.node_block import NodeBlock
+from node_agent.runtime.node_faults import NodeFaults, rates_for
+from node_agent.runtime.plan import Job
+from node_agent.runtime.snapshot import Snapshot
+from node_agent.runtime.timeline import Timeline
+from node_agent.runtime.topology import View
+
+
+class Saved(msgspec.Struct):
+    round: int
+    alive: Mask
+    started: Mask
+    meter: Meter
+    main: bytes
+    opening: bytes
+
+
+class Host:
+    """`nodes` are in rising order, and `data` follows them. Add unplanned events to `timeline`."""
+
+    def __init__(self, job: Job, algorithm: Algorithm, nodes: Ints, data: Sequence[Plain]) -> None:
+        self.job, self.nodes, self.round = job, nodes, 0
+        self.timeline = Timeline(job.faults.events, job.topology.size)
+        view = View.of(job.topology, nodes, job.seed, job.rounds)
+        elsewhere = ~np.isin(view.senders, nodes)
+        #: Neighbours on other hosts, and own nodes that have such a neighbour.
+        self.remote_neighbours: list[int] = np.unique(view.senders[elsewhere]).tolist()
+        boundary = np.bincount(view.receivers[elsewhere], minlength=len(nodes)) > 0
+        self.boundary: list[int] = nodes[boundary].tolist()
+        self._faults = NodeFaults(job.faults, job.seed, nodes)
+        links = LinkFaults(job, view, self.timeline, self._faults)
+        self._around = Surroundings(job, view, links, Meter.zero(len(nodes)), boundary)
+        self._main = _block(algorithm, self._around, data)
+        opening = algorithm.opening(data[0])
+        self._opening = NodeBlock(opening, self._around, data, opening=True) if opening else None
+        self._blocks: list[Block] = [self._main, self._opening] if self._opening else [self._main]
+        self._started = np.full(len(nodes), opening is None)
+        self._alive = self._awake = np.ones(len(nodes), bool)
+        self._idle = ~self._alive
+
+    @property
+    def ignored(self) -> int:
+        """How many messages did not fit the algorithm."""
+        return self._around.ignored
+
+    def emit(self, round: int) -> list[Message]:
+        """Begin a round. Rounds only go up; after skipping any, the nodes count as restarted."""
+        self.timeline.advance(round)
+        self._set_alive(skipped=round != self.round + 1)
+        self.round = round
+        self._awake = self._alive & self._faults.awake(round)
+        if self.timeline.version:
+            self._awake &= self.timeline.asleep_until[self.nodes] <= round
+        if self.job.device:
+            self._around.meter.count_round(self._alive, self._awake, self.job.device)
+        if self.job.faults.clock_skew:
+            self._awake &= ~self._faults.lagging(round)
+        self._idle = self._faults.idle(round)
+        with np.errstate(all="ignore"):  # divergence is reported as a status
+            outgoing = self._main.emit(round, self._awake & self._started, self._idle)
+            return (
+                outgoing + self._opening.emit(round, self._awake, self._idle) if self._opening else outgoing
+            )
+
+    def absorb(self, incoming: Sequence[Message] = ()) -> None:
+        """End the round. Pass each message once; only the order of one sender's messages matters."""
+        main = [message for message in incoming if not message.opening]
+        with np.errstate(all="ignore"):
+            self._main.absorb(self.round, self._awake & self._started, self._idle, main)
+            if self._opening:
+                opening = [message for message in incoming if message.opening]
+                self._opening.absorb(self.round, self._awake, self._idle, opening)
+                self._start_settled(self._opening)
+
+    def update_data(self, node: int, data: Plain) -> None:
+        """Replace a node's data between rounds."""
+        for block in self._blocks:
+            block.update_data(int(np.searchsorted(self.nodes, node)), data)
+
+    def snapshot(self) -> Snapshot:
+        with np.errstate(all="ignore"):
+            fields = self._main.report(self.round)
+        for name in ("ready", "settled"):
+            fields[name] = fields[name] & self._started
+        meter = self._around.meter.copy()
+        return Snapshot(round=self.round, nodes=self.nodes, alive=self._alive, meter=meter, **fields)
+
+    def save(self) -> bytes:
+        """The state between two rounds."""
+        opening = self._opening.save() if self._opening else b""
+        return wire.encode(
+            Saved(self.round, self._alive, self._started, self._around.meter, self._main.save(), opening)
+        )
+
+    def restore(self, raw: bytes) -> None:
+        """Take up a saved state in a new host of the same job and nodes. Raises `WireError`."""
+        saved = wire.decode(raw, Saved)
+        self._main.restore(saved.main)
+        if self._opening:
+            self._opening.restore(saved.opening)
+        self.round, self._alive, self._started = saved.round, saved.alive, saved.started
+        self._around.meter = saved.meter
+
+    def _set_alive(self, skipped: bool) -> None:
+        batteries = self.job.faults.batteries
+        if not (skipped or self.timeline.version or len(batteries)):
+            return
+        alive = ~self.timeline.dead[self.nodes]
+        if len(batteries):
+            meter = self._around.meter
+            charged = meter.joules < rates_for(batteries, self.nodes)
+            meter.drained_at[~charged & (meter.drained_at == 0)] = self.round
+            alive &= charged
+        back = alive if skipped else alive & ~self._alive
+        if back.any():
+            for block in self._blocks:
+                block.resume(back)
+        self._alive = alive
+
+    def _start_settled(self, opening: NodeBlock) -> None:
+        reports = {row: opening.report_of(row) for row in opening.touched if not self._started[row]}
+        if settled := {row: report for row, report in reports.items() if report.settled}:
+            self._main.start(settled)
+            self._started[list(settled)] = True
+
+
+def _block(algorithm: Algorithm, around: Surroundings, data: Sequence[Plain]) -> Block:
+    if isinstance(algorithm, BatchAlgorithm):
+        return BatchBlock(algorithm, around, data)
+    assert isinstance(algorithm, NodeAlgorithm)
+    return NodeBlock(algorithm, around, data)

@@ -1,0 +1,154 @@
+"""Runs a one-node algorithm on each of a host's nodes. Only nodes with mail or a due timer cost anything."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from node_agent.algorithm import EVERYONE, Message, NodeAlgorithm, Report, Tick
+from node_agent.arrays import Ints, Mask, Plain
+from node_agent.runtime import wire
+from node_agent.runtime.block import Surroundings
+from node_agent.runtime.link_faults import quantise
+from node_agent.runtime.topology import View
+
+Delivery = tuple[int, Message]  # the row that receives it
+
+
+class Saved(msgspec.Struct):
+    states: list[bytes]
+    wake: Ints
+    resumed: set[int]
+    new_data: set[int]
+    in_flight: dict[int, list[Delivery]]
+
+
+class NodeBlock:
+    def __init__(
+        self, algorithm: NodeAlgorithm, around: Surroundings, data: Sequence[Plain], opening: bool = False
+    ) -> None:
+        job, view = around.job, around.view
+        self._algorithm, self._around, self._opening = algorithm, around, opening
+        self._nodes: list[int] = view.nodes.tolist()
+        self._views = [View.of(job.topology, node, job.seed, job.rounds) for node in view.nodes[:, None]]
+        self._locals = [algorithm.prepare(*own) for own in zip(data, self._views, strict=True)]
+        self._states = [algorithm.init(local) for local in self._locals]
+        self._wake = np.zeros(len(self._nodes), np.int64)
+        self._resumed: set[int] = set()
+        self._new_data: set[int] = set()
+        self._in_flight: dict[int, list[Delivery]] = {}
+        self._rows: list[int] = view.receivers.tolist()
+        self._edges_from: dict[int, dict[int, int]] = defaultdict(dict)  # sender, receiver: in-edge
+        for edge, sender in enumerate(view.senders.tolist()):
+            self._edges_from[sender][self._nodes[self._rows[edge]]] = edge
+        self._ticks: dict[int, Tick] = {}
+        self._sent: list[Message] = []
+        self.touched: list[int] = []  # rows that ran in the last round
+
+    def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
+        around, bits = self._around, self._around.job.faults.bits
+        self._ticks, self._sent, outgoing = {}, [], []
+        for row in (awake & (self._wake <= round)).nonzero()[0].tolist():
+            tick = self._ticks[row] = Tick(
+                round, bool(idle[row]), row in self._resumed, row in self._new_data
+            )
+            self._resumed.discard(row)
+            self._new_data.discard(row)
+            self._states[row], messages = self._algorithm.emit(self._locals[row], self._states[row], tick)
+            for message in messages:
+                values = quantise(np.array(message.values, np.float64).ravel(), bits)
+                values.flags.writeable = False
+                sent = Message(
+                    values, tuple(message.tags), message.to, self._nodes[row], round, self._opening
+                )
+                around.meter.count_sent(row, wire.message_bytes(sent, bits), around.job.device)
+                self._sent.append(sent)
+                if around.boundary[row]:
+                    outgoing.append(sent)
+        return outgoing
+
+    def absorb(self, round: int, awake: Mask, idle: Mask, remote: Sequence[Message]) -> None:
+        arriving = self._transmit(round, [*self._sent, *remote]) if self._sent or remote else []
+        arriving += self._in_flight.pop(round, ())
+        if remote or not self._around.links.prompt:
+            arriving.sort(key=lambda delivery: (delivery[1].sent, delivery[1].sender))
+        inboxes: dict[int, list[Message]] = {row: [] for row in self._ticks}
+        for row, message in arriving:
+            if row in inboxes:
+                inboxes[row].append(message)
+            elif awake[row]:
+                inboxes[row] = [message]
+        algorithm = self._algorithm
+        for row, inbox in inboxes.items():
+            local, tick = self._locals[row], self._ticks.get(row) or Tick(round, bool(idle[row]))
+            state = self._states[row] = algorithm.absorb(local, self._states[row], inbox, tick)
+            self._wake[row] = algorithm.wake_at(local, state, tick)
+        self.touched = list(inboxes)
+
+    def _transmit(self, round: int, messages: Sequence[Message]) -> list[Delivery]:
+        """Put messages on their links. Returns those that arrive at once."""
+        edges: list[int] = []
+        copies: list[Message] = []
+        for message in messages:
+            routes = self._edges_from.get(message.sender, {})
+            if message.to == EVERYONE:
+                edges += routes.values()
+                copies += [message] * len(routes)
+            elif message.to in routes:
+                edges.append(routes[message.to])
+                copies.append(message)
+        links, taken = self._around.links, np.array(edges, np.int64)
+        passed = links.passes(round, taken).nonzero()[0]
+        if links.prompt:
+            return [(self._rows[edges[index]], copies[index]) for index in passed.tolist()]
+        which, due = links.arrivals(round, taken[passed])
+        for index, arrival in zip(passed[which].tolist(), due.tolist(), strict=True):
+            heard = links.add_noise(round, taken[index : index + 1], copies[index].values[None])[0]
+            delivery = self._rows[edges[index]], msgspec.structs.replace(copies[index], values=heard)
+            self._in_flight.setdefault(arrival, []).append(delivery)
+        return []
+
+    def start(self, openings: Mapping[int, Report]) -> None:
+        for row, opening in openings.items():
+            self._states[row] = self._algorithm.start(self._locals[row], self._states[row], opening)
+
+    def resume(self, rows: Mask) -> None:
+        self._resumed.update(rows.nonzero()[0].tolist())
+        self._wake[rows] = 0
+
+    def update_data(self, row: int, data: Plain) -> None:
+        self._locals[row] = self._algorithm.prepare(data, self._views[row])
+        self._new_data.add(row)
+        self._wake[row] = 0
+
+    def report_of(self, row: int) -> Report:
+        return self._algorithm.report(self._locals[row], self._states[row])
+
+    def report(self, round: int) -> Plain:
+        reports = [self.report_of(row) for row in range(len(self._nodes))]
+        by_node = list(zip(self._nodes, reports, strict=True))
+        estimates = [np.array(report.estimate, np.float64).ravel() for report in reports]
+        return {
+            "estimates": estimates,
+            "ready": np.array([len(estimate) > 0 for estimate in estimates]),
+            "settled": np.array([report.settled for report in reports], bool),
+            "iterations": np.array([round if one.iterations is None else one.iterations for one in reports]),
+            "covers": np.array([report.covers for report in reports]),
+            "statuses": {node: report.status for node, report in by_node if report.status},
+            "details": {node: dict(report.details) for node, report in by_node if report.details},
+        }
+
+    def save(self) -> bytes:
+        states = [wire.encode(state) for state in self._states]
+        return wire.encode(Saved(states, self._wake, self._resumed, self._new_data, self._in_flight))
+
+    def restore(self, raw: bytes) -> None:
+        saved = wire.decode(raw, Saved)
+        if not len(saved.states) == len(saved.wake) == len(self._nodes):
+            raise wire.WireError("the saved state is for other nodes")
+        kind: Any = type(self._states[0]) if isinstance(self._states[0], msgspec.Struct) else Any
+        self._states = [wire.decode(state, kind) for state in saved.states]
+        self._wake, self._resumed, self._new_data = saved.wake, saved.resumed, saved.new_data
+        self._in_flight = saved.in_flight

@@ -1,0 +1,118 @@
+"""Runs a scenario from start to finish."""
+
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from node_agent.errors import InputError, RunError
+from orchestrator import __version__, expectations, runners, storage
+from orchestrator.experiment import Experiment, Task
+from orchestrator.observer import Listener, Observer
+from orchestrator.outcomes import combine, result_of
+from orchestrator.results import AlgorithmResult, NetworkPicture, RunResult
+from orchestrator.runners.base import Options, Record, Runner
+from orchestrator.runners.sim import Simulator
+from orchestrator.scenario import loading
+from orchestrator.scenario.section import suggest
+
+
+def run(
+    scenario: loading.Source | loading.Scenario,
+    on: str = "sim",
+    *,
+    overrides: Mapping[str, Any] = {},
+    out: str | Path | None = None,
+    force: bool = False,
+    broker: str | None = None,
+    agents: int | None = None,
+    fleet: str | Path | None = None,
+    listener: Listener | None = None,
+) -> RunResult:
+    """Run a TOML file, a bundled scenario or a dict, and return each algorithm's result.
+
+    `overrides` are by dotted key, as with `--set`. Nothing is written unless `out` names a folder, and
+    earlier results there are replaced only with `force`. Bad input raises `InputError`. After Ctrl-C
+    the result holds what was gathered, and `interrupted` is true.
+    """
+    if on not in runners.PLACES:
+        raise InputError(f"--on: unknown value {on!r}; {suggest(on, runners.PLACES)}")
+    if on == "sim" and (broker or agents or fleet):
+        raise InputError("--broker, --agents and --fleet need --on mqtt, docker or fleet")
+    if not isinstance(scenario, loading.Scenario):
+        scenario = loading.load(scenario, overrides)
+    experiment = Experiment(scenario, simulated=on == "sim")
+    runner = runners.find(on)(experiment, Options(broker, agents, Path(fleet) if fleet else None))
+    if out is None:
+        return run_experiment(runner, on, listener or Listener())
+    with storage.reserved(Path(out), force) as save:
+        result = run_experiment(runner, on, listener or Listener())
+        save(result)
+    return result
+
+
+def run_experiment(runner: Runner, on: str, listener: Listener) -> RunResult:
+    experiment, scenario = runner.experiment, runner.experiment.scenario
+    result = _empty_result(experiment, on)
+    trials: dict[str, list[AlgorithmResult]] = {entry.label: [] for entry in scenario.entries}
+    try:
+        with runner:
+            for index in range(scenario.spec.trials):
+                trial = experiment.trial(index)
+                for entry in scenario.entries:
+                    run_task(runner, trial.task(entry), listener, trials[entry.label], detailed=index == 0)
+    except KeyboardInterrupt:
+        result.interrupted = True
+    for entry in scenario.entries:
+        if trials[entry.label]:
+            combined = combine(trials[entry.label])
+            combined.failures = expectations.failures(combined, scenario.spec.expect | entry.expect)
+            result.results.append(combined)
+    return result
+
+
+def run_task(
+    runner: Runner, task: Task, listener: Listener, into: list[AlgorithmResult], detailed: bool
+) -> None:
+    """Add the task's result to `into`, even if it fails or is interrupted."""
+    if task.algorithm.central:
+        runner = Simulator(runner.experiment, runner.options)
+    observer, record = Observer(task, listener), Record()
+    listener.begin(task)
+    try:
+        runner.run(task, observer, record)
+    except RunError as error:
+        observer.status = "failed"
+        record.notes.append(str(error))
+    except KeyboardInterrupt:
+        record.notes.append("Interrupted.")
+        into.append(result_of(observer, record, detailed))
+        raise
+    into.append(result_of(observer, record, detailed))
+
+
+def _empty_result(experiment: Experiment, on: str) -> RunResult:
+    import numpy
+    import scipy
+
+    scenario, network = experiment.scenario, experiment.first.network
+    positions = None if network.positions is None else network.positions.tolist()
+    return RunResult(
+        name=scenario.name,
+        on=on,
+        nodes=network.size,
+        rows_used=experiment.problem.rows_used,
+        rows_skipped=dict(experiment.problem.skipped),
+        seed=scenario.spec.seed,
+        trials=scenario.spec.trials,
+        versions={
+            "consensor": __version__,
+            "python": platform.python_version(),
+            "numpy": numpy.__version__,
+            "scipy": scipy.__version__,
+        },
+        notes=list(network.notes),
+        results=[],
+        scenario=scenario.resolved(),
+        network=NetworkPicture(ids=network.ids, links=network.links.tolist(), positions=positions),
+    )

@@ -1,0 +1,1 @@
+"""The network of a trial: its graph, its fault plan, and what nodes are told about both."""

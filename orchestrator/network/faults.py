@@ -1,0 +1,169 @@
+"""Turns `[faults]` into a plan in terms of node and edge numbers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from node_agent.arrays import NO_VALUES, Floats
+from node_agent.errors import InputError
+from node_agent.runtime.plan import DutyCycle, Event, FaultPlan, Movement
+from orchestrator.network.graph import Network
+from orchestrator.network.names import Names
+from orchestrator.scenario.loading import Scenario
+from orchestrator.scenario.schema import EventSpec
+
+#: What the simulator assumes of free-running agents where the scenario does not say.
+FREE_DELAY, FREE_SKEW = 1, 0.1
+MAINS_J = 1e300
+
+
+class Planner:
+    def __init__(self, scenario: Scenario, network: Network) -> None:
+        self._scenario, self._spec, self._network = scenario, scenario.spec.faults, network
+        self._names = Names(network.ids)
+        self._problems: list[str] = []
+        self._groups = [
+            (group, self._names.numbers(group.ids, f"faults.nodes[{index}].ids", self._problems))
+            for index, group in enumerate(self._spec.nodes, 1)
+        ]
+
+    def by_node(self, key: str) -> dict[int, float]:
+        """What `[[faults.nodes]]` sets for this key."""
+        values = ((getattr(group, key), nodes) for group, nodes in self._groups)
+        return {node: value for value, nodes in values if value is not None for node in nodes}
+
+    def plan(self, simulated: bool) -> FaultPlan:
+        spec, free = self._spec, self._scenario.spec.runtime.mode == "free"
+        plan = FaultPlan(
+            link_loss=self._link_loss(),
+            burst_length=spec.burst_length or 0.0,
+            sleep=self._rates("sleep", spec.sleep),
+            idle=self._rates("idle", spec.idle),
+            duty_cycle=self._duty_cycle(),
+            movement=self._movement(),
+            delay=spec.delay or FREE_DELAY * (free and simulated),
+            duplicate=spec.duplicate,
+            clock_skew=spec.clock_skew or FREE_SKEW * (free and simulated),
+            noise=spec.noise,
+            bits=spec.bits,
+            free_running=free,
+            batteries=self._batteries(),
+            events=self._events(),
+        )
+        if self._problems:
+            raise InputError(*self._problems)
+        return plan
+
+    def _rates(self, key: str, common: float) -> Floats:
+        own = self.by_node(key)
+        rates = np.full(self._network.size if own else 1, float(common))
+        rates[list(own)] = list(own.values())
+        return rates
+
+    def _link_loss(self) -> Floats:
+        """A rate for a link beats one for its sender, which beats the common one. Other causes add to it."""
+        spec, network = self._spec, self._network
+        loss = self._rates("link_loss", spec.link_loss)
+        if len(loss) == 1 and not (spec.links or spec.distance_loss or spec.link_table or network.measured):
+            return loss
+        loss = np.broadcast_to(loss, network.size)[network.senders]
+        for index, link in enumerate(spec.links, 1):
+            for edge in self._edges(link.sender, link.to, f"faults.links[{index}]")[: 1 + link.both_ways]:
+                loss[edge] = link.loss
+        return 1.0 - (1.0 - loss) * self._measured_delivery() * (1.0 - self._distance_loss())
+
+    def _edges(self, sender: str | int, receiver: str | int, where: str) -> list[int]:
+        """The edge from sender to receiver, then the one back."""
+        ends = self._names.numbers([sender, receiver], where, self._problems)
+        edge = self._network.edge(*ends) if len(ends) == 2 else None
+        if edge is None and len(ends) == 2:
+            self._problems.append(f"{where}: the network has no link between {sender} and {receiver}")
+        return [] if edge is None else [edge, int(self._network.reverse[edge])]
+
+    def _measured_delivery(self) -> Floats:
+        """A row holds both ways unless the other way has its own. A pair with no link is passed over."""
+        from orchestrator.scenario.layouts import read_edges
+
+        network, table = self._network, self._spec.link_table
+        rows = network.measured + (read_edges(self._scenario.folder / table) if table else [])
+        delivery = np.full(len(network.senders), np.nan)
+        for sender, receiver, probability in rows:
+            ends = (
+                []
+                if probability is None
+                else self._names.numbers([sender, receiver], str(table), self._problems)
+            )
+            if len(ends) == 2 and (edge := network.edge(*ends)) is not None:
+                delivery[edge] = probability
+        if table and np.isnan(delivery).all():
+            self._problems.append(
+                f"faults.link_table: {table} gives no link of this network a delivery probability"
+            )
+        return np.nan_to_num(np.where(np.isnan(delivery), delivery[network.reverse], delivery), nan=1.0)
+
+    def _distance_loss(self) -> Floats | float:
+        network = self._network
+        if not self._spec.distance_loss or not self._has_radio("distance_loss"):
+            return 0.0
+        assert network.positions is not None
+        lengths = np.hypot(*(network.positions[network.senders] - network.positions[network.receivers]).T)
+        return self._spec.distance_loss * np.minimum(lengths / (network.radio_range or 1.0), 1.0) ** 2
+
+    def _has_radio(self, key: str) -> bool:
+        if self._network.radio_range is None:
+            self._problems.append(f'faults.{key}: needs a network of kind "geometric" or "positions"')
+        return self._network.radio_range is not None
+
+    def _movement(self) -> Movement | None:
+        spec, network = self._spec.movement, self._network
+        if spec is None or not self._has_radio("movement"):
+            return None
+        assert network.positions is not None
+        return Movement(network.positions, spec.radius, spec.period, network.radio_range or 0.0)
+
+    def _duty_cycle(self) -> DutyCycle | None:
+        spec = self._spec.duty_cycle
+        if spec and spec.awake > spec.period:
+            self._problems.append(
+                f"faults.duty_cycle.awake: {spec.awake} is longer than the period, {spec.period}"
+            )
+        return DutyCycle(spec.period, spec.awake, spec.aligned) if spec else None
+
+    def _batteries(self) -> Floats:
+        device = self._scenario.spec.device
+        if device is None and self.by_node("battery_j"):
+            self._problems.append("faults.nodes: battery_j needs a [device] table to say what drains it")
+        if device is None or not (device.battery_j or self.by_node("battery_j")):
+            return NO_VALUES
+        return self._rates("battery_j", device.battery_j or MAINS_J)
+
+    def _events(self) -> list[Event]:
+        events = []
+        for group, nodes in self._groups:
+            if group.joins and group.joins > 1:
+                events += [Event(0, "crash", [nodes]), Event(group.joins, "restart", [nodes])]
+        for index, spec in enumerate(self._spec.events, 1):
+            where = f"faults.events[{index}]"
+            own = list(self._events_of(spec, where))
+            if not own:
+                self._problems.append(f"{where}: give one of crash, restart, partition, heal, cut or sleep")
+            events += own
+        return sorted(events, key=lambda event: event.round)
+
+    def _events_of(self, spec: EventSpec, where: str) -> Iterator[Event]:
+        def numbers(names: object, key: str) -> list[int]:
+            assert isinstance(names, list | tuple)
+            return self._names.numbers(names, f"{where}.{key}", self._problems)
+
+        if spec.heal is not False:
+            yield Event(spec.round, "heal")
+        for kind in ("crash", "restart", "sleep"):
+            if names := getattr(spec, kind):
+                yield Event(spec.round, kind, [numbers(names, kind)], spec.rounds if kind == "sleep" else 0)
+        if spec.partition:
+            loose = [name for name in spec.partition if not isinstance(name, list)]
+            sides = [side for side in [loose, *spec.partition] if isinstance(side, list) and side]
+            yield Event(spec.round, "partition", [numbers(side, "partition") for side in sides])
+        if spec.cut:
+            pairs = [pair for pair in spec.cut if self._edges(*pair, f"{where}.cut")]
+            yield Event(spec.round, "cut", [numbers(pair, "cut") for pair in pairs])

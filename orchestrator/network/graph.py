@@ -1,0 +1,86 @@
+"""An undirected graph of named nodes, and the questions asked of it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+
+from node_agent.arrays import Floats, Ints
+
+
+def matrix_of(senders: Ints, receivers: Ints, size: int, values: Floats | None = None) -> csr_array:
+    values = np.ones(len(senders)) if values is None else values
+    return csr_array((values, (receivers.astype(np.int32), senders.astype(np.int32))), shape=(size, size))
+
+
+def parts_of(senders: Ints, receivers: Ints, size: int) -> Ints:
+    """For each node, the number of the connected part that it is in."""
+    return csgraph.connected_components(matrix_of(senders, receivers, size), directed=False)[1]
+
+
+def members_of(labels: Ints) -> list[Ints]:
+    """The nodes with each label, from 0 upwards; -1 is left out."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.searchsorted(labels[order], np.arange(labels.max() + 1)))[1:]
+
+
+@dataclass
+class Network:
+    """Each link is two directed edges, sorted by receiver, then sender."""
+
+    ids: list[str]
+    senders: Ints
+    receivers: Ints
+    positions: Floats | None = None
+    radio_range: float | None = None
+    measured: list[tuple[str, str, float | None]] = field(default_factory=list)  # an edges file's rows
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, ids: list[str], links: Ints, positions: Floats | None = None) -> "Network":
+        """`links` (n, 2) may repeat, in either direction."""
+        one, two = links[links[:, 0] != links[:, 1]].astype(np.int64).T
+        codes = np.sort(np.concatenate([one * len(ids) + two, two * len(ids) + one]))
+        receivers, senders = np.divmod(codes[np.diff(codes, prepend=-1) > 0], len(ids))
+        return cls(ids, senders, receivers, positions)
+
+    @property
+    def size(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def degrees(self) -> Ints:
+        return np.bincount(self.receivers, minlength=self.size)
+
+    @cached_property
+    def links(self) -> Ints:
+        """(links, 2), each once."""
+        return np.column_stack([self.receivers, self.senders])[self.receivers < self.senders]
+
+    @cached_property
+    def parts(self) -> list[Ints]:
+        return members_of(parts_of(self.senders, self.receivers, self.size))
+
+    @cached_property
+    def reverse(self) -> Ints:
+        """For each edge, the index of the one that goes the other way."""
+        return np.lexsort((self.receivers, self.senders))
+
+    def edge(self, sender: int, receiver: int) -> int | None:
+        first, last = np.searchsorted(self.receivers, [receiver, receiver + 1])
+        index = int(first + np.searchsorted(self.senders[first:last], sender))
+        return index if index < last and self.senders[index] == sender else None
+
+    @cached_property
+    def ranks(self) -> Ints:
+        """Nodes ranked by their distance from the farthest of a few far-flung nodes, so the centre is 0."""
+        matrix = matrix_of(self.senders, self.receivers, self.size)
+        source = int(max(self.parts, key=len)[0])
+        sweeps = []
+        for sweep in range(8):
+            sweeps.append(csgraph.dijkstra(matrix, indices=source, unweighted=True))
+            # Alternate between the best centre so far and the node farthest from it.
+            reached = np.where(np.isfinite(sweeps[-1]), sweeps[-1], -1)
+            source = int(np.max(sweeps, axis=0).argmin() if sweep % 2 else reached.argmax())
+        return np.argsort(np.lexsort((-self.degrees, np.max(sweeps, axis=0))))

@@ -1,0 +1,144 @@
+"""What a kind of problem supplies: a `Problem` for the scenario, an `Instance` for each trial, and a
+`Scorer` for each algorithm's run in that trial."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from node_agent.algorithm import Algorithm
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.runtime.plan import Job
+from node_agent.runtime.snapshot import Snapshot
+
+Metrics = dict[str, float]
+#: Columns by name, each a list or an array.
+Columns = dict[str, Any]
+
+FLOOR_DB = -400.0
+
+
+def decibels(power: float) -> float:
+    return max(10 * math.log10(power), FLOOR_DB) if power > 0 else FLOOR_DB
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a trial's data depend on. Nodes are numbered by their place in `node_ids`."""
+
+    seed: int
+    node_ids: Sequence[str]
+    stuck: Mapping[int, float] = field(default_factory=dict)
+    bias: Mapping[int, float] = field(default_factory=dict)
+
+    def sensed(self, node: int, readings: Floats) -> Floats:
+        """`readings` as this node's sensor, faulty or not, reports them."""
+        if node in self.stuck:
+            return np.full_like(readings, self.stuck[node])
+        return readings + self.bias[node] if node in self.bias else readings
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A snapshot with what only the orchestrator knows.
+
+    A central algorithm's has one row, and its single group holds every node.
+    """
+
+    snapshot: Snapshot  # of all nodes, in order
+    rows: Ints  # alive and with an estimate; never empty, and all finite
+    groups: list[Ints]  # the live nodes that can reach each other: whose data each row could have
+    group_of: Ints  # by row; -1 for a dead node
+
+
+@dataclass
+class Score:
+    """`metrics` must be finite. Those that end in `_db` are averaged over trials as powers."""
+
+    metrics: Metrics
+    errors: Floats | None = None  # one for each of `scene.rows`, to colour the network by; 0 is perfect
+
+
+@dataclass
+class Verdict:
+    """What a scorer makes of a run's last scene."""
+
+    estimate: Plain  # for summary.json, in the data's own units; JSON types only
+    metrics: Metrics = field(default_factory=dict)  # those too dear to compute for every scene
+    errors: Floats | None = None  # replaces the last score's
+    notes: list[str] = field(default_factory=list)  # sentences that the user should read
+    tables: dict[str, Columns] = field(default_factory=dict)  # each is saved as CSV
+    picture: Plain = field(default_factory=dict)  # what the report draws for this kind; keep it small
+    status: str = ""  # replaces the run's
+
+
+class Scorer(ABC):
+    @abstractmethod
+    def score(self, scene: Scene) -> Score:
+        """Called for each recorded round; keep it cheap.
+
+        The returned `metrics` dict is kept as it is, so `conclude` may add to it with hindsight.
+        """
+
+    @abstractmethod
+    def conclude(self, scene: Scene) -> Verdict:
+        """Called once, with the last scene that was scored."""
+
+
+class Instance(ABC):
+    @abstractmethod
+    def node_data(self, node: int) -> Plain:
+        """All that this node is given, settings included. A table's readings go under "rows"."""
+
+    @abstractmethod
+    def pooled_data(self) -> Plain:
+        """What a central algorithm is given."""
+
+    @abstractmethod
+    def scorer(self, algorithm: Algorithm, job: Job) -> Scorer: ...
+
+    def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
+        """Reasons, quick to find, why this algorithm cannot run here. `check` and `run` refuse on any."""
+        return []
+
+    def advise(self, algorithm: Algorithm, job: Job) -> list[str]:
+        """Sentences for `consensor check`, such as the stable range of step sizes."""
+        return []
+
+
+class Problem(ABC):
+    """Reads the user's files once. Its module names the class `PROBLEM`."""
+
+    Spec: ClassVar[type[Any]]  # the `[problem]` table without `kind`
+    default_algorithm: ClassVar[str]
+    metric_names: ClassVar[
+        tuple[str, ...]
+    ]  # all that `[expect]` may name; the table shows them in this order
+
+    #: Where the data name the nodes. They come first in the network, which may add relays after them.
+    node_ids: Sequence[str] | None = None
+    #: Pairs of node numbers (links, 2) that are the network unless `[network]` says otherwise.
+    links: Ints | None = None
+    rows_used: int | None = None
+    skipped: Mapping[str, int] = {}  # rows, by reason
+
+    @abstractmethod
+    def __init__(self, spec: Any, folder: Path, seed: int) -> None:
+        """Raises `InputError`."""
+
+    @abstractmethod
+    def draw(self, setting: Setting) -> Instance: ...
+
+    @classmethod
+    def path_keys(cls, spec: Any) -> list[str]:
+        """The keys of this spec that hold paths."""
+        return ["data"]
+
+    @classmethod
+    def model(cls, estimate: Plain) -> Any:
+        """An object that makes predictions from a result's `estimate`."""
+        raise AttributeError("this kind of problem has no model; use `estimate`")

@@ -1,0 +1,191 @@
+"""From a file, a bundled name or a dict to a checked scenario."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from node_agent import registry
+from node_agent.algorithm import Algorithm
+from node_agent.arrays import Plain
+from node_agent.errors import InputError
+from orchestrator import limits, problems
+from orchestrator.scenario.schema import EntrySpec, Expectations, ScenarioSpec
+from orchestrator.scenario.section import convert, suggest
+
+BUNDLED = Path(__file__).parent / "bundled"
+
+Source = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of a scenario's algorithms."""
+
+    label: str
+    algorithm: Algorithm
+    rounds: int | None
+    expect: Expectations
+    plugin: Path | None
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    origin: str  # how messages name it
+    folder: Path  # what its paths are relative to
+    spec: ScenarioSpec
+    kind: str
+    problem: Any  # the problem's own spec
+    entries: list[Entry]
+
+    def resolved(self) -> Plain:
+        """The scenario with every default filled in and every path absolute, ready to be saved as TOML."""
+        table = msgspec.to_builtins(self.spec)
+        table["problem"] = {"kind": self.kind, **msgspec.to_builtins(self.problem)}
+        table["algorithms"] = [
+            {
+                **given,
+                "name": entry.algorithm.name,
+                "label": entry.label,
+                **msgspec.to_builtins(entry.algorithm),
+            }
+            for given, entry in zip(table["algorithms"] or [{}], self.entries, strict=True)
+        ]
+        paths = [(table["network"], "file"), (table["faults"], "link_table")]
+        paths += [(table["problem"], key) for key in problems.find(self.kind).path_keys(self.problem)]
+        for section, key in paths + [(algorithm, "file") for algorithm in table["algorithms"]]:
+            if section.get(key):
+                section[key] = str(self.folder / section[key])
+        return _plain(table)
+
+
+def bundled() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
+
+
+def load(source: Source, overrides: Mapping[str, Any] = {}, folder: Path | None = None) -> Scenario:
+    """`overrides` are by dotted key. `folder` is where a dict's paths start; by default, the working one."""
+    if isinstance(source, Mapping):
+        table, name, origin = _plain(source), "scenario", "scenario"
+    else:
+        path = locate(source, bundled())
+        table, name, origin, folder = read_toml(path), path.stem, str(source), path.parent
+    folder = (folder or Path()).resolve()
+    found: list[str] = []
+    for key, value in overrides.items():
+        _override(table, key, _plain(value), found)
+    spec = convert(table, ScenarioSpec, "", found)
+    kind, problem = _problem(table.get("problem"), found)
+    entries = _entries(table.get("algorithms"), kind, folder, found)
+    if found or spec is None or kind is None:
+        raise InputError(*(f"{origin}: {problem}" for problem in dict.fromkeys(found)))
+    return Scenario(name, origin, folder, spec, kind, problem, entries)
+
+
+def locate(source: str | Path, known: Mapping[str, Path]) -> Path:
+    """A file, or failing that a bundled name."""
+    if Path(source).is_file():
+        return Path(source)
+    if str(source) in known:
+        return known[str(source)]
+    raise InputError(
+        f"{source}: no such file, and nothing bundled has that name; {suggest(str(source), known)}"
+    )
+
+
+def read_toml(path: Path) -> Plain:
+    from orchestrator.scenario.tables import read_text
+
+    if path.stat().st_size > limits.MAX_SCENARIO_BYTES:
+        raise InputError(
+            f"{path}: larger than the limit of {limits.MAX_SCENARIO_BYTES >> 20} MB for a scenario"
+        )
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from error
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE`, where the value is TOML or a bare string."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise InputError(f"--set {text}: expected KEY=VALUE, such as faults.link_loss=0.3")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _override(table: Any, key: str, value: Any, found: list[str]) -> None:
+    """An item of a list is picked by its position from 0, or by its label or name."""
+    *parents, last = key.split(".")
+    for part in parents:
+        if isinstance(table, list):
+            items = [item for item in table if isinstance(item, dict)]
+            named = {str(item.get("label", item.get("name"))): item for item in items}
+            table = (named | {str(index): item for index, item in enumerate(items)}).get(part)
+        elif isinstance(table, dict):
+            table = table.setdefault(part, {})
+    if isinstance(table, dict):
+        table[last] = value
+    else:
+        found.append(f"{key}: cannot be set, since {'.'.join(parents)} is not a table")
+
+
+def _problem(table: object, found: list[str]) -> tuple[str | None, Any]:
+    if not isinstance(table, dict):
+        return None, None
+    keys = dict(table)
+    kind = keys.pop("kind", None)
+    if kind not in problems.KINDS:
+        cause = "missing" if kind is None else f"unknown value {kind!r}"
+        found.append(f"problem.kind: {cause}; {suggest(str(kind or ''), problems.KINDS)}")
+        return None, None
+    return kind, convert(keys, problems.find(kind).Spec, "problem", found)
+
+
+def _entries(tables: object, kind: str | None, folder: Path, found: list[str]) -> list[Entry]:
+    if not tables and kind:
+        tables = [{"name": problems.find(kind).default_algorithm}]
+    entries: list[Entry] = []
+    for index, table in enumerate(tables if isinstance(tables, list) else [], 1):
+        where = f"algorithms[{index}]"
+        if isinstance(table, dict) and (entry := _entry(table, kind, folder, where, found)):
+            if any(entry.label == other.label for other in entries):
+                found.append(f"{where}: {entry.label!r} appears twice; give each a different `label`")
+            entries.append(entry)
+    return entries
+
+
+def _entry(table: Plain, kind: str | None, folder: Path, where: str, found: list[str]) -> Entry | None:
+    parameters = {key: value for key, value in table.items() if key not in EntrySpec.__struct_fields__}
+    spec = convert({key: table[key] for key in table if key not in parameters}, EntrySpec, where, found)
+    if spec is None:
+        return None
+    plugin = folder / spec.file if spec.file else None
+    algorithm_class = registry.find(spec.name, [plugin] if plugin else [])
+    if algorithm_class is None:
+        known = [name for name, one in registry.installed().items() if kind in (None, one.problem)]
+        cause = f"{spec.file} defines no algorithm of that name" if plugin else suggest(spec.name, known)
+        found.append(f"{where}.name: unknown algorithm {spec.name!r}; {cause}")
+        return None
+    if kind and algorithm_class.problem != kind:
+        found.append(f"{where}.name: {spec.name} solves {algorithm_class.problem} problems, not {kind} ones")
+    algorithm = convert(parameters, algorithm_class, where, found)
+    return Entry(spec.label or spec.name, algorithm, spec.rounds, spec.expect, plugin) if algorithm else None
+
+
+def _plain(value: Any) -> Any:
+    """A copy in TOML's types, without None, so that Python callers may pass paths, tuples and arrays."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value
