@@ -1,0 +1,40 @@
+// Draws each figure from the JSON beside it, and gives every chart the same look.
+window.consensor = (() => {
+  const axis = {
+    gridcolor: "#e9edf2", linecolor: "#b8c1cc", showline: true, zeroline: false, ticks: "outside",
+    ticklen: 4, tickcolor: "#b8c1cc", automargin: true, title: { standoff: 8 }, exponentformat: "power",
+    minexponent: 4,
+  };
+  const template = {
+    layout: {
+      font: { family: "system-ui, 'Segoe UI', Helvetica, Arial, sans-serif", size: 12, color: "#1c2430" },
+      margin: { l: 56, r: 14, t: 10, b: 44 }, xaxis: axis, yaxis: axis, hovermode: "closest",
+      hoverlabel: { namelength: -1 }, paper_bgcolor: "#fff", plot_bgcolor: "#fff",
+      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", tracegroupgap: 0 },
+    },
+  };
+  const config = { responsive: true, displayModeBar: false, showTips: false };
+
+  const plot = (element, { data, layout }) => Plotly.react(element, data, { template, ...layout }, config);
+
+  function save(figure) {
+    const chart = figure.querySelector(".chart");
+    const filename = figure.querySelector("h3").textContent.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-");
+    Plotly.downloadImage(chart, { format: "svg", filename, width: chart.clientWidth, height: chart.clientHeight });
+  }
+
+  // One figure at a time, so that the page answers while the rest are drawn.
+  async function draw(root) {
+    for (const figure of root.querySelectorAll("figure")) {
+      figure.querySelector(".save")?.addEventListener("click", () => save(figure));
+      const source = figure.querySelector("script");
+      if (!source) continue;
+      await plot(figure.querySelector(".chart"), JSON.parse(source.textContent));
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+    root.dataset.drawn = "true";
+  }
+
+  draw(document.body);
+  return { plot };
+})();
