@@ -1,0 +1,29 @@
+"""`central-em-gradient`: the projected gradient form of EM on the pooled rows."""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
+
+from node_agent.algorithms.mixture import moments
+from node_agent.algorithms.mixture.central import Central
+from node_agent.algorithms.mixture.site import Fitting
+from node_agent.arrays import Floats
+
+
+class CentralEMGradient(Central, frozen=True, kw_only=True):
+    """Thesis (4.35–4.43). θ += a P ∇L, which for a = 1 is EM with the covariance taken about the old mean.
+
+    It sends nothing.
+    """
+
+    name: ClassVar[str] = "central-em-gradient"
+
+    step_size: Annotated[float, Meta(gt=0, le=1)] = 1.0
+
+    def iterate(self, fitting: Fitting, statistics: Floats, counts: Floats) -> tuple[Floats, Floats]:
+        shares = fitting.shares(statistics, counts)
+        old = fitting.rule.gaussians(statistics)
+        step = self.step_size * moments.gradient_step(old, shares.sum(axis=0))
+        weights, means, covariances = moments.from_table(moments.to_table(old) + step)
+        counts = counts + self.step_size * (shares[..., 0] - counts)
+        return moments.statistics_of(weights * fitting.census.count, means, covariances), counts

@@ -1,0 +1,21 @@
+"""`central-vb`: plain variational Bayes on the pooled rows."""
+
+from typing import ClassVar
+
+from node_agent.algorithms.mixture.central import Central
+from node_agent.algorithms.mixture.site import Concentration, concentration_or_default
+from node_agent.arrays import Plain
+
+
+class CentralVB(Central, frozen=True, kw_only=True):
+    """Safarinejadian and Estahbanati (2016), with the updates of `inference.Variational`.
+
+    It sends nothing. No iteration lowers the free energy.
+    """
+
+    name: ClassVar[str] = "central-vb"
+
+    concentration: Concentration | None = None
+
+    def prior(self, data: Plain) -> float | None:
+        return concentration_or_default(self.concentration, data)

@@ -1,0 +1,92 @@
+"""`consensus-em`: EM with a run of consensus between the E-step and the M-step."""
+
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+
+from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
+from node_agent.algorithms.mixture import moments
+from node_agent.algorithms.mixture.census import Census
+from node_agent.algorithms.mixture.mesh_em import MeshEM, fitting_of, flat, updated
+from node_agent.algorithms.mixture.site import Site, Tolerance
+from node_agent.arrays import Floats, Ints, Mask
+from node_agent.runtime.inbox import Inbox
+
+#: An average of fewer rows than this is too little to fit to.
+LEAST_ROWS = 1e-9
+
+
+class ConsensusEM(MeshEM, frozen=True, kw_only=True):
+    """Thesis (3.25–3.27), with the missing − μμᵀ. An E-step, `exchanges` rounds of averaging, an M-step.
+
+    It broadcasts its running average of the statistics. A lost neighbour's weight goes to oneself, which
+    keeps the nodes in agreement but moves their average. `gain`, if given, replaces the network's weights.
+    """
+
+    name: ClassVar[str] = "consensus-em"
+
+    exchanges: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
+    gain: Annotated[float, Meta(gt=0, le=1)] | None = None
+    tolerance: Tolerance = 1e-9
+
+    def default_rounds(self, nodes: int) -> int:
+        return 200 * self.exchanges
+
+    def chosen(self, phase: Ints, components: int) -> Mask:
+        """(..., J): the components that each phase updates."""
+        return np.ones((*np.shape(phase), components), dtype=bool)
+
+    def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
+        nodes = len(statistics)
+        return {
+            "statistics": statistics / np.maximum(census.count, 1)[:, None, None],  # for one row
+            "average": np.zeros(statistics.shape),
+            "rows": np.zeros(nodes),  # the average of the nodes' rows
+            "phase": np.full(nodes, -1),
+            "calm": np.zeros(nodes, np.int64),  # components updated since one last moved
+            "steps": np.zeros(nodes, np.int64),
+        }
+
+    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        phase = (tick.round - 1) // self.exchanges
+        due = tick.working & (state["phase"] < phase)
+        if due.any():
+            state = updated(state, due, **self.turn(local, state, phase))
+        return state, Broadcast(self.payload(state, phase), state["phase"] == phase)
+
+    def turn(self, site: Site, state: BatchState, phase: int) -> BatchState:
+        """The M-step that ends one phase, and the E-step that begins the next."""
+        fitting, old = fitting_of(site, state), state["statistics"]
+        done = self.chosen(state["phase"], old.shape[1]) & (state["rows"] > LEAST_ROWS)[:, None]
+        statistics = np.where(
+            done[..., None], state["average"] / np.maximum(state["rows"], LEAST_ROWS)[:, None, None], old
+        )
+        shares = fitting.shares(statistics, state["counts"])
+        return {
+            "statistics": statistics,
+            "counts": np.where(self.chosen(np.array(phase), old.shape[1]), shares[..., 0], state["counts"]),
+            "average": shares,
+            "rows": fitting.rows.counts,
+            "phase": np.full(len(old), phase),
+            "calm": (state["calm"] + done.sum(axis=1)) * (moments.change(statistics, old) < self.tolerance),
+            "steps": state["steps"] + done.sum(axis=1),
+        }
+
+    def payload(self, state: BatchState, phase: int) -> Floats:
+        return flat(state["average"])
+
+    def taken(self, state: BatchState, phase: int, payload: Floats) -> BatchState:
+        average = payload.reshape(state["average"].shape)
+        return {"average": average, "rows": average[..., 0].sum(axis=1)}
+
+    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        phase = (tick.round - 1) // self.exchanges
+        weights = (self.gain or local.view.weights) * ((inbox.sent - 1) // self.exchanges == phase)
+        mixed = inbox.mix(self.payload(state, phase), weights)
+        return updated(state, state["phase"] == phase, **self.taken(state, phase, mixed))
+
+    def report(self, local: Site, state: BatchState) -> BatchReport:
+        components = state["counts"].shape[1]
+        estimates = fitting_of(local, state).estimate(state["statistics"], state["counts"])
+        return BatchReport(flat(estimates), state["calm"] >= components, state["steps"] // components)

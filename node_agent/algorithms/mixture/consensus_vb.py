@@ -1,0 +1,59 @@
+"""`consensus-vb`: variational Bayes with a consensus filter (CFBDVB)."""
+
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+
+from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
+from node_agent.algorithms.mixture.census import Census
+from node_agent.algorithms.mixture.mesh_em import MeshEM, fitting_of, flat, updated
+from node_agent.algorithms.mixture.site import Concentration, Site, concentration_or_default
+from node_agent.arrays import Floats, Plain
+from node_agent.runtime.inbox import Inbox
+
+
+class ConsensusVB(MeshEM, frozen=True, kw_only=True):
+    """Safarinejadian and Estahbanati (2016); the filter's form and its step are our choice.
+
+    A node's filter φ tracks the average node's statistics: φ += η (s − φ) with its own statistics s, then
+    φ = Σ b φ. The step η = step_size / (1 + t / decay) is a Robbins–Monro one. The posterior comes from
+    φ scaled up to the whole network, since the prior does not scale.
+
+    It broadcasts φ. A lost neighbour's weight goes to oneself; the error from that fades with the step.
+    """
+
+    name: ClassVar[str] = "consensus-vb"
+
+    step_size: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    decay: Annotated[float, Meta(gt=0)] = 20.0
+    concentration: Concentration | None = None
+
+    def prior(self, data: Plain) -> float | None:
+        return concentration_or_default(self.concentration, data)
+
+    def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
+        return {"filter": statistics / site.view.size, "steps": np.zeros(len(statistics), np.int64)}
+
+    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        if tick.working.any():
+            shares = fitting_of(local, state).shares(_whole_network(state), state["counts"])
+            step = self.step_size / (1 + state["steps"] / self.decay)
+            moved = state["filter"] + step[:, None, None] * (shares - state["filter"])
+            state = updated(
+                state, tick.working, filter=moved, counts=shares[..., 0], steps=state["steps"] + 1
+            )
+        return state, Broadcast(flat(state["filter"]))
+
+    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        return state | {"filter": inbox.mix(flat(state["filter"])).reshape(state["filter"].shape)}
+
+    def report(self, local: Site, state: BatchState) -> BatchReport:
+        estimates = fitting_of(local, state).estimate(_whole_network(state), state["counts"])
+        return BatchReport(flat(estimates), iterations=state["steps"])
+
+
+def _whole_network(state: BatchState) -> Floats:
+    """The filter times the number of nodes, which is the census's rows over the average node's."""
+    nodes = Census(state["census"]).count / np.maximum(state["filter"][..., 0].sum(axis=1), 1e-100)
+    return state["filter"] * nodes[:, None, None]

@@ -1,0 +1,71 @@
+"""`ddem`: diffusion-based distributed EM, the thesis's second baseline."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
+from node_agent.algorithms.mixture import moments
+from node_agent.algorithms.mixture.census import Census
+from node_agent.algorithms.mixture.mesh_em import fitting_of, flat, updated
+from node_agent.algorithms.mixture.parameter_mesh import (
+    ParameterMesh,
+    combined,
+    common_part,
+    own_statistics,
+    valid,
+)
+from node_agent.algorithms.mixture.site import Site
+from node_agent.arrays import Floats
+from node_agent.runtime.inbox import Inbox
+
+#: A component that a neighbourhood has fewer rows of than this keeps its parameters.
+LEAST_ROWS = 1e-6
+
+
+class DDEM(ParameterMesh, frozen=True, kw_only=True):
+    """Thesis, section 4.6. An iteration is two rounds: an E-step and one averaging of statistics, then an
+    M-step and one averaging of parameters.
+
+    It broadcasts statistics and parameters in turn. A lost neighbour's weight goes to oneself, and a
+    message that comes a round out of turn is dropped. Each node fits mostly its own neighbourhood.
+    """
+
+    name: ClassVar[str] = "ddem"
+
+    def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
+        empty = {"own": np.zeros(statistics.shape), "steps": np.zeros(len(statistics), np.int64)}
+        return super().state_at(site, census, statistics) | empty
+
+    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        if tick.round % 2 == 0:
+            return state, Broadcast(common_part(local, state["parameters"]))
+        if tick.working.any():
+            fitting = fitting_of(local, state)
+            own = own_statistics(fitting, valid(fitting.census, state["parameters"]))
+            state = updated(state, tick.working, own=own, steps=state["steps"] + 1)
+        return state, Broadcast(flat(state["own"]))
+
+    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        weights = local.view.weights * ((tick.round - inbox.sent) % 2 == 0)
+        if tick.round % 2 == 0:
+            return state | {"parameters": combined(local, state["parameters"], inbox, weights)}
+        near = inbox.mix(flat(state["own"]), weights).reshape(state["own"].shape)
+        return updated(
+            state, tick.working, parameters=self.maximise(local, state["parameters"], state["own"], near)
+        )
+
+    def maximise(self, site: Site, parameters: Floats, own: Floats, near: Floats) -> Floats:
+        """The M-step, from a node's `own` statistics and its neighbourhood's average."""
+        fitted = np.where(
+            near[..., :1] > LEAST_ROWS, moments.to_table(moments.gaussians_of(near)), parameters
+        )
+        counts = (own if site.local_weights else near)[..., 0]
+        rows = counts.sum(axis=1, keepdims=True)
+        fitted[..., 0] = np.where(
+            rows > LEAST_ROWS, counts / np.maximum(rows, LEAST_ROWS), parameters[..., 0]
+        )
+        return fitted
+
+    def report(self, local: Site, state: BatchState) -> BatchReport:
+        return super().report(local, state)._replace(iterations=state["steps"])

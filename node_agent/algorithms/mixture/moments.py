@@ -1,0 +1,164 @@
+"""Gaussians and their sufficient statistics.
+
+With z = [1, y], a component's statistics are the upper triangle of Σ r z zᵀ: its count w, its sum a and
+its second moments b, F = (d + 1)(d + 2) / 2 numbers in all. Its log-density is linear in the same
+triangle. Every function here takes any leading axes, for nodes or for rival starts.
+"""
+
+from functools import cache
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from node_agent.arrays import Floats, Ints, Mask
+
+#: A variance below this share of its raw second moment is mostly rounding error.
+CANCELLATION = 1e-10
+
+#: Every component holds this many rows of a standard normal, so that an empty one stays defined.
+GHOST_ROWS = 1e-12
+
+
+class Gaussians(NamedTuple):
+    """Weights (..., J), means (..., J, d) and covariances (..., J, d, d)."""
+
+    weights: Floats
+    means: Floats
+    covariances: Floats
+
+
+class _Triangle(NamedTuple):
+    rows: Ints
+    columns: Ints
+    position: Ints  # of each matrix entry in the packed triangle
+    copies: Floats  # of each packed number in the matrix
+
+
+@cache
+def _triangle(side: int) -> _Triangle:
+    rows, columns = np.triu_indices(side)
+    position = np.empty((side, side), dtype=np.int64)
+    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
+    return _Triangle(rows, columns, position, np.where(rows == columns, 1.0, 2.0))
+
+
+@cache
+def identity(side: int) -> Floats:
+    """A shared identity matrix, not to be written to."""
+    return np.eye(side)
+
+
+def feature_count(dimension: int) -> int:
+    return (dimension + 1) * (dimension + 2) // 2
+
+
+def pack(matrices: Floats) -> Floats:
+    """The upper triangles of symmetric matrices."""
+    triangle = _triangle(matrices.shape[-1])
+    return matrices[..., triangle.rows, triangle.columns]
+
+
+def unpack(triangles: Floats) -> Floats:
+    return triangles[..., _triangle(isqrt(2 * triangles.shape[-1])).position]
+
+
+def outer(vectors: Floats) -> Floats:
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def diagonal(matrices: Floats) -> Floats:
+    return matrices.diagonal(axis1=-2, axis2=-1)
+
+
+def statistics_of(counts: Floats, means: Floats, covariances: Floats) -> Floats:
+    """The statistics (..., J, F) that so many rows of each Gaussian would have."""
+    moments = [np.ones_like(means[..., :1]), means, pack(covariances + outer(means))]
+    return counts[..., None] * np.concatenate(moments, axis=-1)
+
+
+def gaussians_of(statistics: Floats) -> Gaussians:
+    """The M-step, with counts in the place of weights: μ = a / w, Σ = b / w − μμᵀ."""
+    moments = unpack(statistics)
+    moments += GHOST_ROWS * identity(moments.shape[-1])
+    counts = moments[..., 0, 0]
+    means = moments[..., 0, 1:] / counts[..., None]
+    return Gaussians(counts, means, moments[..., 1:, 1:] / counts[..., None, None] - outer(means))
+
+
+def gradient_step(gaussians: Gaussians, statistics: Floats) -> Floats:
+    """P ∇L of the thesis's (4.35–4.43), as a table: EM's step, with the covariance about the old mean."""
+    weights, means, covariances = gaussians
+    sums = unpack(statistics)
+    counts, first = statistics[..., :1], sums[..., 0, 1:]
+    drift = first - counts * means
+    scatter = (
+        sums[..., 1:, 1:]
+        - first[..., :, None] * means[..., None, :]
+        - means[..., :, None] * drift[..., None, :]
+    )
+    rows, mass = counts.sum(axis=-2), counts + GHOST_ROWS
+    spread = (scatter - counts[..., None] * covariances) / mass[..., None]
+    return to_table(Gaussians((counts[..., 0] - rows * weights) / np.maximum(rows, 1), drift / mass, spread))
+
+
+def change(new: Floats, old: Floats) -> Floats:
+    """The largest change in any component's statistics, for each of its rows."""
+    rows = new[..., :1] + 1e-6 * new[..., :1].sum(axis=-2, keepdims=True) + GHOST_ROWS
+    return (np.abs(new - old) / rows).max(axis=(-2, -1))
+
+
+def floored(gaussians: Gaussians, floor: Floats) -> Gaussians:
+    """The likeliest Gaussians with Σ ⪰ diag(floor). Those above the floor are left exactly as they are."""
+    relative, scale = _in_floor_units(gaussians, floor)
+    try:
+        np.linalg.cholesky(relative - identity(relative.shape[-1]))
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(relative)
+        lift = (vectors * np.maximum(1 - values, 0)[..., None, :]) @ vectors.mT
+        return gaussians._replace(covariances=gaussians.covariances + lift * scale)
+    return gaussians
+
+
+def floored_columns(gaussians: Gaussians, floor: Floats) -> Mask:
+    """(..., J, d): the columns in which each component sits on the floor."""
+    values, vectors = np.linalg.eigh(_in_floor_units(gaussians, floor)[0])
+    share = (vectors**2 * (values < 1.001)[..., None, :]).sum(axis=-1)
+    return (share > 0) & (share >= 1e-3 * share.max(axis=-1, keepdims=True))
+
+
+def _in_floor_units(gaussians: Gaussians, floor: Floats) -> tuple[Floats, Floats]:
+    raw = gaussians.means**2 + np.abs(diagonal(gaussians.covariances))
+    scale = outer(np.sqrt(np.maximum(floor, CANCELLATION * raw)))
+    return gaussians.covariances / scale, scale
+
+
+def density_coefficients(means: Floats, covariances: Floats) -> Floats:
+    """c (..., J, F) with log N(y | μ, Σ) = c · [1, y, upper triangle of y yᵀ]."""
+    dimension = means.shape[-1]
+    precisions = np.linalg.inv(covariances)
+    precisions = precisions + precisions.mT  # twice the precision, and exactly symmetric
+    linear = 0.5 * (precisions * means[..., None, :]).sum(axis=-1)
+    volume = np.linalg.slogdet(covariances)[1] + dimension * np.log(2 * np.pi)
+    constant = -0.5 * ((linear * means).sum(axis=-1) + volume)
+    quadratic = -0.25 * _triangle(dimension).copies * pack(precisions)
+    return np.concatenate([constant[..., None], linear, quadratic], axis=-1)
+
+
+def weighted(coefficients: Floats, log_weights: Floats) -> Floats:
+    """The coefficients of log(weight × density). The weights may bring more leading axes."""
+    result = np.empty((*log_weights.shape, coefficients.shape[-1]))
+    result[...] = coefficients
+    result[..., 0] += log_weights
+    return result
+
+
+def to_table(gaussians: Gaussians) -> Floats:
+    """(..., J, F): each component's weight, mean and the upper triangle of its covariance."""
+    weights, means, covariances = gaussians
+    return np.concatenate([weights[..., None], means, pack(covariances)], axis=-1)
+
+
+def from_table(table: Floats) -> Gaussians:
+    matrices = unpack(table)
+    return Gaussians(matrices[..., 0, 0], matrices[..., 0, 1:], matrices[..., 1:, 1:])

@@ -1,0 +1,147 @@
+"""What every mixture algorithm keeps beside its state: some nodes' rows, ready for an E-step."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from node_agent.algorithms.mixture import moments, search
+from node_agent.algorithms.mixture.census import Census
+from node_agent.algorithms.mixture.inference import Likelihood, Variational
+from node_agent.algorithms.mixture.own_weights import own_counts
+from node_agent.algorithms.mixture.rows import Rows
+from node_agent.algorithms.mixture.search import Search, Searcher
+from node_agent.arrays import Floats, Plain
+from node_agent.runtime.topology import View
+
+Tolerance = Annotated[float, Meta(gt=0, lt=1)]
+Concentration = Annotated[float, Meta(ge=1e-6, le=1e6)]
+
+
+def concentration_or_default(concentration: float | None, data: Plain) -> float:
+    """1 / J as in scikit-learn; but 1 for local weights, which below ½ can have several optima at a node."""
+    fixed_and_shared = data["mixing"] == "shared" and data["components"] != "auto"
+    return concentration or (1 / data["components"] if fixed_and_shared else 1.0)
+
+
+class Site:
+    """`prior` is the Dirichlet concentration under variational Bayes, and None under EM."""
+
+    view: View
+
+    def __init__(self, tables: Sequence[Floats], settings: Plain, prior: float | None = None) -> None:
+        self.tables, self.settings, self.prior = tables, settings, prior
+        self.dimension: int = tables[0].shape[1]
+        self.features = moments.feature_count(self.dimension)
+        self.local_weights: bool = settings["mixing"] == "local"
+        self._fitting: Fitting | None = None
+
+    @classmethod
+    def of_nodes(cls, data: Sequence[Plain], view: View, prior: float | None = None) -> "Site":
+        site = cls([one["rows"] for one in data], data[0], prior)
+        site.view = view
+        return site
+
+    def census(self) -> Census:
+        return Census.merged(map(Census.of, self.tables))
+
+    def under(self, census: Floats) -> "Fitting":
+        """The rows in the standard units of this census, or of a census for each node."""
+        if self._fitting is None or not np.array_equal(census, self._fitting.census.values):
+            self._fitting = Fitting(self, Census(census))
+        return self._fitting
+
+
+class Fitting:
+    """Statistics are in the census's standard units."""
+
+    def __init__(self, site: Site, census: Census) -> None:
+        self.site, self.census = site, census
+        self.rule = Likelihood(census) if site.prior is None else Variational(census, site.prior)
+        self.rows = Rows(site.tables, census.mean, census.scale)
+
+    def statistics_behind(self, estimate: Floats) -> Floats:
+        """The statistics whose mixture is this table in the data's units."""
+        return self.rule.statistics(self.census.to_standard(moments.from_table(estimate)))
+
+    def weights(self, statistics: Floats, counts: Floats) -> Floats:
+        """Each node's weights: from its own `counts` if weights are local and it has rows."""
+        own = counts.any(axis=-1, keepdims=True) & self.site.local_weights
+        return self.rule.weights(np.where(own, counts, statistics[..., 0]))
+
+    def estimate(self, statistics: Floats, counts: Floats | None = None) -> Floats:
+        """A table in the data's units."""
+        gaussians = self.rule.gaussians(statistics)
+        if counts is not None:
+            gaussians = gaussians._replace(weights=self.weights(statistics, counts))
+        return moments.to_table(self.census.to_data_units(gaussians))
+
+    def shares(self, statistics: Floats, counts: Floats) -> Floats:
+        """One E-step: each node's statistics (nodes, J, F), where `counts` (nodes, J) set local weights."""
+        if not self.site.local_weights:
+            counts = np.broadcast_to(statistics[..., 0], counts.shape)
+        coefficients = moments.weighted(self.rule.coefficients(statistics), self.rule.log_weights(counts))
+        return self.rows.expect(coefficients)[0]
+
+    def answer(self, stage: int, mixtures: Sequence[Floats]) -> tuple[list[tuple[Floats, float]], Floats]:
+        """These nodes' statistics and objective under each mixture, and each one's counts under the first.
+
+        The objective leaves out the costs that are paid once for the network: see `shared_cost`.
+        """
+        sizes = sorted(range(len(mixtures)), key=lambda place: len(mixtures[place]))
+        found = {}
+        for _, group in groupby(sizes, key=lambda place: len(mixtures[place])):
+            places = list(group)
+            shares, objectives = self._evaluate(stage, np.array([mixtures[place] for place in places]))
+            found |= dict(zip(places, zip(shares.sum(axis=0), objectives.tolist(), strict=True), strict=True))
+            if places[0] == 0:
+                counts = shares[:, 0, :, 0]
+        return [found[place] for place in range(len(mixtures))], counts
+
+    def _evaluate(self, stage: int, mixtures: Floats) -> tuple[Floats, Floats]:
+        rule = Likelihood(self.census) if stage == search.SURVEY else self.rule
+        coefficients, costs = rule.coefficients(mixtures), np.zeros(1)
+        counts = np.broadcast_to(mixtures[..., 0], (len(self.rows.counts), *mixtures.shape[:2]))
+        if self.site.local_weights and stage != search.SURVEY:
+            error = 1e-3 if stage == search.RACE else 1e-6
+            counts = own_counts(self.rows, rule, coefficients, rule.weights(mixtures[..., 0]), error)
+            costs = rule.weights_cost(counts)
+        shares, likelihoods = self.rows.expect(moments.weighted(coefficients, rule.log_weights(counts)))
+        return shares, (likelihoods - costs).sum(axis=0)
+
+    def shared_cost(self, mixture: Floats) -> float:
+        weights = 0.0 if self.site.local_weights else self.rule.weights_cost(mixture[:, 0])
+        return float(weights + self.rule.components_cost(mixture))
+
+    def searcher(self, holders: int, tolerance: float) -> Searcher:
+        """`holders` is the number of nodes that have rows."""
+        settings = self.site.settings
+        components = None if settings["components"] == "auto" else settings["components"]
+        weight_sets = holders if self.site.local_weights else 1
+        return Searcher(self.rule, components, weight_sets, settings["starts"], tolerance)
+
+    def begin(self, searcher: Searcher) -> Search:
+        """From the scenario's `start` if it gives one."""
+        start = self.site.settings["start"]
+        return searcher.explore() if start is None else searcher.polish(self.statistics_behind(start))
+
+    def advance(self, searcher: Searcher, state: Search, answers: Sequence[tuple[Floats, float]]) -> Search:
+        """Move a search on by the whole network's answers."""
+        pairs = zip(search.question(state), answers, strict=True)
+        return searcher.advance(
+            state, [(image, gain - self.shared_cost(asked)) for asked, (image, gain) in pairs]
+        )
+
+    def step_alone(self, searcher: Searcher, state: Search) -> Search:
+        """Move a search on by these rows and no others."""
+        return self.advance(searcher, state, self.answer(state["stage"], search.question(state))[0])
+
+    def find_start(self) -> Floats:
+        """The statistics that an opening on just these rows would hand over."""
+        searcher = self.searcher(int(np.count_nonzero(self.rows.counts)), 0.0)
+        state = self.begin(searcher)
+        while state["stage"] < search.POLISH:
+            state = self.step_alone(searcher, state)
+        return search.leader(state)

@@ -1,0 +1,149 @@
+"""A mixture fitted on the self-healing tree: the root runs `search`, and each question is a wave.
+
+    census     up     the merged `Census`, tagged with how many nodes hold rows
+    question   down   the mixtures' statistics, tagged with the stage and their sizes. The first
+                      question after a census carries the whole network's census before them
+    answer     up     for each mixture, the subtree's summed statistics and objective
+
+Every node keeps the leading mixture in the data's units, so after any change of members the new root
+goes on from it. If the members' rows have changed by much, it searches again, with that mixture as
+one of the rivals.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from node_agent.algorithm import Report, Tick
+from node_agent.algorithms.mixture import search
+from node_agent.algorithms.mixture.census import Census
+from node_agent.algorithms.mixture.site import Fitting, Site, Tolerance
+from node_agent.arrays import NO_VALUES, Floats, Plain
+from node_agent.cooperation.tree import Parcel, TreeAlgorithm
+from node_agent.runtime.topology import View
+
+#: The change in the number of rows, since the last search, that calls for another.
+SEARCH_AGAIN = 0.05
+
+
+class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
+    problem: ClassVar[str] = "mixture"
+
+    tolerance: Tolerance = 1e-8
+
+    def prior(self, data: Plain) -> float | None:
+        return None
+
+    def prepare(self, data: Plain, view: View) -> Site:
+        return Site.of_nodes([data], view, self.prior(data))
+
+    def remember(self, local: Site) -> Plain:
+        start = local.settings["start"]
+        return {"estimate": NO_VALUES if start is None else start, "weights": None, "searched_rows": 0.0}
+
+    def answer(
+        self, local: Site, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
+    ) -> Parcel:
+        if question is None:
+            census = Census.merged([local.census(), *(Census(child.values) for child in answers.values())])
+            holders = (len(local.tables[0]) > 0) + sum(child.tags[0] for child in answers.values())
+            return Parcel(census.values, (holders,))
+        stage, mixtures = question.tags[0], _mixtures(local, question)
+        fitting = local.under(memory["census"])
+        own, counts = fitting.answer(stage, mixtures)
+        if stage != search.SURVEY:
+            _keep(fitting, memory, mixtures[0], counts[0])
+        values = np.concatenate([*(image.ravel() for image, _ in own), [objective for _, objective in own]])
+        return Parcel(sum((child.values for child in answers.values()), values))
+
+    def decide(self, local: Site, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
+        if question is None:
+            return self._after_census(local, memory, total)
+        fitting, sizes = local.under(memory["census"]), question.tags[2:]
+        images = _split(local, total.values[: -len(sizes)], sizes)
+        answers = list(zip(images, total.values[-len(sizes) :].tolist(), strict=True))
+        searcher = fitting.searcher(memory["holders"], self.tolerance)
+        memory["search"] = fitting.advance(searcher, memory["search"], answers)
+        return self._ask(memory["search"], NO_VALUES)
+
+    def _after_census(self, local: Site, memory: Plain, total: Parcel) -> Parcel:
+        fitting, memory["holders"] = local.under(total.values), total.tags[0]
+        if not memory["holders"]:
+            return Parcel(tags=(search.DONE, 0), final=True)
+        searcher = fitting.searcher(memory["holders"], self.tolerance)
+        known = fitting.statistics_behind(memory["estimate"]) if len(memory["estimate"]) else None
+        changed = abs(memory["searched_rows"] / fitting.census.count - 1) > SEARCH_AGAIN
+        again = changed and local.settings["start"] is None
+        memory["search"] = searcher.explore(known) if known is None or again else searcher.polish(known)
+        return self._ask(memory["search"], total.values)
+
+    def _ask(self, state: search.Search, census: Floats) -> Parcel:
+        mixtures = search.question(state)
+        values = np.concatenate([census, *(mixture.ravel() for mixture in mixtures)])
+        final = state["stage"] >= (search.POLISH if self.once else search.DONE)
+        return Parcel(values, (state["stage"], len(census), *map(len, mixtures)), final)
+
+    def descend(self, local: Site, memory: Plain, question: Parcel, children: Sequence[int]) -> Parcel:
+        stage, census_length, *sizes = question.tags
+        if census_length:
+            memory["census"] = question.values[:census_length]
+        if sizes and stage < search.POLISH:
+            memory["searched_rows"] = -1.0
+        elif sizes and memory["searched_rows"] <= 0:
+            memory["searched_rows"] = float(Census(memory["census"]).count)
+        if sizes and question.final:
+            self._conclude(local, memory, question)
+        return question
+
+    def _conclude(self, local: Site, memory: Plain, question: Parcel) -> None:
+        fitting, mixtures = local.under(memory["census"]), _mixtures(local, question)
+        counts = fitting.answer(search.DONE, mixtures)[1][0] if local.local_weights else None
+        _keep(fitting, memory, mixtures[0], counts)
+
+    def estimate(self, local: Site, memory: Plain) -> Report:
+        estimate = memory["estimate"]
+        if memory["weights"] is not None:
+            estimate = np.column_stack([memory["weights"], estimate[:, 1:]])
+        return Report(estimate.ravel())
+
+
+class Opening(TreeFit, frozen=True, kw_only=True):
+    """Finds the start that another algorithm runs from: a census and the winner of the race.
+
+    Its report's details hold `census` and `statistics`, unless no node within reach has a row.
+    """
+
+    once: ClassVar[bool] = True
+
+    concentration: float | None = None
+
+    def prior(self, data: Plain) -> float | None:
+        return self.concentration
+
+    def decide(self, local: Site, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
+        parcel = super().decide(local, memory, question, total)
+        # A node that comes late hears only the final parcel, so that one must hold the census.
+        return self._ask(memory["search"], memory["census"]) if parcel.final and question else parcel
+
+    def _conclude(self, local: Site, memory: Plain, question: Parcel) -> None:
+        memory["found"] = {"census": memory["census"], "statistics": _mixtures(local, question)[0]}
+
+    def estimate(self, local: Site, memory: Plain) -> Report:
+        return Report(NO_VALUES, details=memory.get("found", {}))
+
+
+def _keep(fitting: Fitting, memory: Plain, statistics: Floats, counts: Floats | None) -> None:
+    """The estimate keeps the network's weights, since a node's own may leave a component out."""
+    memory["estimate"] = fitting.estimate(statistics)
+    if counts is not None and fitting.site.local_weights:
+        memory["weights"] = fitting.weights(statistics, counts)
+
+
+def _mixtures(local: Site, question: Parcel) -> list[Floats]:
+    return _split(local, question.values[question.tags[1] :], question.tags[2:])
+
+
+def _split(local: Site, values: Floats, sizes: Sequence[int]) -> list[Floats]:
+    table, ends = values.reshape(-1, local.features), np.cumsum(sizes).tolist()
+    return [table[end - size : end] for size, end in zip(sizes, ends, strict=True)]

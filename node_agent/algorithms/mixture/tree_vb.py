@@ -1,0 +1,21 @@
+"""`tree-vb`: centralised variational Bayes's answer at every node, whatever is lost."""
+
+from typing import ClassVar
+
+from node_agent.algorithms.mixture.site import Concentration, concentration_or_default
+from node_agent.algorithms.mixture.tree_fit import TreeFit
+from node_agent.arrays import Plain
+
+
+class TreeVB(TreeFit, frozen=True, kw_only=True):
+    """Ours. `tree-em` with the updates of `inference.Variational`, and the free energy as its safeguard.
+
+    It sends the same messages, and likewise repeats any that is lost.
+    """
+
+    name: ClassVar[str] = "tree-vb"
+
+    concentration: Concentration | None = None
+
+    def prior(self, data: Plain) -> float | None:
+        return concentration_or_default(self.concentration, data)

@@ -1,0 +1,146 @@
+"""From a scenario's `[problem]` to each node's rows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from node_agent.algorithm import Algorithm
+from node_agent.algorithms.mixture import Mixture, moments
+from node_agent.algorithms.mixture.moments import Gaussians
+from node_agent.arrays import Floats, Plain
+from node_agent.errors import InputError
+from node_agent.runtime.plan import Job
+from orchestrator.problems.base import Instance, Problem, Scorer, Setting
+from orchestrator.problems.mixture.generation import Generator
+from orchestrator.problems.mixture.reference import References
+from orchestrator.problems.mixture.scoring import MixtureScorer
+from orchestrator.problems.mixture.spec import LARGEST_VALUE, MOST_COLUMNS, MixtureSpec, gaussians_from
+from orchestrator.scenario.readings import load_readings
+
+GENERATED_ONLY = ("means", "covariances", "samples_per_node", "groups")
+
+
+class MixtureProblem(Problem):
+    Spec = MixtureSpec
+    default_algorithm = "tree-em"
+    metric_names = (
+        "msd_db",
+        "reference_gap",
+        "disagreement",
+        "log_likelihood",
+        "free_energy",
+        "components",
+        "predicted_msd_db",
+        "predicted_rate",
+        "observed_rate",
+    )
+
+    def __init__(self, spec: MixtureSpec, folder: Path, seed: int) -> None:
+        problems: list[str] = []
+        self._generator = None if spec.data else Generator.of(spec, problems)
+        self._tables: list[Floats] = []
+        self._rates = spec.rates
+        columns = self._read(spec, folder, problems) if spec.data else self._name_columns(spec, problems)
+        given = spec.start
+        start = given and gaussians_from(
+            given.means, given.covariances, given.weights, "problem.start", problems
+        )
+        known = start or (self._generator and self._generator.components)
+        components = spec.components or (len(known.means) if known else "auto")
+        if start:
+            problems += _misfits(start, components, columns)
+        if problems:
+            raise InputError(*problems)
+        self._settings = {
+            "columns": columns,
+            "components": components,
+            "mixing": spec.mixing,
+            "starts": spec.starts,
+            "start": moments.to_table(start) if start else None,
+        }
+
+    def _read(self, spec: MixtureSpec, folder: Path, problems: list[str]) -> list[str]:
+        extra = [key for key in GENERATED_ONLY if getattr(spec, key) is not None]
+        problems += [f"problem.{key}: this key generates data, so it cannot go with `data`" for key in extra]
+        try:
+            readings = load_readings(spec, folder)
+        except InputError as error:
+            problems += error.problems
+            return []
+        self._tables, self.node_ids = readings.rows, readings.nodes
+        self.rows_used, self.skipped = readings.rows_used, readings.skipped
+        if len(readings.columns) > MOST_COLUMNS:
+            problems.append(f"problem.columns: {len(readings.columns)} columns; the limit is {MOST_COLUMNS}")
+        largest = np.max([np.abs(table).max(axis=0, initial=0) for table in readings.rows], axis=0)
+        problems += [
+            f"{spec.data}: column {name!r} reaches {size:g}, beyond ±{LARGEST_VALUE:g}; "
+            "rescale it, or list the value under `missing` if it marks a gap"
+            for name, size in zip(readings.columns, largest, strict=True)
+            if size > LARGEST_VALUE
+        ]
+        return readings.columns
+
+    def _name_columns(self, spec: MixtureSpec, problems: list[str]) -> list[str]:
+        if spec.columns or spec.node_column:
+            problems.append("problem.data: missing, though `columns` or `node_column` describes a table")
+        dimension = self._generator.components.means.shape[1] if self._generator else 0
+        return [f"y{place + 1}" for place in range(dimension)]
+
+    def draw(self, setting: Setting) -> Instance:
+        nodes, truth = len(setting.node_ids), None
+        if self._generator:
+            tables, truth = self._generator.draw(setting.seed, nodes)
+        else:
+            tables = self._tables + [self._tables[0][:0]] * (nodes - len(self._tables))
+        rows, components = sum(map(len, tables)), self._settings["components"]
+        if rows < (1 if components == "auto" else components):
+            raise InputError(f"problem.components: {components} cannot be fitted to {rows} rows")
+        sensed = [setting.sensed(node, table) for node, table in enumerate(tables)]
+        return MixtureInstance(References(sensed, self._settings), setting, truth, self._rates)
+
+    @classmethod
+    def model(cls, estimate: Plain) -> Mixture:
+        if not estimate:
+            raise AttributeError("the run ended before any node had an estimate, so there is no model")
+        return Mixture.from_dict(estimate)
+
+
+class MixtureInstance(Instance):
+    def __init__(
+        self, references: References, setting: Setting, truth: Gaussians | None, rates: bool
+    ) -> None:
+        self._references, self._setting, self._truth, self._rates = references, setting, truth, rates
+
+    def node_data(self, node: int) -> Plain:
+        return {"rows": self._references.tables[node], **self._references.settings}
+
+    def pooled_data(self) -> Plain:
+        tables = self._references.tables
+        sizes = np.array([len(table) for table in tables])
+        return {"rows": np.concatenate(tables), "sizes": sizes, **self._references.settings}
+
+    def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
+        return MixtureScorer(
+            self._references, self._truth, self._setting.node_ids, algorithm, job, self._rates
+        )
+
+    def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
+        opening = algorithm.opening(self.node_data(0))
+        faults = sorted(job.faults.kinds() & opening.refuses.keys()) if opening else []
+        advice = (
+            "" if algorithm.opening(self.node_data(0) | {"start": np.ones(1)}) else "; give problem.start"
+        )
+        return [
+            f"it starts from exact sums over a tree, which {fault} would spoil{advice}" for fault in faults
+        ]
+
+
+def _misfits(start: Gaussians, components: int | str, columns: list[str]) -> Iterator[str]:
+    size, dimension = start.means.shape
+    if components == "auto":
+        yield 'problem.start: a start fixes the number of components, so it cannot go with "auto"'
+    elif components != size:
+        yield f"problem.start.means: {size} given for {components} components"
+    if columns and dimension != len(columns):
+        yield f"problem.start.means: each has {dimension} values, but the data have {len(columns)} columns"

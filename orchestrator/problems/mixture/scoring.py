@@ -1,0 +1,202 @@
+"""Scores the nodes' mixtures against the truth, the centralised answer and each other."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from node_agent.algorithm import Algorithm
+from node_agent.algorithms.mixture import Mixture, moments, search
+from node_agent.algorithms.mixture.moments import Gaussians
+from node_agent.arrays import Floats, Ints, Mask
+from node_agent.runtime.plan import Job
+from orchestrator.problems.base import Metrics, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problems.mixture import findings
+from orchestrator.problems.mixture.matching import lined_up, stacked, widened
+from orchestrator.problems.mixture.reference import Reference, References
+
+#: A settled network that is further than this from the reference may be at another optimum.
+ELSEWHERE = 1e-4
+
+
+class MixtureScorer(Scorer):
+    """Estimates are compared in standard units, with components matched by assignment.
+
+    The picture that `conclude` gives the report holds plain lists, in the data's own units:
+
+        columns      the d names
+        fit          the first live node's mixture: weights (J), means (J, d), covariances (J, d, d)
+        reference    the centralised mixture, likewise
+        truth        likewise, or None for users' data
+        node_means   (nodes, J, d) for up to 200 live nodes, components in the order of `fit`
+        points       (n, d): up to 1500 of the live nodes' rows
+        labels       (n): the likeliest component of each point under `fit`
+        histogram    the first column over all live rows: edges (bins + 1) and density (bins)
+    """
+
+    def __init__(
+        self,
+        references: References,
+        truth: Gaussians | None,
+        node_ids: Sequence[str],
+        algorithm: Algorithm,
+        job: Job,
+        rates: bool,
+    ) -> None:
+        self._references, self._node_ids, self._algorithm, self._job = references, node_ids, algorithm, job
+        self._rates = rates
+        self._prior = algorithm.prior(references.settings) if hasattr(algorithm, "prior") else None
+        self._whole = references.fitting(references.everyone, self._prior)
+        self._local = self._whole.site.local_weights
+        self._truth = None if truth is None else self._standard(self._true_tables(truth))
+        self._adopted: dict[bytes, Reference] = {}
+        self._tried: dict[bytes, bytes] = {}
+        self._last: tuple[tuple[bytes, ...], Score] | None = None
+
+    def score(self, scene: Scene) -> Score:
+        nodes, tables = self._estimates(scene)
+        settled = bool(scene.snapshot.settled[scene.rows].all())
+        key = nodes.tobytes(), tables.tobytes(), scene.group_of.tobytes(), bytes([settled])
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._score(scene, nodes, tables, settled)
+        return Score(dict(self._last[1].metrics), self._last[1].errors)
+
+    def conclude(self, scene: Scene) -> Verdict:
+        nodes, tables = self._estimates(scene)
+        score = self._score(scene, nodes, tables, True)
+        group = scene.groups[self._group_of(scene, nodes)[0]]
+        first = Mixture.of_estimate(scene.snapshot.estimates[scene.rows[0]], self._whole.site.dimension)
+        verdict = Verdict(first.to_dict(), score.metrics, score.errors)
+        verdict.tables = findings.labelled_readings(self._references, self._node_ids, nodes, tables)
+        if self._references.settings["components"] == "auto":
+            verdict.metrics["components"] = len(first.weights)
+        if self._references.sizes[group].any():
+            fitting = self._references.fitting(group, self._prior)
+            fit = self._pooled(
+                nodes, tables, (self._group_of(scene, nodes) == self._group_of(scene, nodes)[0])
+            )
+            verdict.notes = findings.remarks(fitting, fit, self._reference(group))
+            verdict.metrics |= self._theory(group, fit)
+            standard = self._standard(tables[:200])
+            verdict.picture = findings.picture(
+                fitting,
+                first,
+                self._in_data_units(lined_up(standard, standard[0, : len(fit)])),
+                self._reference(group).estimate,
+                None if self._truth is None else self._in_data_units(self._truth.mean(axis=0)),
+            )
+        return verdict
+
+    def _score(self, scene: Scene, nodes: Ints, tables: Floats, final: bool) -> Score:
+        standard, group_of = self._standard(tables), self._group_of(scene, nodes)
+        metrics: Metrics = {}
+        if self._truth is not None:
+            metrics["msd_db"] = self._msd_db(nodes, standard)
+        gaps, like_first, spread = np.zeros(len(nodes)), standard.copy(), 0.0
+        for index in np.unique(group_of):
+            group, own = scene.groups[index], (group_of == index).nonzero()[0]
+            aligned = lined_up(standard[own], standard[own[0]])
+            spread = max(spread, np.ptp(aligned[..., int(self._local) :], axis=0).max())
+            like_first[own] = standard[own[0]]
+            like_first[own, :, : int(self._local)] = aligned[..., : int(self._local)]
+            if self._references.sizes[group].any():
+                gaps[own] = self._gaps(group, nodes[own], standard[own])
+                if (
+                    final
+                    and gaps[own].max() > ELSEWHERE
+                    and self._adopt(group, self._pooled(nodes, tables, own))
+                ):
+                    gaps[own] = self._gaps(group, nodes[own], standard[own])
+        metrics |= {"reference_gap": gaps.max(), "disagreement": spread} | self._likelihood(nodes, like_first)
+        return Score(metrics, gaps.max(keepdims=True) if self._algorithm.central else gaps)
+
+    def _estimates(self, scene: Scene) -> tuple[Ints, Floats]:
+        """The scored nodes, and their tables (nodes, J, F). A central algorithm speaks for every node."""
+        snapshot, features = scene.snapshot, self._whole.site.features
+        tables = stacked([snapshot.estimates[row] for row in scene.rows], features)
+        if not self._algorithm.central:
+            return scene.rows, tables
+        tables = np.repeat(tables, len(self._node_ids), axis=0)
+        tables[..., 0] = snapshot.details.get(0, {}).get("weights", tables[..., 0])
+        return self._references.everyone, tables
+
+    def _group_of(self, scene: Scene, nodes: Ints) -> Ints:
+        return np.zeros_like(nodes) if self._algorithm.central else scene.group_of[nodes]
+
+    def _standard(self, tables: Floats) -> Floats:
+        return moments.to_table(self._whole.census.to_standard(moments.from_table(tables)))
+
+    def _in_data_units(self, tables: Floats) -> Floats:
+        return moments.to_table(self._whole.census.to_data_units(moments.from_table(tables)))
+
+    def _true_tables(self, truth: Gaussians) -> Floats:
+        tables = np.tile(
+            moments.to_table(truth._replace(weights=truth.weights[0])), (len(truth.weights), 1, 1)
+        )
+        sizes = self._references.sizes
+        own = (sizes > 0)[:, None] & self._local
+        tables[..., 0] = np.where(own, truth.weights, sizes @ truth.weights / sizes.sum())
+        return tables
+
+    def _msd_db(self, nodes: Ints, standard: Floats) -> float:
+        assert self._truth is not None
+        errors = lined_up(standard, self._truth[nodes]) - self._truth[nodes]
+        return decibels(float((errors**2 @ findings.msd_scales(self._whole.census)).sum(axis=1).mean()))
+
+    def _reference(self, group: Ints) -> Reference:
+        return self._adopted.get(group.tobytes()) or self._references.of(group, self._prior)
+
+    def _targets(self, group: Ints) -> Floats:
+        """Each member's centralised estimate, in standard units."""
+        reference = self._reference(group)
+        targets = np.tile(self._standard(reference.estimate), (len(group), 1, 1))
+        targets[..., 0] = reference.weights
+        return targets
+
+    def _gaps(self, group: Ints, nodes: Ints, standard: Floats) -> Floats:
+        targets = self._targets(group)[np.searchsorted(group, nodes)]
+        errors = np.abs(lined_up(standard, targets) - targets)
+        if self._local:
+            errors[self._references.sizes[nodes] == 0, :, 0] = 0  # a relay has no weights of its own
+        surplus = np.sort(widened(standard, targets.shape[1])[..., 0], axis=1)[:, : -targets.shape[1]]
+        return np.maximum(errors.max(axis=(1, 2)), surplus.sum(axis=1))
+
+    def _pooled(self, nodes: Ints, tables: Floats, own: Ints | Mask) -> Floats:
+        """The first of these tables, without padding; local weights are averaged over all their rows."""
+        standard, rows = self._standard(tables[own]), self._references.sizes[nodes[own]] + 1e-9
+        real = tables[own][0, :, 0] > 0
+        fit = tables[own][0, real]
+        if self._local:
+            fit[:, 0] = np.average(lined_up(standard, standard[0, real])[..., 0], axis=0, weights=rows)
+        return fit
+
+    def _adopt(self, group: Ints, estimate: Floats) -> bool:
+        """Take the optimum that an estimate leads to as the group's reference, if it is as good."""
+        if self._tried.get(group.tobytes()) == estimate.tobytes():
+            return False
+        self._tried[group.tobytes()] = estimate.tobytes()
+        other = self._references.nearest(group, self._prior, estimate)
+        if matches := self._references.of(group, self._prior).is_matched_by(other):
+            self._adopted[group.tobytes()] = other
+        return matches
+
+    def _likelihood(self, nodes: Ints, standard: Floats) -> Metrics:
+        rows, census = self._references.sizes[nodes].sum(), self._whole.census
+        if not rows:
+            return {}
+        weights, means, covariances = moments.floored(moments.from_table(standard), np.full(1, 1e-300))
+        coefficients = np.zeros((len(self._node_ids), *standard.shape[1:]))
+        coefficients[nodes] = moments.weighted(
+            moments.density_coefficients(means, covariances), np.log(np.maximum(weights, 1e-300))
+        )
+        total = self._whole.rows.expect(coefficients)[1][nodes].sum()
+        return {"log_likelihood": float(total / rows - np.log(census.scale).sum())}
+
+    def _theory(self, group: Ints, fit: Floats) -> Metrics:
+        """What is worked out once, at the end."""
+        metrics: Metrics = {}
+        if self._prior is not None:
+            fitting = self._references.fitting(group, self._prior)
+            statistics = fitting.statistics_behind(fit)
+            energy = fitting.answer(search.DONE, [statistics])[0][0][1] - fitting.shared_cost(statistics)
+            metrics["free_energy"] = float(energy / fitting.census.count - np.log(fitting.census.scale).sum())
+        return metrics
