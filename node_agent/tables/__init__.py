@@ -1,6 +1,6 @@
 """Tables as people save them. Devices and the orchestrator share this reader.
 
-`header` finds the separator and the columns, `body` reads the rows under them, `cells` turns text
+`header` finds the separator and the columns, `body` and `plain` read the rows, `cells` turns text
 into numbers, `files` opens a file within the limits, and `local` is what a device calls.
 """
 

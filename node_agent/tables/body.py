@@ -1,7 +1,7 @@
 """The rows under a header, read a block at a time.
 
-`numpy.loadtxt` takes each block that holds nothing but full rows of plain numbers. Any other block
-goes through `csv`, which gives the same values and can say which line is wrong.
+`PlainParser` takes each block that holds nothing but full rows. Any other block goes through `csv`
+row by row, which gives the same values, sets notes aside, and can say which line is wrong.
 """
 
 import csv
@@ -11,56 +11,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
-from typing import TextIO
 
 import numpy as np
 
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
-from node_agent.tables import files
 from node_agent.tables.cells import Numbers, is_number
-from node_agent.tables.header import Header, is_comment, name_key, split, trimmed
+from node_agent.tables.files import MAX_PROBLEMS, Source, refuse
+from node_agent.tables.header import Header, cells_of, is_comment, name_key, split, trimmed
+from node_agent.tables.plain import PlainParser
 
-_HEAD_LINES = 100
-_TAIL_LINES = 10
-_BLOCK_CHARACTERS = 1 << 18
-_SWAP_MARKS = str.maketrans(".,", ",.")
-_SUMMARY = re.compile(r"(grand |sub)?total|totals|sum|summe|gesamt|mean|average|avg|min|max|count", re.I)
-_FOOTER = re.compile(r"eof|end|\W+|.*(:|\s.*\s).*|end .*|\d+ (rows|records).*", re.I)
+_TAIL_LINES = 10  # where totals and footers are looked for
+_SUMMARY = {"total", "totals", "grandtotal", "sum", "summe", "gesamt", "mean", "average", "avg"}
+_ALSO_SUMMARY = {"min", "max", "minimum", "maximum", "median", "std", "stdev", "count"}
+_FOOTER = re.compile(r"(eof|end)\b|\W+$|.*:|\S+ \S+ \S|\d+ (rows|records)", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|[-=:+]*")
-_END = "\0\n"  # follows the last line, to show up a quote that never closes
-
-
-class Source:
-    """A table's lines. The first few are kept, to find the header in."""
-
-    def __init__(self, name: str, text: TextIO) -> None:
-        self.name = name
-        self._text = text
-        self.head = self._checked(list(islice(iter(self._line, ""), _HEAD_LINES)))
-
-    def blocks(self, start: int) -> Iterator[list[str]]:
-        """The lines from `start` on, in blocks."""
-        block = self.head[start:] + self._block()
-        while block:
-            yield block
-            block = self._block()
-
-    def _line(self) -> str:
-        return self._text.readline(files.MAX_LINE_CHARACTERS + 1)
-
-    def _block(self) -> list[str]:
-        text = self._text.read(_BLOCK_CHARACTERS) + self._line()
-        lines = text.removesuffix("\n").split("\n") if text else []
-        self._checked(lines[-1:])
-        return lines
-
-    def _checked(self, lines: list[str]) -> list[str]:
-        if any(len(line) > files.MAX_LINE_CHARACTERS for line in lines):
-            raise InputError(
-                f"{self.name}: a line has over {files.MAX_LINE_CHARACTERS:,} characters, the limit"
-            )
-        return lines
 
 
 @dataclass(frozen=True)
@@ -86,140 +51,114 @@ class Body:
         self.file = file
         self.format = Numbers(missing, decimal, header.delimiter)
         self.skipped: Counter[str] = Counter()
-        self._header = header
-        self._header_keys = [name_key(name) for name in header.names]
-        self._numbers = numbers
-        self._texts = texts
+        self._header, self._numbers, self._texts = header, numbers, texts
+        self._plain = PlainParser(header, list(numbers.values()), texts, self.format)
         self._line = header.start  # the last line read
-        self._rows = 0
+        self._has_rows = False
+        self._has_short_rows = False
         self._problems: list[str] = []
 
     def read(self, source: Source) -> Iterator[Block]:
         """Every row of the source. Raises at the end, or after the first few problems."""
-        blocks = source.blocks(self._header.start)
-        lines = next(blocks, [])
-        while lines:
-            following = next(blocks, [])
-            if len(following) < _TAIL_LINES or _ends_inside_quotes(lines, following):
-                lines, following = lines + following, next(blocks, [])
-            for block in self._parts(lines, last=not following):
-                yield block
-                self._check_progress()
-            lines = following
-        self._raise_problems()
+        waiting: list[str] = []
+        for more in source.blocks(self._header.start):
+            waiting += more
+            if len(waiting) > 10 * _TAIL_LINES:
+                before = self._line
+                yield self._block(waiting[:-_TAIL_LINES])
+                del waiting[: self._line - before]
+            if len(self._problems) > MAX_PROBLEMS:
+                refuse(self._problems)
+        yield self._converted(*self._rows(waiting, last=True, cut_short=not source.ends_with_newline))
+        refuse(self._problems)
 
-    def read_line(self, line: str) -> Block:
-        """The row on the next line of a stream, if it holds one."""
-        block = self._general([line], last=False)
-        self._raise_problems()
-        return block
+    def read_line(self, line: str) -> Floats:
+        """The row on the next line of a stream, as (1, columns), or (0, columns) if it holds none."""
+        self._problems = []
+        block = self._converted(*self._rows([line], last=True))
+        if self._problems:
+            raise InputError(*self._problems)
+        return block.values
 
-    def _parts(self, lines: list[str], last: bool) -> Iterator[Block]:
-        tail = lines[-_TAIL_LINES:] if last else []
-        if tail and (len(lines) < 10 * _TAIL_LINES or '"' in "".join(tail)):
-            yield self._general(lines, last)
-        elif block := self._plain(lines[: len(lines) - len(tail)]):
-            yield block
-            if tail:
-                yield self._general(tail, last)
-        else:
-            yield self._general(lines, last)
+    def _block(self, lines: list[str]) -> Block:
+        parsed = self._plain.parse(lines)
+        if parsed is None:
+            return self._converted(*self._rows(lines))
+        first, self._line, self._has_rows = self._line + 1, self._line + len(lines), True
+        return Block(np.arange(first, self._line + 1), *parsed)
 
-    def _check_progress(self) -> None:
-        if self._line > files.MAX_ROWS + self._header.start:
-            raise InputError(f"{self.file}: has more than {files.MAX_ROWS:,} rows, the limit")
-        if len(self._problems) > files.MAX_PROBLEMS:
-            self._raise_problems()
-
-    def _raise_problems(self) -> None:
-        problems, self._problems = self._problems, []
-        if problems:
-            raise InputError(*first_few(self.file, problems))
-
-    def _plain(self, lines: list[str]) -> Block | None:
-        """The block through NumPy's parser, or None if any line needs a closer look."""
-        delimiter, width = self._header.delimiter, len(self._header.names)
-        text = "\n".join(lines)
-        if not self._numbers or set(self._texts) & set(self._numbers.values()) or _needs_csv(text):
-            return None
-        if self.format.mark is None:
-            sample = [row for row in split(lines[:_HEAD_LINES], delimiter) if len(row) >= width]
-            self.format.learn([[row[at] for row in sample] for at in self._numbers.values()], settle=False)
-        swap = self.format.mark == ","
-        if (swap and delimiter == ",") or (self.format.mark is None and "." in text):
-            return None
-        kinds = dict.fromkeys(self._texts, "O") | dict.fromkeys(self._numbers.values(), "f8")
-        trailing = delimiter != " " and lines[0].count(delimiter) == width
-        try:
-            table = np.loadtxt(
-                text.translate(_SWAP_MARKS).split("\n") if swap else lines,
-                dtype=[(str(at), kinds.get(at, "U1")) for at in range(width + trailing)],
-                delimiter=None if delimiter == " " else delimiter,
-                comments=None,
-                quotechar='"',
-                ndmin=1,
-            )
-        except ValueError:
-            return None
-        values = np.stack([table[str(at)] for at in self._numbers.values()], axis=1)
-        if len(table) != len(lines) or np.isinf(values).any() or (trailing and table[str(width)].any()):
-            return None
-        texts = [table[str(at)].tolist() for at in self._texts]
-        if swap:
-            texts = [[cell.translate(_SWAP_MARKS) for cell in cells] for cells in texts]
-        first, self._line, self._rows = self._line + 1, self._line + len(lines), self._rows + len(lines)
-        return Block(np.arange(first, self._line + 1), self.format.masked(values), texts)
-
-    def _general(self, lines: list[str], last: bool) -> Block:
-        rows, numbers = self._data_rows(lines, last)
+    def _converted(self, rows: list[list[str]], lines: list[int]) -> Block:
         columns = [list(map(itemgetter(at), rows)) for at in self._numbers.values()]
         self.format.learn(columns)
         values = np.empty((len(rows), len(columns)))
         for index, (name, cells) in enumerate(zip(self._numbers, columns, strict=True)):
             values[:, index], causes = self.format.convert(cells)
-            self._problems += cell_problems(self.file, name, numbers, causes, advise=True)
+            if causes and len(self._problems) <= MAX_PROBLEMS:
+                self._problems += cell_problems(self.file, name, lines, causes, has_options=True)
         texts: list[Sequence[str]] = [list(map(itemgetter(at), rows)) for at in self._texts]
-        return Block(np.array(numbers, dtype=np.int64), values, texts)
+        return Block(np.array(lines, dtype=np.int64), values, texts)
 
-    def _data_rows(self, lines: list[str], last: bool) -> tuple[list[list[str]], list[int]]:
+    def _rows(
+        self, lines: list[str], last: bool = False, cut_short: bool = False
+    ) -> tuple[list[list[str]], list[int]]:
         """The rows that hold data, each at least as wide as the header, and their line numbers."""
-        width, offset = len(self._header.names), self._line
-        tail_from = offset + len(lines) - _TAIL_LINES if last else float("inf")
-        first_name = self._header.names[0]
-        reader = split(chain(lines, [_END]), self._header.delimiter)
+        width, first_name = len(self._header.names), self._header.names[0]
+        end = self._line + len(lines)
+        tail = end - _TAIL_LINES if last else end
+        summaries = self._summaries(lines[-_TAIL_LINES:]) if last else set()
         rows, numbers = [], []
-        self._line += len(lines)
-        number = offset + 1
-        try:
-            for cells in reader:
-                if reader.line_num > len(lines):
-                    break
-                usual = (
-                    (len(cells) == width or (len(cells) == width + 1 and not cells[-1]))
-                    and cells[0][:1].isalnum()
-                    and cells[0] != first_name
-                    and number <= tail_from
-                    and self._rows > 2
-                )
-                if usual or self._keep(cells, number, number > tail_from):
-                    rows.append(cells)
-                    numbers.append(number)
-                    self._rows += 1
-                number = offset + reader.line_num + 1
-        except csv.Error:
-            self._problems.append(f"{self.file}, line {number}: a cell is too long; is a quote left open?")
-        else:
-            if number <= self._line:
-                self._problems.append(f"{self.file}, line {number}: a quote opens and never closes")
+        for number, cells in self._records(lines, last):
+            usual = (
+                (len(cells) == width or (len(cells) == width + 1 and not cells[-1]))
+                and cells[0][:1].isalnum()
+                and not cells[0].startswith(first_name or "\n")
+                and cells[1 % width]
+                and number <= tail
+                and self._has_rows
+            )
+            if usual or self._keep(
+                cells, number, summaries if number > tail else None, cut_short and number == end
+            ):
+                rows.append(cells)
+                numbers.append(number)
+                self._has_rows = True
         return rows, numbers
 
-    def _keep(self, cells: list[str], number: int, at_end: bool) -> bool:
-        """Decide on a row that is out of the ordinary, padding it if it is data."""
+    def _records(self, lines: list[str], last: bool) -> Iterator[tuple[int, list[str]]]:
+        """Each record and its first line. One whose quote is still open is left for the next block."""
+        offset, count = self._line, len(lines)
+        if '"' in "".join(lines):
+            lines = ["#" if is_comment(line) else line + "\n" for line in lines]
+        reader = split(chain(lines, ["past the end"]), self._header.delimiter)
+        try:
+            for cells in reader:
+                if reader.line_num > count:
+                    break
+                yield self._line + 1, cells
+                self._line = offset + reader.line_num
+        except csv.Error:
+            where = f"{self.file}, line {self._line + 1}"
+            refuse([*self._problems, f"{where}: a cell is too long; is a quote left open?"])
+        if last and self._line < offset + count:
+            self._problems.append(f"{self.file}, line {self._line + 1}: a quote opens and never closes")
+            self._line = offset + count
+
+    def _summaries(self, tail: list[str]) -> set[str]:
+        """The labels of summary rows. A lone `Max` is more likely a sensor's name."""
+        labels = [_label(cells[0]) for line in tail if (cells := cells_of(line, self._header.delimiter))]
+        found = {label for label in _SUMMARY | _ALSO_SUMMARY if labels.count(label) == 1}
+        return found if len(found) > 1 else found & _SUMMARY
+
+    def _keep(self, cells: list[str], number: int, summaries: set[str] | None, cut_short: bool) -> bool:
+        """Decide on a row that is out of the ordinary, padding it if it is data.
+
+        `summaries` is None before the file's last lines; `cut_short` marks a last line with no line end.
+        """
         width = len(self._header.names)
-        filled = trimmed([cell.strip("\0\x1a") for cell in cells])
+        filled = trimmed([cell.strip("\0\x1a\ufeff") for cell in cells])
         if not filled:
             return False
-        if reason := self._not_data(cells, filled, at_end):
+        if reason := self._not_data(cells, filled, summaries) or self._incomplete(len(cells), cut_short):
             self.skipped[reason] += 1
             return False
         if len(filled) > width:
@@ -228,50 +167,61 @@ class Body:
                 f"{self.file}, line {number}: {len(filled)} cells for {width} columns{hint}"
             )
             return False
+        self._has_short_rows |= len(cells) < width
         cells[:] = filled + [""] * (width - len(filled))
         return True
 
-    def _not_data(self, cells: list[str], filled: list[str], at_end: bool) -> str | None:
-        width = len(self._header.names)
+    def _not_data(self, cells: list[str], filled: list[str], summaries: set[str] | None) -> str | None:
+        names = self._header.names
         if is_comment(filled[0]):
             return "comment"
-        if self._header.in_file and list(map(name_key, filled)) == self._header_keys:
-            return "repeated header"
-        if at_end and self._rows and _SUMMARY.fullmatch(filled[0].rstrip(":")) and self._numbers:
+        if len(filled) == len(names) and all(
+            name_key(a) == name_key(b) for a, b in zip(filled, names, strict=True)
+        ):
+            return "repeated header" if self._header.in_file and not all(map(is_number, names)) else None
+        if summaries and self._has_rows and _label(filled[0]) in summaries:
             return "summary row"
-        lone_text = len(filled) == 1 < width and not is_number(filled[0])
-        if lone_text and (self._numbers or at_end) and (len(cells) == 1 or _FOOTER.fullmatch(filled[0])):
+        lone_text = len(filled) == 1 < len(names) and not is_number(filled[0])
+        if (
+            lone_text
+            and (self._numbers or summaries is not None)
+            and (len(cells) == 1 or _FOOTER.match(filled[0]))
+        ):
             return "not a data row"
-        if self._header.in_file and not self._rows and self._holds_units(filled):
+        if self._header.in_file and not self._has_rows and self._holds_units(filled):
             return "units row"
-        if self._numbers and self._header.delimiter == " " and len(filled) < width:
+        return None
+
+    def _incomplete(self, cells: int, cut_short: bool) -> str | None:
+        """Why a short row of readings cannot be trusted."""
+        if not self._numbers or cells >= len(self._header.names):
+            return None
+        if self._header.delimiter == " ":
             return "too few cells"  # spaces do not show which cell is absent
+        if cut_short and self._has_rows and not self._has_short_rows:
+            return "last line cut short"  # 21.7 may be all that was written of 21.75
         return None
 
     def _holds_units(self, cells: list[str]) -> bool:
         if all(map(_UNIT.fullmatch, cells)):
             return True
+        if any(cell[:1].isdigit() or is_number(cell) for cell in cells):
+            return False
         wanted = [cells[at] for at in self._numbers.values() if at < len(cells)]
-        has_digits = any(cell[:1].isdigit() or is_number(cell) for cell in cells)
-        return not has_digits and not all(map(self.format.is_missing, wanted))
+        return not all(map(self.format.is_missing, wanted))
 
 
 def cell_problems(
-    file: str, column: str, lines: Sequence[int], causes: Mapping[int, str], advise: bool = False
+    file: str, column: str, lines: Sequence[int], causes: Mapping[int, str], has_options: bool = False
 ) -> list[str]:
     """One message for each distinct bad value of a column, at the first line that has it."""
     firsts: dict[str, int] = {}
     for index, cause in causes.items():
         firsts.setdefault(cause, index)
     return [
-        f"{file}, line {lines[index]}, column {column!r}: {cause}{_advice(cause, advise)}"
-        for cause, index in islice(firsts.items(), files.MAX_PROBLEMS + 1)
+        f"{file}, line {lines[index]}, column {column!r}: {cause}{_advice(cause, has_options)}"
+        for cause, index in islice(firsts.items(), MAX_PROBLEMS + 1)
     ]
-
-
-def first_few(file: str, problems: list[str]) -> list[str]:
-    more = [f"{file}: has more problems than these"] if len(problems) > files.MAX_PROBLEMS else []
-    return problems[: files.MAX_PROBLEMS] + more
 
 
 def _advice(cause: str, has_options: bool) -> str:
@@ -282,12 +232,5 @@ def _advice(cause: str, has_options: bool) -> str:
     return ""
 
 
-def _needs_csv(text: str) -> bool:
-    """Whether a block may hold a comment, a padded quote or only blanks, which NumPy reads differently."""
-    if text.isspace() or "\0" in text or ('"' in text and ' "' in text):
-        return True
-    return ("#" in text or ("/" in text and "//" in text)) and any(map(is_comment, text.split("\n")))
-
-
-def _ends_inside_quotes(lines: list[str], following: list[str]) -> bool:
-    return bool(following) and "".join(lines).count('"') % 2 == 1
+def _label(cell: str) -> str:
+    return name_key(cell).rstrip(":")

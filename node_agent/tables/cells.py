@@ -61,6 +61,7 @@ class Numbers:
         self._groups_thousands = mark is not None
         self._delimiter = delimiter
         self._markers = {marker.casefold() for marker in markers}
+        self.words = [marker for marker in markers if marker[:1].isalpha() and marker != "NaN"]
         self._as_nan = dict.fromkeys(markers, "nan")
         self._sentinels = [_value(m, _marks_that_fit(m)[0]) for m in map(_plain, markers) if is_number(m)]
 

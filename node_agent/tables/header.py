@@ -12,11 +12,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from node_agent.errors import InputError
 from node_agent.tables.cells import is_number, shown
+from node_agent.tables.files import MAX_PROBLEMS, refuse
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -34,26 +36,44 @@ class Header:
 
     def find(self, name: str) -> list[int]:
         """The columns called `name`: exactly so, or else ignoring case, padding and underscores."""
-        exact = [i for i, have in enumerate(self.names) if have == name.strip()]
-        key = name_key(name)
-        return exact or [i for i, have in enumerate(self.names) if name_key(have) == key]
+        near = self._by_key.get(name_key(name), [])
+        return [at for at in near if self.names[at] == name.strip()] or near
 
     def locate(self, file: str, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, int]:
         """The index of each wanted column that is present."""
         found = {name: self.find(name) for name in (*required, *optional)}
-        problems = [self._absent(file, name) for name in required if not found[name]]
+        absent = [name for name in required if not found[name]]
+        problems = [self._absent(file, name) for name in absent[: MAX_PROBLEMS + 1]]
+        problems += [
+            text for name in optional if not found[name] for text in self._misspelt(file, name, found)
+        ]
         problems += [
             f"{file}: columns {at[0] + 1} and {at[1] + 1} are both called {name!r}; rename one"
             for name, at in found.items()
             if len(at) > 1
         ]
-        if problems:
-            raise InputError(*problems)
+        refuse(problems)
         return {name: at[0] for name, at in found.items() if at}
 
     def listing(self) -> str:
         names = [shown(name) for name in self.names if name]
         return ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            columns.setdefault(name_key(name), []).append(at)
+        return columns
+
+    def _misspelt(self, file: str, name: str, found: dict[str, list[int]]) -> list[str]:
+        """Passing over `units` where `unit` is optional would change the meaning of every row."""
+        claimed = set(map(name_key, found))
+        spare = {
+            key: self.names[at[0]] for key, at in islice(self._by_key.items(), 1000) if key not in claimed
+        }
+        near = difflib.get_close_matches(name_key(name), spare, n=1, cutoff=0.85)
+        return [f"{file}: column {shown(spare[key])} looks like {name!r}; rename it" for key in near]
 
     def _absent(self, file: str, name: str) -> str:
         if not self.in_file:
@@ -65,7 +85,9 @@ class Header:
 
 
 def name_key(name: str) -> str:
-    return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(
+        r"[\s_\ufeff\u200b]+|(?<=[a-z])-(?=[a-z])", "", unicodedata.normalize("NFKC", name).casefold()
+    )
 
 
 def split(lines: Iterable[str], delimiter: str) -> "Reader":
@@ -110,17 +132,19 @@ def sniffed_header(file: str, head: Sequence[str], least: int = 1) -> Header:
 
     `least` is the fewest cells that a row can have.
     """
-    content = [(n, line) for n, line in enumerate(head) if line.strip(" \t\n,;|") and not is_comment(line)]
+    content = [(n, line) for n, line in enumerate(head) if line.strip(' \t,;|"\0') and not is_comment(line)]
     if not content:
         raise InputError(f"{file}: the file is empty")
     delimiter = _sniff([line for _, line in content], least)
     rows = [(number, cells_of(line, delimiter)) for number, line in content]
     usual = _usual_width([cells for _, cells in rows])
-    numeric = 2 * sum(any(map(is_number, cells)) for _, cells in rows) >= len(rows)
     for index, (number, cells) in enumerate(rows):
-        if not _is_title(cells, [cells for _, cells in rows[index + 1 :]], usual, least, numeric, delimiter):
+        widest_below = max((len(cells) for _, cells in rows[index + 1 :]), default=len(cells))
+        is_full = delimiter != " " and head[number].count(delimiter) + 1 >= usual
+        too_wide = delimiter == " " and len(cells) > widest_below
+        if cells and not _is_title(cells, usual, least, is_full, too_wide):
             return Header(delimiter, cells, number + 1)
-    return Header(delimiter, rows[0][1], rows[0][0] + 1)
+    return Header(delimiter, rows[0][1] or [""], rows[0][0] + 1)
 
 
 def without_header(first_row: Header, names: Sequence[str]) -> Header:
@@ -151,6 +175,9 @@ def choose_header(
     if holds_names(first_row, head) or (positional and any(first_row.find(name) for name in required)):
         return first_row
     width = max(map(len, [first_row.names, *rows_under(first_row, head)]))
+    if positional and width > len(required) + len(optional):
+        names = ", ".join([*required, *optional])
+        raise InputError(f"{file}: has {width} columns and no header to say which are {names}; add one")
     if positional and width >= len(required):
         return without_header(first_row, [*required, *optional])
     partial = (named_header(head, [name]) for name in required)
@@ -163,7 +190,7 @@ def is_comment(line: str) -> bool:
 
 
 def _readings_of(line: str, start: int) -> Iterator[Header]:
-    uncommented = re.sub(r"^\s*[#%]+ *", "", line)  # as numpy.savetxt and MATLAB write headers
+    uncommented = re.sub(r"^\s*[#%]+ *(?=[^\W\d])", "", line)  # as numpy.savetxt writes headers
     for delimiter in DELIMITERS:
         yield Header(delimiter, cells_of(uncommented, delimiter), start)
 
@@ -183,20 +210,19 @@ def _usual_width(rows: Sequence[Sequence[str]]) -> int:
     return Counter(map(len, reversed(rows))).most_common(1)[0][0]
 
 
-def _is_title(
-    cells: list[str], below: list[list[str]], usual: int, least: int, numeric: bool, delimiter: str
-) -> bool:
+def _is_title(cells: list[str], usual: int, least: int, is_full: bool, too_wide: bool) -> bool:
     """Whether a line above the table is prose rather than its header or first row."""
     filled = [cell for cell in cells if cell]
-    words = sum(not is_number(cell) for cell in filled)
-    if not words:
+    numbers = sum(map(is_number, filled))
+    if numbers == len(filled):
         return False
-    if len(cells) < least or (len(filled) == 1 and usual > 1) or (filled[0].endswith(":") and below):
+    if len(filled) == 1 < usual or filled[0].endswith(":"):
         return True
-    if delimiter == " " and below and len(cells) > max(map(len, below)):
-        return True
-    is_prose = numeric and words == len(filled)
-    return is_prose and (len(cells) < usual or any(not any(map(is_number, row)) for row in below[:1]))
+    if too_wide:  # `a b 0.9` above `b c` is a link with its probability
+        return len(cells) > least + 1 or not is_number(cells[-1])
+    if is_full and numbers:
+        return False
+    return len(cells) < (least if least > 1 else usual)
 
 
 def _sniff(lines: Sequence[str], least: int) -> str:
@@ -206,7 +232,7 @@ def _sniff(lines: Sequence[str], least: int) -> str:
     sniffer.preferred = list(DELIMITERS)
     candidates = list(DELIMITERS)
     with suppress(csv.Error):
-        candidates.insert(0, sniffer.sniff("".join(sample), "".join(DELIMITERS)).delimiter)
+        candidates.insert(0, sniffer.sniff("\n".join(sample), "".join(DELIMITERS[:-1])).delimiter)
 
     def merit(delimiter: str) -> tuple[bool, int, bool]:
         rows = [cells_of(line, delimiter) for line in sample]

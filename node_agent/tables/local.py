@@ -1,9 +1,9 @@
 """A device's own readings, from a file or from a stream of lines."""
 
-import io
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
@@ -12,27 +12,45 @@ import numpy as np
 from node_agent.arrays import Floats
 from node_agent.errors import InputError
 from node_agent.tables import files
-from node_agent.tables.body import Body, Source
+from node_agent.tables.body import Body
 from node_agent.tables.cells import is_number
-from node_agent.tables.header import Header, choose_header, named_header, sniffed_header, without_header
+from node_agent.tables.header import (
+    Header,
+    choose_header,
+    is_comment,
+    named_header,
+    sniffed_header,
+    without_header,
+)
 
 _MAX_LINES_BEFORE_DATA = 100
 
 
 def read_rows(
-    path: Path | str, columns: Sequence[str], missing: Sequence[str] = (), decimal: str | None = None
+    path: Path | str,
+    columns: Sequence[str],
+    missing: Sequence[str] = (),
+    decimal: str | None = None,
+    skipped: Counter[str] | None = None,
 ) -> Floats:
-    """The file's complete rows, (rows, columns). With no header it must hold just those columns."""
+    """The file's complete rows, (rows, columns). With no header it must hold just those columns.
+
+    `skipped` counts the other lines by reason.
+    """
+    _check_columns(str(path), columns)
     content = files.read_bytes(Path(path))
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if files.is_workbook(content):
         raise InputError(f"{path}: a device reads text tables, not workbooks; save it as CSV")
-    source = Source(
-        str(path), io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace")
+    source = files.Source(str(path), content, json.detect_encoding(content))
+    body = _body(
+        source.name,
+        choose_header(source.name, source.head, columns, positional=True),
+        columns,
+        missing,
+        decimal,
+        skipped,
     )
-    header = choose_header(source.name, source.head, columns, positional=True)
-    body = Body(source.name, header, header.locate(source.name, columns), missing=missing, decimal=decimal)
-    blocks = [_complete(block.values) for block in body.read(source)]
-    return np.concatenate([np.empty((0, len(set(columns)))), *blocks])
+    return np.concatenate([_complete(block.values, body.skipped) for block in body.read(source)])
 
 
 def stream_rows(
@@ -45,30 +63,53 @@ def stream_rows(
     """Each complete row, (columns,), as soon as its line arrives.
 
     The stream starts with a header, or holds just those columns. A bad line, which serial links
-    produce now and then, does not end it: `skipped` counts such lines by reason.
+    produce now and then, does not end it: `skipped` counts such lines by reason. A stream whose first
+    hundred lines are all bad is refused.
     """
     skipped = Counter() if skipped is None else skipped
     name = str(getattr(stream, "name", "the stream"))
+    _check_columns(name, columns)
     lines = _bounded_lines(stream, skipped)
     header, first = _stream_header(name, lines, columns)
     if header is None:
         return
-    body = Body(name, header, header.locate(name, columns), missing=missing, decimal=decimal)
-    body.skipped = skipped
-    for line in (line for part in (first, lines) for line in part):
+    body = _body(name, header, columns, missing, decimal, skipped)
+    has_worked = False
+    for count, line in enumerate(chain(first, lines), 1):
         try:
-            values = body.read_line(line).values
+            values = body.read_line(line)
         except InputError:
+            if count >= _MAX_LINES_BEFORE_DATA and not has_worked:
+                raise
             skipped["unreadable line"] += 1
-            continue
-        if np.isnan(values).any():
-            skipped["missing value"] += 1
         else:
-            yield from values
+            has_worked |= len(values) > 0
+            yield from _complete(values, skipped)
 
 
-def _complete(values: Floats) -> Floats:
-    return values[~np.isnan(values).any(axis=1)]
+def _check_columns(name: str, columns: Sequence[str]) -> None:
+    if not columns or len(set(columns)) < len(columns):
+        raise InputError(f"{name}: name the columns to read, each once")
+
+
+def _body(
+    name: str,
+    header: Header,
+    columns: Sequence[str],
+    missing: Sequence[str],
+    decimal: str | None,
+    skipped: Counter[str] | None,
+) -> Body:
+    body = Body(name, header, header.locate(name, columns), missing=missing, decimal=decimal)
+    if skipped is not None:
+        body.skipped = skipped
+    return body
+
+
+def _complete(values: Floats, skipped: Counter[str]) -> Floats:
+    kept = values[~np.isnan(values).any(axis=1)]
+    skipped += Counter({"missing value": len(values) - len(kept)})
+    return kept
 
 
 def _bounded_lines(stream: TextIO, skipped: Counter[str]) -> Iterator[str]:
@@ -78,7 +119,7 @@ def _bounded_lines(stream: TextIO, skipped: Counter[str]) -> Iterator[str]:
         if overlong and not was_overlong:
             skipped["unreadable line"] += 1
         if not (overlong or was_overlong):
-            yield line.lstrip("\ufeff")
+            yield line.lstrip("\ufeff").rstrip("\r\n")
 
 
 def _stream_header(
@@ -89,7 +130,7 @@ def _stream_header(
     for seen, line in enumerate(lines, 1):
         if header := named_header([line], columns):
             return header, []
-        if any(map(str.isdigit, line)) and not line.lstrip().startswith(("#", "//")):
+        if any(map(str.isdigit, line)) and not is_comment(line):
             row = sniffed_header(name, [line], len(columns))
             if len(row.names) == len(columns) and all(map(is_number, row.names)):
                 return without_header(row, columns), [line]

@@ -36,8 +36,7 @@ def gather(spec: TableSpec, folder: Path, extra: Sequence[str]) -> Readings:
             problems += error.problems
         if len(problems) > files.MAX_PROBLEMS or pile.is_full:
             break
-    if problems:
-        raise InputError(*problems[: files.MAX_PROBLEMS + 1])
+    files.refuse(problems)
     return pile.readings(["value"] if spec.wide else list(spec.columns), len(extra))
 
 
@@ -64,10 +63,13 @@ class _Pile:
             self._check_limits()
         return number
 
+    def expect(self, values: int) -> None:
+        """Refuse a file that would pass the limit, before the work of reading it."""
+        self._size += values
+        self._check_limits()
+
     def add(self, owners: Ints, values: Floats) -> None:
         """Keep rows; an owner of -1 is a row with no id."""
-        self._size += values.size
-        self._check_limits()
         self._owners.append(owners.astype(np.int32))
         self._values.append(values)
 
@@ -96,7 +98,7 @@ class _Pile:
             every = min(self._spec.every, len(order) + 1)
             order = self._drop(order, place % every > 0, f"every = {self._spec.every}")
         if np.isnan(values).any():
-            order = self._drop(order, np.isnan(values).any(axis=1)[order], "missing value")
+            order = self._drop(order, np.isnan(values.sum(axis=1))[order], "missing value")
         return order
 
     def _drop(self, order: Ints, unwanted: np.ndarray, reason: str) -> Ints:
@@ -133,6 +135,7 @@ def _read_long(path: Path, name: str, spec: TableSpec, columns: list[str], pile:
         [at[spec.node_column]] if spec.node_column else [],
     )
     body = Body(source.name, header, numbers, texts, missing=shapes.markers(spec), decimal=spec.decimal)
+    pile.expect(source.line_count * len(columns))
     owners = _Owners(pile, body)
     whole_file = -1 if texts else pile.node(name)
     for block in body.read(source):
@@ -150,6 +153,7 @@ def _read_wide(path: Path, spec: TableSpec, pile: _Pile) -> None:
     sensors = shapes.sensor_columns(source, header, spec)
     if len(set(one_spelling(source.name, sensors).values())) < len(sensors):
         raise InputError(f"{source.name}: two columns name the same sensor")
+    pile.expect(source.line_count * len(sensors))
     owners = np.array([pile.node(sensor) for sensor in sensors])
     body = Body(source.name, header, sensors, missing=shapes.markers(spec), decimal=spec.decimal)
     for block in body.read(source):

@@ -1,5 +1,6 @@
 """A network's layout from a user's file: where the nodes are, or which of them are linked."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +10,8 @@ import numpy as np
 
 from node_agent.arrays import Floats
 from node_agent.errors import InputError
-from node_agent.tables.body import Source, first_few
 from node_agent.tables.cells import shown
+from node_agent.tables.files import Source, refuse
 from node_agent.tables.header import Header, choose_header, name_key, named_header
 from orchestrator.scenario.tables import Table, one_spelling, open_table
 
@@ -77,7 +78,9 @@ def read_edges(path: Path | str) -> list[tuple[str, str, float | None]]:
     source, header = open_table(Path(path), find)
     ends = _first_pair(header, _ENDS)
     delivery = _delivery_column(source.name, header, ends)
-    table = Table(source, header, header.locate(source.name, ends, [delivery]))
+    table = Table(
+        source, header, header.locate(source.name, ends, [delivery]), missing=["{}"]
+    )  # networkx's "no data"
     starts, stops = table.texts(ends[0]), table.texts(ends[1])
     spelling = one_spelling(table.file, starts + stops)
     edges, problems = [], []
@@ -86,9 +89,8 @@ def read_edges(path: Path | str) -> list[tuple[str, str, float | None]]:
             problems.append(f"{table.file}, line {line}: a link needs a node at each end")
         if chance < 0 or chance > 1:
             problems.append(f"{table.file}, line {line}: delivery probability {chance:g} is not from 0 to 1")
-        edges.append((spelling[start], spelling[stop], None if np.isnan(chance) else chance))
-    if problems or not edges:
-        raise InputError(*first_few(table.file, problems or [f"{table.file}: holds no links"]))
+        edges.append((spelling[start], spelling[stop], None if math.isnan(chance) else chance))
+    refuse(problems if edges else [f"{table.file}: holds no links"])
     return edges
 
 
@@ -153,8 +155,7 @@ def _degrees(table: Table, column: str) -> Floats:
             problems.append(
                 f"{table.file}, line {table.lines[row]}, column {column!r}: {shown(text)} is no angle"
             )
-    if problems:
-        raise InputError(*first_few(table.file, problems))
+    refuse(problems)
     return values
 
 
@@ -166,14 +167,13 @@ def _check_positions(table: Table, ids: list[str], points: Floats, on_globe: boo
     for row, (id, (x, y)) in enumerate(zip(ids, rows, strict=True)):
         where = f"{table.file}, line {table.lines[row]}"
         first = firsts.setdefault(id, row)
-        if not id or np.isnan(x + y):
+        if not id or math.isnan(x + y):
             problems.append(f"{where}: a position needs an id and two coordinates")
         elif on_globe and (abs(x) > 360 or abs(y) > 90):
             problems.append(f"{where}: longitude {x:g}, latitude {y:g} is not on the globe")
         elif rows[first] != rows[row]:
             problems.append(f"{where}: node {id!r} has another position on line {table.lines[first]}")
-    if problems or not ids:
-        raise InputError(*first_few(table.file, problems or [f"{table.file}: holds no positions"]))
+    refuse(problems if ids else [f"{table.file}: holds no positions"])
     return list(firsts.values())
 
 

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
+
+import numpy as np
 
 from node_agent.errors import InputError
-from node_agent.tables.body import Source
 from node_agent.tables.cells import Numbers, is_number
+from node_agent.tables.files import Source
 from node_agent.tables.header import (
     Header,
     choose_header,
@@ -18,13 +21,14 @@ from node_agent.tables.header import (
     without_header,
 )
 from orchestrator.scenario.readings import TableSpec
+from orchestrator.scenario.tables import id_key
 
 MAX_COLUMNS = 100_000
 
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")
 _CLOCK = re.compile(
     r"(date|time|timestamp|datetime|epoch|index|row|sample|step|reading|year|month|day|hour|minute|second"
-    r"|t|ts|zeit|datum|unnamed:\d+)(s|ms|utc|id|no)?([(\[].*)?"
+    r"|zeit|datum|unnamed:\d+)(s|ms|utc|id|no)?([(\[].*)?"
 )
 
 
@@ -92,9 +96,13 @@ def _sensor_names(source: Source, header: Header, spec: TableSpec) -> list[str]:
     for at, name in enumerate(header.names):
         cells = [row[at] for row in rows if at < len(row) and not numbers.is_missing(row[at])]
         is_text = bool(cells) and not any(map(is_number, cells)) and _is_label(at, name, cells)
-        if not name or is_text or _CLOCK.fullmatch(name_key(name)):
+        is_clock = _CLOCK.fullmatch(name_key(name)) or (
+            at == 0 and re.fullmatch(r"ts?([(\[].*)?", name_key(name))
+        )
+        if not name or is_text or is_clock:
             continue
-        if at == 0 and not spec.column_names and _counts_up(cells):
+        is_named_sensor = header.in_file and any(map(str.isdigit, name))
+        if at == 0 and not (spec.column_names or is_named_sensor) and _counts_up(cells):
             raise InputError(
                 f"{source.name}: column {name!r} counts up like a clock; list the sensors in `columns`"
             )
@@ -108,25 +116,34 @@ def _is_label(at: int, name: str, cells: list[str]) -> bool:
 
 
 def _counts_up(cells: list[str]) -> bool:
-    if len(cells) < 5 or not all(re.fullmatch(r"\d{1,18}(\.0*)?", cell) for cell in cells):
+    """Whether a column rises in whole or equal steps."""
+    values, causes = Numbers(mark="," if "," in "".join(cells) else ".").convert(cells)
+    steps = np.diff(values)
+    if causes or len(steps) < 4 or not (steps > 0).all():
         return False
-    values = [float(cell) for cell in cells]
-    return values == sorted(set(values))
+    return bool((steps % 1 == 0).all() or np.allclose(steps, steps[0], rtol=0.05))
 
 
 def _starts_with_names(source: Source, first_row: Header, spec: TableSpec) -> bool:
     if spec.header is not None:
         return spec.header
-    numbers = Numbers(markers(spec))
-    cells = [cell for cell in first_row.names if not numbers.is_missing(cell)]
-    if holds_names(first_row, source.head) or any(cell[0].isalpha() for cell in cells):
+    if holds_names(first_row, source.head):
         return True
-    if all(cell.isdigit() for cell in cells) and len(set(cells)) == len(cells):
-        raise InputError(
-            f"{source.name}, line {first_row.start}: could be the sensors' ids or their first readings; "
-            "set `header` to true or false"
-        )
-    return False
+    numbers, below = Numbers(markers(spec)), [*rows_under(first_row, source.head), []][0]
+    cells = [
+        (cell, under)
+        for cell, under in zip_longest(first_row.names, below, fillvalue="")
+        if not numbers.is_missing(cell)
+    ]
+    has_label = any(cell[0].isalpha() and not under[:1].isalpha() for cell, under in cells)
+    ids = [id_key(cell) for cell, _ in cells if is_number(cell)]
+    could_be_ids = all(map(str.isdigit, ids)) and len(set(ids)) == len(ids)
+    if has_label == could_be_ids or not (has_label or len(ids) == len(cells)):
+        return has_label
+    raise InputError(
+        f"{source.name}, line {first_row.start}: could be the sensors' ids or their first readings; "
+        "set `header` to true or false"
+    )
 
 
 def _width(source: Source, first_row: Header) -> int:
@@ -138,8 +155,6 @@ def _supplied_header(source: Source, spec: TableSpec) -> Header:
     first_row = sniffed_header(source.name, source.head, len(names))
     if (width := _width(source, first_row)) != len(names):
         raise InputError(f"{source.name}: has {width} columns, but `column_names` gives {len(names)}")
-    if spec.wide and first_row.names != names and spec.header is None:
-        has_header = holds_names(first_row, source.head)
-    else:
-        has_header = spec.header or first_row.names == names or holds_names(first_row, source.head)
+    looks_like_header = first_row.names == names or holds_names(first_row, source.head)
+    has_header = looks_like_header if spec.header is None else spec.header
     return replace(first_row, names=names) if has_header else without_header(first_row, names)

@@ -11,19 +11,20 @@ import numpy as np
 
 from node_agent.arrays import Floats
 from node_agent.errors import InputError
-from node_agent.tables.body import Body, Source, cell_problems, first_few
-from node_agent.tables.files import read_bytes
+from node_agent.tables.body import Body, cell_problems
+from node_agent.tables.files import Source, is_workbook, read_bytes, refuse
 from node_agent.tables.header import Header, choose_header
-from orchestrator.scenario.workbook import is_workbook, read_sheets
+from orchestrator.scenario.workbook import read_sheets
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _WHOLE = re.compile(r"(\d+)(?:[.,]0+)?", re.ASCII)
 _SCIENTIFIC = re.compile(r"\d\.\d{1,30}[eE]\+\d\d", re.ASCII)
 
 
 def read_text(path: Path | str) -> str:
     """A user's file as text, with Unix line ends."""
-    return _as_text(Path(path), read_bytes(Path(path))).read()
+    content = read_bytes(Path(path))
+    return io.TextIOWrapper(io.BytesIO(content), _encoding(content), "replace").read()
 
 
 def read_table(
@@ -51,11 +52,12 @@ def open_table(
     """A text table, or the one sheet of a workbook in which `find` finds its header."""
     content = read_bytes(path)
     if not is_workbook(content):
-        source = Source(str(path), _as_text(path, content))
+        source = Source(str(path), content, _encoding(content))
         return source, find(source)
-    found, problems = {}, []
+    found = {}
+    problems: list[str] = []
     for name, text in read_sheets(path, content, sheet).items():
-        source = Source(f"{path}, sheet {name!r}", io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8"))
+        source = Source(f"{path}, sheet {name!r}", text.encode(), "utf-8")
         try:
             found[name] = source, find(source)
         except InputError as error:
@@ -66,7 +68,7 @@ def open_table(
             f"{path}: sheets {names} could each be the table; keep one, or set `sheet` for readings"
         )
     if not found:
-        raise InputError(*first_few(str(path), problems))
+        refuse(problems)
     return found.popitem()[1]
 
 
@@ -117,8 +119,7 @@ class Table:
             self._format.learn(list(self._cells.values()), settle=False)
             self._format.learn([cells])
         values, causes = self._format.convert(cells)
-        if causes:
-            raise InputError(*first_few(self.file, cell_problems(self.file, column, self.lines, causes)))
+        refuse(cell_problems(self.file, column, self.lines, causes))
         return values
 
 
@@ -143,8 +144,7 @@ def one_spelling(where: str, ids: Iterable[str]) -> dict[str, str]:
         for id, first in spelling.items()
         if id != first and _leading_zeros(id) != _leading_zeros(first)
     ]
-    if problems:
-        raise InputError(*first_few(where, problems))
+    refuse(problems)
     return spelling
 
 
@@ -152,11 +152,10 @@ def _leading_zeros(id: str) -> int:
     return len(id) - len(id.lstrip("0"))
 
 
-def _as_text(path: Path, content: bytes) -> io.TextIOWrapper:
-    from charset_normalizer import from_bytes
+def _encoding(content: bytes) -> str:
+    import chardet
 
-    match = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    if match is None:
-        raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252")
-    encoding = "utf-8-sig" if match.encoding == "utf_8" else match.encoding
-    return io.TextIOWrapper(io.BytesIO(content), encoding, "replace")
+    return (
+        chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
+    )

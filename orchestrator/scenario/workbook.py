@@ -9,6 +9,7 @@ import io
 import json
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +17,6 @@ MAX_MEMORY_BYTES = 1 << 30
 MAX_CHARACTERS = 128 << 20
 TIMEOUT_S = 120
 _TOO_LARGE = f"is too large: a workbook must fit {MAX_MEMORY_BYTES >> 30} GiB of memory; save it as CSV"
-
-
-def is_workbook(content: bytes) -> bool:
-    return content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
 def read_sheets(path: Path, content: bytes, sheet: str | None) -> dict[str, str]:
@@ -63,7 +60,7 @@ def _convert(content: bytes, wanted: str | None) -> dict[str, str] | str:
     return {name: text for name, text in texts.items() if text} or "the workbook is empty"
 
 
-def _as_csv(rows: list) -> str:  # type: ignore[type-arg]
+def _as_csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return text.getvalue()
