@@ -1,0 +1,95 @@
+"""The alternating direction method of multipliers, between areas that share buses."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from msgspec import Meta
+from scipy import sparse
+
+from node_agent.algorithm import Message, Report, Tick
+from node_agent.algorithms.grid.elimination import factorise, states_of
+from node_agent.algorithms.grid.objective import Descent, Objective, Positive, move
+from node_agent.arrays import Floats, Plain
+from node_agent.runtime.topology import View
+
+RELINEARISE_EVERY = 25  # iterations, and at each of the first so many
+
+
+class Shared(Objective):
+    """An area's cost, and the states it shares: `shared` lists them neighbour by neighbour, in `spans`."""
+
+    def __init__(self, data: Plain, view: View) -> None:
+        super().__init__(data, view)
+        ends, lists = data["ends"], []
+        self.spans: dict[int, slice] = {}
+        for neighbour in np.unique(data["owner"][data["owned"] :]).tolist():
+            buses = np.unique(ends[(data["owner"][ends] == neighbour).any(axis=1)])
+            begin = sum(map(len, lists))
+            lists.append(states_of(buses[np.argsort(data["bus"][buses])]))
+            self.spans[neighbour] = slice(begin, begin + len(lists[-1]))
+        self.shared = np.concatenate([np.empty(0, np.int64), *lists])
+        self.solver: tuple[Floats, Any, Floats] | None = None  # for one point of linearisation
+
+
+class Admm(Descent, frozen=True, kw_only=True):
+    """Kekatos and Giannakis, in the relaxed form of Bastianello, Carli, Schenato and Todescato.
+
+    Update: each area holds its own buses and the far ends of its ties, and a vector z for each neighbour.
+    x minimises the linearised cost plus Σ (penalty |x|² / 2 − z·x) over the states shared with each; it sends
+    q = 2 penalty x − z, and the receiver takes z += step_size × (q − z). A `step_size` of 0.5 is classic ADMM.
+    Sends: to each neighbour, the states of both ends of their ties.
+    A lost message leaves z as it was, which slows the method but does not bias it.
+    """
+
+    name: ClassVar[str] = "admm"
+
+    #: On a disagreement, relative to the weight of a typical measurement.
+    penalty: Positive = 10.0
+    step_size: Annotated[float, Meta(gt=0, lt=1)] = 0.9
+
+    def numbers_held(self, states: int, area_states: int) -> int:
+        return 100 * area_states
+
+    def default_rounds(self, nodes: int) -> int:
+        return 10_000
+
+    def prepare(self, data: Plain, view: View) -> Shared:
+        return Shared(data, view)
+
+    def init(self, local: Any) -> Plain:
+        x, z = np.zeros(len(local.states)), np.zeros(len(local.shared))
+        return {"x": x, "about": x, "z": z, "apart": np.ones(len(z)), "moved": 1.0, "iterations": 0}
+
+    def emit(self, local: Shared, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:
+        if not tick.idle:
+            if state["iterations"] < RELINEARISE_EVERY or state["iterations"] % RELINEARISE_EVERY == 0:
+                state["about"] = state["x"]
+            _, solver, side = self._linearised(local, state["about"])
+            move(state, solver.solve(side + np.bincount(local.shared, state["z"], len(side))))
+        sent = 2 * self.penalty * state["x"][local.shared] - state["z"]
+        return state, [Message(sent[span], to=neighbour) for neighbour, span in local.spans.items()]
+
+    def absorb(self, local: Shared, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
+        for sender, values in {message.sender: message.values for message in inbox}.items():
+            span = local.spans[sender]
+            state["apart"][span] = values - state["z"][span]
+            state["z"][span] += self.step_size * state["apart"][span]
+        return state
+
+    def report(self, local: Any, state: Plain) -> Report:
+        unsettled = max(state["moved"], abs(state["apart"]).max(initial=0) / self.penalty)
+        linear = abs(state["x"] - state["about"]).max(initial=0) < 1e-6
+        return Report(
+            local.voltages(state["x"]), bool(unsettled < self.tolerance and linear), state["iterations"]
+        )
+
+    def _linearised(self, local: Shared, about: Floats) -> tuple[Floats, Any, Floats]:
+        if local.solver is None or local.solver[0] is not about:
+            residual, jacobian = local.linearise(about)
+            gain = jacobian.T @ jacobian
+            damping = 1e-12 * gain.diagonal() + 1e-12  # holds an unobservable state where it is
+            diagonal = self.penalty * np.bincount(local.shared, minlength=len(about)) + damping
+            solver = factorise(gain + sparse.diags_array(diagonal), "MMD_AT_PLUS_A")
+            local.solver = about, solver, residual @ jacobian + gain @ about + damping * about
+        return local.solver

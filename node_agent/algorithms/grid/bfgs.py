@@ -1,0 +1,61 @@
+"""The BFGS estimate of an inverse Hessian, and Armijo's rule."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from node_agent.arrays import Floats, Plain
+
+TRIAL_STEPS: Floats = 0.5 ** np.arange(20)
+DENSE_STATES = 1000  # up to here the thesis's full matrix is kept, unless `memory` says otherwise
+PAIRS = 10
+
+
+def pairs_kept(states: int, memory: int | None) -> int:
+    """How many pairs of changes a limited memory keeps; 0 for the full matrix."""
+    return memory or (PAIRS if states > DENSE_STATES else 0)
+
+
+def numbers_held(states: int, memory: int | None) -> int:
+    return 2 * states * (pairs_kept(states, memory) or states)
+
+
+def start(states: int, memory: int | None, scale: float = 1.0) -> Plain:
+    kept = pairs_kept(states, memory)
+    return {"kept": kept, "pairs": [], "matrix": None if kept else scale * np.eye(states), "scale": scale}
+
+
+def learn(inverse: Plain, step: Floats, change: Floats) -> None:
+    """The thesis's (5.21), from a step and the change of gradient over it. Skipped unless the curvature is positive."""
+    curvature = float(step @ change)
+    if not curvature > 1e-10 * np.linalg.norm(step) * np.linalg.norm(change):
+        return
+    if inverse["kept"]:
+        inverse["pairs"] = [*inverse["pairs"], [step, change]][-inverse["kept"] :]
+        inverse["scale"] = curvature / float(change @ change)
+        return
+    turned = inverse["matrix"] @ change / curvature
+    half = np.outer(step, step * (1 + change @ turned) / (2 * curvature) - turned)
+    inverse["matrix"] = inverse["matrix"] + half + half.T
+
+
+def direction(inverse: Plain, gradient: Floats) -> Floats:
+    """−H g; with limited memory, by the two-loop recursion."""
+    if not inverse["kept"]:
+        return -(inverse["matrix"] @ gradient)
+    result, shares = -gradient, []
+    for step, change in reversed(inverse["pairs"]):
+        shares.append(step @ result / (step @ change))
+        result -= shares[-1] * change
+    result *= inverse["scale"]
+    for (step, change), share in zip(inverse["pairs"], reversed(shares), strict=True):
+        result += (share - change @ result / (step @ change)) * step
+    return result
+
+
+def armijo(rises: Iterable[float], slope: float) -> float:
+    """The longest trial step whose rise in cost is negative enough, or 0."""
+    return next(
+        (float(step) for step, rise in zip(TRIAL_STEPS, rises, strict=True) if rise <= 1e-4 * step * slope),
+        0.0,
+    )

@@ -1,0 +1,45 @@
+"""Weighted least squares on the pooled measurements: the reference for every grid algorithm."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from node_agent.algorithm import Message, Report, Tick
+from node_agent.algorithms.grid.least_squares import LeastSquares, Local, first_question, report_of
+from node_agent.algorithms.grid.waves import Do, Question, pack, unpack
+from node_agent.arrays import Plain
+from node_agent.cooperation.tree import Parcel
+
+
+class CentralWls(LeastSquares, frozen=True, kw_only=True):
+    """Gauss–Newton on the thesis's cost (5.3), with standard errors, bad data and observability.
+
+    Update: x += (JᵀJ)⁻¹ Jᵀr, for residuals r and Jacobian J divided by sigma. It is `tree-wls` on a tree of
+    one area, a wave each round. It sends nothing, so nothing can be lost.
+    """
+
+    name: ClassVar[str] = "central-wls"
+    central: ClassVar[bool] = True
+
+    def default_rounds(self, nodes: int) -> int:
+        return 1_000_000  # it always ends by itself
+
+    def init(self, local: Local) -> Plain:
+        work = local.area.start()
+        question = first_question(local, work)
+        return _state(local.area.obey(work, question)[0], {}, question)
+
+    def absorb(self, local: Local, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
+        asked = unpack(Question, Parcel(state["values"], tuple(state["tags"])))
+        if asked.do & Do.REST:
+            return state
+        work, total = local.area.answer(state["work"], asked, [])
+        question = local.steering.next_question(state["progress"], asked, total)
+        return _state(local.area.obey(work, question)[0], state["progress"], question)
+
+    def report(self, local: Local, state: Plain) -> Report:
+        return report_of(local, state["work"], state["tags"][0])
+
+
+def _state(work: Plain, progress: Plain, question: Question) -> Plain:
+    parcel = pack(question)
+    return {"work": work, "progress": progress, "values": parcel.values, "tags": list(parcel.tags)}

@@ -1,0 +1,160 @@
+"""Sparse elimination of an area's inner buses from the normal equations G x = b.
+
+With the boundary ordered last, what is left of G is the Schur complement S = G_bb − G_bi G_ii⁻¹ G_ib. SuperLU
+cannot stop half way, and S may be singular, so we factor G + diag(0, D) whole and read S + D off the last
+rows of U. All vectors here are in elimination order, two states a bus.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from node_agent.arrays import Floats, Ints, Mask
+
+
+def factorise(matrix: sparse.sparray, ordering: str = "NATURAL") -> Any:
+    """L U of a positive definite matrix, without pivoting, so that U = diag(U) Lᵀ."""
+    from scipy.sparse.linalg import splu
+
+    options = {"SymmetricMode": True, "Equil": False}
+    return splu(matrix.tocsc(), ordering, diag_pivot_thresh=0, relax=1, panel_size=2, options=options)
+
+
+def states_of(buses: Ints) -> Ints:
+    return (2 * buses[:, None] + (0, 1)).ravel()
+
+
+def block(places: Ints, values: Floats, size: int) -> sparse.csc_array:
+    """A dense symmetric block, set into a sparse matrix at these rows and columns."""
+    rows, columns = np.tile(places, len(places)), places.repeat(len(places))
+    return sparse.csc_array((values.ravel(), (rows, columns)), shape=(size, size))
+
+
+class Ordering:
+    """An order of elimination that keeps the factors sparse. It depends on no measured value.
+
+    `touched` (rows, buses) marks the buses of each measurement, and each of `cliques` lists buses that a dense
+    block joins. `place` is each bus's turn; the boundary comes last, in the order it had.
+    """
+
+    def __init__(self, touched: sparse.csr_array, cliques: list[Ints], boundary: Mask) -> None:
+        size = len(boundary)
+        self.inner = size - int(boundary.sum())
+        joined = touched.T @ touched + sparse.eye_array(size, format="csc")
+        for clique in [*cliques, np.flatnonzero(boundary)]:
+            joined = joined + block(clique, np.ones(len(clique) ** 2), size)
+        # A grounded Laplacian has this pattern, and no entry of its factors can cancel.
+        joined.data[:] = -1
+        joined.setdiag(np.diff(joined.indptr) - 1 + 1e-6)
+        turn = factorise(joined, "MMD_AT_PLUS_A").perm_c
+        order = np.argsort(np.where(boundary, size, turn), kind="stable")
+        self.place: Ints = np.argsort(order)
+        self._joined = joined[:, order][order]
+
+    @cached_property
+    def fill(self) -> "_Fill":
+        return _Fill(self._joined, self.inner)
+
+
+class _Fill:
+    """The pattern of U, bus by bus. An inner bus's front is itself and the later buses in its row."""
+
+    def __init__(self, joined: sparse.csc_array, inner: int) -> None:
+        lower = factorise(joined).L
+        lower.sort_indices()
+        self.size = size = joined.shape[0]
+        self.starts, self.later = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
+        self.bus = np.repeat(np.arange(size), np.diff(self.starts))
+        self.keys = self.bus * size + self.later
+        # A front, less its own bus, lies within the front of the next bus in it, or within the boundary.
+        second = self.later[np.minimum(self.starts[:-1] + 1, self.starts[1:] - 1)]
+        self.parent = np.minimum(second, inner)
+        of_entry = self.parent[self.bus]
+        within = np.searchsorted(self.keys, of_entry * size + self.later) - self.starts[of_entry]
+        self.within_parent = states_of(within)
+        original = sparse.tril(joined, format="coo")
+        self.original = np.searchsorted(self.keys, original.col.astype(np.int64) * size + original.row)
+
+
+class Factor:
+    """One factorisation of G, good for any number of right-hand sides."""
+
+    def __init__(self, ordering: Ordering, gain: sparse.csc_array, damping: Floats) -> None:
+        self.ordering, self.inner = ordering, 2 * ordering.inner
+        shift = (gain.diagonal() + damping)[self.inner :]
+        added = damping + np.concatenate([np.zeros(self.inner), shift])
+        self._factors = factorise(gain + sparse.diags_array(added, format="csc"))
+        last = self._factors.U[self.inner :, self.inner :].toarray() if len(shift) else np.empty((0, 0))
+        self._shifted = last.T @ (last / last.diagonal()[:, None])
+        self.schur: Floats = self._shifted - np.diag(shift)
+
+    def reduce(self, sides: Floats) -> tuple[Floats, Floats, Floats]:
+        """For sides B: a partial solution, B_b − G_bi G_ii⁻¹ B_i for the boundary, and B_iᵀ G_ii⁻¹ B_i."""
+        inner_sides = sides.copy(order="F")
+        inner_sides[self.inner :] = 0
+        partial = self._factors.solve(inner_sides)
+        passed = self._shifted @ partial[self.inner :]
+        return (
+            partial,
+            sides[self.inner :] + passed,
+            inner_sides.T @ partial - partial[self.inner :].T @ passed,
+        )
+
+    def extend(self, partial: Floats, boundary: Floats) -> Floats:
+        """The whole solution, given its boundary."""
+        if not len(boundary):
+            return partial
+        sides = np.zeros(partial.shape, order="F")
+        sides[self.inner :] = self._shifted @ (boundary - partial[self.inner :])
+        whole = partial + self._factors.solve(sides)
+        whole[self.inner :] = boundary
+        return whole
+
+    def covariance(self, boundary: Floats) -> sparse.csr_array:
+        """The entries of G⁻¹ wherever G has one, given the boundary's block: Takahashi's recurrence.
+
+        For bus j with later buses s in its front, Z_sj = Z_ss M and Z_jj = (its pivot)⁻¹ + Mᵀ Z_sj.
+        """
+        fill, inner = self.ordering.fill, self.ordering.inner
+        result = self._multipliers()
+        starts, parents = (2 * fill.starts).tolist(), fill.parent.tolist()
+        waiting = np.bincount(fill.parent[:inner], minlength=inner + 1).tolist()
+        fronts = {inner: boundary}
+        for bus in reversed(range(inner)):
+            start, stop, parent = starts[bus], starts[bus + 1], parents[bus]
+            column, within = result[start:stop], fill.within_parent[start + 2 : stop]
+            later = fronts.get(parent, boundary).take(within, 0).take(within, 1)
+            across = later @ column[2:]
+            column[:2] += across.T @ column[2:]
+            column[2:] = across
+            if waiting[bus]:
+                front = fronts[bus] = np.empty((stop - start, stop - start))
+                front[2:, 2:], front[:, :2], front[:2, 2:] = later, column, across.T
+            waiting[parent] -= 1
+            if not waiting[parent]:
+                fronts.pop(parent, None)
+        blocks, last = result.reshape(-1, 2, 2), fill.starts[inner]
+        shaped = boundary.reshape(fill.size - inner, 2, fill.size - inner, 2)
+        blocks[last:] = shaped[fill.later[last:] - inner, :, fill.bus[last:] - inner]
+        blocks[fill.starts[:-1]] /= 2
+        rows = states_of(fill.later[fill.original]).repeat(2)
+        columns = states_of(fill.bus[fill.original].repeat(2))
+        half = sparse.csr_array((blocks[fill.original].ravel(), (rows, columns)), shape=(2 * fill.size,) * 2)
+        return half + half.T
+
+    def _multipliers(self) -> Floats:
+        """Two rows for each entry of the fill: the pivot's inverse on the diagonal, M = −(U_jj⁻¹ U_js)ᵀ below."""
+        fill, upper = self.ordering.fill, self._factors.U.tocsr().tocoo()
+        entry = np.searchsorted(fill.keys, (upper.row >> 1).astype(np.int64) * fill.size + (upper.col >> 1))
+        blocks = np.zeros((len(fill.keys), 2, 2))
+        blocks[entry, upper.col & 1, upper.row & 1] = upper.data
+        own = fill.starts[:-1]
+        first, second = blocks[own, 0, 0], blocks[own, 1, 1]
+        ratio = blocks[own, 1, 0] / first
+        blocks[:, :, 1] /= -second[fill.bus, None]
+        blocks[:, :, 0] = -blocks[:, :, 0] / first[fill.bus, None] - ratio[fill.bus, None] * blocks[:, :, 1]
+        inverse = 1 / first + ratio**2 / second, -ratio / second, -ratio / second, 1 / second
+        blocks[own] = np.column_stack(inverse).reshape(-1, 2, 2)
+        return blocks.reshape(-1, 2)

@@ -1,0 +1,48 @@
+"""Consensus plus innovations: a first-order method."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+
+from node_agent.algorithm import Message, Tick
+from node_agent.algorithms.grid.objective import Descent, Objective, Positive, mix, move
+from node_agent.arrays import Plain
+
+
+class Mcse(Descent, frozen=True, kw_only=True):
+    """Xie, Choi, Kar and Poor's modified coordinated state estimation, on the AC model.
+
+    Update: x = Σ weight × x + gain × Jᵀr, where gain = step_size / (largest curvature) / (1 + t / 1000)^decay.
+    The fading gain removes the bias in the end. The areas learn the largest curvature by passing on a maximum.
+    Sends: that maximum and the whole grid's state, every round. A lost message leaves its weight with the receiver.
+    """
+
+    name: ClassVar[str] = "mcse"
+
+    step_size: Positive = 1.0
+    decay: Annotated[float, Meta(ge=0, le=1)] = 0.2
+
+    def default_rounds(self, nodes: int) -> int:
+        return 10_000
+
+    def init(self, local: Objective) -> Plain:
+        state = super().init(local)
+        _, jacobian = local.linearise(state["x"][local.states])
+        bound = abs(jacobian.T @ jacobian).sum(axis=1).max(initial=1e-12)  # Gershgorin's
+        return {**state, "curvature": float(bound)}
+
+    def emit(self, local: Objective, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:
+        return state, [Message(np.append(state["x"], state["curvature"]))]
+
+    def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
+        x = mix(np.append(state["x"], 0), inbox, local.view, None)[:-1]
+        state["curvature"] = max([state["curvature"], *(float(message.values[-1]) for message in inbox)])
+        if tick.idle:
+            state["x"] = x
+            return state
+        gain = self.step_size / state["curvature"] / (1 + state["iterations"] / 1000) ** self.decay
+        x[local.states] -= gain * local.gradient(state["x"][local.states])
+        move(state, x)
+        return state

@@ -1,0 +1,76 @@
+"""Measurements made up from a solved case."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from node_agent.algorithms.grid.model import IA, IM, PF, QF, VA, VM, Model, P, Q, voltages
+from node_agent.arrays import Floats, Ints
+from node_agent.errors import InputError
+from orchestrator.problems.grid.case import GEN_P, LOAD_P, LOAD_Q, Case
+from orchestrator.problems.grid.division import Division
+from orchestrator.problems.grid.measurements import MAX_READINGS, Measurements
+from orchestrator.problems.grid.power_flow import solve, state_of
+
+Sensors = Literal["scada", "pmu", "hybrid"]
+
+
+def true_states(case: Case, snapshots: int, load_change: float, optimal: bool, seed: int) -> list[Floats]:
+    """Each snapshot's state. After the first, each load strays from the case's by its own random share."""
+    if snapshots * 5 * len(case.bus) > MAX_READINGS:
+        raise InputError(f"problem.snapshots: so many would pass the limit of {MAX_READINGS:,} readings")
+    first, random = solve(case, optimal=optimal), np.random.default_rng(seed)
+    states = [state_of(first)]
+    for _ in range(1, snapshots):
+        bus, gen = first.bus.copy(), first.gen.copy()
+        bus[:, [LOAD_P, LOAD_Q]] *= 1 + load_change * random.standard_normal((len(bus), 1))
+        gen[:, GEN_P] *= 1 + (bus - first.bus)[:, LOAD_P].sum() / (abs(gen[:, GEN_P]).sum() or 1)
+        states.append(state_of(solve(replace(first, bus=bus, gen=gen), optimal=optimal)))
+    return states
+
+
+def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma: float) -> Measurements:
+    """What perfect meters would read.
+
+    SCADA: `vm`, `p` and `q` at every bus, `pf` and `qf` at the from end of every branch. A phasor unit: `vm` and
+    `va` at its bus, and `im` and `ia` on its branches, unless the current is lost in the noise. `pmu` has a unit
+    at every bus, and `hybrid` adds one at every fourth bus to SCADA.
+    """
+    buses, terminal_bus = np.flatnonzero(case.energised), case.ends.ravel()
+    meters: list[tuple[int, Ints]] = []
+    if sensors != "pmu":
+        from_ends = 2 * np.flatnonzero(case.closed)
+        meters += [(P, buses), (Q, buses), (PF, from_ends), (QF, from_ends), (VM, buses)]
+    if sensors != "scada":
+        units = buses if sensors == "pmu" else buses[::4]
+        currents = abs(np.einsum("bij,bj->bi", case.admittances, voltages(states[0])[case.ends])).ravel()
+        watched = np.flatnonzero(np.isin(terminal_bus, units) & (currents > 10 * sigma))
+        meters += [(VM, units), (VA, units), (IM, watched), (IA, watched)]
+    kind = np.concatenate([np.full(len(places), kind) for kind, places in meters])
+    bus = np.concatenate([terminal_bus[at] if kind in (PF, QF, IM, IA) else at for kind, at in meters])
+    terminal = np.concatenate(
+        [at if kind in (PF, QF, IM, IA) else np.full(len(at), -1) for kind, at in meters]
+    )
+    shape = len(states), len(kind)
+    rows = 1 + np.arange(shape[0] * shape[1]).reshape(shape)
+    labels = [str(index + 1) for index in range(len(states))]
+    blank = Measurements(kind, bus, terminal, np.zeros(shape), np.full(shape, sigma), rows, labels)
+    data = Division(case, blank, np.where(case.energised, 0, -1)).pooled()
+    model = Model(data)
+    return replace(
+        blank, value=np.array([model.predict(state[buses])[data["channel"] >= 0] for state in states])
+    )
+
+
+def with_errors(
+    exact: Measurements, seed: int, gross: int, size: float, normal: bool
+) -> tuple[Measurements, Ints]:
+    """Add noise, and in each snapshot `gross` errors of `size` sigmas. Also returns those errors' rows."""
+    random = np.random.default_rng(seed)
+    errors, spoilt = random.standard_normal(exact.value.shape), np.zeros(exact.value.shape, bool)
+    for snapshot in spoilt:
+        snapshot[random.choice(len(snapshot), gross, replace=False)] = True
+    drawn = random.standard_normal(spoilt.sum())
+    errors[spoilt] += size * (drawn if normal else np.sign(drawn))
+    return replace(exact, value=exact.value + errors * exact.sigma), exact.row[spoilt]
