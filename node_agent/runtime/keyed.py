@@ -17,6 +17,7 @@ ALL = slice(None)
 
 _WORD = 2**64 - 1
 _STEP, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB  # SplitMix64's
+_FIRST_WORD, _SECOND_WORD, _HALF, _ELEVEN = map(np.uint64, (_FIRST, _SECOND, 32, 11))
 _NORMALS_PER_WORD = 4
 
 
@@ -51,23 +52,37 @@ class Keyed:
 
     def uniform(self, round: int, pick: Pick = ALL) -> Floats:
         """(ids,) in [0, 1)."""
-        return (self._bits(round, pick)[:, 0] >> np.uint64(11)).view(np.int64) * 2.0**-53
+        bits = _stirred(self._base[pick, 0] ^ self._round_key(round))
+        bits >>= _ELEVEN
+        return bits.view(np.int64) * 2.0**-53
 
     def chance(self, round: int, probability: Floats | float, pick: Pick = ALL) -> Mask:
         return self.uniform(round, pick) < probability
 
     def normal(self, round: int, pick: Pick = ALL) -> Floats:
         """(ids, width), each one of 65,536 equally likely quantiles of the standard normal."""
-        bits = self._bits(round, pick)
-        bits ^= bits >> np.uint64(32)
-        return _normal_table().take(bits.view("<u2")[:, : self._width])
+        return self._quantiles(self._base[pick] ^ self._round_key(round))
 
-    def _bits(self, round: int, pick: Pick) -> np.ndarray:
-        bits = self._base[pick] ^ np.uint64(_scramble(self._key + round))
-        bits *= np.uint64(_FIRST)
-        bits ^= bits >> np.uint64(32)
-        bits *= np.uint64(_SECOND)
-        return bits
+    def normals(self, rounds: Ints) -> Floats:
+        """(rounds, ids, width): `normal` for each of these rounds."""
+        round_keys = _scramble_all(rounds.astype(np.uint64) + np.uint64(self._key))
+        return self._quantiles(self._base ^ round_keys[:, None, None])
+
+    def _round_key(self, round: int) -> np.uint64:
+        return np.uint64(_scramble(self._key + round))
+
+    def _quantiles(self, bits: np.ndarray) -> Floats:
+        bits = _stirred(bits)
+        bits ^= bits >> _HALF
+        return _normal_table().take(bits.view("<u2")[..., : self._width], mode="wrap")
+
+
+def _stirred(bits: np.ndarray) -> np.ndarray:
+    """In place. Half of `_scramble_all` is enough for words that are already scrambled."""
+    bits *= _FIRST_WORD
+    bits ^= bits >> _HALF
+    bits *= _SECOND_WORD
+    return bits
 
 
 def _scramble(value: int) -> int:

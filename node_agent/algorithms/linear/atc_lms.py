@@ -1,0 +1,24 @@
+"""Diffusion LMS: adapt, then combine.
+
+Source: Yu (2017), chapter 2. Under `link_loss` = 1 − p and `idle` = 1 − q it is the asynchronous form.
+Update: ψ = w + step · g(w); then w = Σ weight · ψ over the node and its neighbours.
+Sends: ψ, every round.
+On loss: the missing weight goes to the node itself. An idle node skips the adaptation, but combines.
+"""
+
+from typing import ClassVar
+
+from node_agent.algorithm import BatchState, BatchTick, Broadcast
+from node_agent.algorithms.linear.lms import Learner, Lms
+from node_agent.runtime.inbox import Inbox
+
+
+class AtcLms(Lms, frozen=True, kw_only=True):
+    name: ClassVar[str] = "atc-lms"
+
+    def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        adapted = self.adapted(local, state["estimates"], tick)
+        return {"estimates": adapted}, Broadcast(adapted)
+
+    def absorb(self, local: Learner, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        return {"estimates": inbox.mix(state["estimates"])}

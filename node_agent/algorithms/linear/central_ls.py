@@ -1,0 +1,43 @@
+"""Least squares on the pooled data: the reference for the linear family.
+
+Source: the textbook.
+Update: a table is solved at once. On a stream, each round adds every node's sample to the fit.
+Sends: nothing; it runs in one place.
+On loss: no fault reaches it.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
+from node_agent.algorithms.linear.least_squares import Evidence, Forgetting, solve
+from node_agent.arrays import NO_VALUES, Plain
+from node_agent.runtime.topology import View
+
+
+class CentralLs(NodeAlgorithm, frozen=True, kw_only=True):
+    name: ClassVar[str] = "central-ls"
+    problem: ClassVar[str] = "linear"
+    central: ClassVar[bool] = True
+
+    forgetting: Forgetting = None
+
+    def prepare(self, data: Plain, view: View) -> Evidence:
+        return Evidence.of(data, view, np.arange(len(data.get("sensor", ()))), self.forgetting)
+
+    def init(self, local: Evidence) -> Plain:
+        return {"round": 0}
+
+    def absorb(self, local: Evidence, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
+        state["round"] = tick.round
+        return state
+
+    def report(self, local: Evidence, state: Plain) -> Report:
+        if not state["round"]:
+            return Report(NO_VALUES)
+        coefficients, unique = solve(local.until(state["round"], state))
+        if local.stream:
+            return Report(coefficients)
+        return Report(coefficients, settled=True, status="" if unique else "unobservable")

@@ -1,0 +1,23 @@
+"""Diffusion LMS: combine, then adapt.
+
+Source: Yu (2017), chapter 2.
+Update: ψ = Σ weight · w over the node and its neighbours; then w = ψ + step · g(ψ).
+Sends: w, every round.
+On loss: the missing weight goes to the node itself. An idle node combines, but skips the adaptation.
+"""
+
+from typing import ClassVar
+
+from node_agent.algorithm import BatchState, BatchTick, Broadcast
+from node_agent.algorithms.linear.lms import Learner, Lms
+from node_agent.runtime.inbox import Inbox
+
+
+class CtaLms(Lms, frozen=True, kw_only=True):
+    name: ClassVar[str] = "cta-lms"
+
+    def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        return state, Broadcast(state["estimates"])
+
+    def absorb(self, local: Learner, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        return {"estimates": self.adapted(local, inbox.mix(state["estimates"]), tick)}

@@ -1,0 +1,25 @@
+"""LMS with no cooperation: the baseline that each node could reach alone.
+
+Source: Yu (2017), chapter 2.
+Update: w = w + step · g(w).
+Sends: nothing.
+On loss: unaffected.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+
+from node_agent.algorithm import BatchState, BatchTick, Broadcast
+from node_agent.algorithms.linear.lms import Learner, Lms
+from node_agent.runtime.inbox import Inbox
+
+
+class LocalLms(Lms, frozen=True, kw_only=True):
+    name: ClassVar[str] = "local-lms"
+
+    def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        return state, Broadcast(state["estimates"], sending=np.zeros_like(tick.awake))
+
+    def absorb(self, local: Learner, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        return {"estimates": self.adapted(local, state["estimates"], tick)}

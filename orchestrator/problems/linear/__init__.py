@@ -1,0 +1,5 @@
+"""Linear regression, on generated streams or on users' tables."""
+
+from orchestrator.problems.linear.problem import LinearProblem
+
+PROBLEM = LinearProblem

@@ -1,0 +1,38 @@
+"""Scores a linear run, on either kind of data."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from node_agent.algorithms.linear import describe
+from node_agent.arrays import Floats
+from orchestrator.problems import vectors
+from orchestrator.problems.base import Scene, Scorer, Verdict
+
+#: A run has diverged if it ends with predictions this many times larger than the readings.
+RUNAWAY = 1e3
+
+
+class LinearScorer(Scorer):
+    """The picture holds `columns`, the coefficients' names, and a list in that order under each of
+    `central` (pooled least squares), `lowest` and `highest` (over live nodes) and, if known, `truth`."""
+
+    def __init__(self, columns: Sequence[str], intercept: bool) -> None:
+        self._columns, self._intercept = [*columns, *["intercept"] * intercept], intercept
+
+    @abstractmethod
+    def _growth(self, scene: Scene, estimates: Floats) -> float:
+        """The largest of the nodes' predictions beside the readings, both as root mean squares."""
+
+    def _verdict(self, scene: Scene, **known: Floats) -> Verdict:
+        estimates = vectors.estimates_of(scene)
+        return Verdict(
+            describe({"intercept": self._intercept}, scene.snapshot.report(int(scene.rows[0]))),
+            picture=vectors.picture(self._columns, estimates, **known),
+            status="diverged" if self._growth(scene, estimates) > RUNAWAY else "",
+        )
+
+
+def largest_norm(rows: Floats) -> float:
+    return float(np.einsum("ij,ij->i", rows, rows).max()) ** 0.5

@@ -1,0 +1,111 @@
+"""A trial in which each node draws a fresh sample every round, from a truth that may drift."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from node_agent.algorithm import Algorithm
+from node_agent.algorithms.linear.samples import Stream, shared_truth
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.runtime.plan import Job
+from orchestrator.problems import vectors
+from orchestrator.problems.base import Instance, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problems.linear import prediction
+from orchestrator.problems.linear.scoring import LinearScorer, largest_norm
+
+#: A stream never ends, so no algorithm settles on it; this is the budget unless a scenario gives one.
+ROUNDS = 2000
+
+
+class StreamInstance(Instance):
+    def __init__(self, settings: Plain, sensors: Floats, columns: Sequence[str], seed: int) -> None:
+        self.settings, self.sensors, self.columns, self._seed = settings, sensors, columns, seed
+        self.truth = shared_truth(seed, settings["dimension"], settings["drift"])
+        self._fits: dict[tuple[bytes, int, float], Floats] = {}
+
+    def node_data(self, node: int) -> Plain:
+        return {"stream": self.settings, "sensor": self.sensors[node], "intercept": False}
+
+    def pooled_data(self) -> Plain:
+        return {"stream": self.settings, "sensor": self.sensors, "intercept": False}
+
+    def budget(self, algorithm: Algorithm) -> int | None:
+        return None if algorithm.needs_walk else ROUNDS
+
+    def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
+        return StreamScorer(self, algorithm, job)
+
+    def advise(self, algorithm: Algorithm, job: Job) -> list[str]:
+        return prediction.advice(algorithm, job, self.settings, self.sensors)
+
+    def fit(self, nodes: Ints, until: int, forgetting: float) -> Floats:
+        """Least squares on these nodes' samples up to a round, by the normal equations."""
+        key = nodes.tobytes(), until, forgetting
+        if key not in self._fits:
+            stream = Stream(self.settings, self.sensors[nodes], nodes, self._seed)
+            moments = np.zeros((stream.dimension + 1,) * 2)
+            for rows in stream.history(0, until, forgetting):
+                moments += rows.T @ rows
+            self._fits[key] = np.linalg.lstsq(moments[:-1, :-1], moments[:-1, -1], rcond=1e-12)[0]
+        return self._fits[key]
+
+
+class StreamScorer(LinearScorer):
+    def __init__(self, instance: StreamInstance, algorithm: Algorithm, job: Job) -> None:
+        super().__init__(instance.columns, False)
+        self._instance, self._algorithm, self._job = instance, algorithm, job
+        self._curve: list[tuple[int, float]] = []  # round, MSD
+
+    def score(self, scene: Scene) -> Score:
+        estimates, round = vectors.estimates_of(scene), scene.snapshot.round
+        errors = estimates - self._instance.truth.at(round)
+        squares = np.einsum("ij,ij->i", errors, errors)
+        self._curve.append((round, float(squares.mean())))
+        metrics = {"msd_db": decibels(self._curve[-1][1]), "disagreement": vectors.disagreement(estimates)}
+        return Score(metrics | self._theory, np.sqrt(squares))
+
+    def conclude(self, scene: Scene) -> Verdict:
+        fits = self._fits(scene)
+        truth = self._instance.truth.at(scene.snapshot.round)
+        verdict = self._verdict(scene, truth=truth, central=fits[0])
+        verdict.metrics = {
+            "msd_steady_db": decibels(self._steady_msd()),
+            "reference_gap": float(np.abs(vectors.estimates_of(scene) - fits).max()),
+        }
+        return verdict
+
+    @cached_property
+    def _theory(self) -> dict[str, float]:
+        instance = self._instance
+        msd = prediction.steady_msd(self._algorithm, self._job, instance.settings, instance.sensors)
+        return {} if msd is None else {"msd_theory_db": decibels(msd)}
+
+    def _steady_msd(self) -> float:
+        """The mean over the second half of the run. Each record stands for the rounds since the last."""
+        rounds, powers = np.array(self._curve).T
+        spans = np.diff(rounds, prepend=rounds[0] - 1)
+        late = rounds >= rounds[-1] / 2
+        return float(np.average(powers[late], weights=spans[late]))
+
+    def _fits(self, scene: Scene) -> Floats:
+        """For each row, the fit to its group's samples: up to now, or to the round that it says it holds."""
+        snapshot, instance = scene.snapshot, self._instance
+        forgetting = getattr(self._algorithm, "forgetting", None) or instance.settings["forgetting"]
+        untils = np.full(len(snapshot.nodes), snapshot.round)
+        for node, details in snapshot.details.items():
+            untils[node] = details.get("until", snapshot.round)
+        cases, case_of = np.unique(
+            (untils * len(scene.groups) + scene.group_of)[scene.rows], return_inverse=True
+        )
+        pairs = (divmod(case, len(scene.groups)) for case in cases.tolist())
+        return np.array([instance.fit(scene.groups[group], until, forgetting) for until, group in pairs])[
+            case_of
+        ]
+
+    def _growth(self, scene: Scene, estimates: Floats) -> float:
+        truth = self._instance.truth.at(scene.snapshot.round)
+        noise, _, offset = np.abs(self._instance.sensors).max(axis=0)
+        return largest_norm(estimates) / (
+            float(np.linalg.norm(truth)) + noise + offset + self._job.faults.noise
+        )

@@ -1,0 +1,108 @@
+"""A trial in which each node holds a fixed table. The reference is least squares on the pooled rows."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from node_agent.algorithm import Algorithm
+from node_agent.algorithms.linear.incremental_lms import IncrementalLms
+from node_agent.algorithms.linear.least_squares import factor_of, solve
+from node_agent.algorithms.linear.lms import Lms
+from node_agent.algorithms.linear.samples import Table, table_of
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.runtime.plan import Job
+from orchestrator.problems import vectors
+from orchestrator.problems.base import Instance, Scene, Score, Scorer, Verdict
+from orchestrator.problems.linear.scoring import LinearScorer, largest_norm
+
+#: Past this spread of the regressors' powers, LMS is told to be slow.
+SLOW_SPREAD = 100
+
+
+class TableInstance(Instance):
+    def __init__(
+        self, rows: list[Floats], columns: Sequence[str], intercept: bool, truth: Floats | None = None
+    ) -> None:
+        self.rows, self.columns, self.intercept, self.truth = rows, columns, intercept, truth
+        self.count = sum(map(len, rows))
+
+    def node_data(self, node: int) -> Plain:
+        return {"rows": self.rows[node], "intercept": self.intercept}
+
+    def pooled_data(self) -> Plain:
+        return {"rows": np.concatenate(self.rows), "intercept": self.intercept}
+
+    def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
+        return TableScorer(self, algorithm)
+
+    def advise(self, algorithm: Algorithm, job: Job) -> list[str]:
+        if not isinstance(algorithm, Lms | IncrementalLms):
+            return []
+        nodes = np.arange(len(self.rows))
+        peak = Table([table_of(self.node_data(node)) for node in nodes], nodes, 0).peak_power
+        limits = np.full(len(peak), 2.0)
+        if algorithm.name == "consensus-lms":
+            receivers = np.repeat(nodes, np.diff(job.topology.offsets))
+            limits *= 1.0 - np.bincount(receivers, job.topology.weights, len(nodes))
+        limit = (limits[peak > 0] / peak[peak > 0]).min(initial=np.inf)
+        return [f"Any step_size below {limit:.3g} is sure to be stable.", *self.slowness(algorithm)]
+
+    def slowness(self, algorithm: Algorithm) -> list[str]:
+        if not isinstance(algorithm, Lms | IncrementalLms):
+            return []
+        powers = np.linalg.svd(self.factor[:, :-1], compute_uv=False) ** 2
+        if powers[0] <= SLOW_SPREAD * powers[-1]:
+            return []
+        return [
+            "The columns differ widely in scale, or move together, so LMS is slow to find the coefficients. "
+            "Centre and scale them, or use tree-ls, which is exact."
+        ]
+
+    @cached_property
+    def factor(self) -> Floats:
+        return factor_of(table_of(self.pooled_data()))
+
+    def fit(self, nodes: Ints) -> Floats:
+        if len(nodes) == len(self.rows):
+            return solve(self.factor)[0]
+        rows = np.concatenate([self.rows[node] for node in nodes.tolist()])
+        return solve(factor_of(table_of({"rows": rows, "intercept": self.intercept})))[0]
+
+
+class TableScorer(LinearScorer):
+    def __init__(self, instance: TableInstance, algorithm: Algorithm) -> None:
+        super().__init__(instance.columns, instance.intercept)
+        self._instance, self._algorithm = instance, algorithm
+        self._fits = vectors.GroupAnswers(instance.fit)
+
+    def score(self, scene: Scene) -> Score:
+        instance, estimates = self._instance, vectors.estimates_of(scene)
+        gaps = vectors.largest_of_rows(estimates - self._fits(scene))
+        residuals = estimates @ instance.factor[:, :-1].T - instance.factor[:, -1]
+        metrics = {} if instance.truth is None else {"msd_db": vectors.msd_db(estimates - instance.truth)}
+        metrics |= {
+            "reference_gap": float(gaps.max()),
+            "disagreement": vectors.disagreement(estimates),
+            "rmse": float(np.linalg.norm(residuals)) / (len(estimates) * instance.count) ** 0.5,
+        }
+        return Score(metrics, gaps)
+
+    def conclude(self, scene: Scene) -> Verdict:
+        instance = self._instance
+        central, unique = solve(instance.factor)
+        truth = {} if instance.truth is None else {"truth": instance.truth}
+        verdict = self._verdict(scene, central=central, **truth)
+        verdict.notes += instance.slowness(self._algorithm)
+        if not unique:
+            verdict.notes.append(
+                "Many sets of coefficients fit equally well: there are too few rows, or a column is all zero "
+                "or a combination of the others."
+            )
+        return verdict
+
+    def _growth(self, scene: Scene, estimates: Floats) -> float:
+        if not isinstance(self._algorithm, Lms | IncrementalLms):
+            return 0.0  # an exact fit to one side of a partition may predict the other side badly
+        factor = self._instance.factor
+        return largest_norm(estimates @ factor[:, :-1].T) / (float(np.linalg.norm(factor[:, -1])) or 1.0)
