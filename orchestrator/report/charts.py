@@ -15,16 +15,17 @@ from orchestrator.formatting import printable
 
 INK, GREY, FAINT, RED = "#1c2430", "#7a8594", "#cfd6df", "#c62f3e"
 _PALETTE = "#0b6fb8 #e07b00 #0f9470 #c2478f #6a4fc2 #8c5a2b #3fb0d9 #9a9a12 #d1453b #40566e".split()
+COLOURS = len(_PALETTE)
 _DASHES = ("solid", "dashdot", "longdash")
 
 
 def colour(index: int) -> str:
-    return _PALETTE[index % len(_PALETTE)]
+    return _PALETTE[index % COLOURS]
 
 
 def dash(index: int) -> str:
     """Tells series apart once the colours have run out."""
-    return _DASHES[index // len(_PALETTE) % len(_DASHES)]
+    return _DASHES[index // COLOURS % len(_DASHES)]
 
 
 def text(name: object) -> str:
@@ -33,6 +34,17 @@ def text(name: object) -> str:
 
 def axis(title: str, log: bool = False, **more: Any) -> Plain:
     return {"title": {"text": text(title)}, **({"type": "log"} if log else {}), **more}
+
+
+def named_axis(title: str, labels: Sequence[object], first: int = 0) -> Plain:
+    """Ticks at whole numbers from `first`, each with its label."""
+    ticks = list(range(first, first + len(labels)))
+    return axis(
+        title,
+        tickvals=ticks,
+        ticktext=[text(label) for label in labels],
+        range=[first - 0.5, ticks[-1] + 0.5],
+    )
 
 
 def chart(traces: Sequence[Plain], x: Plain, y: Plain, height: int = 360, **layout: Any) -> Plain:

@@ -1,19 +1,57 @@
 """A run's report, section by section."""
 
-from orchestrator.formatting import figure
-from orchestrator.report import charts, page
+import tomli_w
+
+from orchestrator.formatting import size
+from orchestrator.report import energy, faults, maps, page, pictures, progress, verdict
 from orchestrator.results import RunResult
 
 
-def render(result: RunResult) -> str:
+def render(run: RunResult) -> str:
     """One HTML file that needs nothing else."""
-    names = list(dict.fromkeys(name for one in result for name in one.metrics))
-    rows = [[one.label, one.status, *(figure(n, one.metrics.get(n)) for n in names)] for one in result]
-    lines = [
-        charts.line(one.label, one.history["round"], one.history["msd_db"], charts.colour(at))
-        for at, one in enumerate(result)
-        if "msd_db" in one.history
+    parts = [
+        verdict.banner(run),
+        verdict.table(run),
+        verdict.notes(run),
+        progress.section(run),
+        pictures.section(run),
+        maps.section(run),
+        energy.section(run),
+        faults.section(run),
+        _transport(run),
+        _recipe(run),
     ]
-    chart = charts.chart(lines, charts.axis("round"), charts.axis("MSD (dB)"))
-    parts = [page.table(["algorithm", "status", *names], rows, 2), page.figure("Error", chart)]
-    return page.document(result.name, f"{result.nodes:,} nodes on {result.on}", parts)
+    description = run.scenario.get("description")
+    lead = page.join(
+        [page.tag("span", description, "description") if description else "", verdict.setting(run)]
+    )
+    return page.document(run.name, lead, parts)
+
+
+def _transport(run: RunResult) -> str:
+    counts = list(dict.fromkeys(name for one in run for name in one.transport))
+    if not counts:
+        return ""
+    rows = [
+        [
+            one.label,
+            *((size if "bytes" in name else "{:,}".format)(one.transport.get(name, 0)) for name in counts),
+        ]
+        for one in run
+        if one.transport
+    ]
+    table = page.table(["algorithm", *(name.replace("_", " ") for name in counts)], rows)
+    return page.section("MQTT's own traffic", table)
+
+
+def _recipe(run: RunResult) -> str:
+    command = "consensor run scenario.toml" + f" --on {run.on}" * (run.on != "sim")
+    if any(not event["planned"] for one in run if one.details for event in one.details.events):
+        command += "\nconsensor replay .    # with the unplanned events too"
+    facts = {"seed": str(run.seed), "trials": str(run.trials), **run.versions}
+    return page.section(
+        "To repeat this run",
+        page.table(list(facts), [list(facts.values())], text_columns=len(facts)),
+        page.code(command),
+        page.folded("scenario.toml, with every default filled in", page.code(tomli_w.dumps(run.scenario))),
+    )

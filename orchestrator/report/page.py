@@ -21,15 +21,14 @@ _DOCUMENT = Markup("""<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <title>{title} · Consensor</title><link rel="icon" href="data:,">
 <style>{style}</style></head>
-<body><main><header><p class="brand">Consensor</p><h1>{title}</h1>{lead}</header>
-{body}</main>
+<body><main>{header}{body}</main>
 <script>{plotly}</script><script>{script}</script></body></html>
 """)
 
 
 @cache
-def asset(name: str) -> Markup:
-    return Markup((files("orchestrator.report") / "static" / name).read_text(encoding="utf-8"))
+def asset(name: str, package: str = "orchestrator.report") -> Markup:
+    return Markup((files(package) / "static" / name).read_text(encoding="utf-8"))
 
 
 def plotly_script() -> Markup:
@@ -39,16 +38,17 @@ def plotly_script() -> Markup:
     return Markup((Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8"))
 
 
-def document(title: str, lead: str, parts: Iterable[str]) -> str:
-    """A whole page. `lead` is the line under its title."""
+def document(title: str, lead: str, parts: Iterable[str], policy: str = POLICY, script: str = "") -> str:
+    """A whole page. `lead` is the line under its title, and `script` is code of our own that runs last."""
+    header = tag("header", [tag("p", "Consensor", "brand"), tag("h1", title), tag("p", lead, "lead")])
     page = _DOCUMENT.format(
-        policy=POLICY,
+        policy=policy,
         title=printable(title),
-        lead=tag("p", lead, "lead"),
+        header=header if title else "",
         body=join(parts),
         style=asset("page.css"),
         plotly=plotly_script(),
-        script=asset("charts.js"),
+        script=asset("charts.js") + Markup(script),
     )
     return str(page)
 
@@ -121,7 +121,7 @@ def figure(title: str, chart: Plain, caption: str = "", wide: bool = False) -> M
     )
 
 
-def gallery(figures: Iterable[str]) -> Markup:
-    """Figures two abreast; a wide one takes a row."""
+def gallery(figures: Iterable[str], columns: int = 2) -> Markup:
+    """Figures two or three abreast; a wide one takes a row."""
     shown = [one for one in figures if one]
-    return tag("div", shown, "gallery") if shown else Markup()
+    return tag("div", shown, f"gallery of-{columns}") if shown else Markup()

@@ -3,7 +3,7 @@ window.consensor = (() => {
   const axis = {
     gridcolor: "#e9edf2", linecolor: "#b8c1cc", showline: true, zeroline: false, ticks: "outside",
     ticklen: 4, tickcolor: "#b8c1cc", automargin: true, title: { standoff: 8 }, exponentformat: "power",
-    minexponent: 4,
+    minexponent: 4, minorloglabels: "complete", separatethousands: true,
   };
   const template = {
     layout: {
@@ -23,18 +23,33 @@ window.consensor = (() => {
     Plotly.downloadImage(chart, { format: "svg", filename, width: chart.clientWidth, height: chart.clientHeight });
   }
 
-  // One figure at a time, so that the page answers while the rest are drawn.
-  async function draw(root) {
-    for (const figure of root.querySelectorAll("figure")) {
-      figure.querySelector(".save")?.addEventListener("click", () => save(figure));
-      const source = figure.querySelector("script");
-      if (!source) continue;
-      await plot(figure.querySelector(".chart"), JSON.parse(source.textContent));
-      await new Promise((resolve) => setTimeout(resolve));
-    }
-    root.dataset.drawn = "true";
+  function offerScales(figure) {
+    const chart = figure.querySelector(".chart"), button = document.createElement("button");
+    const other = () => (chart.layout.xaxis.type === "log" ? "linear" : "log");
+    button.textContent = `${other()} x`;
+    button.addEventListener("click", async () => {
+      await Plotly.relayout(chart, { "xaxis.type": other(), "xaxis.autorange": true });
+      button.textContent = `${other()} x`;
+    });
+    figure.querySelector(".save").before(button);
   }
 
-  draw(document.body);
+  // One figure at a time, so that the page answers while the rest are drawn. A folded one waits until opened.
+  async function draw() {
+    for (const figure of document.querySelectorAll("figure")) {
+      figure.querySelector(".save").onclick = () => save(figure);
+      const source = figure.querySelector("script");
+      if (!source || figure.closest("details:not([open])")) continue;
+      source.remove();
+      const chart = JSON.parse(source.textContent);
+      await plot(figure.querySelector(".chart"), chart);
+      if (chart.layout.meta?.scalable) offerScales(figure);
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+    document.body.dataset.drawn = "true";
+  }
+
+  document.addEventListener("toggle", draw, true);
+  draw();
   return { plot };
 })();

@@ -1,0 +1,121 @@
+"""The top of a report: what the run showed, in a sentence and a table."""
+
+from markupsafe import Markup
+
+from orchestrator import problems
+from orchestrator.formatting import figure, rows_sentence, size
+from orchestrator.report import charts, faults, names, page
+from orchestrator.report.progress import is_central
+from orchestrator.results import AlgorithmResult, RunResult
+
+#: A converged run with a gap no larger than this has the centralised answer.
+SAME_ANSWER = 1e-6
+_PLACES = {"sim": "in the simulator", "mqtt": "over MQTT", "docker": "in containers", "fleet": "on a fleet"}
+_TONES = {"converged": "good", "budget": "fair"}
+_COSTS = ("rounds", "messages", "bytes", "joules", "airtime_s", "lifetime_s", "seconds")
+
+
+def setting(run: RunResult) -> str:
+    """Such as "55 nodes over MQTT, with 20% link loss."."""
+    trouble = faults.lasting(run.scenario)
+    if events := run.scenario.get("faults", {}).get("events"):
+        trouble.append(names.counted(len(events), "scheduled event"))
+    sentences = [
+        f"{names.counted(run.nodes, 'node')} {_PLACES[run.on]}"
+        + (f", with {names.listed(trouble, 20)}" if trouble else ""),
+        f"Means over {run.trials} trials" * (run.trials > 1 and not run.interrupted),
+        rows_sentence(run.rows_used, run.rows_skipped).rstrip(".") if run.rows_used is not None else "",
+    ]
+    return " ".join(f"{sentence}." for sentence in sentences if sentence)
+
+
+def banner(run: RunResult) -> str:
+    failures = [f"{one.label}: {failure}." for one in run for failure in one.failures]
+    findings = _findings(run)
+    if run.interrupted:
+        return page.banner("The run was interrupted, so these results are partial.", "fair")
+    if failures:
+        failed = names.listed([one.label for one in run if one.failures])
+        return page.banner(
+            f"{failed} did not do what was expected.", "bad", page.bullets(failures + findings)
+        )
+    entries = [run.scenario, *run.scenario.get("algorithms", [])]
+    held = ["Every expectation held."] * any(entry.get("expect") for entry in entries)
+    return page.banner(
+        findings[0], "good" if held or _exact(run) else "fair", page.bullets(findings[1:] + held)
+    )
+
+
+def table(run: RunResult) -> str:
+    if not run.results:
+        return ""
+    measured = dict.fromkeys(name for one in run for name in one.metrics)
+    metrics = [name for name in problems.find(run[0].problem).metric_names if name in measured]
+    costs = [name for name in _COSTS if any(getattr(one, name) is not None for one in run)]
+    rows = [
+        [
+            page.join([_swatch(at), one.label]),
+            page.badge(one.status, _TONES.get(one.status, "bad")),
+            *(figure(name, one.metrics.get(name)) for name in metrics),
+            *(figure(name, getattr(one, name)) for name in costs),
+        ]
+        for at, one in enumerate(run)
+    ]
+    return page.table(["algorithm", "status", *map(names.title, metrics + costs)], rows, text_columns=2)
+
+
+def notes(run: RunResult) -> str:
+    used = {"bytes", *(name for one in run for name in one.metrics)}
+    meanings = [words for name, words in names.MEANINGS.items() if name in used and run.results]
+    if any(one.status == "budget" for one in run):
+        meanings.append("“budget” means that it ran for all the rounds it was given.")
+    remarks = [*run.notes, *(f"{one.label}: {note}" for one in run for note in one.notes)]
+    return page.join([page.note(" ".join(meanings)), page.bullets(remarks)])
+
+
+def _swatch(at: int) -> str:
+    return Markup('<span class="swatch" style="background:{}"></span>').format(charts.colour(at))
+
+
+def _exact(run: RunResult) -> list[AlgorithmResult]:
+    """The networked algorithms that found the centralised answer, cheapest first."""
+    settled = [one for one in run if one.status == "converged" and not is_central(one)]
+    same = [one for one in settled if one.metrics.get("reference_gap", 1.0) <= SAME_ANSWER]
+    return sorted(same, key=lambda one: one.bytes)
+
+
+def _findings(run: RunResult) -> list[str]:
+    """The main finding first."""
+    exact, findings = _exact(run), []
+    if exact:
+        findings.append(f"{exact[0].label} reaches the centralised answer in {_cost(exact[0])}.")
+    if exact[1:] and exact[0].bytes:
+        others = [f"{one.label} ({one.bytes / exact[0].bytes:,.1f}× the bytes)" for one in exact[1:]]
+        findings.append(f"So {'do' if len(others) > 1 else 'does'} {names.listed(others)}.")
+    sound = [one for one in run if one.status in _TONES and not any(one is other for other in exact)]
+    rest = [one for one in sound if not is_central(one)] or ([] if exact else sound)
+    metric = next(
+        (name for name in ("msd_db", "reference_gap") if any(name in one.metrics for one in rest)), ""
+    )
+    if metric:
+        best = min(rest, key=lambda one: one.metrics.get(metric, float("inf")))
+        opening = "Of the others, " if exact and len(rest) > 1 else ""
+        verb = "does best, with" if len(rest) > 1 else "ends with"
+        findings.append(f"{opening}{best.label} {verb} {_error(run, best, metric)}, after {_cost(best)}.")
+    unsound = [one for one in run if one.status not in _TONES and not one.failures]
+    findings += [f"{one.label} ends as {one.status}, as the scenario expects." for one in unsound]
+    return findings or [f"{one.label} ran for {_cost(one)}." for one in sound]
+
+
+def _cost(one: AlgorithmResult) -> str:
+    return names.counted(one.rounds, "round") + (f" and {size(one.bytes)}" if one.bytes else "")
+
+
+def _error(run: RunResult, one: AlgorithmResult, metric: str) -> str:
+    value = one.metrics[metric]
+    if metric == "reference_gap":
+        return f"a gap of {figure(metric, value)} to the centralised answer"
+    floors = [other.metrics.get(metric) for other in run if is_central(other) and not is_central(one)]
+    floor = min((level for level in floors if level is not None), default=one.metrics.get("msd_central_db"))
+    words = f"an MSD of {value:.1f} dB"
+    return (words if floor is None else f"{words} (centralised: {floor:.1f} dB)").replace("-", "−")
