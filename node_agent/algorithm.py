@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from node_agent.arrays import NO_VALUES, Floats, Mask, Plain
+from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain
 from node_agent.runtime.inbox import Inbox
 from node_agent.runtime.topology import View
 
@@ -74,7 +74,7 @@ class BatchReport(NamedTuple):
 
     estimates: Floats
     settled: Mask | None = None
-    iterations: int | None = None
+    iterations: Ints | int | None = None
 
 
 class Local(NamedTuple):
@@ -97,7 +97,7 @@ class Algorithm(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     refuses: ClassVar[Mapping[str, str]] = {}
 
     def default_rounds(self, nodes: int) -> int:
-        """The budget when a scenario gives none."""
+        """The budget when a scenario gives none. It counts from the end of the opening and the last event."""
         return 2000
 
     def opening(self, data: Plain) -> "NodeAlgorithm | None":

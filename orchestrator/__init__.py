@@ -14,11 +14,12 @@ from node_agent.errors import InputError, RunError
 if TYPE_CHECKING:
     from orchestrator.api import run
     from orchestrator.storage import load_results
+    from orchestrator.studies.api import study
 
-__all__ = ["InputError", "RunError", "load_results", "run"]
+__all__ = ["InputError", "RunError", "load_results", "run", "study"]
 __version__ = "0.1.0"
 
-_HOMES = {"run": "api", "load_results": "storage"}
+_HOMES = {"run": "api", "load_results": "storage", "study": "studies.api"}
 
 
 def __getattr__(name: str) -> Any:

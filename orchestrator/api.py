@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy
+import scipy
+
 from node_agent.errors import InputError, RunError
 from orchestrator import __version__, expectations, runners, storage
 from orchestrator.experiment import Experiment, Task
@@ -91,10 +94,13 @@ def run_task(
     into.append(result_of(observer, record, detailed))
 
 
-def _empty_result(experiment: Experiment, on: str) -> RunResult:
-    import numpy
-    import scipy
+def versions() -> dict[str, str]:
+    """What a result depends on, apart from its scenario."""
+    libraries = {library.__name__: library.__version__ for library in (numpy, scipy)}
+    return {"consensor": __version__, "python": platform.python_version(), **libraries}
 
+
+def _empty_result(experiment: Experiment, on: str) -> RunResult:
     scenario, network = experiment.scenario, experiment.first.network
     positions = None if network.positions is None else network.positions.tolist()
     return RunResult(
@@ -105,12 +111,7 @@ def _empty_result(experiment: Experiment, on: str) -> RunResult:
         rows_skipped=dict(experiment.problem.skipped),
         seed=scenario.spec.seed,
         trials=scenario.spec.trials,
-        versions={
-            "consensor": __version__,
-            "python": platform.python_version(),
-            "numpy": numpy.__version__,
-            "scipy": scipy.__version__,
-        },
+        versions=versions(),
         notes=list(network.notes),
         results=[],
         scenario=scenario.resolved(),

@@ -30,6 +30,9 @@ class Task:
     trial: "Trial"
     entry: Entry
     job: Job
+    #: A default budget: the rounds to run once all nodes have started and all events have happened.
+    #: `job.rounds` then only bounds the wait for that.
+    allowance: int | None = None
 
     @property
     def algorithm(self) -> Algorithm:
@@ -63,17 +66,23 @@ class Trial:
             topology = commission(Network.of(["centre"], np.empty((0, 2), np.int64)), "uniform", faults, 0)
         elif algorithm.needs_walk:
             topology = msgspec.structs.replace(topology, walk=self._walk)
+        rounds, allowance = entry.rounds or spec.rounds, None
+        if rounds is None:
+            rounds = self.instance.budget(algorithm) or algorithm.default_rounds(self.network.size)
+            if not algorithm.central and (opening := algorithm.opening(self.instance.node_data(0))):
+                allowance, rounds = rounds, rounds + opening.default_rounds(self.network.size)
+            rounds += max((event.round for event in faults.events), default=0)
         job = Job(
             algorithm=algorithm.name,
             parameters=msgspec.to_builtins(algorithm),
             seed=self.seed,
-            rounds=entry.rounds or spec.rounds or algorithm.default_rounds(self.network.size),
+            rounds=rounds,
             topology=topology,
             faults=faults,
             device=device,
             record_every=spec.record_every or 0,
         )
-        return Task(self, entry, job)
+        return Task(self, entry, job, allowance)
 
     def refusals(self, entry: Entry) -> list[str]:
         """Why this algorithm cannot run in this trial."""

@@ -56,7 +56,8 @@ def _cost(task: Task, trials: int) -> str:
     each = f" in each of {trials} trials" if trials > 1 else ""
     if settled:
         return f"settles in {host.round:,} rounds, {size(sent)} and {seconds:.2g} s of simulation{each}."
+    budget = f"{task.allowance:,} rounds after its opening" if task.allowance else f"{job.rounds:,} rounds"
     return (
-        f"at most {job.rounds:,} rounds{each}. Its first {host.round:,} took {size(sent / host.round)} "
+        f"at most {budget}{each}. Its first {host.round:,} took {size(sent / host.round)} "
         f"and {1000 * seconds / host.round:.2g} ms of simulation each."
     )

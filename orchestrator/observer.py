@@ -60,6 +60,7 @@ class Observer:
         self.scored: tuple[Scene, Score] | None = None  # the last that was finite
         self.seconds = 0.0  # spent here, which is not the algorithm's time
         self.timeline = Timeline(task.job.faults.events, task.job.topology.size)
+        self._last_round = task.job.rounds
         self._grouping: tuple[tuple[int, bytes], list[Ints], Ints] | None = None
 
     def add_event(self, event: Event) -> None:
@@ -94,7 +95,9 @@ class Observer:
 
     def _ending(self, snapshot: Snapshot, groups: list[Ints], group_of: Ints) -> str:
         job, alive = self.task.job, snapshot.alive
-        out_of_rounds = snapshot.round >= job.rounds
+        if self.task.allowance and snapshot.ready[alive].all() and not self.timeline.pending:
+            self._last_round = min(self._last_round, snapshot.round + self.task.allowance)
+        out_of_rounds = snapshot.round >= self._last_round
         if not out_of_rounds and any(event.round <= job.rounds for event in self.timeline.pending):
             return ""
         if not alive.any():

@@ -1,4 +1,8 @@
-"""What each node has spent: messages, bytes, airtime and energy."""
+"""What each node has spent: messages, bytes, airtime and energy.
+
+In a round that it is awake, a node listens for `window_s` and sleeps for the rest. Sending and receiving
+each cost their airtime, at the power by which they exceed that background.
+"""
 
 import msgspec
 import numpy as np
@@ -7,7 +11,7 @@ from node_agent.arrays import Floats, Ints, Mask
 
 
 class Device(msgspec.Struct, frozen=True, kw_only=True):
-    """A node's hardware. The radio's power is on top of the board's; it listens whenever it is awake."""
+    """A node's hardware. The radio's power is on top of the board's."""
 
     frame_bytes: int  # the most payload in one radio frame
     frame_overhead_bytes: int
@@ -17,6 +21,20 @@ class Device(msgspec.Struct, frozen=True, kw_only=True):
     sending_w: float
     listening_w: float
     round_s: float
+    window_s: float  # of each round, in which the board is awake and the radio listens
+
+    def airtime_s(self, size: int) -> float:
+        frames = -(-size // self.frame_bytes)
+        return 8 * (size + frames * self.frame_overhead_bytes) / self.bit_rate
+
+    @property
+    def background_w(self) -> float:
+        """The mean power over a waking round with no traffic."""
+        share = min(self.window_s / self.round_s, 1.0)
+        return share * (self.awake_w + self.listening_w) + (1.0 - share) * self.asleep_w
+
+    def traffic_j(self, size: int, radio_w: float) -> float:
+        return self.airtime_s(size) * max(self.awake_w + radio_w - self.background_w, 0.0)
 
 
 class Meter(msgspec.Struct):
@@ -36,16 +54,18 @@ class Meter(msgspec.Struct):
     def copy(self) -> "Meter":
         return Meter(*(totals.copy() for totals in msgspec.structs.astuple(self)))
 
-    def count_sent(self, rows: Ints | Mask | int, size: int, device: Device | None) -> None:
-        """One message of `size` bytes from each of these rows."""
-        self.messages[rows] += 1
-        self.bytes[rows] += size
+    def count_sent(self, rows: Mask | int, size: int, device: Device | None) -> None:
+        """One message of `size` bytes from this row, or from each where the mask is true."""
+        where, messages = (slice(None), rows) if isinstance(rows, np.ndarray) else (rows, 1)
+        self.messages[where] += messages
+        self.bytes[where] += messages * size
         if device:
-            frames = -(-size // device.frame_bytes)
-            airtime_s = 8 * (size + frames * device.frame_overhead_bytes) / device.bit_rate
-            self.airtime_s[rows] += airtime_s
-            self.joules[rows] += airtime_s * (device.sending_w - device.listening_w)
+            self.airtime_s[where] += messages * device.airtime_s(size)
+            self.joules[where] += messages * device.traffic_j(size, device.sending_w)
+
+    def count_heard(self, rows: Ints | int, size: int, device: Device) -> None:
+        """One message of `size` bytes at each of these rows, which may repeat."""
+        np.add.at(self.joules, rows, device.traffic_j(size, device.listening_w))
 
     def count_round(self, alive: Mask, awake: Mask, device: Device) -> None:
-        watts = np.where(awake, device.awake_w + device.listening_w, device.asleep_w)
-        self.joules += alive * watts * device.round_s
+        self.joules += alive * np.where(awake, device.background_w, device.asleep_w) * device.round_s

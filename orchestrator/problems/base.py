@@ -101,6 +101,10 @@ class Instance(ABC):
     @abstractmethod
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer: ...
 
+    def budget(self, algorithm: Algorithm) -> int | None:
+        """The default budget, where these data call for other than the algorithm's own."""
+        return None
+
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
         """Reasons, quick to find, why this algorithm cannot run here. `check` and `run` refuse on any."""
         return []

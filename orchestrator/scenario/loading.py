@@ -1,5 +1,6 @@
 """From a file, a bundled name or a dict to a checked scenario."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,6 +45,12 @@ class Scenario:
 
     def resolved(self) -> Plain:
         """The scenario with every default filled in and every path absolute, ready to be saved as TOML."""
+        table = self._filled_in()
+        for section, key in self._paths(table):
+            section[key] = str(self.folder / os.path.expanduser(section[key]))  # noqa: PTH111
+        return table
+
+    def _filled_in(self) -> Plain:
         table = msgspec.to_builtins(self.spec)
         table["problem"] = {"kind": self.kind, **msgspec.to_builtins(self.problem)}
         table["algorithms"] = [
@@ -55,29 +62,36 @@ class Scenario:
             }
             for given, entry in zip(table["algorithms"] or [{}], self.entries, strict=True)
         ]
-        paths = [(table["network"], "file"), (table["faults"], "link_table")]
-        paths += [(table["problem"], key) for key in problems.find(self.kind).path_keys(self.problem)]
-        for section, key in paths + [(algorithm, "file") for algorithm in table["algorithms"]]:
-            if section.get(key):
-                section[key] = str(self.folder / section[key])
         return _plain(table)
+
+    def files(self) -> list[Path]:
+        """Every file of the user's that a run reads."""
+        from orchestrator.scenario.gathering import _find_files
+
+        paths = self._paths(self._filled_in())
+        return [file for section, key in paths for file in _find_files(self.folder, section[key])]
+
+    def _paths(self, table: Plain) -> list[tuple[Plain, str]]:
+        places = [(table["network"], "file"), (table["faults"], "link_table")]
+        places += [(table["problem"], key) for key in problems.find(self.kind).path_keys(self.problem)]
+        places += [(algorithm, "file") for algorithm in table["algorithms"]]
+        return [(section, key) for section, key in places if section.get(key)]
 
 
 def bundled() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
 
 
-def load(source: Source, overrides: Mapping[str, Any] = {}, folder: Path | None = None) -> Scenario:
-    """`overrides` are by dotted key. `folder` is where a dict's paths start; by default, the working one."""
-    if isinstance(source, Mapping):
-        table, name, origin = _plain(source), "scenario", "scenario"
-    else:
+def load(
+    source: Source, overrides: Mapping[str, Any] = {}, folder: Path | None = None, origin: str = "scenario"
+) -> Scenario:
+    """`overrides` are by dotted key. A dict's paths start at `folder`, and messages call it `origin`."""
+    name = "scenario"
+    if not isinstance(source, Mapping):
         path = locate(source, bundled())
-        table, name, origin, folder = read_toml(path), path.stem, str(source), path.parent
-    folder = (folder or Path()).resolve()
+        source, name, origin, folder = read_toml(path), path.stem, str(source), path.parent
+    table, folder = overridden(source, overrides), (folder or Path()).resolve()
     found: list[str] = []
-    for key, value in overrides.items():
-        _override(table, key, _plain(value), found)
     spec = convert(table, ScenarioSpec, "", found)
     kind, problem = _problem(table.get("problem"), found)
     entries = _entries(table.get("algorithms"), kind, folder, found)
@@ -121,7 +135,15 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def _override(table: Any, key: str, value: Any, found: list[str]) -> None:
+def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> Plain:
+    """A copy of `table` with these dotted keys set."""
+    copy = _plain(table)
+    for key, value in overrides.items():
+        _override(copy, key, _plain(value))
+    return copy
+
+
+def _override(table: Any, key: str, value: Any) -> None:
     """An item of a list is picked by its position from 0, or by its label or name."""
     *parents, last = key.split(".")
     for part in parents:
@@ -131,10 +153,12 @@ def _override(table: Any, key: str, value: Any, found: list[str]) -> None:
             table = (named | {str(index): item for index, item in enumerate(items)}).get(part)
         elif isinstance(table, dict):
             table = table.setdefault(part, {})
-    if isinstance(table, dict):
-        table[last] = value
+    if not isinstance(table, dict):
+        raise InputError(f"{key}: cannot be set, since {'.'.join(parents)} is not a table")
+    if value is None:
+        table.pop(last, None)
     else:
-        found.append(f"{key}: cannot be set, since {'.'.join(parents)} is not a table")
+        table[last] = value
 
 
 def _problem(table: object, found: list[str]) -> tuple[str | None, Any]:
