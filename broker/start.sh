@@ -1,0 +1,13 @@
+# Starts Mosquitto under compose.yaml, with the files that the orchestrator has just generated.
+set -e
+umask 077
+for file in mosquitto.conf passwords acl; do
+  cat "/handover/$file" >"$file"
+done
+
+# The orchestrator holds this lock for as long as it lives.
+(
+  flock /handover/lock true
+  while kill $$; do sleep 1; done
+) &
+exec /usr/sbin/mosquitto -c mosquitto.conf
