@@ -45,7 +45,7 @@ class Admm(Descent, frozen=True, kw_only=True):
     name: ClassVar[str] = "admm"
 
     #: On a disagreement, relative to the weight of a typical measurement.
-    penalty: Positive = 10.0
+    penalty: Positive = 50.0
     step_size: Annotated[float, Meta(gt=0, lt=1)] = 0.9
 
     def numbers_held(self, states: int, area_states: int) -> int:

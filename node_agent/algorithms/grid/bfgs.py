@@ -1,12 +1,13 @@
 """The BFGS estimate of an inverse Hessian, and Armijo's rule."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
 
 TRIAL_STEPS: Floats = 0.5 ** np.arange(20)
+LONGEST_STEP = 0.1  # until the curvature is learnt, a longer one can land in another valley
 DENSE_STATES = 1000  # up to here the thesis's full matrix is kept, unless `memory` says otherwise
 PAIRS = 10
 
@@ -59,3 +60,19 @@ def armijo(rises: Iterable[float], slope: float) -> float:
         (float(step) for step, rise in zip(TRIAL_STEPS, rises, strict=True) if rise <= 1e-4 * step * slope),
         0.0,
     )
+
+
+def descend(
+    inverse: Plain,
+    cost: Callable[[Floats], float],
+    gradient: Callable[[Floats], Floats],
+    x: Floats,
+    slope: Floats,
+) -> tuple[Floats, Floats]:
+    """One whole iteration from `x`, whose gradient is `slope`. Returns the new point and its gradient."""
+    way, before = direction(inverse, slope), cost(x)
+    way *= LONGEST_STEP / max(LONGEST_STEP, abs(way).max(initial=0))
+    step = armijo((cost(x + trial * way) - before for trial in TRIAL_STEPS), slope @ way) * way
+    new_slope = gradient(x + step)
+    learn(inverse, step, new_slope - slope)
+    return x + step, new_slope

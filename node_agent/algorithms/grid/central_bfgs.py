@@ -25,15 +25,11 @@ class CentralBfgs(Descent, frozen=True, kw_only=True):
         return bfgs.numbers_held(states, self.memory)
 
     def init(self, local: Objective) -> Plain:
-        state = super().init(local)
-        gradient = local.widened(local.gradient(state["x"][local.states]))
-        return {**state, "gradient": gradient, "inverse": bfgs.start(local.size, self.memory)}
+        state, inverse = super().init(local), bfgs.start(len(local.states), self.memory)
+        return {**state, "slope": local.gradient(state["x"][local.states]), "inverse": inverse}
 
     def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        x, gradient = state["x"], state["gradient"]
-        way, cost = bfgs.direction(state["inverse"], gradient), local.cost(x[local.states])
-        rises = (local.cost((x + step * way)[local.states]) - cost for step in bfgs.TRIAL_STEPS)
-        move(state, x + bfgs.armijo(rises, gradient @ way) * way)
-        state["gradient"] = local.widened(local.gradient(state["x"][local.states]))
-        bfgs.learn(state["inverse"], state["x"] - x, state["gradient"] - gradient)
+        x = state["x"][local.states]
+        x, state["slope"] = bfgs.descend(state["inverse"], local.cost, local.gradient, x, state["slope"])
+        move(state, local.widened(x))
         return state

@@ -14,9 +14,10 @@ from node_agent.arrays import Floats, Plain
 class DiffusionDqn(Descent, frozen=True, kw_only=True):
     """The thesis's future work (section 6.2), which gives no equations; these are ours.
 
-    Update: ψ = x + one BFGS step, with a local Armijo search, on the area's cost plus |ψ − x|² / (2 step_size);
-    then x = Σ weight × ψ over the neighbours. The extra term gives a Hessian to an area that is not observable
-    alone. Like all diffusion it settles near the least-squares point, and nearer with a smaller `step_size`.
+    Update: ψ = x + d, where one BFGS step, from the last round's d, brings d towards the minimum of
+    cost(x + d) + |d|² / (2 step_size); then x = Σ weight × ψ over the neighbours. The second term gives a
+    Hessian to an area that is not observable alone. Like all diffusion it settles near the least-squares
+    point, and nearer with a smaller `step_size`.
     Sends: ψ for the whole grid, every round. A lost message leaves its weight with the receiver.
     """
 
@@ -30,30 +31,27 @@ class DiffusionDqn(Descent, frozen=True, kw_only=True):
         return 6 * states + bfgs.numbers_held(area_states, self.memory)
 
     def init(self, local: Objective) -> Plain:
-        state = super().init(local)
-        return {
-            **state,
-            "adapted": state["x"],
-            "inverse": bfgs.start(len(local.states), self.memory, self.step_size),
-        }
+        inverse = bfgs.start(len(local.states), self.memory, self.step_size)
+        return {**super().init(local), "offset": np.zeros(len(local.states)), "inverse": inverse}
 
     def emit(self, local: Objective, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:
-        x = state["x"]
-        state["adapted"] = x if tick.idle else x + local.widened(self._adapt(local, state, x[local.states]))
-        return state, [Message(state["adapted"])]
+        if not tick.idle:
+            state["offset"] = self._adapt(local, state["inverse"], state["x"][local.states], state["offset"])
+        return state, [Message(_adapted(local, state, tick))]
 
     def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        before = state["moved"]
-        move(state, mix(state["adapted"], inbox, local.view, None))
-        if tick.idle:
-            state["moved"] = max(before, state["moved"])
+        move(state, mix(_adapted(local, state, tick), inbox, local.view, None))
         return state
 
-    def _adapt(self, local: Objective, state: Plain, here: Floats) -> Floats:
-        gradient, cost = local.gradient(here), local.cost(here)
-        way = bfgs.direction(state["inverse"], gradient)
-        stiffness = way @ way / (2 * self.step_size)
-        rises = (local.cost(here + step * way) - cost + step**2 * stiffness for step in bfgs.TRIAL_STEPS)
-        taken: Floats = np.multiply(bfgs.armijo(rises, gradient @ way), way)
-        bfgs.learn(state["inverse"], taken, local.gradient(here + taken) - gradient + taken / self.step_size)
-        return taken
+    def _adapt(self, local: Objective, inverse: Plain, x: Floats, offset: Floats) -> Floats:
+        def cost(offset: Floats) -> float:
+            return local.cost(x + offset) + float(offset @ offset) / (2 * self.step_size)
+
+        def gradient(offset: Floats) -> Floats:
+            return local.gradient(x + offset) + offset / self.step_size
+
+        return bfgs.descend(inverse, cost, gradient, offset, gradient(offset))[0]
+
+
+def _adapted(local: Objective, state: Plain, tick: Tick) -> Floats:
+    return state["x"] if tick.idle else state["x"] + local.widened(state["offset"])

@@ -23,6 +23,9 @@ class Dqn(Gossiping, frozen=True, kw_only=True):
     #: Pairs of changes to keep in place of the full matrix. Left out: the matrix up to 500 buses, then 10.
     memory: Count | None = None
 
+    def default_rounds(self, nodes: int) -> int:
+        return 1500 * self.exchanges
+
     def numbers_held(self, states: int, area_states: int) -> int:
         return 10 * states + bfgs.numbers_held(states, self.memory)
 
@@ -33,14 +36,14 @@ class Dqn(Gossiping, frozen=True, kw_only=True):
     def advance(self, local: Objective, state: Plain, stage: int) -> Floats:
         averaged = state["gossip"]
         if stage % 3 == 1:
-            state["x"] = averaged
-            return local.widened(local.gradient(averaged[local.states]))
+            if stage > 1:
+                move(state, averaged)
+            return local.widened(local.gradient(state["x"][local.states]))
         if stage % 3 == 2:
             return self._try_steps(local, state, averaged)
-        if stage:
-            step = bfgs.armijo(averaged, state["last"][1] @ state["way"])
-            move(state, state["x"] + step * state["way"])
-        return state["x"]
+        if not stage:
+            return state["x"]
+        return state["x"] + bfgs.armijo(averaged, state["last"][1] @ state["way"]) * state["way"]
 
     def _try_steps(self, local: Objective, state: Plain, gradient: Floats) -> Floats:
         x = state["x"]

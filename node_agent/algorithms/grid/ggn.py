@@ -21,6 +21,7 @@ class Ggn(Gossiping, frozen=True, kw_only=True):
     name: ClassVar[str] = "ggn"
 
     step_size: Positive = 0.5
+    tolerance: Positive = 1e-7  # errors of gossip keep the areas drifting a little
 
     def numbers_held(self, states: int, area_states: int) -> int:
         return 3 * states**2

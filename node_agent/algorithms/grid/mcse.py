@@ -14,7 +14,7 @@ from node_agent.arrays import Plain
 class Mcse(Descent, frozen=True, kw_only=True):
     """Xie, Choi, Kar and Poor's modified coordinated state estimation, on the AC model.
 
-    Update: x = Σ weight × x + gain × Jᵀr, where gain = step_size / (largest curvature) / (1 + t / 1000)^decay.
+    Update: x = Σ weight × x + gain × Jᵀr, where gain = step_size / (largest curvature) / (1 + t / 10⁴)^decay.
     The fading gain removes the bias in the end. The areas learn the largest curvature by passing on a maximum.
     Sends: that maximum and the whole grid's state, every round. A lost message leaves its weight with the receiver.
     """
@@ -22,7 +22,7 @@ class Mcse(Descent, frozen=True, kw_only=True):
     name: ClassVar[str] = "mcse"
 
     step_size: Positive = 1.0
-    decay: Annotated[float, Meta(ge=0, le=1)] = 0.2
+    decay: Annotated[float, Meta(ge=0, le=1)] = 0.5
 
     def default_rounds(self, nodes: int) -> int:
         return 10_000
@@ -42,7 +42,7 @@ class Mcse(Descent, frozen=True, kw_only=True):
         if tick.idle:
             state["x"] = x
             return state
-        gain = self.step_size / state["curvature"] / (1 + state["iterations"] / 1000) ** self.decay
+        gain = self.step_size / state["curvature"] / (1 + state["iterations"] / 1e4) ** self.decay
         x[local.states] -= gain * local.gradient(state["x"][local.states])
         move(state, x)
         return state

@@ -115,9 +115,6 @@ class Gossiping(Descent, frozen=True, kw_only=True):
         """Use the outcome of the stage before, if any, and return what is to be averaged in this one."""
         raise NotImplementedError
 
-    def default_rounds(self, nodes: int) -> int:
-        return 600 * self.exchanges
-
     def init(self, local: Objective) -> Plain:
         return {**super().init(local), "stage": -1, "gossip": np.empty(0)}
 

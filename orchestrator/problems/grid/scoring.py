@@ -111,17 +111,17 @@ class GridScorer(Scorer):
     def _cost(self, scene: Scene, whole: dict[int, Held], owners: Floats) -> float:
         """The thesis's (5.35): each area's squared residuals at its own estimate, less the rejected ones."""
         if whole:
-            return sum(
-                float((self._model(row).misfit(one.local, -1) ** 2).sum()) for row, one in whole.items()
-            )
+            return sum(_cost(self._model(row), one.local, []) for row, one in whole.items())
         rejected = [
             self._data(row)["channel"][details["snapshots"][-1]["rejected"]]
             for row, details in scene.snapshot.details.items()
         ]
-        misfit = self._pooled.misfit(owners[self._pooled.data["bus"]], -1)
-        return float(
-            np.nansum(misfit[~np.isin(self._pooled.data["channel"], np.concatenate([[], *rejected]))] ** 2)
-        )
+        return _cost(self._pooled, owners[self._pooled.data["bus"]], rejected)
+
+
+def _cost(model: Model, voltage: Floats, rejected: list[Ints]) -> float:
+    counted = ~np.isin(model.data["channel"], np.concatenate([[-1], *rejected]))
+    return float(np.nansum(model.misfit(voltage, -1)[counted] ** 2))
 
 
 def _largest(difference: Floats) -> float:
