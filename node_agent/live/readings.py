@@ -1,0 +1,57 @@
+"""A device's own readings. They go into its node's data and nowhere else."""
+
+import sys
+import threading
+from collections import Counter, deque
+from pathlib import Path
+
+import numpy as np
+
+from node_agent.arrays import Floats, Plain
+from node_agent.errors import InputError
+from node_agent.live.config import Config
+from node_agent.tables import read_rows, stream_rows
+
+
+class Readings:
+    """A file is read once. Standard input is read as it comes, and its newest rows are kept."""
+
+    def __init__(self, config: Config) -> None:
+        self.changed = False
+        self.skipped: Counter[str] = Counter()
+        self.failure: InputError | None = None  # of the stream
+        self._config, self._lock = config, threading.Lock()
+        self._fresh: deque[Floats] = deque(maxlen=config.keep_rows)
+        self._rows: Floats = np.empty((0, len(config.columns)))
+        if config.data == "-":
+            threading.Thread(target=self._follow, daemon=True).start()
+            return
+        self._rows = read_rows(Path(config.data), config.columns, config.missing, config.decimal)
+        if not len(self._rows):
+            raise InputError(f"{config.data}: no row has all of {', '.join(config.columns)}")
+
+    def replace_in(self, data: Plain) -> Plain:
+        """A node's data with these readings as its rows."""
+        wanted, width = data.get("rows"), self._rows.shape[1]
+        if wanted is None:
+            raise InputError("--data: this problem takes no table of readings")
+        if wanted.shape[1] != width:
+            raise InputError(f"--columns: the job needs {wanted.shape[1]} columns, not {width}")
+        with self._lock:
+            fresh, self.changed = list(self._fresh), False
+            self._fresh.clear()
+        if fresh:
+            self._rows = np.concatenate([self._rows, fresh])[-self._config.keep_rows :]
+        return {**data, "rows": self._rows}
+
+    def _follow(self) -> None:
+        config = self._config
+        # A stream of its own: Python aborts if it exits while a thread is reading `sys.stdin`.
+        with open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False) as stream:
+            try:
+                for row in stream_rows(stream, config.columns, config.missing, config.decimal, self.skipped):
+                    with self._lock:
+                        self._fresh.append(row)
+                        self.changed = True
+            except InputError as error:
+                self.failure = InputError(*(f"standard input: {problem}" for problem in error.problems))

@@ -1,0 +1,1 @@
+"""The orchestrator's side of a run over MQTT, whoever launches the agents."""

@@ -1,0 +1,65 @@
+"""Agent processes on this machine, and a loopback broker unless the user names another."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from broker.children import PYTHON, Children
+from broker.local import LocalBroker
+from node_agent.errors import InputError
+from node_agent.live.access import Access
+from orchestrator.live.launcher import Launcher, Site
+from orchestrator.live.runner import LiveRunner
+
+#: Each process takes some 40 MB.
+MAX_AGENTS = 256
+
+
+class Processes(Launcher):
+    controls = True
+
+    def __init__(
+        self, children: Children, access: Access, broker: LocalBroker | None, plugins: Sequence[Path]
+    ) -> None:
+        self.children, self.access, self.broker = children, access, broker
+        self.fleet = f"run-{secrets.token_hex(4)}"  # runs that share a broker do not meet
+        self._plugins = [f"--plugin={plugin}" for plugin in plugins]
+
+    def start(self, name: str) -> None:
+        state = self.children.folder / f"consensor-agent-{_short(name)}"
+        flags = [f"--name={name}", f"--fleet={self.fleet}", f"--state={state}", "--temporary", *self._plugins]
+        self.children.start(_short(name), [*PYTHON, "node_agent", *flags], self.access.environment())
+
+    def kill(self, name: str) -> None:
+        self.children.kill(_short(name))
+
+    def exited(self, name: str) -> str | None:
+        return self.children.exited(_short(name))
+
+    def tend(self) -> None:
+        if self.broker and not self.broker.running:
+            self.broker.start()
+
+
+class MqttRunner(LiveRunner):
+    def launch(self, stack: ExitStack) -> Site:
+        url, size = self.options.broker, self.experiment.first.network.size
+        if self.options.fleet:
+            raise InputError("--fleet needs --on fleet")
+        if min(self.options.agents or 0, size) > MAX_AGENTS:
+            raise InputError(f"--agents: at most {MAX_AGENTS} processes run on one machine")
+        children = stack.enter_context(Children())
+        broker = None if url else LocalBroker(children)
+        access = Access(broker.url) if broker else Access.from_environment(url or "")
+        launcher = Processes(children, access, broker, self.plugins)
+        return Site(access, launcher.fleet, launcher)
+
+
+def _short(name: str) -> str:
+    """A file name for any id, however long, even on a disk that ignores case."""
+    return f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+RUNNER = MqttRunner
