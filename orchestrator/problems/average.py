@@ -1,19 +1,25 @@
-"""Every node holds some values, and all want the mean of them all."""
+"""Every node holds some rows, and all want the mean of them all."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.arrays import Floats, Plain
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.errors import InputError
 from node_agent.runtime import keyed
 from node_agent.runtime.plan import Job
-from orchestrator.problems.base import Instance, Problem, Scene, Score, Scorer, Setting, Verdict, decibels
+from orchestrator.problems import vectors
+from orchestrator.problems.base import Instance, Problem, Scene, Score, Scorer, Setting, Verdict
 from orchestrator.scenario.readings import TableSpec, load_readings
+
+#: Nodes agree on a wrong mean if they are this much nearer each other than it, and it is no rounding error.
+FALSE_AGREEMENT, ROUNDING = 100, 1e-9
 
 
 class AverageSpec(TableSpec, frozen=True, kw_only=True):
-    dimension: int = 1
+    dimension: vectors.Dimension = 1
 
 
 class AverageProblem(Problem):
@@ -22,26 +28,34 @@ class AverageProblem(Problem):
     metric_names = ("msd_db", "reference_gap", "disagreement")
 
     def __init__(self, spec: AverageSpec, folder: Path, seed: int) -> None:
-        self._spec = spec
-        self._readings = load_readings(spec, folder) if spec.data else None
-        if self._readings:
-            self.node_ids = self._readings.nodes
-            self.rows_used, self.skipped = self._readings.rows_used, self._readings.skipped
+        if problems := vectors.misplaced_keys(spec, ["dimension"]):
+            raise InputError(*problems)
+        self._dimension = spec.dimension
+        self._readings = None if spec.data is None else load_readings(spec, folder)
+        if readings := self._readings:
+            vectors.check_readings(readings.rows, readings.columns)
+            self.node_ids, self.rows_used, self.skipped = readings.nodes, readings.rows_used, readings.skipped
 
     def draw(self, setting: Setting) -> Instance:
         size = len(setting.node_ids)
         if self._readings:
-            rows = self._readings.rows + [self._readings.rows[0][:0]] * (size - len(self._readings.rows))
-        else:
-            rows = list(
-                keyed.generator(setting.seed, "values").standard_normal((size, 1, self._spec.dimension))
+            return AverageInstance(
+                vectors.with_relays(self._readings.rows, size), self._readings.columns, setting
             )
-        return AverageInstance([setting.sensed(node, own) for node, own in enumerate(rows)])
+        vectors.check_generated_size(size * self._dimension)
+        values = keyed.generator(setting.seed, "values").standard_normal((size, 1, self._dimension))
+        return AverageInstance(list(values), vectors.numbered_columns(self._dimension), setting)
 
 
-class AverageInstance(Instance, Scorer):
-    def __init__(self, rows: list[Floats]) -> None:
-        self._rows = rows
+class AverageInstance(Instance):
+    def __init__(self, rows: list[Floats], columns: Sequence[str], setting: Setting) -> None:
+        self.columns = columns
+        self._rows = [setting.sensed(node, own) for node, own in enumerate(rows)]
+        self._counts = np.array([len(own) for own in rows])
+        self._sums = np.array([own.sum(axis=0) for own in self._rows])
+        self._true_sums = self._sums.copy()
+        for node in {*setting.stuck, *setting.bias}:
+            self._true_sums[node] = rows[node].sum(axis=0)
 
     def node_data(self, node: int) -> Plain:
         return {"rows": self._rows[node]}
@@ -50,23 +64,53 @@ class AverageInstance(Instance, Scorer):
         return {"rows": np.concatenate(self._rows)}
 
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
-        return self
+        return AverageScorer(self)
+
+    def mean(self, nodes: Ints) -> Floats:
+        """Of what these nodes' sensors report; zero if they have no rows."""
+        return self._sums[nodes].sum(axis=0) / max(self._counts[nodes].sum(), 1)
+
+    def true_mean(self, nodes: Ints) -> Floats:
+        """Of what they would report if none were stuck or biased."""
+        return self._true_sums[nodes].sum(axis=0) / max(self._counts[nodes].sum(), 1)
+
+
+class AverageScorer(Scorer):
+    """Each node is held to the mean over the live nodes that it can reach.
+
+    The picture holds `columns`, and a list in that order under each of `mean` (the first live node's true
+    one), `lowest` and `highest` (over live nodes).
+    """
+
+    def __init__(self, instance: AverageInstance) -> None:
+        self._columns = instance.columns
+        self._means, self._truths = (
+            vectors.GroupAnswers(instance.mean),
+            vectors.GroupAnswers(instance.true_mean),
+        )
 
     def score(self, scene: Scene) -> Score:
-        means = np.array(
-            [np.concatenate([self._rows[node] for node in group]).mean(0) for group in scene.groups]
-        )
-        estimates = np.array([scene.snapshot.estimates[row] for row in scene.rows])
-        errors = estimates - means[scene.group_of[scene.rows]]
+        estimates = vectors.estimates_of(scene)
+        gaps = vectors.largest_of_rows(estimates - self._means(scene))
         metrics = {
-            "msd_db": decibels((errors**2).sum(1).mean()),
-            "reference_gap": np.abs(errors).max(),
-            "disagreement": np.ptp(estimates, axis=0).max(),
+            "msd_db": vectors.msd_db(estimates - self._truths(scene)),
+            "reference_gap": float(gaps.max()),
+            "disagreement": vectors.disagreement(estimates),
         }
-        return Score(metrics, np.abs(errors).max(1))
+        return Score(metrics, gaps)
 
     def conclude(self, scene: Scene) -> Verdict:
-        return Verdict({"mean": scene.snapshot.estimates[scene.rows[0]].tolist()})
+        estimates, metrics = vectors.estimates_of(scene), self.score(scene).metrics
+        verdict = Verdict(
+            {"mean": estimates[0].tolist()},
+            picture=vectors.picture(self._columns, estimates, mean=self._truths(scene)[0]),
+        )
+        gap = metrics["reference_gap"]
+        if gap > max(FALSE_AGREEMENT * metrics["disagreement"], ROUNDING * np.abs(estimates).max()):
+            verdict.notes.append(
+                f"The nodes agree, but on a value that is {gap:.2g} from the mean of the live nodes' rows."
+            )
+        return verdict
 
 
 PROBLEM = AverageProblem

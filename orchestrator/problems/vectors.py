@@ -51,6 +51,10 @@ def check_readings(rows: Sequence[Floats], columns: Sequence[str]) -> None:
         raise InputError(*problems)
 
 
+def numbered_columns(dimension: int) -> list[str]:
+    return [f"x{index + 1}" for index in range(dimension)]
+
+
 def with_relays(rows: Sequence[Floats], size: int) -> list[Floats]:
     """An empty table for each node that the network adds to those in the data."""
     return [*rows, *[rows[0][:0]] * (size - len(rows))]

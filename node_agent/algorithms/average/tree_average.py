@@ -9,9 +9,8 @@ On loss: repeats until acknowledged. New data, a crash or a heal starts another 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-import numpy as np
-
 from node_agent.algorithm import Local, Report, Tick
+from node_agent.algorithms.average.masses import mass_of
 from node_agent.arrays import NO_VALUES, Plain
 from node_agent.cooperation.tree import Parcel, TreeAlgorithm
 
@@ -23,9 +22,7 @@ class TreeAverage(TreeAlgorithm, frozen=True, kw_only=True):
     def answer(
         self, local: Local, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
     ) -> Parcel:
-        rows = local.data["rows"]
-        own = np.concatenate([[len(rows)], rows.sum(axis=0)])
-        return Parcel(sum((answer.values for answer in answers.values()), own))
+        return Parcel(sum((answer.values for answer in answers.values()), mass_of(local.data)))
 
     def decide(self, local: Local, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
         count, sums = total.values[0], total.values[1:]

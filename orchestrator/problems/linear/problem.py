@@ -60,7 +60,7 @@ class LinearProblem(Problem):
             "drift": spec.drift,
             "forgetting": _forgetting(spec.drift, float(np.mean(sensors[:, 0] ** 2)), size),
         }
-        columns = [f"x{index + 1}" for index in range(spec.dimension)]
+        columns = vectors.numbered_columns(spec.dimension)
         if spec.samples_per_node is None:
             return StreamInstance(settings, sensors, columns, setting.seed)
         stream = Stream(settings, sensors, np.arange(size), setting.seed)

@@ -1,0 +1,24 @@
+"""Synchronous averaging. Under one-way loss the nodes agree, but not on the true mean.
+
+Source: Yu (2017), chapter 2.
+Update: mass = Σ weight · mass over the node and its neighbours.
+Sends: 1 + dimension values, every round.
+On loss: the missing weight goes to the node itself. The sum of the masses is kept only if the message
+    the other way is lost too, as it is when a node sleeps.
+"""
+
+from typing import ClassVar
+
+from node_agent.algorithm import BatchState, BatchTick, Broadcast
+from node_agent.algorithms.average.masses import Averaging, Holdings
+from node_agent.runtime.inbox import Inbox
+
+
+class Consensus(Averaging, frozen=True, kw_only=True):
+    name: ClassVar[str] = "consensus"
+
+    def emit(self, local: Holdings, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+        return state, Broadcast(state["masses"])
+
+    def absorb(self, local: Holdings, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+        return self.finish_round(local, state | {"masses": inbox.mix(state["masses"])}, inbox, tick.round)
