@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from node_agent.arrays import Plain
+from node_agent.arrays import Floats, Plain
 from orchestrator.formatting import printable
 
 INK, GREY, FAINT, RED = "#1c2430", "#7a8594", "#cfd6df", "#c62f3e"
-_PALETTE = "#0b6fb8 #e07b00 #0f9470 #c2478f #6a4fc2 #8c5a2b #3fb0d9 #9a9a12 #d1453b #40566e".split()
+_PALETTE = (
+    *("#0b6fb8", "#e07b00", "#0f9470", "#c2478f", "#6a4fc2"),
+    *("#8c5a2b", "#3fb0d9", "#9a9a12", "#d1453b", "#40566e"),
+)
 COLOURS = len(_PALETTE)
 _DASHES = ("solid", "dashdot", "longdash")
 
@@ -68,6 +71,11 @@ def band(name: str, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: str) 
     outline = np.concatenate([x[known], x[known][::-1]]), np.concatenate([high[known], low[known][::-1]])
     shading = {"fill": "toself", "fillcolor": colour, "opacity": 0.16, "line": {"width": 0}}
     return _trace(name, *outline) | shading | {"mode": "lines", "hoverinfo": "skip", "showlegend": False}
+
+
+def xy(places: Floats) -> tuple[Floats, Floats]:
+    """(n, 2) as the `x` and `y` of a trace."""
+    return places[:, 0], places[:, 1]
 
 
 def _trace(name: str, x: ArrayLike, y: ArrayLike) -> Plain:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from node_agent.arrays import Plain
 from orchestrator.report import charts, page, progress
 from orchestrator.report.curves import outline
 from orchestrator.results import RunResult
@@ -29,7 +30,7 @@ def _by_node(run: RunResult, wide: bool) -> str:
         order = np.arange(len(ids)) if named else np.argsort(-joules)
         places = outline(joules[order])
         labels = [f"node {charts.text(ids[node])}: {joules[node]:.4g} J" for node in order[places]]
-        more = {"hovertext": labels, "hoverinfo": "text+name", "mode": "markers" if named else "lines"}
+        more: Plain = {"hovertext": labels, "hoverinfo": "text+name", "mode": "markers" if named else "lines"}
         line = charts.line(run[at].label, places + 1, joules[order[places]], charts.colour(at), **more)
         traces.append(line | {"marker": {"color": charts.colour(at), "size": 8}})
     x = charts.named_axis("node", ids, first=1) if named else charts.axis("nodes, from the hungriest down")

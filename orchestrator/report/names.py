@@ -29,6 +29,10 @@ def title(name: str) -> str:
     return _TITLES.get(name, name.replace("_", " "))
 
 
+def heading(name: str) -> str:
+    return title(name)[:1].upper() + title(name)[1:]
+
+
 def is_logarithmic(name: str) -> bool:
     """Whether the metric spans many orders of magnitude, and is never negative."""
     return name in ("reference_gap", "disagreement", "cost") or name.startswith("mse_")

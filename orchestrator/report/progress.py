@@ -24,15 +24,16 @@ def is_central(one: AlgorithmResult) -> bool:
 
 def error_names(run: RunResult) -> list[str]:
     """The errors that were followed round by round, the most telling first."""
-    followed = [name for name in _ERRORS if any(name in one.history for one in run)]
+    followed = [name for name in _ERRORS if _varies(run, name)]
     return [name for name in followed if name != "msd_db" or "mse_vm" not in followed]
 
 
 def section(run: RunResult) -> str:
     errors = [figure(run, name, cost) for name in error_names(run) for cost in ("round", "bytes")]
     rest = dict.fromkeys(name for one in run for name in one.history if name not in _NOT_METRICS)
-    drawn = {name: figure(run, name, "round") for name in rest if name not in error_names(run)}
-    others = {names.title(name): own for name, own in drawn.items() if own and _varies(run, name)}
+    main = error_names(run)
+    drawn = {name: figure(run, name, "round") for name in rest if name not in main and _varies(run, name)}
+    others = {names.title(name): own for name, own in drawn.items() if own}
     if not (any(errors) or others):
         return ""
     trials = f"Lines are means over {run.trials} trials, and bands hold the middle {BAND[1] - BAND[0]}%. "
@@ -47,7 +48,8 @@ def section(run: RunResult) -> str:
 
 def _varies(run: RunResult, metric: str) -> bool:
     """False for a metric that each trial has only at its end."""
-    return any(sum(value is not None for value in one.history.get(metric, ())) > run.trials for one in run)
+    columns = (one.history.get(metric, []) for one in run)
+    return any(len(column) - column.count(None) > run.trials for column in columns)
 
 
 def figure(run: RunResult, metric: str, cost: str) -> str:
@@ -70,8 +72,7 @@ def figure(run: RunResult, metric: str, cost: str) -> str:
     x = charts.axis(_COSTS[cost], log_x, rangemode="tozero", **units)
     marks = _event_marks(run, span[1]) if cost == "round" else []
     chart = charts.chart(traces + levels, x, y, showlegend=True, shapes=marks, meta={"scalable": True})
-    name = names.title(metric).removesuffix(" (dB)")
-    title = f"{name[0].upper()}{name[1:]} against {_COSTS[cost].split()[0]}"
+    title = f"{names.heading(metric).removesuffix(' (dB)')} against {_COSTS[cost].split()[0]}"
     return page.figure(title, chart, caption)
 
 
@@ -88,7 +89,7 @@ def _curves(run: RunResult, metric: str, cost: str) -> dict[int, Curve]:
 
 def _traces(run: RunResult, at: int, own: Curve, metric: str) -> list[Plain]:
     label, colour = run[at].label, charts.colour(at)
-    mean, low, high = (_drawable(values, metric) for values in (own.mean, own.low, own.high))
+    mean, low, high = (drawable(values, metric) for values in (own.mean, own.low, own.high))
     symbol = "x" if run[at].status not in ("converged", "budget") else "circle"
     end = {"color": colour, "size": 8, "symbol": symbol}
     return [
@@ -98,14 +99,15 @@ def _traces(run: RunResult, at: int, own: Curve, metric: str) -> list[Plain]:
     ]
 
 
-def _drawable(values: Floats, metric: str) -> Floats:
+def drawable(values: Floats, metric: str) -> Floats:
+    """With no zeros, if the axis is logarithmic."""
     if not names.is_logarithmic(metric):
         return values
     return np.where(values > 0, values, NEARLY_ZERO**2 if metric.startswith("mse_") else NEARLY_ZERO)
 
 
 def _levels(run: RunResult, metric: str, curves: dict[int, Curve], span: list[float]) -> list[Plain]:
-    """Level lines: the centralised floor, what sends nothing and so has no curve, and what theory predicts."""
+    """The centralised floor, what sends nothing and so has no curve, and what theory predicts."""
     levels: list[tuple[str, float | None, str, str]] = []
     for at, one in enumerate(run):
         if at not in curves and (metric not in _FROM_CENTRAL if is_central(one) else not one.bytes):
@@ -136,7 +138,7 @@ def _error_axis(
     axis = charts.axis(names.title(metric), log)
     diverged = [at for at in curves if run[at].status == "diverged"] if len(curves) > 1 else []
     parts = [own.mean[:3] if at in diverged else np.append(own.low, own.high) for at, own in curves.items()]
-    values = _drawable(np.concatenate([*parts, levels]), metric)
+    values = drawable(np.concatenate([*parts, levels]), metric)
     shown = values[values > _rounding(metric)]
     exact = len(shown) < len(values)
     if not (diverged or exact) or not len(shown):

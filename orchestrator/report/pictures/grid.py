@@ -80,7 +80,7 @@ def _areas(one: Shown) -> str:
     ):
         if len(at := marked.nonzero()[0][: maps.MOST_NODES]):
             marker = {"symbol": symbol, "color": colour, "size": size, "line": {"width": 2}}
-            traces.append(charts.points(name, *positions[at].T, marker, hoverinfo="skip"))
+            traces.append(charts.points(name, *charts.xy(positions[at]), marker, hoverinfo="skip"))
     caption = f"{len(numbers):,} buses in {names.counted(len(number_of), 'area')}. Distances follow hops."
     return page.figure("The grid by area", maps.plan(traces, 420, showlegend=True), caption)
 
@@ -93,7 +93,9 @@ def _buses(buses: Columns, positions: Floats, areas: Ints) -> Plain:
         )
     ]
     marker = {"color": [charts.colour(area) for area in areas], "size": maps.marker_size(len(areas)) * 0.8}
-    trace = charts.points("", *positions.T, marker, hovertext=labels, hoverinfo="text", showlegend=False)
+    trace = charts.points(
+        "", *charts.xy(positions), marker, hovertext=labels, hoverinfo="text", showlegend=False
+    )
     if len(areas) > _MOST_LABELLED:
         return trace
     numbers = {"text": [f"{bus:.0f}" for bus in buses["bus"]], "textfont": {"color": "#fff", "size": 10}}

@@ -81,8 +81,8 @@ def _node_means(shown: list[Shown]) -> str:
         means = np.array(one.picture["node_means"])[..., 0]
         offsets = np.linspace(-0.25, 0.25, len(means)) if len(means) > 1 else np.zeros(1)
         marker = {"color": one.colour, "size": 6, "opacity": 0.7}
-        y = lane + offsets.repeat(means.shape[1])
-        traces.append(charts.points(one.result.label, means.ravel(), y, marker, hoverinfo="x+name"))
+        places = lane + offsets.repeat(means.shape[1])
+        traces.append(charts.points(one.result.label, means.ravel(), places, marker, hoverinfo="x+name"))
     upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     guides = [
         upright | {"x0": mean, "x1": mean, "line": {"color": charts.INK, "width": 1, "dash": "dash"}}
@@ -104,19 +104,21 @@ def _plane(one: Shown, pair: tuple[int, ...]) -> str:
         name, colour = f"component {at + 1}", charts.colour(at)
         marker = {"color": colour, "size": 4, "opacity": 0.35}
         traces.append(
-            charts.points(name, *points[labels == at].T, marker, hoverinfo="skip", showlegend=False)
+            charts.points(name, *charts.xy(points[labels == at]), marker, hoverinfo="skip", showlegend=False)
         )
         traces.append(
-            charts.line(name, *ellipse.T, colour, line={"color": colour, "width": 3}, showlegend=False)
+            charts.line(
+                name, *charts.xy(ellipse), colour, line={"color": colour, "width": 3}, showlegend=False
+            )
         )
     for key, name, colour, dash in _GUIDES:
         if picture[key]:
             traces.append(
-                charts.line(name, *np.concatenate(_ellipses(picture[key], columns)).T, colour, dash)
+                charts.line(name, *charts.xy(np.concatenate(_ellipses(picture[key], columns))), colour, dash)
             )
     means = np.array(picture["node_means"])[..., columns].reshape(-1, 2)
     cross = {"symbol": "cross-thin-open", "color": charts.INK, "size": 8}
-    traces.append(charts.points("nodes' means", *means.T, cross))
+    traces.append(charts.points("nodes' means", *charts.xy(means), cross))
     x, y = (picture["columns"][column] for column in columns)
     title = f"{one.result.label}: {y} against {x}"
     return page.figure(title, charts.chart(traces, charts.axis(x), charts.axis(y), 400))

@@ -8,7 +8,7 @@ from orchestrator.report.pictures.choosing import Shown, estimates
 from orchestrator.results import RunResult
 
 _MOST_DRAWN, _MOST_LISTED = 24, 8
-_GUIDES = {"central": "centralised", "truth": "truth"}
+_GUIDES = {"central": "centralised", "mean": "centralised", "truth": "truth"}
 
 
 def section(run: RunResult) -> str:
@@ -44,14 +44,16 @@ def _table(shown: list[Shown], guides: Plain) -> str:
 
 
 def _deviations(shown: list[Shown]) -> str:
-    traces, key = [], "truth" if "truth" in shown[0].picture else "central"
+    traces, key = [], [key for key in _GUIDES if key in shown[0].picture][-1]
     for at, one in enumerate(shown):
         low, high, target = (np.array(one.picture[name][:_MOST_DRAWN]) for name in ("lowest", "highest", key))
-        x = np.arange(len(low)) + 0.6 * ((at + 0.5) / len(shown) - 0.5)
+        places = np.arange(len(low)) + 0.6 * ((at + 0.5) / len(shown) - 0.5)
         bars = {"array": (high - low) / 2, "color": one.colour, "thickness": 2, "width": 3}
         marker = {"color": one.colour, "size": 7}
         middle = (low + high) / 2 - target
-        traces.append(charts.points(one.result.label, x, middle, marker, error_y=bars, hoverinfo="y+name"))
+        traces.append(
+            charts.points(one.result.label, places, middle, marker, error_y=bars, hoverinfo="y+name")
+        )
     x = charts.named_axis("", shown[0].picture["columns"][:_MOST_DRAWN]) | {"showgrid": False}
     y = charts.axis(f"estimate − {_GUIDES[key]}", zeroline=True, zerolinecolor=charts.GREY)
     chart = charts.chart(traces, x, y, 300, showlegend=True)
