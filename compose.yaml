@@ -1,0 +1,72 @@
+# `docker compose up` runs a scenario on Mosquitto and a set of agent containers, prints the scores,
+# leaves the report in results/ and stops. These variables change the run (see docs/testbed.md):
+#
+#   SCENARIO    a bundled name, or a file inside FOLDER          testbed
+#   AGENTS      how many agent containers share the nodes        8
+#   OPTIONS     more for `consensor run`, such as "--set seed=2"
+#   FOLDER      where the scenario is, and where results/ goes   this folder
+#   WATCH_PORT  the live view's port on 127.0.0.1                8765
+
+services:
+  # Starts first, and generates this run's credentials. The others stop when it does.
+  orchestrator:
+    build: .
+    pull_policy: build
+    environment:
+      SCENARIO: ${SCENARIO:-testbed}
+      AGENTS: ${AGENTS:-8}
+      OPTIONS: ${OPTIONS:-}
+      WATCH_PORT: ${WATCH_PORT:-8765}
+    ports:
+      - 127.0.0.1:${WATCH_PORT:-8765}:${WATCH_PORT:-8765}
+    networks: [default, radio]
+    volumes:
+      - ${FOLDER:-.}:/project
+      - for-broker:/handover/broker
+      - for-agents:/handover/agents
+    healthcheck:
+      test: [CMD, test, -S, /handover/agents/socket]
+      interval: 1s
+      start_period: 10m
+    security_opt: [no-new-privileges:true]
+
+  broker:
+    image: eclipse-mosquitto:2.0
+    user: 1883:1883
+    working_dir: /mosquitto/config
+    entrypoint: [sh, /handover/start.sh]
+    restart: on-failure:3
+    depends_on:
+      orchestrator: {condition: service_healthy}
+    networks: [radio]
+    volumes:
+      - for-broker:/handover:ro
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+
+  agent:
+    build: node_agent
+    pull_policy: build
+    command: [python, -m, node_agent.replica, /handover/socket]
+    depends_on:
+      broker: {condition: service_started}
+    networks: [radio]
+    volumes:
+      - for-agents:/handover:ro
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+    deploy:
+      replicas: ${AGENTS:-8}
+      resources:
+        limits: {cpus: "0.5", memory: 512M, pids: 64}  # about a Raspberry Pi Zero 2
+
+networks:
+  radio:
+    internal: true
+
+# In memory, and emptied when the last container that uses it stops.
+volumes:
+  for-broker:
+    driver_opts: &memory {type: tmpfs, device: tmpfs, o: "size=64m,mode=1777"}
+  for-agents:
+    driver_opts: *memory

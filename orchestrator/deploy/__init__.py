@@ -1,0 +1,1 @@
+"""Puts agents in containers and on devices, each with its own credentials."""

@@ -1,0 +1,56 @@
+"""Agents that were started elsewhere: from `consensor provision`'s kits, or by hand on any broker."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from node_agent.arrays import Ints
+from node_agent.errors import InputError
+from node_agent.live.access import Access
+from node_agent.live.config import Config
+from orchestrator.deploy import fleet_folder
+from orchestrator.deploy.accounts import Neighbours, neighbours_in
+from orchestrator.live.grouping import place
+from orchestrator.live.launcher import Launcher, Site
+from orchestrator.live.runner import LiveRunner
+from orchestrator.network.graph import Network
+from orchestrator.network.names import listing
+
+
+class FleetRunner(LiveRunner):
+    def placement(self, network: Network) -> dict[str, Ints]:
+        return place(network, network.size)
+
+    def launch(self, stack: ExitStack) -> Site:
+        options = self.options
+        if options.agents:
+            raise InputError("--agents: a fleet has one agent for each node")
+        if options.fleet:
+            return self._provisioned(options.fleet)
+        if options.broker:
+            return Site(Access.from_environment(options.broker), Config().fleet, Launcher())
+        raise InputError("--on fleet needs --fleet DIR, which `consensor provision` writes, or --broker URL")
+
+    def _provisioned(self, folder: Path) -> Site:
+        manifest = fleet_folder.read(folder / fleet_folder.MANIFEST, fleet_folder.Manifest)
+        if problem := _misfit(neighbours_in(self.experiment), manifest.neighbours):
+            raise InputError(
+                f"{self.experiment.scenario.origin}: {folder} was provisioned without {problem}; "
+                "keep the network and seed that it was provisioned with, or provision it again"
+            )
+        config = Config(
+            broker=self.options.broker or manifest.broker,
+            credentials=str(folder / "orchestrator" / "credentials.toml"),
+            ca=str(folder / "orchestrator" / "ca.crt"),
+        )
+        return Site(config.access(), manifest.name, Launcher())
+
+
+def _misfit(needed: Neighbours, allowed: Neighbours) -> str:
+    """A broker would drop the frames of any other link without a word."""
+    if nodes := [node for node in needed if node not in allowed]:
+        return f"these nodes: {listing(nodes)}"
+    links = [f"{one}–{two}" for one in needed for two in sorted(needed[one] - allowed[one]) if one < two]
+    return f"these links: {listing(links)}" if links else ""
+
+
+RUNNER = FleetRunner
