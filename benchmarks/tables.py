@@ -88,19 +88,18 @@ def measure(reader: str, folder: Path, case: tuple[str, bool, dict[str, str]]) -
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout)
 
 
-def main() -> None:
-    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
-    print(f"{'':22}{'seconds':>9}{'pandas':>8}{'speed':>7}{'with imports':>14}{'MB':>6}{'pandas':>8}")
+def main(rows: int = 1_000_000) -> None:
+    print("| Input | Seconds | pandas | Speed against pandas | With imports | Peak MB | pandas |")
+    print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name, case in write_cases(Path(scratch), rows).items():
             ours, theirs = (measure(reader, Path(scratch), case) for reader in (OURS, PANDAS))
             if not np.isclose(ours[3], theirs[3], rtol=1e-9):
                 raise SystemExit(f"{name}: the two readers disagree")
-            speed, whole = theirs[0] / ours[0], sum(theirs[:2]) / sum(ours[:2])
-            print(
-                f"{name:22}{ours[0]:9.3f}{theirs[0]:8.3f}{speed:6.2f}x{whole:13.2f}x{ours[2]:6.0f}{theirs[2]:8.0f}"
-            )
+            times = f"{ours[0]:.3f} | {theirs[0]:.3f}"
+            ratios = f"{theirs[0] / ours[0]:.2f}× | {sum(theirs[:2]) / sum(ours[:2]):.2f}×"
+            print(f"| {name} | {times} | {ratios} | {ours[2]:.0f} | {theirs[2]:.0f} |")
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:2]))

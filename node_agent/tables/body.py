@@ -18,7 +18,7 @@ from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from node_agent.tables.cells import Numbers, is_number
 from node_agent.tables.files import MAX_PROBLEMS, Source, refuse
-from node_agent.tables.header import Header, cells_of, is_comment, name_key, split, trimmed
+from node_agent.tables.header import Header, cells_of, is_comment, name_key, rows_under, split, trimmed
 from node_agent.tables.plain import PlainParser
 
 _TAIL_LINES = 10  # where totals and footers are looked for
@@ -60,10 +60,11 @@ class Body:
 
     def read(self, source: Source) -> Iterator[Block]:
         """Every row of the source. Raises at the end, or after the first few problems."""
+        self.format.glance(chain.from_iterable(rows_under(self._header, source.head)))
         waiting: list[str] = []
         for more in source.blocks(self._header.start):
             waiting += more
-            if len(waiting) > 10 * _TAIL_LINES:
+            if len(waiting) > 3 * _TAIL_LINES:
                 before = self._line
                 yield self._block(waiting[:-_TAIL_LINES])
                 del waiting[: self._line - before]
@@ -81,7 +82,10 @@ class Body:
         return block.values
 
     def _block(self, lines: list[str]) -> Block:
-        parsed = self._plain.parse(lines)
+        may_hold_units = not (
+            self._has_rows or self._numbers
+        )  # with no numbers to read, NumPy would take them
+        parsed = None if may_hold_units else self._plain.parse(lines)
         if parsed is None:
             return self._converted(*self._rows(lines))
         first, self._line, self._has_rows = self._line + 1, self._line + len(lines), True

@@ -6,7 +6,7 @@ that the file's other numbers show, and are refused where nothing settles it.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -60,6 +60,7 @@ class Numbers:
         self.mark = mark
         self._groups_thousands = mark is not None
         self._delimiter = delimiter
+        self._commas_elsewhere = False
         self._markers = {marker.casefold() for marker in markers}
         self.words = [marker for marker in markers if marker[:1].isalpha() and marker != "NaN"]
         self._as_nan = dict.fromkeys(markers, "nan")
@@ -67,6 +68,10 @@ class Numbers:
 
     def is_missing(self, cell: str) -> bool:
         return cell.strip().casefold() in self._markers
+
+    def glance(self, cells: Iterable[str]) -> None:
+        """Note decimal commas in columns that are not read. They put 1.234 in doubt, but settle nothing."""
+        self._commas_elsewhere = any("," in cell and _marks_that_fit(_plain(cell)) == [","] for cell in cells)
 
     def learn(self, columns: Sequence[Sequence[str]], settle: bool = True) -> None:
         """Take the decimal mark from the first cell that has only one reading; `settle` allows a default."""
@@ -111,7 +116,9 @@ class Numbers:
         """Whether to read 1.234 the usual way. Between semicolons, 987 above 1.013 is in real doubt."""
         pointed = [cells for cells in columns if "." in "".join(cells)]
         in_doubt = self._delimiter == ";" and any(c.strip().isdigit() for cells in pointed for c in cells)
-        return not in_doubt and any("." in c and is_number(c) for cells in pointed for c in cells)
+        if in_doubt or self._commas_elsewhere:
+            return False
+        return any("." in c and is_number(c) for cells in pointed for c in cells)
 
     def _convert_plain(self, cells: Sequence[str]) -> Floats:
         joined = "".join(cells)

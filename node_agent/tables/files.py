@@ -5,7 +5,6 @@ import io
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 
 from node_agent.errors import InputError
@@ -28,7 +27,7 @@ class Source:
             raise InputError(f"{name}: has more than {MAX_ROWS:,} rows, the limit for one file")
         self.ends_with_newline = content.rstrip(b"\0").endswith((b"\n", b"\r"))
         self._text = io.TextIOWrapper(io.BytesIO(content), encoding, "replace")
-        self.head = [line.removesuffix("\n") for line in islice(iter(self._line, ""), HEAD_LINES)]
+        self.head = list(self._first_lines())
         if any("\0" in line.strip("\0") for line in self.head[:10]):
             raise InputError(f"{name}: is not a text file or a workbook")
 
@@ -41,6 +40,14 @@ class Source:
         self._text.close()
         if lines:
             yield lines
+
+    def _first_lines(self) -> Iterator[str]:
+        characters = 0
+        for count, line in enumerate(iter(self._line, ""), 1):
+            yield line.removesuffix("\n")
+            characters += len(line)
+            if count == HEAD_LINES or (count >= 8 and characters > MAX_LINE_CHARACTERS // 4):
+                return
 
     def _line(self) -> str:
         line = self._text.readline(MAX_LINE_CHARACTERS + 1)

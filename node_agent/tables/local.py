@@ -74,17 +74,20 @@ def stream_rows(
     if header is None:
         return
     body = _body(name, header, columns, missing, decimal, skipped)
-    has_worked = False
+    has_worked, failure = False, None
     for count, line in enumerate(chain(first, lines), 1):
         try:
             values = body.read_line(line)
-        except InputError:
-            if count >= _MAX_LINES_BEFORE_DATA and not has_worked:
-                raise
+        except InputError as error:
             skipped["unreadable line"] += 1
+            failure = error
+            if count >= _MAX_LINES_BEFORE_DATA and not has_worked:
+                break
         else:
             has_worked |= len(values) > 0
             yield from _complete(values, skipped)
+    if failure and not has_worked:
+        raise failure
 
 
 def _check_columns(name: str, columns: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from node_agent.arrays import Floats
 from node_agent.tables.cells import Numbers
-from node_agent.tables.header import Header, is_comment
+from node_agent.tables.header import Header, is_comment, name_key
 
 _GAP = "+nAn"
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -19,15 +19,19 @@ class PlainParser:
     def __init__(self, header: Header, numbers: Sequence[int], texts: Sequence[int], format: Numbers) -> None:
         self._delimiter, self._width = header.delimiter, len(header.names)
         self._numbers, self._texts, self._format = numbers, texts, format
-        self._usable = bool(numbers) and not set(numbers) & set(texts)
+        self._usable = not set(numbers) & set(texts)
+        self._names = header.names
 
     def parse(self, lines: list[str]) -> tuple[Floats, list[Sequence[str]]] | None:
         text = "\n".join(lines)
         if not self._usable or not lines[0].strip() or lines[-1].count('"') % 2 or _needs_csv(text, lines):
             return None
         with suppress(ValueError):
+            if not self._numbers:
+                return self._texts_only(lines)
             if self._format.mark is None:
-                self._format.learn(self._load(lines[:50], "O")[0].T.tolist(), settle=False)
+                sample = lines[: 1 + 200 // len(self._numbers)]
+                self._format.learn(self._load(sample, "O")[0].T.tolist(), settle=False)
             swap = self._format.mark == ","
             if (swap and self._delimiter == ",") or (self._format.mark is None and "." in text):
                 return None
@@ -37,6 +41,12 @@ class PlainParser:
             if not np.isinf(values).any():
                 return self._format.masked(values), list(map(_swapped, texts)) if swap else texts
         return None
+
+    def _texts_only(self, lines: list[str]) -> tuple[Floats, list[Sequence[str]]] | None:
+        """With no number to fail on, a blank row or a repeated header must be looked for."""
+        texts = self._load(lines, "O")[1]
+        odd = {"", name_key(self._names[self._texts[0]])}
+        return (np.empty((len(lines), 0)), texts) if odd.isdisjoint(map(name_key, set(texts[0]))) else None
 
     def _with_gaps(self, lines: list[str], text: str) -> tuple[Floats, list[Sequence[str]]]:
         """The block as it is, or else with its empty cells and markers respelled for NumPy."""

@@ -13,11 +13,11 @@ from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from node_agent.tables import files
 from node_agent.tables.body import Body
+from orchestrator.limits import MAX_NODES
 from orchestrator.scenario import shapes
 from orchestrator.scenario.readings import Readings, TableSpec
 from orchestrator.scenario.tables import id_key, one_spelling, open_table
 
-MAX_NODES = 100_000
 MAX_VALUES = 50_000_000
 
 

@@ -18,7 +18,7 @@ from orchestrator.scenario.workbook import read_sheets
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _WHOLE = re.compile(r"(\d+)(?:[.,]0+)?", re.ASCII)
-_SCIENTIFIC = re.compile(r"\d\.\d{1,30}[eE]\+\d\d", re.ASCII)
+_SCIENTIFIC = re.compile(r"\d(\.\d{1,30})?[eE]\+\d\d", re.ASCII)
 
 
 def read_text(path: Path | str) -> str:

@@ -73,6 +73,7 @@ def test_skipped_rows_are_counted_and_an_empty_node_is_kept(save):
         ("station;t;p\na;1,234;2\n", "line 2, column 't': '1,234' could be 1.234 or 1234.*`decimal`"),
         ("station;t;p\na;1;987\na;2;1.013\n", "'1.013' could be"),
         ("station;t;p\na;1,5;1.013\n", "'1.013' could be"),
+        ("station;u;t;p\na;0,5;2;1.013\n", "'1.013' could be"),
         ("station;t;p\na;1,5;2.5\n", "'2.5' is not a number with a decimal comma"),
         ("station,t,p\na,1,5,2\n", "line 2: 4 cells for 3 columns; is a decimal comma unquoted"),
         ('station,t,p,note\na,1,2,"open\nb,3,4,\n', "line 2: a quote opens and never closes"),

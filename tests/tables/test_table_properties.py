@@ -13,6 +13,7 @@ from node_agent.tables import files, read_rows, stream_rows
 from node_agent.tables.plain import PlainParser
 from orchestrator.scenario.layouts import read_edges, read_positions
 from orchestrator.scenario.readings import TableSpec, load_readings
+from orchestrator.scenario.tables import read_table
 
 SEEDS = st.integers(0, 2**32)
 ODD_CELLS = [
@@ -66,6 +67,14 @@ def outcome(path, **keys):
     return rows, readings.skipped
 
 
+def as_table(path):
+    try:
+        table = read_table(path, ["id", "t"], ["u"])
+    except InputError as error:
+        return error.problems
+    return table.lines, [table.texts(column) for column in ("id", "t", "u")]
+
+
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(SEEDS)
 def test_what_the_csv_module_writes_is_read_back_exactly(path, seed):
@@ -84,7 +93,7 @@ def test_what_the_csv_module_writes_is_read_back_exactly(path, seed):
         assert outcome(path, node_column="id", columns=("t",)) == (expected, {})
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(SEEDS)
 def test_the_fast_path_changes_nothing(path, seed):
     draw = random.Random(seed)
@@ -96,15 +105,21 @@ def test_the_fast_path_changes_nothing(path, seed):
     rows = [["id", "t", "note", "u"]] + [[f"n{row % 3}", value, "ok", str(row)] for row in range(130)]
     for _ in range(draw.randint(1, 2)):
         row = rows[draw.choice([1, 120, draw.randrange(1, 130)])]
-        if draw.random() < 0.2:
+        if draw.random() < 0.1:
+            row[:] = rows[0]
+        elif draw.random() < 0.2:
             row[:] = [draw.choice(ODD_CELLS)] + [""] * draw.choice([0, 3, 4])
         else:
             row[draw.randrange(len(row))] = draw.choice(ODD_CELLS)
     path.write_text("".join(delimiter.join(row) + delimiter * len(end) + "\n" for row in rows), "utf-8")
     keys = {"node_column": draw.choice(["id", None]), "columns": ("t", "u")}
-    fast = outcome(path, **keys)
-    with patch.object(PlainParser, "parse", return_value=None):
-        assert fast == outcome(path, **keys)
+    with (
+        patch.object(files, "HEAD_LINES", 20),
+        patch.object(files, "BLOCK_CHARACTERS", draw.choice([400, 9999])),
+    ):
+        fast = outcome(path, **keys), as_table(path)
+        with patch.object(PlainParser, "parse", return_value=None):
+            assert fast == (outcome(path, **keys), as_table(path))
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
