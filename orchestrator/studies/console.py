@@ -1,0 +1,54 @@
+"""A study in the terminal."""
+
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from node_agent.errors import RunError
+from orchestrator.formatting import printable
+from orchestrator.studies.comparison import StudyResult
+from orchestrator.studies.tables import comparison_grid
+from orchestrator.studies.thesis.result import ThesisResult
+from orchestrator.studies.workers import Progress
+
+MOST_ROWS = 200
+
+
+@contextmanager
+def progress(out: Path) -> Iterator[Progress]:
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = rich.BarColumn(), rich.MofNCompleteColumn(), "runs", rich.TimeElapsedColumn()
+    bar = rich.Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    )
+
+    def advance(done: int, total: int) -> None:
+        if not bar.tasks:
+            bar.add_task("", total=total)
+            if done:
+                print(f"Resuming: {done:,} of {total:,} runs are already in {out}.", file=sys.stderr)
+        bar.update(bar.task_ids[0], completed=done)
+
+    try:
+        with bar:
+            yield advance
+    except KeyboardInterrupt:
+        raise RunError(f"interrupted; the same command resumes the study in {out}") from None
+
+
+def show(result: StudyResult | ThesisResult) -> None:
+    if isinstance(result, StudyResult):
+        comparison_grid(result).head(MOST_ROWS).show()
+    else:
+        for claim in result.claims:
+            print(f"{claim.verdict.upper():<14} {claim.where}: {claim.claim}")
+            for text in (f"source: {claim.source}", f"ours: {claim.ours}", claim.why):
+                print(textwrap.indent(textwrap.fill(text, 95), " " * 15), end="\n" * bool(text))
+        print(f"\n{result.headline}.")
+    for failure in result.failures:
+        print(printable(f"FAILED {failure}"))
+    print(printable(f"Report: {Path(result.out or '') / 'report.html'}"))
