@@ -55,7 +55,7 @@ class Census:
     def around(cls, gaussians: Gaussians, table: Floats) -> "Census":
         """A stand-in that needs no message: the centre and scale of a mixture, and one node's resolution."""
         census, weights = cls.of(table), gaussians.weights / gaussians.weights.sum()
-        census.values[0], census.mean[:] = 1, weights @ gaussians.means
+        census.values[0], census.mean[:] = 0, weights @ gaussians.means
         census.scatter[:] = weights @ pack(gaussians.covariances + outer(gaussians.means - census.mean))
         return census
 

@@ -6,14 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
-from node_agent.algorithms.mixture import moments
+from node_agent.algorithms.mixture import moments, search
 from node_agent.algorithms.mixture.site import Fitting, Site, Tolerance
 from node_agent.arrays import Floats, Plain
 from node_agent.runtime.topology import View
 
 
 class Central(NodeAlgorithm, frozen=True, kw_only=True):
-    """It starts where the network would. With local weights, `details["weights"]` holds every node's."""
+    """With local weights, the estimate has the first node's, and `details["weights"]` every node's."""
 
     problem: ClassVar[str] = "mixture"
     central: ClassVar[bool] = True
@@ -36,8 +36,8 @@ class Central(NodeAlgorithm, frozen=True, kw_only=True):
         return site.under(site.census().values)
 
     def init(self, local: Fitting) -> Plain:
-        statistics = local.find_start()
-        counts = local.rows.counts[:, None] * statistics[:, 0] / local.census.count
+        statistics = _start(local)
+        counts = local.first_counts(statistics)
         return {"statistics": statistics, "counts": counts, "iterations": 0, "settled": False}
 
     def absorb(self, local: Fitting, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
@@ -57,3 +57,13 @@ class Central(NodeAlgorithm, frozen=True, kw_only=True):
         details = {"weights": local.weights(statistics, counts)} if local.site.local_weights else {}
         estimate = local.estimate(statistics, counts[0]).ravel()
         return Report(estimate, state["settled"], state["iterations"], details=details)
+
+
+def _start(fitting: Fitting) -> Floats:
+    """The start that an opening gives other algorithms, unless a race finds a better optimum than it leads to."""
+    seed = fitting.find_start(race=False)
+    if fitting.site.settings["start"] is not None:
+        return seed
+    winner = fitting.find_start(race=True)
+    ends = [fitting.appraise(fitting.polished(start, 1e-4))[0] for start in (seed, winner)]
+    return seed if len(seed) == len(winner) and ends[0] > ends[1] - search.NEGLIGIBLE / 100 else winner

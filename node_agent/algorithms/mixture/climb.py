@@ -19,6 +19,9 @@ MEMORY = 10
 #: The share of its count, or of its variance in any direction, that a component may lose in one leap.
 MOST_SHRINKAGE = 0.7
 
+#: A component with fewer rows than this takes only plain steps.
+DYING = 1e-3
+
 #: Where rounding bars the tolerance, a climb ends after this many tiny steps that are no tinier.
 PATIENCE = 12
 TINY_STEP = 1e-5
@@ -28,9 +31,11 @@ class Climb(TypedDict):
     asked: Floats  # (J, F): the statistics whose mixture is to be evaluated next
     points: Floats  # (k, J, F): those evaluated so far, the best last
     images: Floats  # (k, J, F): the statistics that the rows had under each
-    objectives: list[float]  # the best so far, after each of the last evaluations
+    objectives: list[float]  # the best so far, after each of the last three evaluations
+    age: int  # evaluations
     leap: float  # how far `asked` lies beyond the EM step, in lengths of that step
     reach: float  # the longest leap now trusted
+    noise: float  # the rounding error in the objective
     change: float  # the size of the coming step
     least_change: float
     stuck: int
@@ -43,8 +48,10 @@ def begin(statistics: Floats) -> Climb:
         points=nothing,
         images=nothing,
         objectives=[],
+        age=0,
         leap=0.0,
         reach=2.0,
+        noise=0.0,
         change=1.0,
         least_change=1.0,
         stuck=0,
@@ -63,8 +70,9 @@ def arrived(climb: Climb, tolerance: float) -> bool:
 def advance(climb: Climb, rule: Likelihood, image: Floats, objective: float) -> Climb:
     """Take in the statistics and the objective that the rows had under `asked`."""
     climb = climb.copy()
-    past = climb["objectives"][-MEMORY:]
-    failed = climb["leap"] > 0 and not objective >= past[-1] - 1e-11 * (abs(past[-1]) + image[:, 0].sum())
+    climb["age"] += 1
+    past = climb["objectives"][-2:]
+    failed = climb["leap"] > 0 and not objective >= past[-1] - climb["noise"]
     place = len(climb["points"]) - failed  # a failed leap still tells of the curvature
     climb["points"] = np.insert(climb["points"], place, climb["asked"], axis=0)[-MEMORY:]
     climb["images"] = np.insert(climb["images"], place, image, axis=0)[-MEMORY:]
@@ -85,8 +93,10 @@ def _leap(climb: Climb, rule: Likelihood) -> Climb:
         metric.flat(points[:-1] - points[-1]), gradients[:-1] - gradients[-1], gradients[-1]
     )
     extra = np.tensordot(blend, images[:-1] - images[-1], axes=1)
+    extra[images[-1][:, 0] < DYING] = 0
     change = max(metric.change(images[-1] - points[-1]), metric.change(images[-1] + extra - points[-1]))
     length = float(np.linalg.norm(metric.flat(extra[None])) / (np.linalg.norm(gradients[-1]) + 1e-300))
+    climb["noise"] = metric.noise
     climb["leap"] = min(length, climb["reach"])
     extra *= climb["reach"] / max(length, climb["reach"])
     climb["asked"] = images[-1] + extra / max(1.0, metric.shrinkage(extra) / MOST_SHRINKAGE)
@@ -118,6 +128,9 @@ class _Metric:
         self._whiten[:, 1:, :1] = -inverse @ means[:, :, None]
         self._whiten[:, 1:, 1:] = inverse
         self._counts = statistics[:, 0, None, None] + 1e-6
+        # A log-density is a sum of terms this large, which mostly cancel if a component is narrow.
+        terms = (self._whiten**2).sum(axis=1) * moments.diagonal(moments.unpack(statistics))
+        self.noise = float(1e-15 * terms.sum() + 1e-11 * statistics[:, 0].sum())
 
     def _relative(self, changes: Floats) -> Floats:
         return self._whiten @ moments.unpack(changes) @ self._whiten.mT / self._counts

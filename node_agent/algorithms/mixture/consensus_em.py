@@ -1,5 +1,6 @@
 """`consensus-em`: EM with a run of consensus between the E-step and the M-step."""
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -25,6 +26,7 @@ class ConsensusEM(MeshEM, frozen=True, kw_only=True):
     """
 
     name: ClassVar[str] = "consensus-em"
+    refuses: ClassVar[Mapping[str, str]] = {"free_running": "its runs of exchanges need a common round clock"}
 
     exchanges: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
     gain: Annotated[float, Meta(gt=0, le=1)] | None = None
@@ -48,7 +50,7 @@ class ConsensusEM(MeshEM, frozen=True, kw_only=True):
             "steps": np.zeros(nodes, np.int64),
         }
 
-    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         phase = (tick.round - 1) // self.exchanges
         due = tick.working & (state["phase"] < phase)
         if due.any():
@@ -80,7 +82,7 @@ class ConsensusEM(MeshEM, frozen=True, kw_only=True):
         average = payload.reshape(state["average"].shape)
         return {"average": average, "rows": average[..., 0].sum(axis=1)}
 
-    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         phase = (tick.round - 1) // self.exchanges
         weights = (self.gain or local.view.weights) * ((inbox.sent - 1) // self.exchanges == phase)
         mixed = inbox.mix(self.payload(state, phase), weights)

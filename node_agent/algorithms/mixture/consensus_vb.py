@@ -35,7 +35,7 @@ class ConsensusVB(MeshEM, frozen=True, kw_only=True):
     def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
         return {"filter": statistics / site.view.size, "steps": np.zeros(len(statistics), np.int64)}
 
-    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if tick.working.any():
             shares = fitting_of(local, state).shares(_whole_network(state), state["counts"])
             step = self.step_size / (1 + state["steps"] / self.decay)
@@ -45,7 +45,7 @@ class ConsensusVB(MeshEM, frozen=True, kw_only=True):
             )
         return state, Broadcast(flat(state["filter"]))
 
-    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         return state | {"filter": inbox.mix(flat(state["filter"])).reshape(state["filter"].shape)}
 
     def report(self, local: Site, state: BatchState) -> BatchReport:

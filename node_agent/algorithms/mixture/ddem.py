@@ -1,10 +1,11 @@
 """`ddem`: diffusion-based distributed EM, the thesis's second baseline."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 
-from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
+from node_agent.algorithm import BatchState, BatchTick, Broadcast
 from node_agent.algorithms.mixture import moments
 from node_agent.algorithms.mixture.census import Census
 from node_agent.algorithms.mixture.mesh_em import fitting_of, flat, updated
@@ -32,12 +33,12 @@ class DDEM(ParameterMesh, frozen=True, kw_only=True):
     """
 
     name: ClassVar[str] = "ddem"
+    refuses: ClassVar[Mapping[str, str]] = {"free_running": "its two steps need a common round clock"}
 
     def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
-        empty = {"own": np.zeros(statistics.shape), "steps": np.zeros(len(statistics), np.int64)}
-        return super().state_at(site, census, statistics) | empty
+        return super().state_at(site, census, statistics) | {"own": np.zeros(statistics.shape)}
 
-    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if tick.round % 2 == 0:
             return state, Broadcast(common_part(local, state["parameters"]))
         if tick.working.any():
@@ -46,7 +47,7 @@ class DDEM(ParameterMesh, frozen=True, kw_only=True):
             state = updated(state, tick.working, own=own, steps=state["steps"] + 1)
         return state, Broadcast(flat(state["own"]))
 
-    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         weights = local.view.weights * ((tick.round - inbox.sent) % 2 == 0)
         if tick.round % 2 == 0:
             return state | {"parameters": combined(local, state["parameters"], inbox, weights)}
@@ -66,6 +67,3 @@ class DDEM(ParameterMesh, frozen=True, kw_only=True):
             rows > LEAST_ROWS, counts / np.maximum(rows, LEAST_ROWS), parameters[..., 0]
         )
         return fitted
-
-    def report(self, local: Site, state: BatchState) -> BatchReport:
-        return super().report(local, state)._replace(iterations=state["steps"])

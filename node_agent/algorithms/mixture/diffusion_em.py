@@ -35,12 +35,11 @@ class DiffusionEM(ParameterMesh, frozen=True, kw_only=True):
         step = moments.gradient_step(gaussians, own_statistics(fitting, gaussians))
         return moments.to_table(gaussians) + self.step_size * step
 
-    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if tick.working.any():
-            state = updated(
-                state, tick.working, parameters=self.adapt(fitting_of(local, state), state["parameters"])
-            )
+            adapted = self.adapt(fitting_of(local, state), state["parameters"])
+            state = updated(state, tick.working, parameters=adapted, steps=state["steps"] + 1)
         return state, Broadcast(common_part(local, state["parameters"]))
 
-    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         return state | {"parameters": combined(local, state["parameters"], inbox)}

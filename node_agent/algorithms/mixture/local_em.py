@@ -12,7 +12,8 @@ from node_agent.runtime.topology import View
 
 
 class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
-    """The thesis's baseline without cooperation: `tree-em`'s search on a node's own rows, a step a round.
+    """The thesis's baseline without cooperation: the opening's seeding and then accelerated EM, on a
+    node's own rows, one step a round.
 
     It sends nothing. A node without rows has no estimate.
     """
@@ -27,14 +28,16 @@ class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
         return site.under(site.census().values)
 
     def init(self, local: Fitting) -> Plain:
-        return {"search": local.begin(local.searcher(1, self.tolerance)) if local.census.count else None}
+        return {
+            "search": local.begin(local.searcher(self.tolerance, race=False)) if local.census.count else None
+        }
 
     def absorb(self, local: Fitting, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
         if tick.new_data:
             return self.init(local)
         if tick.idle or _finished(state):
             return state
-        return {"search": local.step_alone(local.searcher(1, self.tolerance), state["search"])}
+        return {"search": local.step_alone(local.searcher(self.tolerance, race=False), state["search"])}
 
     def wake_at(self, local: Fitting, state: Plain, tick: Tick) -> int:
         return NEVER if _finished(state) else tick.round + 1

@@ -1,4 +1,4 @@
-"""What `diffusion-em` and `ddem` share: each node holds parameters, and averages them with its neighbours'."""
+"""What `diffusion-em` and `ddem` share: each node averages its parameters with its neighbours'."""
 
 import numpy as np
 
@@ -17,11 +17,13 @@ class ParameterMesh(MeshEM, frozen=True, kw_only=True):
     """`state["parameters"]` is a table (nodes, J, F) in standard units."""
 
     def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
-        return {"parameters": moments.to_table(Likelihood(census).gaussians(statistics))}
+        parameters = moments.to_table(Likelihood(census).gaussians(statistics))
+        return {"parameters": parameters, "steps": np.zeros(len(statistics), np.int64)}
 
     def report(self, local: Site, state: BatchState) -> BatchReport:
         census = Census(state["census"])
-        return BatchReport(flat(moments.to_table(census.to_data_units(valid(census, state["parameters"])))))
+        estimates = moments.to_table(census.to_data_units(valid(census, state["parameters"])))
+        return BatchReport(flat(estimates), iterations=state["steps"])
 
 
 def valid(census: Census, parameters: Floats) -> Gaussians:

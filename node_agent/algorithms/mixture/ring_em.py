@@ -1,7 +1,8 @@
 """What the incremental EM algorithms share: a token that carries the whole network's statistics.
 
 Its holder swaps its old share of them for a new one. On the first lap the token only gathers shares,
-all taken under the start. The first node of the walk ends the run when a lap changes almost nothing.
+all taken under the start. For two laps it also carries that start and its census, since a network
+that was split during the opening has several. The first node of the walk ends the run when a lap changes almost nothing.
 """
 
 from typing import ClassVar
@@ -10,6 +11,7 @@ import numpy as np
 
 from node_agent.algorithm import Report, Tick
 from node_agent.algorithms.mixture import moments
+from node_agent.algorithms.mixture.census import Census
 from node_agent.algorithms.mixture.site import Fitting, Site, Tolerance
 from node_agent.algorithms.mixture.tree_fit import Opening
 from node_agent.arrays import NO_VALUES, Floats, Plain
@@ -30,7 +32,7 @@ class RingEM(TokenAlgorithm, frozen=True, kw_only=True):
         return Opening()
 
     def default_rounds(self, nodes: int) -> int:
-        return 100_000 + 20_000 * nodes
+        return 20_000 * nodes
 
     def prepare(self, data: Plain, view: View) -> Site:
         return Site.of_nodes([data], view)
@@ -39,18 +41,26 @@ class RingEM(TokenAlgorithm, frozen=True, kw_only=True):
         memory.update(opening.details)
 
     def visit(self, local: Site, memory: Plain, token: Floats, lap: int, tick: Tick) -> tuple[Floats, bool]:
-        if "census" not in memory:
+        if lap >= 2:
+            return self._swap(local, memory, token, lap)
+        if not len(token) and "census" in memory:
+            start = memory["statistics"].ravel()
+            token = np.concatenate([memory["census"], start, np.zeros(len(start))])
+        if not len(token):
             return token, False
-        fitting, before = local.under(memory["census"]), memory["statistics"]
-        total = token.reshape(before.shape) if len(token) else np.zeros(before.shape)
-        if "share" not in memory:
-            memory["share"] = fitting.shares(before, before[None, :, 0])[0]
-            return (total + memory["share"]).ravel(), False
-        others = total - memory["share"]
+        origin = token[: (len(token) + Census.length(local.dimension)) // 2]
+        total = (
+            self._swap(local, memory, token, lap)[0] if "share" in memory else _gather(local, memory, token)
+        )
+        return np.concatenate([origin, total]), False
+
+    def _swap(self, local: Site, memory: Plain, token: Floats, lap: int) -> tuple[Floats, bool]:
+        before = memory["statistics"]
+        others = token[-before.size :].reshape(before.shape) - memory["share"]
         if len(local.tables[0]):
-            memory["share"] = self.update(fitting, others, memory["share"])
+            memory["share"] = self.update(local.under(memory["census"]), others, memory["share"])
         memory["statistics"] = total = joined(others, memory["share"])
-        judge = lap > 1 and local.view.node == local.view.walk[0]
+        judge = lap >= 2 and local.view.node == local.view.walk[0]
         return total.ravel(), bool(judge and moments.change(total, before) < self.tolerance)
 
     def finish(self, local: Site, memory: Plain, token: Floats) -> None:
@@ -67,3 +77,12 @@ def joined(others: Floats, share: Floats) -> Floats:
     """Their sum, with a component that rounding has left below nothing set to nothing."""
     total = others + share
     return total * (total[:, :1] > 0)
+
+
+def _gather(site: Site, memory: Plain, token: Floats) -> Floats:
+    """Take up the token's census and start, and add this node's share under them to its sums."""
+    memory["census"], rest = np.split(token, [Census.length(site.dimension)])
+    start, sums = rest.reshape(2, -1, site.features)
+    memory["statistics"] = start
+    memory["share"] = site.under(memory["census"]).shares(start, start[None, :, 0])[0]
+    return (sums + memory["share"]).ravel()

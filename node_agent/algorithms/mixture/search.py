@@ -18,16 +18,23 @@ import numpy as np
 from node_agent.algorithms.mixture import climb, moments, seeding
 from node_agent.algorithms.mixture.climb import Climb
 from node_agent.algorithms.mixture.inference import Likelihood
-from node_agent.algorithms.mixture.seeding import P
 from node_agent.arrays import NO_VALUES, Floats
 
 SURVEY, RACE, POLISH, DONE = range(4)
 
 #: Gains in the objective below this, for each row, do not count as a better optimum.
 NEGLIGIBLE = 1e-4
+#: A rival runs for at least YOUNG and at most OLD waves. It stays while it would take the lead by
+#: keeping its pace for HORIZON more.
+YOUNG, OLD, HORIZON = 4, 30, 15
 MOST_RACE_WAVES = 150
+#: With fewer rows than this for each parameter, optima are many and waves cheap: the race is doubled.
+SCARCE_ROWS = 40
+#: Wide mixtures get fewer rivals and cells, to keep a question near this many numbers.
+QUESTION_NUMBERS = 60_000
 #: `components = "auto"` first tries every number up to this one. The race can go higher.
 FIRST_SIZES = 8
+SEED = 0
 
 
 class Search(TypedDict):
@@ -35,9 +42,7 @@ class Search(TypedDict):
     waves: int
     cells: Floats  # the survey's question; after the survey, its last answer
     climbs: list[Climb]  # the leader first
-    ages: list[int]
     tries_left: int
-    record: float  # the leader's score when `tries_left` was last filled
 
 
 @dataclass(frozen=True)
@@ -45,125 +50,128 @@ class Searcher:
     rule: Likelihood
     components: int | None  # None: choose the number
     weight_sets: int  # how many nodes have weights of their own; 1 if they are shared
-    starts: int
+    starts: int  # rivals at a time; with 1 there is no race
     tolerance: float
-
-    def polish(self, statistics: Floats) -> Search:
-        """Begin from a given mixture, and try no other."""
-        return Search(
-            stage=POLISH,
-            waves=0,
-            cells=NO_VALUES,
-            climbs=[climb.begin(statistics)],
-            ages=[0],
-            tries_left=0,
-            record=-np.inf,
-        )
 
     def explore(self, known: Floats | None = None) -> Search:
         """Begin from nothing but the census. A `known` mixture joins the race."""
         census = self.rule.census
         whole = moments.statistics_of(census.count, np.zeros(census.dimension), census.covariance)[None]
-        search = self.polish(whole if known is None else known)
-        if self.components != 1:
-            search.update({"stage": SURVEY, "cells": seeding.finer_cells(whole, self._most_cells)})
-            search["climbs"] = search["climbs"][: known is not None]
-        return search
+        if self.components == 1:
+            return polish(whole)
+        climbs = [] if known is None else [climb.begin(known)]
+        cells = seeding.finer_cells(whole, self._most_cells)
+        return Search(stage=SURVEY, waves=0, cells=cells, climbs=climbs, tries_left=0)
 
     def advance(self, search: Search, answers: Sequence[tuple[Floats, float]]) -> Search:
         search = search.copy()
         search["waves"] += 1
-        random = np.random.default_rng([P.get("seed", 0), search["waves"]])
         if search["stage"] == SURVEY:
-            return self._survey(search, answers[0][0], random)
+            return self._survey(search, answers[0][0])
         pairs = zip(search["climbs"], answers, strict=True)
         search["climbs"] = [climb.advance(one, self.rule, *answer) for one, answer in pairs]
         if search["stage"] == RACE:
-            self._race(search, random)
-        elif climb.arrived(search["climbs"][0], self.tolerance):
+            return self._race(search)
+        if climb.arrived(search["climbs"][0], self.tolerance):
             search["stage"] = DONE
         return search
 
-    @property
-    def _most_cells(self) -> int:
-        size = self.components or FIRST_SIZES
-        return max(2 * size, min(P["CELLS"], 12 * size))
-
-    def _survey(self, search: Search, cells: Floats, random: np.random.Generator) -> Search:
-        if search["waves"] <= np.ceil(np.log(self._most_cells / 4) / np.log(3)) + P.get("EXTRA", 0):
-            search["cells"] = seeding.finer_cells(cells, self._most_cells)
-            return search
-        cells = cells[cells[:, 0] > min(0.5, cells[:, 0].mean() / 2)]
-        sizes = [self.components] if self.components else range(1, FIRST_SIZES + 1)
-        trials = P["TRIALS"] // (1 if self.components else 3)
-        rehearsed = [
-            seeding.rehearse(
-                seeding.fresh_starts(cells, size, trials, random), cells, self.rule, P["SK"] if True else 0
-            )
-            for size in sizes
-        ]
-        mixtures = [mixture for group, _ in rehearsed for mixture in group]
-        scores = np.concatenate([bounds - self.cost(group) for group, bounds in rehearsed])
-        ranked = [mixtures[index] for index in np.argsort(-scores, kind="stable")]
-        climbs = search["climbs"] + [
-            climb.begin(ranked[index]) for index in _distinct(ranked, self.starts, P.get("D0", 0.15))
-        ]
-        search.update({"stage": RACE, "cells": cells, "climbs": climbs, "ages": [0] * len(climbs)})
-        return search
-
-    def _race(self, search: Search, random: np.random.Generator) -> None:
-        climbs, ages = search["climbs"], [age + 1 for age in search["ages"]]
-        scores = [one["objectives"][-1] - float(self.cost(climb.best(one))) for one in climbs]
-        order = sorted(range(len(climbs)), key=lambda index: -scores[index])
-        lead, margin = scores[order[0]], NEGLIGIBLE * float(self.rule.census.count)
-        hopeful = order[:1] + [
-            i for i in order[1:] if scores[i] + _promise(climbs[i], ages[i]) > lead + margin
-        ]
-        kept = [
-            hopeful[i]
-            for i in _distinct([climb.best(climbs[i]) for i in hopeful], self.starts + 1, P.get("D1", 0.05))
-        ]
-        search["climbs"], search["ages"] = [climbs[i] for i in kept], [ages[i] for i in kept]
-        leader = climb.best(search["climbs"][0])
-        if (order[0] != 0 and lead > search["record"] + 10 * margin) or search["record"] == -np.inf:
-            search["tries_left"] = int(P["MOV"] * (len(leader) - (self.components is not None)) / 2)
-        search["record"] = lead if order[0] != 0 or search["record"] == -np.inf else search["record"]
-        room = min(self.starts - len(kept), search["tries_left"]) if ages[order[0]] >= P.get("LA", 3) else 0
-        if room > 0:
-            rivals = self._variations(leader, search["cells"], room, random)
-            search["climbs"] += map(climb.begin, rivals)
-            search["ages"] += [0] * len(rivals)
-            search["tries_left"] -= room
-        if (len(search["climbs"]) == 1 and not search["tries_left"]) or search["waves"] >= MOST_RACE_WAVES:
-            search.update({"stage": POLISH, "climbs": [climb.begin(_in_order(leader))], "cells": NO_VALUES})
-
-    def _variations(
-        self, leader: Floats, cells: Floats, count: int, random: np.random.Generator
-    ) -> list[Floats]:
-        """The leader with a component moved; or with one more or one fewer, if their number is free."""
-        rivals = []
-        for _ in range(count):
-            growth = 0 if self.components else random.integers(-1, 2)
-            rival = (
-                leader if growth > 0 or len(leader) == 1 else seeding.without_one(leader, self.rule, random)
-            )
-            rival = rival if growth < 0 and len(leader) > 1 else seeding.with_another(rival, cells, random)
-            if P["MSK"]:
-                rival = seeding.rehearse(rival[None], cells, self.rule, P["MSK"])[0][0]
-            rivals.append(rival)
-        return rivals
-
     def cost(self, mixtures: Floats) -> Floats:
         """The price of a mixture's size, and the gain of any spike on a handful of rows, which is chance."""
-        gaussians, counts = self.rule.gaussians(mixtures), mixtures[..., 0]
+        counts = mixtures[..., 0]
         cost = np.full(counts.shape[:-1], self.rule.size_cost(counts.shape[-1], self.weight_sets))
         few = counts < 2 * (self.rule.census.dimension + 1)
         if few.any():
+            gaussians = self.rule.gaussians(mixtures)
             spikes = few & moments.floored_columns(gaussians, self.rule.census.floor).any(axis=-1)
             volumes = np.linalg.slogdet(gaussians.covariances)[1]
             usual = (gaussians.weights * volumes).sum(axis=-1, keepdims=True)
             cost += 0.5 * (spikes * counts * np.maximum(usual - volumes, 0)).sum(axis=-1)
         return cost
+
+    @property
+    def _size(self) -> int:
+        return self.components or FIRST_SIZES
+
+    @property
+    def _numbers(self) -> int:
+        """In one mixture."""
+        return self._size * moments.feature_count(self.rule.census.dimension)
+
+    @property
+    def _most_cells(self) -> int:
+        return max(2 * self._size, min(100, 12 * self._size, self._size * QUESTION_NUMBERS // self._numbers))
+
+    @property
+    def _lanes(self) -> int:
+        scarce = self._size > 2 and self.rule.census.count < SCARCE_ROWS * self._numbers
+        return min(self.starts * (2 if scarce else 1), max(3, QUESTION_NUMBERS // self._numbers))
+
+    def _tries(self, mixture: Floats) -> int:
+        """How many variations in a row may fail."""
+        return self._lanes * 3 * (min(len(mixture), 10) - (self.components is not None)) // 4
+
+    def _survey(self, search: Search, cells: Floats) -> Search:
+        if 4 * 3 ** (search["waves"] - 1) < self._most_cells:
+            search["cells"] = seeding.finer_cells(cells, self._most_cells)
+            return search
+        cells = seeding.occupied(cells)
+        ranked = self._ranked_starts(cells)
+        if self.starts == 1 and not search["climbs"]:
+            return polish(seeding.in_order(ranked[0]), search["waves"])
+        climbs = [climb.begin(ranked[place]) for place in seeding.distinct(ranked, self._lanes, 0.15)]
+        tries = self._tries(ranked[0])
+        return Search(
+            stage=RACE, waves=search["waves"], cells=cells, climbs=search["climbs"] + climbs, tries_left=tries
+        )
+
+    def _ranked_starts(self, cells: Floats) -> list[Floats]:
+        random = np.random.default_rng(SEED)
+        sizes = [self.components] if self.components else range(1, FIRST_SIZES + 1)
+        trials = max(
+            6, min(24 * (self._size - 1), 96, 3 * QUESTION_NUMBERS // self._numbers) // min(len(sizes), 4)
+        )
+        rehearsed = [
+            seeding.rehearse(seeding.fresh_starts(cells, size, trials, random), cells, self.rule)
+            for size in sizes
+        ]
+        mixtures = [mixture for group, _ in rehearsed for mixture in group]
+        scores = np.concatenate([bounds - self.cost(group) for group, bounds in rehearsed])
+        return [mixtures[place] for place in np.argsort(-scores, kind="stable")]
+
+    def _race(self, search: Search) -> Search:
+        climbs, margin = search["climbs"], NEGLIGIBLE * float(self.rule.census.count)
+        scores = np.array([one["objectives"][-1] - self.cost(climb.best(one)) for one in climbs])
+        scores[0] += margin / 10  # a tie leaves the lead where it is
+        first, *others = np.argsort(-scores, kind="stable").tolist()
+        hopeful = [
+            first,
+            *(one for one in others if scores[one] + _promise(climbs[one]) > scores[first] + margin),
+        ]
+        kept = seeding.distinct([climb.best(climbs[one]) for one in hopeful], len(hopeful), 0.05)
+        search["climbs"] = [climbs[hopeful[place]] for place in kept]
+        best = leader(search)
+        if scores[first] > scores[0] + margin:
+            search["tries_left"] = self._tries(best)
+        if climbs[first]["age"] >= YOUNG - 1:
+            random = np.random.default_rng([SEED, search["waves"]])
+            for _ in range(min(max(self._lanes, 2) - len(kept), search["tries_left"])):
+                search["climbs"].append(climb.begin(self._variation(best, search["cells"], random)))
+                search["tries_left"] -= 1
+        if (len(search["climbs"]) == 1 and not search["tries_left"]) or search["waves"] >= MOST_RACE_WAVES:
+            return polish(seeding.in_order(best), search["waves"])
+        return search
+
+    def _variation(self, mixture: Floats, cells: Floats, random: np.random.Generator) -> Floats:
+        """With a component moved; or with one more or one fewer, if their number is free."""
+        growth = 0 if self.components else random.integers(-1, 2)
+        mixture = mixture if growth > 0 else seeding.without_one(mixture, self.rule, random)
+        return mixture if growth < 0 else seeding.with_another(mixture, cells, random)
+
+
+def polish(statistics: Floats, waves: int = 0) -> Search:
+    """A search that climbs from this mixture, and tries no other."""
+    return Search(stage=POLISH, waves=waves, cells=NO_VALUES, climbs=[climb.begin(statistics)], tries_left=0)
 
 
 def leader(search: Search) -> Floats:
@@ -174,36 +182,11 @@ def leader(search: Search) -> Floats:
 def question(search: Search) -> list[Floats]:
     if search["stage"] == SURVEY:
         return [search["cells"]]
-    if search["stage"] == DONE:
-        return [leader(search)]
-    return [one["asked"] for one in search["climbs"]]
+    return [leader(search)] if search["stage"] == DONE else [one["asked"] for one in search["climbs"]]
 
 
-def _in_order(mixture: Floats) -> Floats:
-    """With its components sorted by the mean of the first column."""
-    return mixture[np.argsort(moments.gaussians_of(mixture).means[:, 0], kind="stable")]
-
-
-def _promise(rival: Climb, age: int) -> float:
+def _promise(rival: Climb) -> float:
     """A generous guess at what a climb has yet to gain."""
-    if age < P["MINW"]:
+    if rival["age"] < YOUNG:
         return np.inf
-    recent = rival["objectives"][-P.get("WIN", 3) :]
-    return P["HOR"] * (recent[-1] - recent[0]) / (len(recent) - 1) if age < P["MAXW"] else 0.0
-
-
-def _distinct(mixtures: Sequence[Floats], most: int, apart: float) -> list[int]:
-    """The places of the first mixtures that differ from all before them."""
-    kept: dict[int, Floats] = {}
-    for place, mixture in enumerate(mixtures):
-        counts, means, covariances = moments.gaussians_of(mixture)
-        spreads = 0.25 * np.log(np.abs(moments.diagonal(covariances)) + 1e-12)
-        marks = np.column_stack([np.sqrt(counts / counts.sum()), means, spreads])
-        gaps = (
-            np.abs(marks[:, None] - other).max(axis=-1) for other in kept.values() if len(other) == len(marks)
-        )
-        if all(max(gap.min(axis=0).max(), gap.min(axis=1).max()) > apart for gap in gaps):
-            kept[place] = marks
-        if len(kept) == most:
-            break
-    return list(kept)
+    return HORIZON * (rival["objectives"][-1] - rival["objectives"][0]) / 2 if rival["age"] < OLD else 0.0

@@ -19,6 +19,8 @@ from node_agent.runtime.topology import View
 Tolerance = Annotated[float, Meta(gt=0, lt=1)]
 Concentration = Annotated[float, Meta(ge=1e-6, le=1e6)]
 
+MOST_POLISH_WAVES = 1000
+
 
 def concentration_or_default(concentration: float | None, data: Plain) -> float:
     """1 / J as in scikit-learn; but 1 for local weights, which below ½ can have several optima at a node."""
@@ -115,17 +117,17 @@ class Fitting:
         weights = 0.0 if self.site.local_weights else self.rule.weights_cost(mixture[:, 0])
         return float(weights + self.rule.components_cost(mixture))
 
-    def searcher(self, holders: int, tolerance: float) -> Searcher:
-        """`holders` is the number of nodes that have rows."""
+    def searcher(self, tolerance: float, race: bool, holders: int | None = None) -> Searcher:
+        """`holders` is the number of nodes that have rows, if not all are at this site."""
         settings = self.site.settings
         components = None if settings["components"] == "auto" else settings["components"]
-        weight_sets = holders if self.site.local_weights else 1
-        return Searcher(self.rule, components, weight_sets, settings["starts"], tolerance)
+        weight_sets = (holders or int(np.count_nonzero(self.rows.counts))) if self.site.local_weights else 1
+        return Searcher(self.rule, components, weight_sets, settings["starts"] if race else 1, tolerance)
 
     def begin(self, searcher: Searcher) -> Search:
         """From the scenario's `start` if it gives one."""
         start = self.site.settings["start"]
-        return searcher.explore() if start is None else searcher.polish(self.statistics_behind(start))
+        return searcher.explore() if start is None else search.polish(self.statistics_behind(start))
 
     def advance(self, searcher: Searcher, state: Search, answers: Sequence[tuple[Floats, float]]) -> Search:
         """Move a search on by the whole network's answers."""
@@ -138,10 +140,26 @@ class Fitting:
         """Move a search on by these rows and no others."""
         return self.advance(searcher, state, self.answer(state["stage"], search.question(state))[0])
 
-    def find_start(self) -> Floats:
-        """The statistics that an opening on just these rows would hand over."""
-        searcher = self.searcher(int(np.count_nonzero(self.rows.counts)), 0.0)
+    def find_start(self, race: bool) -> Floats:
+        """The statistics that a search on just these rows would polish."""
+        searcher = self.searcher(0.0, race)
         state = self.begin(searcher)
         while state["stage"] < search.POLISH:
             state = self.step_alone(searcher, state)
         return search.leader(state)
+
+    def polished(self, statistics: Floats, tolerance: float) -> Floats:
+        """The fixed point that a mixture climbs to on just these rows."""
+        searcher, state = self.searcher(tolerance, False), search.polish(statistics)
+        while state["stage"] != search.DONE and state["waves"] < MOST_POLISH_WAVES:
+            state = self.step_alone(searcher, state)
+        return search.leader(state)
+
+    def appraise(self, statistics: Floats) -> tuple[float, Floats]:
+        """A mixture's objective for each row, and each node's counts under it."""
+        ((_, objective),), counts = self.answer(search.DONE, [statistics])
+        return float((objective - self.shared_cost(statistics)) / self.census.count), counts
+
+    def first_counts(self, statistics: Floats) -> Floats:
+        """Each node's counts if all had this mixture's weights."""
+        return self.rows.counts[:, None] * statistics[:, 0] / self.census.count

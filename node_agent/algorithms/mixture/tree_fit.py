@@ -63,7 +63,7 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         fitting, sizes = local.under(memory["census"]), question.tags[2:]
         images = _split(local, total.values[: -len(sizes)], sizes)
         answers = list(zip(images, total.values[-len(sizes) :].tolist(), strict=True))
-        searcher = fitting.searcher(memory["holders"], self.tolerance)
+        searcher = fitting.searcher(self.tolerance, not self.once, memory["holders"])
         memory["search"] = fitting.advance(searcher, memory["search"], answers)
         return self._ask(memory["search"], NO_VALUES)
 
@@ -71,11 +71,11 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         fitting, memory["holders"] = local.under(total.values), total.tags[0]
         if not memory["holders"]:
             return Parcel(tags=(search.DONE, 0), final=True)
-        searcher = fitting.searcher(memory["holders"], self.tolerance)
+        searcher = fitting.searcher(self.tolerance, not self.once, memory["holders"])
         known = fitting.statistics_behind(memory["estimate"]) if len(memory["estimate"]) else None
         changed = abs(memory["searched_rows"] / fitting.census.count - 1) > SEARCH_AGAIN
         again = changed and local.settings["start"] is None
-        memory["search"] = searcher.explore(known) if known is None or again else searcher.polish(known)
+        memory["search"] = searcher.explore(known) if known is None or again else search.polish(known)
         return self._ask(memory["search"], total.values)
 
     def _ask(self, state: search.Search, census: Floats) -> Parcel:
@@ -109,7 +109,7 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
 
 
 class Opening(TreeFit, frozen=True, kw_only=True):
-    """Finds the start that another algorithm runs from: a census and the winner of the race.
+    """Finds the start that another algorithm runs from: a census and the survey's best, with no race.
 
     Its report's details hold `census` and `statistics`, unless no node within reach has a row.
     """

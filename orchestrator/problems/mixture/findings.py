@@ -9,7 +9,7 @@ from node_agent.algorithms.mixture.census import Census
 from node_agent.algorithms.mixture.site import Fitting
 from node_agent.arrays import Floats, Ints, Plain
 from orchestrator.problems.base import Columns
-from orchestrator.problems.mixture.reference import Reference, References
+from orchestrator.problems.mixture.reference import References
 
 #: With more readings than this, only the anomalies are listed.
 MOST_LISTED = 250_000
@@ -24,7 +24,7 @@ def msd_scales(census: Census) -> Floats:
     return np.concatenate([[1.0], variances, moments.pack(entries)])
 
 
-def remarks(fitting: Fitting, fit: Floats, reference: Reference) -> list[str]:
+def remarks(fitting: Fitting, fit: Floats) -> list[str]:
     """Names each component, counted from 0, that is empty or sits on the variance floor."""
     census, names = fitting.census, fitting.site.settings["columns"]
     gaussians = moments.from_table(fit)
@@ -36,8 +36,8 @@ def remarks(fitting: Fitting, fit: Floats, reference: Reference) -> list[str]:
         elif len(columns := on_floor[component].nonzero()[0]):
             where = ", ".join(f"{names[column]} near {mean[column]:.6g}" for column in columns)
             notes.append(
-                f"Component {component} sits on the variance floor in {where}: its readings vary less than the "
-                "data's resolution, as those of a stuck sensor, a repeated value or a lone outlier do."
+                f"Component {component} sits on the variance floor in {where}: its readings vary less "
+                "than the data's resolution, as those of a stuck sensor, a repeated value or a lone outlier do."
             )
     return notes
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.algorithms.mixture import Mixture, moments
+from node_agent.algorithms.mixture import Mixture, moments, search
 from node_agent.algorithms.mixture.moments import Gaussians
 from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
@@ -19,6 +19,8 @@ from orchestrator.problems.mixture.spec import LARGEST_VALUE, MOST_COLUMNS, Mixt
 from orchestrator.scenario.readings import load_readings
 
 GENERATED_ONLY = ("means", "covariances", "samples_per_node", "groups")
+#: So that three mixtures fit in one message.
+MOST_PARAMETERS = 75_000
 
 
 class MixtureProblem(Problem):
@@ -31,7 +33,8 @@ class MixtureProblem(Problem):
         "log_likelihood",
         "free_energy",
         "components",
-        "predicted_msd_db",
+        "msd_central_db",
+        "msd_theory_db",
         "predicted_rate",
         "observed_rate",
     )
@@ -50,6 +53,10 @@ class MixtureProblem(Problem):
         components = spec.components or (len(known.means) if known else "auto")
         if start:
             problems += _misfits(start, components, columns)
+        size = search.FIRST_SIZES if components == "auto" else components
+        if (numbers := size * moments.feature_count(len(columns))) > MOST_PARAMETERS:
+            shape = f"{size} components of {len(columns)} columns have {numbers:,} parameters"
+            problems.append(f"problem.components: {shape}; the limit is {MOST_PARAMETERS:,}")
         if problems:
             raise InputError(*problems)
         self._settings = {

@@ -1,7 +1,7 @@
 """The centralised answer for any set of nodes: a fixed point of plain EM, or VB, on their pooled rows.
 
-A mixture has many such points. The reference is the one that the centralised algorithm reaches, from
-the scenario's `start` or from its own search; but where the network is at another that is as good, that
+A mixture has many such points. The reference is the one that a centre would reach by starting as the
+algorithm does; but where the network is at another that is as good, that
 one. Part of a network begins from the whole network's answer.
 """
 
@@ -9,13 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from node_agent.algorithms.mixture import moments, search
+from node_agent.algorithms.mixture import moments
 from node_agent.algorithms.mixture.site import Fitting, Site
 from node_agent.arrays import Floats, Ints, Plain
 
 TOLERANCE = 1e-10
-MOST_WAVES = 1000
-#: Plain EM leads from a given start until its steps are this small, so that it chooses the optimum.
+#: Plain EM leads from a single start until its steps are this small, so that it chooses the optimum.
 PLAIN_UNTIL, MOST_PLAIN_STEPS = 1e-3, 300
 #: Two optima whose objectives differ by less, for each row, are as good as each other.
 AS_GOOD = 1e-3
@@ -41,7 +40,7 @@ class References:
         self.sizes = np.array([len(table) for table in tables])
         self.everyone = np.arange(len(tables))
         self._wholes: dict[float | None, Fitting] = {}
-        self._found: dict[tuple[float | None, bytes], Reference] = {}
+        self._found: dict[tuple[float | None, bool, bytes], Reference] = {}
 
     def fitting(self, group: Ints, prior: float | None) -> Fitting:
         if len(group) < len(self.tables) or prior not in self._wholes:
@@ -51,17 +50,17 @@ class References:
             self._wholes[prior] = site.under(site.census().values)
         return self._wholes[prior]
 
-    def of(self, group: Ints, prior: float | None) -> Reference:
-        """The group must hold a row."""
-        key = prior, group.tobytes()
+    def of(self, group: Ints, prior: float | None, race: bool) -> Reference:
+        """The group must hold a row. Without `race`, it is from the start that an opening finds."""
+        race = race and self.settings["start"] is None
+        key = prior, race, group.tobytes()
         if key not in self._found:
-            fitting = self.fitting(group, prior)
             if len(group) < len(self.tables):
-                self._found[key] = self.nearest(group, prior, self.of(self.everyone, prior).estimate)
-            elif self.settings["start"] is None:
-                self._found[key] = _settle(fitting, fitting.find_start())
+                self._found[key] = self.nearest(group, prior, self.of(self.everyone, prior, race).estimate)
             else:
-                self._found[key] = _settle(fitting, _plain_steps(fitting, fitting.find_start()))
+                fitting = self.fitting(group, prior)
+                start = fitting.find_start(race)
+                self._found[key] = _settle(fitting, start if race else _plain_steps(fitting, start))
         return self._found[key]
 
     def nearest(self, group: Ints, prior: float | None, estimate: Floats) -> Reference:
@@ -71,7 +70,7 @@ class References:
 
 
 def _plain_steps(fitting: Fitting, statistics: Floats) -> Floats:
-    counts = fitting.rows.counts[:, None] * statistics[:, 0] / fitting.census.count
+    counts = fitting.first_counts(statistics)
     for _ in range(MOST_PLAIN_STEPS):
         shares, before = fitting.shares(statistics, counts), statistics
         statistics, counts = shares.sum(axis=0), shares[..., 0]
@@ -81,13 +80,9 @@ def _plain_steps(fitting: Fitting, statistics: Floats) -> Floats:
 
 
 def _settle(fitting: Fitting, statistics: Floats) -> Reference:
-    searcher = fitting.searcher(int(np.count_nonzero(fitting.rows.counts)), TOLERANCE)
-    state = searcher.polish(statistics)
-    while state["stage"] != search.DONE and state["waves"] < MOST_WAVES:
-        state = fitting.step_alone(searcher, state)
-    statistics = search.leader(state)
-    ((_, objective),), counts = fitting.answer(search.DONE, [statistics])
-    merit = (objective - fitting.shared_cost(statistics) - searcher.cost(statistics)) / fitting.census.count
+    statistics = fitting.polished(statistics, TOLERANCE)
+    objective, counts = fitting.appraise(statistics)
+    merit = objective - float(fitting.searcher(TOLERANCE, False).cost(statistics) / fitting.census.count)
     return Reference(
-        fitting.estimate(statistics), fitting.weights(statistics, counts), statistics, counts, float(merit)
+        fitting.estimate(statistics), fitting.weights(statistics, counts), statistics, counts, merit
     )

@@ -5,17 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.algorithms.mixture import Mixture, moments, search
+from node_agent.algorithms.mixture import Mixture, moments
+from node_agent.algorithms.mixture.central import Central
+from node_agent.algorithms.mixture.diffusion_em import DiffusionEM
 from node_agent.algorithms.mixture.moments import Gaussians
-from node_agent.arrays import Floats, Ints, Mask
+from node_agent.algorithms.mixture.ring_em import RingEM
+from node_agent.algorithms.mixture.site import Fitting
+from node_agent.algorithms.mixture.tree_fit import TreeFit
+from node_agent.arrays import NO_VALUES, Floats, Ints, Mask
 from node_agent.runtime.plan import Job
 from orchestrator.problems.base import Metrics, Scene, Score, Scorer, Verdict, decibels
-from orchestrator.problems.mixture import findings
+from orchestrator.problems.mixture import findings, rates
+from orchestrator.problems.mixture.diffusion_theory import steady_state
 from orchestrator.problems.mixture.matching import lined_up, stacked, widened
 from orchestrator.problems.mixture.reference import Reference, References
 
 #: A settled network that is further than this from the reference may be at another optimum.
 ELSEWHERE = 1e-4
+LONGEST_TRAIL = 5000
 
 
 class MixtureScorer(Scorer):
@@ -40,12 +47,15 @@ class MixtureScorer(Scorer):
         node_ids: Sequence[str],
         algorithm: Algorithm,
         job: Job,
-        rates: bool,
+        with_rates: bool,
     ) -> None:
         self._references, self._node_ids, self._algorithm, self._job = references, node_ids, algorithm, job
-        self._rates = rates
+        self._rates = with_rates
         self._prior = algorithm.prior(references.settings) if hasattr(algorithm, "prior") else None
         self._whole = references.fitting(references.everyone, self._prior)
+        self._race = algorithm.central or isinstance(algorithm, TreeFit)
+        self._scales = findings.msd_scales(self._whole.census)
+        self._trail: list[tuple[int, float, Floats]] = []  # iteration, gap and tables, for the observed rate
         self._local = self._whole.site.local_weights
         self._truth = None if truth is None else self._standard(self._true_tables(truth))
         self._adopted: dict[bytes, Reference] = {}
@@ -58,6 +68,11 @@ class MixtureScorer(Scorer):
         key = nodes.tobytes(), tables.tobytes(), scene.group_of.tobytes(), bytes([settled])
         if self._last is None or self._last[0] != key:
             self._last = key, self._score(scene, nodes, tables, settled)
+            if self._rates and len(nodes) == len(self._node_ids) and len(self._trail) < LONGEST_TRAIL:
+                batched = isinstance(self._algorithm, DiffusionEM)
+                step = scene.snapshot.round if batched else int(scene.snapshot.iterations.max())
+                gap = self._last[1].metrics["reference_gap"]
+                self._trail.append((step, gap, self._standard(tables) if batched else NO_VALUES))
         return Score(dict(self._last[1].metrics), self._last[1].errors)
 
     def conclude(self, scene: Scene) -> Verdict:
@@ -74,8 +89,8 @@ class MixtureScorer(Scorer):
             fit = self._pooled(
                 nodes, tables, (self._group_of(scene, nodes) == self._group_of(scene, nodes)[0])
             )
-            verdict.notes = findings.remarks(fitting, fit, self._reference(group))
-            verdict.metrics |= self._theory(group, fit)
+            verdict.notes = findings.remarks(fitting, fit)
+            verdict.metrics |= self._analysis(group, fitting, fit)
             standard = self._standard(tables[:200])
             verdict.picture = findings.picture(
                 fitting,
@@ -90,7 +105,7 @@ class MixtureScorer(Scorer):
         standard, group_of = self._standard(tables), self._group_of(scene, nodes)
         metrics: Metrics = {}
         if self._truth is not None:
-            metrics["msd_db"] = self._msd_db(nodes, standard)
+            metrics["msd_db"] = decibels(self._msd(nodes, standard))
         gaps, like_first, spread = np.zeros(len(nodes)), standard.copy(), 0.0
         for index in np.unique(group_of):
             group, own = scene.groups[index], (group_of == index).nonzero()[0]
@@ -137,13 +152,13 @@ class MixtureScorer(Scorer):
         tables[..., 0] = np.where(own, truth.weights, sizes @ truth.weights / sizes.sum())
         return tables
 
-    def _msd_db(self, nodes: Ints, standard: Floats) -> float:
+    def _msd(self, nodes: Ints, standard: Floats) -> float:
         assert self._truth is not None
         errors = lined_up(standard, self._truth[nodes]) - self._truth[nodes]
-        return decibels(float((errors**2 @ findings.msd_scales(self._whole.census)).sum(axis=1).mean()))
+        return float((errors**2 @ self._scales).sum(axis=1).mean())
 
     def _reference(self, group: Ints) -> Reference:
-        return self._adopted.get(group.tobytes()) or self._references.of(group, self._prior)
+        return self._adopted.get(group.tobytes()) or self._references.of(group, self._prior, self._race)
 
     def _targets(self, group: Ints) -> Floats:
         """Each member's centralised estimate, in standard units."""
@@ -175,7 +190,7 @@ class MixtureScorer(Scorer):
             return False
         self._tried[group.tobytes()] = estimate.tobytes()
         other = self._references.nearest(group, self._prior, estimate)
-        if matches := self._references.of(group, self._prior).is_matched_by(other):
+        if matches := self._references.of(group, self._prior, self._race).is_matched_by(other):
             self._adopted[group.tobytes()] = other
         return matches
 
@@ -191,12 +206,34 @@ class MixtureScorer(Scorer):
         total = self._whole.rows.expect(coefficients)[1][nodes].sum()
         return {"log_likelihood": float(total / rows - np.log(census.scale).sum())}
 
-    def _theory(self, group: Ints, fit: Floats) -> Metrics:
+    def _analysis(self, group: Ints, fitting: Fitting, fit: Floats) -> Metrics:
         """What is worked out once, at the end."""
         metrics: Metrics = {}
+        if self._truth is not None:
+            metrics["msd_central_db"] = decibels(self._msd(group, self._targets(group)))
         if self._prior is not None:
-            fitting = self._references.fitting(group, self._prior)
-            statistics = fitting.statistics_behind(fit)
-            energy = fitting.answer(search.DONE, [statistics])[0][0][1] - fitting.shared_cost(statistics)
-            metrics["free_energy"] = float(energy / fitting.census.count - np.log(fitting.census.scale).sum())
-        return metrics
+            energy = fitting.appraise(fitting.statistics_behind(fit))[0]
+            metrics["free_energy"] = energy - float(np.log(fitting.census.scale).sum())
+        return metrics | self._theory() if len(group) == len(self._node_ids) else metrics
+
+    def _theory(self) -> Metrics:
+        algorithm, everyone = self._algorithm, self._references.everyone
+        reference, found = self._reference(everyone), {}
+        errors = [gap for _, gap, _ in self._trail]
+        if isinstance(algorithm, DiffusionEM) and (self._rates or self._truth is not None):
+            steady = steady_state(algorithm, self._whole, reference, self._job, self._scales)
+            if steady and self._truth is not None:
+                found["msd_theory_db"] = decibels(self._msd(everyone, steady.mean) + steady.wander)
+            if steady and self._rates:
+                found["predicted_rate"] = steady.rate
+                errors = [np.std(lined_up(tables, steady.mean) - steady.mean) for *_, tables in self._trail]
+        elif isinstance(algorithm, Central) and self._rates:
+            found["predicted_rate"] = rates.central_rate(algorithm, self._whole, reference)
+        elif isinstance(algorithm, RingEM) and self._rates:
+            found["predicted_rate"] = rates.ring_rate(
+                algorithm, self._whole, reference, self._job.topology.walk
+            )
+        if "predicted_rate" in found and self._trail:
+            observed = rates.observed_rate([step for step, *_ in self._trail], errors)
+            found |= {"observed_rate": observed} if observed else {}
+        return found
