@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from node_agent import registry
-from node_agent.errors import InputError
+from node_agent.errors import InputError, RunError
 from node_agent.live import frames
 from node_agent.live.checkpoints import unseal
 from node_agent.live.config import Config
@@ -142,7 +142,7 @@ class Agent:
             return self._work.advance()
         except Exception as error:
             if self._work.assign is self._stored:
-                raise
+                raise RunError(f"{self._config.job}: the job failed: {in_words(error)}") from error
             self._stumble(self._work, error)
             return 0.0
 

@@ -1,18 +1,13 @@
-"""Free running: no barrier. The agent speaks at each tick of its own clock, and takes what came by the next.
-
-Nobody can ask for a round to be played again, so the agent defends itself: it keeps its state from before
-its last mail, and goes back to it if a step raises.
-"""
+"""Free running: an agent speaks at each tick of its own clock, and takes what has come by the next."""
 
 import math
 import secrets
 import time
-from collections.abc import Sequence
 
-from node_agent.algorithm import Message
 from node_agent.live.frames import Received
+from node_agent.live.guard import Guard, Turn
 from node_agent.live.protocol import HEARTBEAT_S, Assign, Go, Status
-from node_agent.live.work import Station, Work, in_words, log
+from node_agent.live.work import Station, Work
 
 CHECKPOINT_S = 5.0
 #: A sender's frames that one round takes. More come only if this agent's clock has fallen far behind.
@@ -27,32 +22,31 @@ class FreeRunning(Work):
         self.stored, self._slot = stored, "stored" if stored else "free"
         self._life = secrets.randbits(31)  # takes the place of the attempt in frames
         self._mail: dict[int, list[Received]] = {}
-        self._newest: dict[int, tuple[int, int, int]] = {}  # by sender: its life, its round, ours
-        self._last: float = 0
+        self._newest: dict[int, tuple[int, int, int]] = {}  # by sender: its life, its round, and ours
         self._tick_at, self._report_at, self._save_at = math.inf, 0.0, 0.0
-        self._in_round = False
-        self._fallback: bytes | None = None  # the state before the last round that had mail
-        self._amnesia_until = 0
+        self._state_round, self._all_alive = 0, True
         if checkpoint := self.load(self._slot):
-            self.host = self.new_host(checkpoint.state)
-        # Skipping a round tells the nodes that they have been away.
-        self._round = checkpoint.round + 2 if checkpoint else 1
+            self.host, self._state_round = self.new_host(checkpoint.state), checkpoint.round
+        self._guard = Guard(self.host, self.new_host, self.link.counts)
         if stored:
-            self.attempt, self._last, self._tick_at = 1, math.inf, time.monotonic()
+            # Go past any round that neighbours may have heard since the checkpoint.
+            unsaved = math.ceil(CHECKPOINT_S / assign.round_s) + 2
+            self._start(1, checkpoint.round + unsaved if checkpoint else 1)
 
     def go(self, order: Go) -> None:
-        if self.attempt:
-            return
-        self.attempt, self._last, self._tick_at = order.attempt, order.last, time.monotonic()
-        self._round = max(self._round, order.first)
+        if not self.attempt:
+            self._guard.last = order.last
+            resumed = self._state_round + 2 if self._state_round else 1  # nodes notice a skipped round
+            self._start(order.attempt, max(min(max(order.first, resumed), order.last), self._state_round + 1))
 
     def take(self, frame: Received) -> None:
         life, round, heard = self._newest.get(frame.sender, (-1, 0, 0))
-        trusted = self._round - heard <= self.assign.job.topology.patience // 2  # a wrong round must not last
-        if trusted and frame.attempt == life and frame.round <= round:
+        # What a sender last said counts only for a while, so that one wrong round cannot shut it out.
+        recent = self._guard.round - heard <= self.assign.job.topology.patience // 2
+        if recent and frame.attempt == life and frame.round <= round:
             self.station.ignore("stale")
             return
-        self._newest[frame.sender] = frame.attempt, frame.round, self._round
+        self._newest[frame.sender] = frame.attempt, frame.round, self._guard.round
         waiting = self._mail.setdefault(frame.sender, [])
         waiting.append(frame)
         del waiting[:-MOST_FRAMES]
@@ -63,10 +57,7 @@ class FreeRunning(Work):
         if (now := time.monotonic()) >= self._tick_at:
             # A late agent slips instead of hurrying, since its neighbours need the time to answer.
             self._tick_at = max(self._tick_at, now - self.assign.round_s / 2) + self.assign.round_s
-            try:
-                self._tick()
-            except Exception as error:
-                self._recover(error)
+            self._tick()
         return max(self._tick_at - time.monotonic(), 0.0)
 
     def fill_in(self, status: Status) -> None:
@@ -74,52 +65,39 @@ class FreeRunning(Work):
         status.stored = self.stored
 
     def end(self) -> None:
-        if self.stored and not self.problem:
-            self._end_round()
-            self.save(self._slot)
+        if self.stored and self._state_round:
+            self.save(self._slot, self._state_round, self._guard.state)
+
+    def _start(self, attempt: int, round: int) -> None:
+        self.attempt, self._guard.round, self._tick_at = attempt, round, time.monotonic()
 
     def _tick(self) -> None:
-        ended = self._end_round()
-        now, job = time.monotonic(), self.assign.job
-        recorded = ended and not self.stored and (job.records(self.host.round) or self._round > self._last)
-        if (recorded or now >= self._report_at) and not self.link.congested:
-            self._report_at = now + HEARTBEAT_S / 4
-            snapshot = self.host.snapshot()
-            self.report([snapshot])
-            self.publish_estimates(snapshot)
-        if ended and (now >= self._save_at or self._about_to_crash()):
-            self._save_at = now + CHECKPOINT_S
-            self.save(self._slot)
-        if self._round <= self._last:
-            self._begin_round()
-
-    def _about_to_crash(self) -> bool:
-        """A planned crash keeps the state, as it does in the simulator."""
-        return any(
-            event.kind == "crash" and event.round == self._round for event in self.host.timeline.pending
-        )
-
-    def _begin_round(self) -> None:
-        readings = self.station.readings
-        if readings and readings.changed:
-            self.data = [readings.replace_in(self.data[0])]
-            self.host.update_data(self.assign.nodes[0], self.data[0])
-        messages = self.host.emit(self._round)
-        self._in_round = True
+        mail, self._mail = [frame for own in self._mail.values() for frame in own], {}
+        fresh = None
+        if (readings := self.station.readings) and readings.changed:
+            self.data = [fresh := readings.replace_in(self.data[0])]
+        turn = self._guard.turn(mail, fresh)
+        self.host = self._guard.host
+        fresh_round = turn.snapshot.round > self._state_round
+        self._keep(turn)
         if not self.link.congested:
-            self.send(messages, self._life, silent_too=False)
+            self.send(turn.outgoing, self._life, silent_too=False)
+            self._tell(turn, fresh_round)
 
-    def _end_round(self) -> bool:
-        mail, self._mail = self._mail, {}
-        if not self._in_round:
-            return False
-        self._in_round, self._round = False, self._round + 1
-        self._absorb_safely([one for own in mail.values() for frame in own for one in frame.messages])
-        return True
+    def _tell(self, turn: Turn, fresh_round: bool) -> None:
+        round, now = turn.snapshot.round, time.monotonic()
+        recorded = fresh_round and not self.stored and self.assign.job.records(round)
+        if recorded or now >= self._report_at:
+            self._report_at = now + HEARTBEAT_S / (1 if self.stored else 4)
+            self.report([turn.snapshot])
+        self.publish_estimates(turn.snapshot)
 
-    def _absorb_safely(self, messages: Sequence[Message]) -> None:
-        self.absorb(messages)
-
-    def _recover(self, error: Exception) -> None:
-        log.warning("%s", in_words(error))
-        raise error
+    def _keep(self, turn: Turn) -> None:
+        """A planned crash keeps the state, as it does in the simulator."""
+        round, now = turn.snapshot.round, time.monotonic()
+        crashing = not turn.snapshot.alive.all() and self._all_alive
+        self._all_alive = bool(turn.snapshot.alive.all())
+        if round > self._state_round and (crashing or now >= self._save_at):
+            self._save_at = now + CHECKPOINT_S
+            self.save(self._slot, round, turn.state)
+        self._state_round = round

@@ -42,7 +42,7 @@ class Link:
         self._mail: Mail = []
         self._next_session = self._refusal = ""
         self._retry_at, self._retry_s, self._upkeep_at = 0.0, FIRST_RETRY_S, 0.0
-        self._client = client = Client(CallbackAPIVersion.VERSION2, f"consensor{secrets.token_hex(7)}")
+        self._client = client = Client(CallbackAPIVersion.VERSION2, f"agent{secrets.token_hex(9)}")
         client.connect_timeout = CONNECT_S
         client.on_socket_open = lambda _, __, opened: _send_at_once(opened)
         client.on_connect, client.on_message = self._on_connect, self._on_message
@@ -150,7 +150,7 @@ class Link:
         self.counts["received"] += 1
         self.counts["received_bytes"] += len(message.payload)
         with suppress(UnicodeDecodeError):
-            self._mail.append((message.topic, message.payload))
+            self._mail.append((message.topic, bytes(message.payload)))
 
 
 def _send_at_once(opened: Any) -> None:

@@ -68,7 +68,7 @@ class Lockstep(Work):
                 break
             if time.monotonic() > until:
                 return 0.0
-            self.absorb([message for own in self._mail.pop(self._round, {}).values() for message in own])
+            self.host.absorb([message for own in self._mail.pop(self._round, {}).values() for message in own])
             if self.assign.job.records(self._round) and self._round < self._stretch.last:
                 self._snapshots.append(self.host.snapshot())
             self._round += 1
@@ -95,7 +95,7 @@ class Lockstep(Work):
             keep = next((slot for slot, saved in self._saved.items() if saved.round == stretch.base), None)
             slot = next(slot for slot in SLOTS if slot != keep)
             self._saved = {keep: self._saved[keep]} if keep else {}
-            self._saved[slot] = self.save(slot)
+            self._saved[slot] = self.save(slot, self.host.round, self.host.save())
         self._snapshots.append(self.host.snapshot())
         self.report(self._snapshots)
         self.publish_estimates(self._snapshots[-1])

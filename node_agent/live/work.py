@@ -4,7 +4,8 @@ import logging
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -67,6 +68,7 @@ class Work(ABC):
         self.senders = {station.topics.frame(assign.ids[node]): node for node in self.host.remote_neighbours}
         self._frame_topics = {node: station.topics.frame(assign.ids[node]) for node in self.host.boundary}
         self._estimates_at = 0.0
+        self._unfit = 0  # the host's count at the last report
 
     @abstractmethod
     def go(self, order: Go) -> None: ...
@@ -83,6 +85,7 @@ class Work(ABC):
         status.state = "stumbled" if self.problem else "running" if self.attempt else "ready"
         status.problem = self.problem
 
+    @abstractmethod
     def end(self) -> None:
         """The work is about to be put aside."""
 
@@ -102,13 +105,10 @@ class Work(ABC):
                 frame = frames.pack(self.assign.run, attempt, self.host.round, own)
                 self.link.publish(self._frame_topics[node], frame)
 
-    def absorb(self, messages: Sequence[Message]) -> None:
-        before = self.host.ignored
-        self.host.absorb(messages)
-        if self.host.ignored > before:
-            self.station.ignore("unfit", self.host.ignored - before)
-
     def report(self, snapshots: list[Snapshot]) -> None:
+        if unfit := self.host.ignored - self._unfit:
+            self.station.ignore("unfit", max(unfit, 0))
+            self._unfit = self.host.ignored
         counts = dict(self.link.counts)
         self.link.counts.clear()
         topic = self.station.topics.report(self.station.config.agent_name)
@@ -122,23 +122,29 @@ class Work(ABC):
             return
         self._estimates_at = time.monotonic() + math.ceil(len(snapshot.nodes) / ESTIMATES_PER_S)
         for row in (snapshot.ready & snapshot.alive).nonzero()[0].tolist():
-            id, report = self.assign.ids[self.assign.nodes[row]], snapshot.report(row)
-            if not np.isfinite(report.estimate).all():
-                continue
-            document = {
-                "node": id,
-                "algorithm": self.algorithm.name,
-                "round": snapshot.round,
-                "time": round(time.time(), 3),
-                "settled": report.settled,
-                "estimate": registry.describe(self.algorithm.problem, self.data[row], report),
-            }
-            payload = msgspec.json.encode(document, enc_hook=lambda array: array.tolist())
-            self.link.publish(self.station.topics.estimate(id), payload, not self.station.config.temporary)
+            id = self.assign.ids[self.assign.nodes[row]]
+            with suppress(ValueError, IndexError):  # an estimate that makes no sense is not worth telling
+                document = self._describe(id, snapshot, row)
+                self.link.publish(
+                    self.station.topics.estimate(id), document, not self.station.config.temporary
+                )
 
-    def save(self, slot: str) -> Checkpoint:
+    def _describe(self, id: str, snapshot: Snapshot, row: int) -> bytes:
+        report = snapshot.report(row)
+        np.asarray_chkfinite(report.estimate)
+        document = {
+            "node": id,
+            "algorithm": self.algorithm.name,
+            "round": snapshot.round,
+            "time": round(time.time(), 3),
+            "settled": report.settled,
+            "estimate": registry.describe(self.algorithm.problem, self.data[row], report),
+        }
+        return msgspec.json.encode(document, enc_hook=lambda array: array.tolist())
+
+    def save(self, slot: str, round: int, state: bytes) -> Checkpoint:
         """A full disk costs the checkpoint, not the run."""
-        checkpoint = Checkpoint(self.assign.run, self.assign.nodes, self.host.round, self.host.save())
+        checkpoint = Checkpoint(self.assign.run, self.assign.nodes, round, state)
         try:
             write_checkpoint(self._path(slot), checkpoint, durable=not self.station.config.temporary)
         except OSError as error:

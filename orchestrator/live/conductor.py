@@ -17,12 +17,12 @@ from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
 from orchestrator.experiment import Task
 from orchestrator.live.assignments import assignment
-from orchestrator.live.crew import Crew
-from orchestrator.live.journal import Journal
+from orchestrator.live.crew import POLL_S, Crew
+from orchestrator.live.journal import Entry, Journal
 from orchestrator.observer import Observer
 from orchestrator.runners.base import Record
 
-MOST_REVIVALS = 10
+MOST_REVIVALS, MOST_ASSIGNMENTS = 10, 50
 MOST_NOTES = 20
 FIRST_RESEND_S = 3.0
 
@@ -37,22 +37,24 @@ class Conductor(ABC):
         self.observer, self.record, self.job = observer, record, task.job
         self.run_id = secrets.token_hex(8)
         self.round = 0  # the last that all agents have played
-        self.journal = Journal(trial=task.trial.index, free_running=self.job.faults.free_running)
+        self.shown = -1  # the last that the observer has seen
+        self.journal = Journal(free_running=self.job.faults.free_running)
         self.latest: dict[str, Snapshot] = {}
         self.killed: set[str] = set()  # as planned
         self.lost: set[str] = set()  # unplanned
         self.began = 0.0
         self._revivals: Counter[str] = Counter()
+        self._assignments: Counter[str] = Counter()
         self._assigned: dict[
             str, tuple[str, float, float]
         ] = {}  # to which session, when, and how long to wait
         self._outages = crew.outages
-        self._own_data: set[str] = set()
+        self.own_data: set[str] = set()
 
     def run(self) -> None:
         self.crew.counts.clear()
         for name, member in self.crew.members.items():
-            if not member.started:
+            if not member.started or (member.status is None and self.crew.launcher.exited(name)):
                 self.crew.start(name)
         try:
             self.conduct()
@@ -77,18 +79,43 @@ class Conductor(ABC):
             if status.state == "refused":
                 raise RunError(f"Agent {name} refused the job: {status.problem}")
             if status.own_data:
-                self._own_data.add(name)
+                self.own_data.add(name)
             return status
         session, sent_at, wait_s = self._assigned.get(name, ("", 0.0, 0.0))
         if session != status.session or member.heard_at > sent_at + wait_s:
             wait_s = 2 * wait_s if session == status.session else FIRST_RESEND_S
-            if wait_s > 4 * self.crew.spec.timeout_s + FIRST_RESEND_S:
+            if wait_s > self.crew.spec.timeout_s + FIRST_RESEND_S:
                 raise RunError(f"Agent {name} does not hear its orders; check the broker's access rules.")
+            self._assignments[name] += 1
+            if self._assignments[name] > MOST_ASSIGNMENTS:
+                raise RunError(f"Agent {name} keeps losing its job; does it have enough memory?")
             self._assigned[name] = status.session, time.monotonic(), wait_s
             self.crew.send(
                 name, assignment(self.task, self.placement[name], self.run_id, not status.own_data)
             )
         return None
+
+    def muster(self, first: int) -> None:
+        """Wait until each agent can play from round `first`, or is lost."""
+        while True:
+            ready = True
+            for name in self.present:
+                if reason := self.crew.death(self.crew.members[name]):
+                    if not self.revive(name, reason):
+                        self.lose(name, reason, first)
+                    ready = False
+                elif (status := self.holds_job(name)) is None:
+                    ready = False
+                elif not self.can_resume(name, status):
+                    self.lose(name, "it came back without its checkpoint", first)
+            if not self.present:
+                raise RunError("Every agent is gone.")
+            if ready:
+                return
+            self.reports(POLL_S)
+
+    def can_resume(self, name: str, status: Status) -> bool:
+        return True
 
     def reports(self, timeout_s: float) -> list[tuple[str, Progress]]:
         """Those of this run that have the right shape."""
@@ -122,8 +149,7 @@ class Conductor(ABC):
     def lose(self, name: str, reason: str, round: int) -> None:
         """Its nodes count as crashed from this round."""
         self.lost.add(name)
-        if self.crew.launcher.controls and not self.crew.members[name].status:
-            self.crew.kill(name)
+        self.crew.members[name].status = None
         self.note(f"Agent {name} was lost ({reason}); {self._named(name)} crashed in round {round}.")
         if not self.present and not self.killed:
             raise RunError("Every agent is gone.")
@@ -137,7 +163,7 @@ class Conductor(ABC):
             self.add_event(Event(round, "restart", [due]))
 
     def add_event(self, event: Event) -> None:
-        self.journal.events.append(event)
+        self.journal.entries.append(Entry(self.shown, event))
         self.observer.add_event(event)
 
     def can_kill(self, name: str) -> bool:
@@ -164,7 +190,7 @@ class Conductor(ABC):
     def show(self, parts: Sequence[Snapshot], round: int) -> bool:
         """True when the run is over."""
         snapshot = Snapshot.merge(parts)
-        snapshot.round = self.journal.rounds = round
+        snapshot.round = self.shown = round
         return self.observer.see(snapshot)
 
     def note(self, sentence: str) -> None:
@@ -186,12 +212,14 @@ class Conductor(ABC):
         record.transport = {"agents": len(self.placement), "ignored": ignored, **dict(sorted(counts.items()))}
         if odd := ignored - counts["ignored_stale"] - counts["ignored_foreign"]:
             record.notes.append(f"{odd} MQTT messages were malformed or did not fit, and were ignored.")
-        if self._own_data:
+        if counts["resets"]:
+            record.notes.append("An algorithm's step kept raising, so some nodes started afresh.")
+        if self.own_data:
             record.notes.append(
-                f"{len(self._own_data)} agents used their own readings. The reference and the scores "
+                f"{len(self.own_data)} agents used their own readings. The reference and the scores "
                 "come from the scenario's data, which may differ."
             )
-        self.journal.own_data, self.journal.finished = bool(self._own_data), bool(self.observer.status)
+        self.journal.own_data, self.journal.finished = bool(self.own_data), bool(self.observer.status)
         record.journal = msgspec.to_builtins(self.journal)
 
 

@@ -7,13 +7,22 @@ import msgspec
 from node_agent.runtime.plan import Event
 
 
+class Entry(msgspec.Struct):
+    """An unplanned event, of which the observer learnt after seeing round `known_after`."""
+
+    known_after: int
+    event: Event
+
+
 class Journal(msgspec.Struct, kw_only=True):
     """One trial of one algorithm."""
 
     format: Literal[1] = 1
-    trial: int
-    rounds: int = 0  # the last that the observer saw
-    finished: bool = False  # the observer ended it, not Ctrl-C or a failure
-    events: list[Event] = []  # the unplanned ones, in the order in which they were added
+    finished: bool = True  # the observer ended it, not Ctrl-C or a failure
+    entries: list[Entry] = []
     free_running: bool = False
     own_data: bool = False
+
+    @property
+    def events(self) -> list[Event]:
+        return [entry.event for entry in self.entries]

@@ -27,9 +27,9 @@ Reports = dict[str, dict[int, Snapshot]]  # by agent, then round
 
 
 class LockstepConductor(Conductor):
-    _attempt = 0
-
     def conduct(self) -> None:
+        self._attempt = 0
+        self._sessions: dict[str, str] = {}  # in which each agent played its last stretch
         over, length = self._show(self._play(1, 0), [0]), FIRST_STRETCH
         self.began = time.perf_counter() - self.observer.seconds
         listener = self.observer.listener
@@ -49,7 +49,7 @@ class LockstepConductor(Conductor):
     def _show(self, reports: Reports, rounds: list[int]) -> bool:
         away = [self.last_seen(name) for name in self.placement if name not in reports]
         for round in rounds:
-            if pause_s := self.observer.listener.pace_s * (round - self.journal.rounds):
+            if pause_s := self.observer.listener.pace_s * (round - max(self.shown, 0)):
                 time.sleep(pause_s)
                 self.began += pause_s
             if self.show([*(own[round] for own in reports.values()), *away], round):
@@ -86,7 +86,7 @@ class LockstepConductor(Conductor):
             if any(is_alive(node, round, events) for round in range(first, first + self._lead + 1)):
                 self.restart(name)
         for name in sorted(self.lost):
-            if (status := self.holds_job(name)) and self._can_resume(name, status):
+            if (status := self.holds_job(name)) and self.can_resume(name, status):
                 self.rejoin(name, first + self._lead)
             elif due := [node for node in self.placement[name].tolist() if is_alive(node, first, events)]:
                 self.add_event(Event(first, "crash", [due]))  # a planned restart cannot happen
@@ -94,28 +94,9 @@ class LockstepConductor(Conductor):
     def _base(self, name: str) -> int:
         return self.latest[name].round if name in self.latest else 0
 
-    def _can_resume(self, name: str, status: Status) -> bool:
+    def can_resume(self, name: str, status: Status) -> bool:
         """A node that has lost its state would give its data a second time, so it stays out."""
-        return self._base(name) in (0, *status.saved)
-
-    def _muster(self, first: int) -> None:
-        """Wait until each agent can play from its last stretch, or is lost."""
-        while True:
-            ready = True
-            for name in self.present:
-                if reason := self.crew.death(self.crew.members[name]):
-                    if not self.revive(name, reason):
-                        self.lose(name, reason, first)
-                    ready = False
-                elif (status := self.holds_job(name)) is None:
-                    ready = False
-                elif not self._can_resume(name, status):
-                    self.lose(name, "it came back without its checkpoint", first)
-            if not self.present:
-                raise RunError("Every agent is gone.")
-            if ready:
-                return
-            self.reports(POLL_S)
+        return self._base(name) in (0, *status.saved) or status.session == self._sessions.get(name)
 
     # A stretch
 
@@ -123,7 +104,7 @@ class LockstepConductor(Conductor):
         troubles: list[str] = []
         while len(troubles) < MOST_TRIES:
             self.reports(0.0)
-            self._muster(first)
+            self.muster(first)
             self._attempt += 1
             absent = [node for name in self.killed | self.lost for node in self.placement[name].tolist()]
             for name in self.present:
@@ -133,12 +114,11 @@ class LockstepConductor(Conductor):
                 self.crew.send(
                     name, msgspec.structs.replace(order, events=self.journal.events, absent=absent)
                 )
+            sessions = {name: self.crew.members[name].session for name in self.present}
             if reports := self._collect(first, last, troubles):
                 self.round = last
-                for name, own in reports.items():
-                    self.latest[name] = own[last]
-                    if status := self.crew.members[name].status:
-                        status.saved.append(last)
+                self._sessions |= sessions
+                self.latest |= {name: own[last] for name, own in reports.items()}
                 return reports
             self.crew.counts["repeated_stretches"] += 1
         raise RunError(f"Rounds {first} to {last} were interrupted {MOST_TRIES} times.")

@@ -8,6 +8,7 @@ from typing import Self
 from node_agent.arrays import Ints
 from orchestrator.experiment import Task
 from orchestrator.live.crew import Crew
+from orchestrator.live.free import FreeConductor
 from orchestrator.live.grouping import place
 from orchestrator.live.launcher import Site
 from orchestrator.live.lockstep import LockstepConductor
@@ -46,4 +47,5 @@ class LiveRunner(Runner):
         self._stack.close()
 
     def run(self, task: Task, observer: Observer, record: Record) -> None:
-        LockstepConductor(self.crew, self.placement(task.trial.network), task, observer, record).run()
+        conductor = FreeConductor if task.job.faults.free_running else LockstepConductor
+        conductor(self.crew, self.placement(task.trial.network), task, observer, record).run()

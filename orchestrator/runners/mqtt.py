@@ -10,8 +10,11 @@ from broker.children import PYTHON, Children
 from broker.local import LocalBroker
 from node_agent.errors import InputError
 from node_agent.live.access import Access
+from orchestrator.experiment import Task
 from orchestrator.live.launcher import Launcher, Site
 from orchestrator.live.runner import LiveRunner
+from orchestrator.observer import Observer
+from orchestrator.runners.base import Record
 
 #: Each process takes some 40 MB.
 MAX_AGENTS = 256
@@ -53,8 +56,13 @@ class MqttRunner(LiveRunner):
         children = stack.enter_context(Children())
         broker = None if url else LocalBroker(children)
         access = Access(broker.url) if broker else Access.from_environment(url or "")
-        launcher = Processes(children, access, broker, self.plugins)
-        return Site(access, launcher.fleet, launcher)
+        self.processes = Processes(children, access, broker, self.plugins)
+        return Site(access, self.processes.fleet, self.processes)
+
+    def run(self, task: Task, observer: Observer, record: Record) -> None:
+        super().run(task, observer, record)
+        if broker := self.processes.broker:
+            record.transport[f"broker_{broker.kind}"] = 1
 
 
 def _short(name: str) -> str:
