@@ -5,6 +5,7 @@
 #   AGENTS      how many agent containers share the nodes        8
 #   OPTIONS     more for `consensor run`, such as "--set seed=2"
 #   FOLDER      where the scenario is, and where results/ goes   this folder
+#   WATCH       true: wait for the live view to be opened        false
 #   WATCH_PORT  the live view's port on 127.0.0.1                8765
 
 services:
@@ -17,9 +18,10 @@ services:
       AGENTS: ${AGENTS:-8}
       OPTIONS: ${OPTIONS:-}
       WATCH_PORT: ${WATCH_PORT:-8765}
+      TERM: dumb
+    tty: ${WATCH:-false}  # a run in a terminal waits for its viewer
     ports:
       - 127.0.0.1:${WATCH_PORT:-8765}:${WATCH_PORT:-8765}
-    networks: [default, radio]
     volumes:
       - ${FOLDER:-.}:/project
       - for-broker:/handover/broker
@@ -38,7 +40,7 @@ services:
     restart: on-failure:3
     depends_on:
       orchestrator: {condition: service_healthy}
-    networks: [radio]
+    networks: [default, radio]
     volumes:
       - for-broker:/handover:ro
     cap_drop: [ALL]
@@ -60,6 +62,7 @@ services:
       resources:
         limits: {cpus: "0.5", memory: 512M, pids: 64}  # about a Raspberry Pi Zero 2
 
+# Agents reach the broker and each other, and neither the live view nor the outside.
 networks:
   radio:
     internal: true

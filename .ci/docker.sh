@@ -9,7 +9,8 @@ docker_up() {
   local wheels
   mapfile -t wheels < <(python3 -c '
 import tomllib
-print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")')
+table = tomllib.load(open("pyproject.toml", "rb"))
+print(*table["project"]["dependencies"], *table["build-system"]["requires"], sep="\n")')
   "$docker_lab" up &&
     "$docker_lab" python "$(sed -n 's/^FROM //p' Dockerfile)" "${wheels[@]}" &&
     "$docker_lab" mosquitto "$(sed -n 's/^ *image: //p' compose.yaml)" &&
@@ -22,7 +23,7 @@ docker_down() {
   [ -z "${CONSENSOR_TEST_DOCKER_PREFIX:-}" ] || "$docker_lab" down
 }
 
-if docker info >/dev/null 2>&1; then
+if [[ ${DOCKER_HOST:-} != *docker-lab* ]] && docker info >/dev/null 2>&1; then
   echo "Container tests will use the engine that is already running."
 elif [ -x "$docker_lab" ]; then
   docker_up

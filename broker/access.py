@@ -5,7 +5,8 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+
+from broker.local import TUNING
 
 #: What mosquitto_passwd uses. More would add nothing: the passwords are 192 random bits.
 HASH_ITERATIONS = 101
@@ -28,7 +29,7 @@ class Account:
 
 def secured(accounts: Sequence[Account], lines: Sequence[str]) -> Files:
     """`lines` give the listener and any bridge. Paths are relative: start Mosquitto in the files' folder."""
-    tuning = (Path(__file__).parent / "tuning.conf").read_text(encoding="utf-8").splitlines()
+    tuning = TUNING.read_text(encoding="utf-8").splitlines()
     access = ["allow_anonymous false", "password_file passwords", "acl_file acl"]
     return {
         "mosquitto.conf": text([*tuning, "", *access, "", *lines]),

@@ -3,7 +3,6 @@
 Files are copied into each container, so no secret is in an environment, a command line or a host folder.
 """
 
-import socket
 import time
 from contextlib import ExitStack, closing
 from typing import Any
@@ -12,6 +11,7 @@ from docker.errors import APIError
 from docker.models.containers import Container
 
 from broker.access import Files
+from broker.local import free_port
 from node_agent.errors import RunError
 from orchestrator.deploy import engine
 from orchestrator.deploy.reaper import reaping
@@ -35,7 +35,7 @@ class Containers(Launcher):
         self._agent_image, broker_image = engine.agent_image(self._client), engine.broker_image(self._client)
         self._labels = stack.enter_context(reaping(testbed.name))
         self._agents: dict[str, Container] = {}
-        self.port = _free_port()  # chosen here, since a port that Docker chose changes on a restart
+        self.port = free_port()  # chosen here, since a port that Docker chose changes on a restart
         with engine.asking("start the broker"):
             self._start_broker(broker_image)
 
@@ -120,8 +120,3 @@ def _ending(container: Container) -> str | None:
     if state["OOMKilled"]:
         return "it ran out of memory"
     return f"exit status {state['ExitCode']} {container.logs(tail=1).decode(errors='replace')}".strip()
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def _standing(scenario: Scenario, entry: Entry) -> Scenario:
         "device": None,
         "expect": None,
     }
-    return replace(load(table), origin=scenario.origin)
+    return load(table, origin=scenario.origin)
 
 
 def _data_settings(experiment: Experiment, data: LocalData) -> Plain:

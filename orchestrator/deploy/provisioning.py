@@ -69,6 +69,8 @@ def provision(
         files[STANDING] = tomli_w.dumps(kits.standing.scenario.resolved()).encode()
     manifest = Manifest(name=authority.fleet, broker=root.url, neighbours=neighbours)
     fleet_folder.write(out, files | {MANIFEST: fleet_folder.encoded(manifest)})
+    if not kits.standing:
+        (out / STANDING).unlink(missing_ok=True)
 
 
 def _inside(folder: str, files: Files) -> Files:

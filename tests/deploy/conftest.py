@@ -1,7 +1,5 @@
 import os
 import shlex
-import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -10,13 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from broker.local import find_mosquitto, free_port
+
 BIN = Path(sys.executable).parent
-MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+MOSQUITTO = find_mosquitto()
 
 
 def _until(condition, what, timeout=90):
@@ -25,11 +20,6 @@ def _until(condition, what, timeout=90):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
     return found
-
-
-@pytest.fixture(scope="session")
-def free_port():
-    return _free_port
 
 
 @pytest.fixture(scope="session")
@@ -67,7 +57,7 @@ class Fleet(ExitStack):
         super().__init__()
         if not MOSQUITTO:
             pytest.skip("Mosquitto is not installed")
-        self.home, self.folder, self.ports = home, home / "fleet", [_free_port() for _ in range(brokers)]
+        self.home, self.folder, self.ports = home, home / "fleet", [free_port() for _ in range(brokers)]
         (home / "scenario.toml").write_text(scenario)
         self.options = options
         self.provision()
