@@ -1,5 +1,6 @@
 """A run in the terminal: its progress bar and its table of results."""
 
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from orchestrator.results import RunResult
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+ESSENTIAL = ("msd_db", "reference_gap", "log_likelihood", "mse_vm", "mse_va")
 
 
 class ProgressBar(Listener):
@@ -41,6 +44,9 @@ class ProgressBar(Listener):
         self._progress.update(self._bar, completed=snapshot.round, state=state)
         self._inner.update(snapshot, scene, score)
         self.pace_s = self._inner.pace_s
+
+    def event(self, event: Event) -> None:
+        self._inner.event(event)
 
     def commands(self) -> list[Event]:
         return self._inner.commands()
@@ -83,16 +89,34 @@ def _show_table(run: RunResult) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    columns = _columns(run)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for name in columns:
+        table.add_column(name, justify="left" if name in ("algorithm", "status") else "right")
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False, width=400).print(
+        "", table, ""
+    )  # cuts no figure short
+
+
+def _columns(run: RunResult) -> dict[str, list[str]]:
+    """Metrics that a narrow terminal has no room for are left to the report."""
     measured = {name for one in run for name in one.metrics}
     metrics = [name for name in problems.find(run[0].problem).metric_names if name in measured]
-    costs = ["rounds", "bytes", "joules", "lifetime_s", "seconds"]
-    costs = [name for name in costs if any(getattr(one, name) is not None for one in run)]
-    table = Table("algorithm", "status", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name in metrics + costs:
-        table.add_column(name, justify="right")
-    for one in run:
-        figures = [figure(name, one.metrics.get(name)) for name in metrics]
-        table.add_row(
-            printable(one.label), one.status, *figures, *(figure(name, getattr(one, name)) for name in costs)
-        )
-    Console(markup=False, emoji=False, highlight=False, width=400).print(table)  # never cut a figure short
+    costs = ("rounds", "bytes", "joules", "lifetime_s", "seconds")
+    columns = {
+        "algorithm": [printable(one.label) for one in run],
+        "status": [one.status for one in run],
+        **{name: [figure(name, one.metrics.get(name)) for one in run] for name in metrics},
+        **{
+            name: [figure(name, getattr(one, name)) for one in run]
+            for name in costs
+            if any(getattr(one, name) is not None for one in run)
+        },
+    }
+    room = shutil.get_terminal_size((110, 24)).columns
+    spare = sorted(reversed(metrics), key=lambda name: name in ESSENTIAL)[:-3]
+    while spare and sum(max(map(len, [name, *cells])) + 2 for name, cells in columns.items()) - 2 > room:
+        del columns[spare.pop(0)]
+    return columns

@@ -48,7 +48,7 @@ class Trial:
 
     def __init__(self, experiment: "Experiment", index: int) -> None:
         scenario, spec = experiment.scenario, experiment.scenario.spec
-        self.index, self._spec = index, spec
+        self.index, self.spec = index, spec
         self.seed = keyed.key(spec.seed, "trial", index) >> 2
         wander = spec.faults.movement.radius if spec.faults.movement else 0.0
         self.network = building.build(spec.network, experiment.problem, scenario.folder, self.seed, wander)
@@ -59,7 +59,7 @@ class Trial:
         self.instance = experiment.problem.draw(setting)
 
     def task(self, entry: Entry) -> Task:
-        algorithm, spec = entry.algorithm, self._spec
+        algorithm, spec = entry.algorithm, self.spec
         topology, faults, device = self.topology, self.faults, spec.device.resolve() if spec.device else None
         if algorithm.central:
             faults, device = FaultPlan(), None

@@ -32,6 +32,9 @@ class Listener:
     def update(self, snapshot: Snapshot, scene: Scene | None, score: Score | None) -> None:
         """`scene` and `score` are None until some node has an estimate."""
 
+    def event(self, event: Event) -> None:
+        """An unplanned event has been given its round."""
+
     def commands(self) -> list[Event]:
         """Events that the user has asked for since the last call. The runner decides their round."""
         return []
@@ -67,6 +70,7 @@ class Observer:
         """Tell of an unplanned event, before showing any snapshot of its round or later."""
         self.added_events.append(event)
         self.timeline.add(event)
+        self.listener.event(event)
 
     def see(self, snapshot: Snapshot) -> bool:
         """Take a snapshot of all nodes, in order of round. True when the run is over."""

@@ -45,7 +45,7 @@ class Inbox:
     @property
     def values(self) -> Floats:
         """(edges, width); meaningless where nothing arrived. `total` and `mix` avoid this copy."""
-        return self._table[self._edge_sum.sources]
+        return self._table.take(self._edge_sum.sources, axis=0)
 
     def total(self, weights: Floats) -> tuple[Floats, Floats]:
         """Each node's weighted sum of what arrived (nodes, width), and the sum of those weights (nodes,)."""

@@ -54,7 +54,7 @@ class Keyed:
         """(ids,) in [0, 1)."""
         bits = _stirred(self._base[pick, 0] ^ self._round_key(round))
         bits >>= _ELEVEN
-        return bits.view(np.int64) * 2.0**-53
+        return np.multiply(bits.view(np.int64), 2.0**-53)
 
     def chance(self, round: int, probability: Floats | float, pick: Pick = ALL) -> Mask:
         return self.uniform(round, pick) < probability

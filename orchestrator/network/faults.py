@@ -50,6 +50,10 @@ class Planner:
             batteries=self._batteries(),
             events=self._events(),
         )
+        if plan.burst_length and not plan.link_loss.any():
+            self._problems.append(
+                "faults.burst_length: needs a rate of loss, such as `link_loss`, to bunch up"
+            )
         if self._problems:
             raise InputError(*self._problems)
         return plan
