@@ -96,7 +96,7 @@ class _Pile:
         if self._spec.every > 1:
             place = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
             every = min(self._spec.every, len(order) + 1)
-            order = self._drop(order, place % every > 0, f"every = {self._spec.every}")
+            order = self._drop(order, place % every > 0, "left out by `every`")
         if np.isnan(values).any():
             order = self._drop(order, np.isnan(values.sum(axis=1))[order], "missing value")
         return order

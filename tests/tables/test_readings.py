@@ -119,7 +119,7 @@ def test_every_counts_each_nodes_own_rows(save):
     text = "station,t,p\n" + "".join(f"{'ab'[row % 2]},{row},0\n" for row in range(10))
     readings = read(save(text), every=2, columns=("t",))
     assert by_node(readings) == {"a": [[0], [4], [8]], "b": [[1], [5], [9]]}
-    assert readings.skipped == {"every = 2": 4}
+    assert readings.skipped == {"left out by `every`": 4}
 
 
 def test_extra_columns_come_last(save):
