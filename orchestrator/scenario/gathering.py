@@ -23,7 +23,7 @@ MAX_VALUES = 50_000_000
 
 def gather(spec: TableSpec, folder: Path, extra: Sequence[str]) -> Readings:
     _check(spec, extra)
-    paths = _find_files(folder, spec.data or "")
+    paths = find_files(folder, spec.data or "")
     pile = _Pile(spec)
     problems: list[str] = []
     for path, name in zip(paths, _file_ids(paths, spec), strict=True):
@@ -174,7 +174,7 @@ def _check(spec: TableSpec, extra: Sequence[str]) -> None:
         raise InputError(*problems)
 
 
-def _find_files(folder: Path, pattern: str) -> list[Path]:
+def find_files(folder: Path, pattern: str) -> list[Path]:
     named = folder / Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path.expanduser raises on ~nobody)
     if os.path.isdir(named):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         folder, pattern = named, "*"

@@ -66,10 +66,10 @@ class Scenario:
 
     def files(self) -> list[Path]:
         """Every file of the user's that a run reads."""
-        from orchestrator.scenario.gathering import _find_files
+        from orchestrator.scenario.gathering import find_files
 
         paths = self._paths(self._filled_in())
-        return [file for section, key in paths for file in _find_files(self.folder, section[key])]
+        return [file for section, key in paths for file in find_files(self.folder, section[key])]
 
     def _paths(self, table: Plain) -> list[tuple[Plain, str]]:
         places = [(table["network"], "file"), (table["faults"], "link_table")]
