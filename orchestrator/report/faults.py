@@ -1,5 +1,6 @@
 """What went wrong in the network and when: lasting faults, events, and the count of live nodes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -149,7 +150,8 @@ def _timeline(spells: list[Spell], end: int) -> str:
 def _alive(run: RunResult) -> str:
     """Only where some node died: a drained battery shows here and nowhere else."""
     curves = {at: curve(one.history, "alive") for at, one in enumerate(run) if not is_central(one)}
-    if not any(own and own.mean.min() < run.nodes for own in curves.values()):
+    fewest = min((own.mean.min() for own in curves.values() if own), default=run.nodes)
+    if fewest >= run.nodes:
         return ""
     traces = [
         charts.line(run[at].label, own.x, own.mean, charts.colour(at), charts.dash(at))
@@ -158,5 +160,6 @@ def _alive(run: RunResult) -> str:
     ]
     for trace in traces:
         trace["line"]["shape"] = "hv"
-    chart = charts.chart(traces, charts.axis("rounds"), charts.axis("live nodes"), 220, showlegend=True)
+    y = charts.axis("live nodes", dtick=math.ceil((run.nodes - fewest) / 4))
+    chart = charts.chart(traces, charts.axis("rounds"), y, 220, showlegend=True)
     return page.figure("Live nodes", chart, wide=True)

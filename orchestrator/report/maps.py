@@ -25,7 +25,8 @@ def section(run: RunResult) -> str:
     ids, links = run.network.ids, np.array(run.network.links, np.int64).reshape(-1, 2)
     positions = np.array(run.network.positions) if run.network.positions else place(len(ids), links)
     errors = {label: np.array(table["error"], float) for label, table in nodes.items()}
-    colours = _colour_axis(np.concatenate(list(errors.values())))
+    sound = [own for label, own in errors.items() if run[label].status != "diverged"]
+    colours = _colour_axis(np.concatenate(sound or list(errors.values())))
     wires = wiring(positions, links) if len(ids) <= MOST_NODES else []
     figures = []
     for label, table in nodes.items():
@@ -77,15 +78,13 @@ def _explanation(run: RunResult, links: int) -> str:
 
 
 def _colour_axis(errors: Floats) -> Plain:
-    """One scale for every algorithm, so that their colours compare."""
-    powers = np.log10(errors[errors > EXACT])
-    # A diverged algorithm takes the top colour, and leaves the scale to the others.
-    powers = powers[powers < 12] if (powers < 12).any() else powers
-    high = math.ceil(powers.max()) if len(powers) else round(math.log10(EXACT)) + DECADES
-    low = max(math.floor(powers.min()), high - DECADES) if len(powers) else high - DECADES
+    """One scale for every algorithm, so that their colours compare. A diverged one is off its top."""
+    powers = np.log10(np.maximum(errors[np.isfinite(errors)], EXACT))
+    high = math.ceil(powers.max(initial=math.log10(EXACT) + DECADES))
+    low = math.floor(max(powers.min(initial=high), high - DECADES))
     ticks = list(range(min(low, high - 1), high + 1))
     labels = [f"10<sup>{power}</sup>".replace("-", "−") for power in ticks]
-    labels[0] = "≤ " + labels[0]
+    labels[0], labels[-1] = "≤ " + labels[0], "≥ " + labels[-1]
     bar = {"tickvals": ticks, "ticktext": labels, "thickness": 10, "len": 0.7, "outlinewidth": 0}
     return {"cmin": ticks[0], "cmax": high, "colorscale": SCALE, "colorbar": bar}
 
@@ -122,7 +121,7 @@ def _squares(positions: Floats, powers: Floats) -> list[Plain]:
     if not len(positions):
         return []
     corner = positions.min(0)
-    side = np.ptp(positions, axis=0).max() / np.clip(math.sqrt(len(positions) / 5), 20, 90) or 1.0
+    side = np.ptp(positions, axis=0).max() / np.clip(math.sqrt(len(positions) / 8), 20, 90) or 1.0
     columns, rows = ((positions - corner) // side).astype(int).T
     worst = np.full((rows.max() + 1, columns.max() + 1), np.nan)
     np.fmax.at(worst, (rows, columns), powers)

@@ -62,14 +62,10 @@ def figure(run: RunResult, metric: str, cost: str) -> str:
     xs = np.concatenate([own.x for own in curves.values()])
     span = [xs[xs > 0].min() if log_x else 0.0, max(xs.max(), 1.0 if cost == "round" else 0.0)]
     levels = _levels(run, metric, curves, span)
-    traces = [trace for at, own in curves.items() for trace in _traces(run, at, own, metric)]
-    y, caption = _error_axis(run, metric, curves, [level["y"][0] for level in levels])
-    units = (
-        {"exponentformat": "SI", "minexponent": 3, "ticksuffix": "B"}
-        if cost == "bytes"
-        else {"minexponent": 6}
-    )
-    x = charts.axis(_COSTS[cost], log_x, rangemode="tozero", **units)
+    y, foot, caption = _error_axis(run, metric, curves, [level["y"][0] for level in levels])
+    traces = [trace for at, own in curves.items() for trace in _traces(run, at, own, metric, foot)]
+    ticks = {"exponentformat": "SI", "minexponent": 2, "ticksuffix": "B" * (cost == "bytes")}
+    x = charts.axis(_COSTS[cost], log_x, rangemode="tozero", minorloglabels="complete", **ticks)
     marks = _event_marks(run, span[1]) if cost == "round" else []
     chart = charts.chart(traces + levels, x, y, showlegend=True, shapes=marks, meta={"scalable": True})
     title = f"{names.heading(metric).removesuffix(' (dB)')} against {_COSTS[cost].split()[0]}"
@@ -87,15 +83,19 @@ def _curves(run: RunResult, metric: str, cost: str) -> dict[int, Curve]:
     return {at: own for at, own in found.items() if own and (cost == "round" or own.x[-1] > 0)}
 
 
-def _traces(run: RunResult, at: int, own: Curve, metric: str) -> list[Plain]:
+def _traces(run: RunResult, at: int, own: Curve, metric: str, foot: float) -> list[Plain]:
+    """The end is marked no lower than `foot`, so that a curve below the axis still shows."""
     label, colour = run[at].label, charts.colour(at)
     mean, low, high = (drawable(values, metric) for values in (own.mean, own.low, own.high))
-    symbol = "x" if run[at].status not in ("converged", "budget") else "circle"
-    end = {"color": colour, "size": 8, "symbol": symbol}
+    symbol = "circle" if run[at].status in ("converged", "budget") else "x"
+    end = {"color": colour} | (
+        {"size": 12, "symbol": "triangle-down"} if mean[-1] < foot else {"size": 8, "symbol": symbol}
+    )
+    hover = {"hovertext": f"{run[at].status}: {own.mean[-1]:.4g}", "hoverinfo": "text+name"}
     return [
         *([charts.band(label, own.x, low, high, colour)] if run.trials > 1 else []),
         charts.line(label, own.x, mean, colour, charts.dash(at)),
-        charts.points(label, own.x[-1:], mean[-1:], end, showlegend=False),
+        charts.points(label, own.x[-1:], np.maximum(mean[-1:], foot), end, showlegend=False, **hover),
     ]
 
 
@@ -132,22 +132,28 @@ def _rounding(metric: str) -> float:
 
 def _error_axis(
     run: RunResult, metric: str, curves: dict[int, Curve], levels: list[float]
-) -> tuple[Plain, str]:
-    """An axis that neither an exact answer nor a diverging one can stretch, and a caption that says so."""
+) -> tuple[Plain, float, str]:
+    """An axis that neither an exact answer nor a diverging one can stretch, its foot, and a caption."""
     log = names.is_logarithmic(metric)
     axis = charts.axis(names.title(metric), log)
     diverged = [at for at in curves if run[at].status == "diverged"] if len(curves) > 1 else []
-    parts = [own.mean[:3] if at in diverged else np.append(own.low, own.high) for at, own in curves.items()]
+    parts = [
+        own.mean[:1] if at in diverged else [*own.low, *own.mean, *own.high] for at, own in curves.items()
+    ]
     values = drawable(np.concatenate([*parts, levels]), metric)
     shown = values[values > _rounding(metric)]
     exact = len(shown) < len(values)
     if not (diverged or exact) or not len(shown):
-        return axis, ""
-    low, high = (np.log10 if log else np.asarray)([shown.min(), shown.max()])
+        return axis, -np.inf, ""
+    low, high = np.log10([shown.min(), shown.max()]) if log else (shown.min(), shown.max())
     margin = max(high - low, 1.0 if log else 10.0)
-    axis["range"] = [low - margin * (0.25 if exact else 0.05), high + margin * (0.3 if diverged else 0.05)]
-    caption = "A curve that leaves the bottom is exact to rounding. " * exact
-    return axis, caption + "One that leaves the top diverged. " * bool(diverged)
+    low -= 0.2 * margin * exact
+    axis["range"] = [low - 0.05 * margin, high + margin * (0.3 if diverged else 0.05)]
+    foot = (10**low if log else low) if exact else -np.inf
+    caption = "A triangle marks a run that ends off the scale, exact to rounding. " * bool(
+        values.min() < foot
+    )
+    return axis, foot, caption + "A curve that leaves the top diverged." * bool(diverged)
 
 
 def _event_marks(run: RunResult, last: float) -> list[Plain]:

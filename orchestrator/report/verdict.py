@@ -12,6 +12,7 @@ from orchestrator.results import AlgorithmResult, RunResult
 SAME_ANSWER = 1e-6
 _PLACES = {"sim": "in the simulator", "mqtt": "over MQTT", "docker": "in containers", "fleet": "on a fleet"}
 _TONES = {"converged": "good", "budget": "fair"}
+_RANKING = ("msd_steady_db", "msd_db", "reference_gap")
 _COSTS = ("rounds", "messages", "bytes", "joules", "airtime_s", "lifetime_s", "seconds")
 
 
@@ -50,6 +51,8 @@ def table(run: RunResult) -> str:
     if not run.results:
         return ""
     measured = dict.fromkeys(name for one in run for name in one.metrics)
+    if any(map(is_central, run)):
+        measured.pop("msd_central_db", None)  # it has a row of its own
     metrics = [name for name in problems.find(run[0].problem).metric_names if name in measured]
     costs = [name for name in _COSTS if any(getattr(one, name) is not None for one in run)]
     rows = [
@@ -69,7 +72,13 @@ def notes(run: RunResult) -> str:
     meanings = [words for name, words in names.MEANINGS.items() if name in used and run.results]
     if any(one.status == "budget" for one in run):
         meanings.append("“budget” means that it ran for all the rounds it was given.")
-    remarks = [*run.notes, *(f"{one.label}: {note}" for one in run for note in one.notes)]
+    if run.trials > 1:
+        meanings.append("Curves and this table cover every trial; the other pictures show the first.")
+    owners: dict[str, list[str]] = {}
+    for one in run:
+        for note in one.notes:
+            owners.setdefault(note, []).append(one.label)
+    remarks = [*run.notes, *(f"{', '.join(labels)}: {note}" for note, labels in owners.items())]
     return page.join([page.note(" ".join(meanings)), page.bullets(remarks)])
 
 
@@ -90,13 +99,11 @@ def _findings(run: RunResult) -> list[str]:
     if exact:
         findings.append(f"{exact[0].label} reaches the centralised answer in {_cost(exact[0])}.")
     if exact[1:] and exact[0].bytes:
-        others = [f"{one.label} ({one.bytes / exact[0].bytes:,.1f}× the bytes)" for one in exact[1:]]
+        others = [f"{one.label} ({round(one.bytes / exact[0].bytes, 1):,g}× the bytes)" for one in exact[1:]]
         findings.append(f"So {'do' if len(others) > 1 else 'does'} {names.listed(others)}.")
     sound = [one for one in run if one.status in _TONES and not any(one is other for other in exact)]
     rest = [one for one in sound if not is_central(one)] or ([] if exact else sound)
-    metric = next(
-        (name for name in ("msd_db", "reference_gap") if any(name in one.metrics for one in rest)), ""
-    )
+    metric = next((name for name in _RANKING if any(name in one.metrics for one in rest)), "")
     if metric:
         best = min(rest, key=lambda one: one.metrics.get(metric, float("inf")))
         opening = "Of the others, " if exact and len(rest) > 1 else ""
@@ -117,5 +124,5 @@ def _error(run: RunResult, one: AlgorithmResult, metric: str) -> str:
         return f"a gap of {figure(metric, value)} to the centralised answer"
     floors = [other.metrics.get(metric) for other in run if is_central(other) and not is_central(one)]
     floor = min((level for level in floors if level is not None), default=one.metrics.get("msd_central_db"))
-    words = f"an MSD of {value:.1f} dB"
+    words = f"{'an' if metric == 'msd_db' else 'a steady'} MSD of {value:.1f} dB"
     return (words if floor is None else f"{words} (centralised: {floor:.1f} dB)").replace("-", "−")

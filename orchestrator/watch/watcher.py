@@ -26,7 +26,7 @@ Speed = Literal["paused", "slow", "normal", "full"]
 #: The seconds from one recorded round to the next. Records thin out, so a long run gathers speed.
 FRAME_S = {"paused": 0.0, "slow": 1.0, "normal": 0.15, "full": 0.0}
 #: A page that has not asked for this long is gone, and the run goes on at full speed.
-ABSENT_S = 5.0
+ABSENT_S = 15.0
 MOST_COMMANDS, MOST_POINTS = 1000, 600
 _METRICS = ("msd_db", "reference_gap")
 
@@ -152,17 +152,19 @@ class Watcher(Listener):
 
 
 def _chart(trails: list[Trail], metric: str) -> Plain | None:
+    """Its title has the figure of the algorithm on show. Central algorithms are levels."""
     last = max((one.points[-1][0] for one in trails if one.points and not one.central), default=1)
     traces, latest = [], None
     for at, trail in enumerate(trails):
         points = np.array([(round, own[metric]) for round, own in trail.points if metric in own])
+        if not trail.central:
+            latest = points[-1, 1] if len(points) else None
         if len(points) and not trail.central:
-            values, latest = progress.drawable(points[:, 1], metric), points[-1, 1]
+            values = progress.drawable(points[:, 1], metric)
             traces.append(charts.line(trail.label, points[:, 0], values, charts.colour(at)))
         elif len(points) and metric == "msd_db":
             traces.append(charts.line(trail.label, [0, last], points[[-1, -1], 1], charts.colour(at), "dash"))
-    if latest is None:
-        return None
     x, y = charts.axis("rounds", rangemode="tozero"), charts.axis("", names.is_logarithmic(metric))
-    chart = charts.chart(traces, x, y, 230, showlegend=len(trails) > 1, uirevision=metric)
-    return chart | {"metric": metric, "title": f"{names.heading(metric)}: {figure(metric, latest)}"}
+    chart = charts.chart(traces, x, y, 210, showlegend=len(trails) > 1, uirevision=metric)
+    title = f"{names.heading(metric)}: {figure(metric, latest)}"
+    return chart | {"metric": metric, "title": title} if traces else None

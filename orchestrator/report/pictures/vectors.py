@@ -36,7 +36,8 @@ def _table(shown: list[Shown], guides: Plain) -> str:
     for one in shown:
         ranges = zip(one.picture["lowest"][:_MOST_LISTED], one.picture["highest"], strict=False)
         cells = [
-            f"{(low + high) / 2:.6g}" + f" ± {(high - low) / 2:.2g}" * (high > low) for low, high in ranges
+            f"{(low + high) / 2:.6g}" + f" ± {(high - low) / 2:.2g}" * (high - low > 1e-9 * abs(high))
+            for low, high in ranges
         ]
         rows.append([one.result.label, *cells])
     rows += [[name, *(f"{value:.6g}" for value in values[:_MOST_LISTED])] for name, values in guides.items()]

@@ -3,7 +3,7 @@ window.consensor = (() => {
   const axis = {
     gridcolor: "#e9edf2", linecolor: "#b8c1cc", showline: true, zeroline: false, ticks: "outside",
     ticklen: 4, tickcolor: "#b8c1cc", automargin: true, title: { standoff: 8 }, exponentformat: "power",
-    minexponent: 4, minorloglabels: "complete", separatethousands: true,
+    minexponent: 4, minorloglabels: "none",
   };
   const template = {
     layout: {

@@ -94,6 +94,8 @@
     });
     ["awake", "asleep", "dead"].forEach((id, at) => ($(id).textContent = frame.counts[at].toLocaleString("en")));
     ["least", "most"].forEach((id, at) => ($(id).textContent = String(frame.range[at]).replace("-", "−")));
+    $("waiting").hidden = frame.powers.some((power) => power !== null);
+    $("scale").hidden = !$("waiting").hidden;
     $("round").textContent = `Round ${frame.round.toLocaleString("en")} · ${frame.bytes} sent`;
     const item = (textContent) => Object.assign(document.createElement("li"), { textContent });
     $("events").replaceChildren(...frame.events.map(item));

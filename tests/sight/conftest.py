@@ -1,0 +1,45 @@
+import shutil
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("Chromium is not on PATH")
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        # The second flag sends a made-up site to loopback, as DNS rebinding would, and resolves no other.
+        rules = "MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        chromium = driver.chromium.launch(
+            executable_path=path, args=["--disable-gpu", f"--host-resolver-rules={rules}"]
+        )
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def tab(browser):
+    context = browser.new_context(viewport={"width": 1240, "height": 900})
+    context.set_default_timeout(90_000)
+    yield context.new_page()
+    context.close()
+
+
+@pytest.fixture
+def visit(tab):
+    """Opens a page. The test fails if it logs an error, opens a dialog or asks for anything elsewhere."""
+    trouble = []
+
+    def go(url):
+        own = (url, "data:", "blob:")
+        tab.on("console", lambda said: said.type in ("error", "warning") and trouble.append(said.text))
+        tab.on("pageerror", lambda error: trouble.append(str(error)))
+        tab.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        tab.on("request", lambda request: request.url.startswith(own) or trouble.append(request.url))
+        tab.goto(url)
+        return tab
+
+    yield go
+    assert trouble == []

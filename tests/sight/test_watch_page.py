@@ -1,0 +1,118 @@
+"""`consensor run --watch`, in a real browser."""
+
+import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+import orchestrator
+from orchestrator.watch import live_view
+
+NAME = "<img src=x onerror=alert(1)>"
+SCENARIO = """
+rounds = 200
+[network]
+kind = "edges"
+file = "links.csv"
+[problem]
+kind = "linear"
+[faults]
+link_loss = 0.2
+[[faults.events]]
+round = 1
+crash = ["e"]
+[[algorithms]]
+name = "atc-lms"
+"""
+
+
+@pytest.fixture
+def watched(tmp_path):
+    """Starts the command, and gives its process and the address that it printed."""
+    processes = []
+
+    def start(*options):
+        (tmp_path / "links.csv").write_text(f"from,to\na,b\nb,c\nc,{NAME}\n{NAME},a\nc,e\n")
+        (tmp_path / "ring.toml").write_text(SCENARIO)
+        command = [Path(sys.executable).with_name("consensor"), "run", "ring.toml", "--watch", "--out", "out"]
+        processes.append(
+            subprocess.Popen([*command, *options], cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+        )
+        return processes[-1], re.search(r"http://127\.0\.0\.1:\d+/", processes[-1].stdout.readline())[0]
+
+    yield start
+    for process in processes:
+        process.terminate()
+        process.communicate(timeout=60)
+
+
+@pytest.mark.parametrize("options", [(), ("--on", "mqtt", "--agents", "2")], ids=["sim", "mqtt"])
+def test_a_cut_link_and_a_sleeping_node_are_shown_recorded_and_replayed(
+    options, watched, visit, consensor, tmp_path
+):
+    process, url = watched(*options)
+    page = visit(url)
+    page.get_by_role("button", name="Pause").click()
+    page.get_by_text("Paused in atc-lms").wait_for()
+    page.locator(".grip", has_text="link from a to b").click(force=True)
+    page.get_by_text("Asked to cut").wait_for()
+    page.get_by_label("Rounds").fill("500")
+    page.locator("#network circle", has_text=NAME).click()
+    page.get_by_text(f"Asked node {NAME} to sleep").wait_for()
+    page.get_by_role("button", name="Normal").click()
+    for shown in ("#network line.c", "#network circle.s", "#network circle.d", "#msd_db .js-line"):
+        page.locator(shown).wait_for(state="attached")
+    page.get_by_role("button", name="Full speed").click()
+    page.get_by_text("Finished.").wait_for()
+    assert process.wait(timeout=60) == 0
+    assert page.inner_text("#round").startswith("Round 200 ")
+    assert page.locator("main img").count() == 0
+
+    result = orchestrator.load_results(tmp_path / "out")
+    events = [event for event in result[0].details.events if not event["planned"]]
+    named = [(event["kind"], [result.network.ids[node] for node in event["groups"][0]]) for event in events]
+    assert named == [("cut", ["a", "b"]), ("sleep", [NAME])]
+    assert f"Round {events[0]['round']}: link a–b cut" in page.inner_text("#events")
+    assert "link a–b cut" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    replay = consensor("replay", "out")
+    assert replay.returncode == 0, replay.stdout + replay.stderr
+
+
+class OtherSite(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(b"<body>Another site</body>")
+
+    def log_message(self, *_):
+        pass
+
+
+def test_another_page_can_neither_command_nor_read_nor_frame_the_view(tab):
+    attempts = """async (url) => {
+        const outcome = (path, options) => fetch(url + path, options).then((reply) => reply.type, () => "refused");
+        const frame = Object.assign(document.createElement("iframe"), { src: url });
+        await new Promise((resolve) => { frame.onload = resolve; document.body.append(frame); });
+        const body = JSON.stringify({ stage: 1, kind: "heal" }), headers = { "X-Consensor": "1" };
+        return [
+            await outcome("command", { method: "POST", body, mode: "no-cors", headers }),
+            await outcome("command", { method: "POST", body, headers }),
+            await outcome("state", { headers }),
+            await outcome("", {}),
+        ];
+    }"""
+    with ThreadingHTTPServer(("127.0.0.1", 0), OtherSite) as site, live_view("127.0.0.1:0") as view:
+        threading.Thread(target=site.serve_forever, args=[0.02], daemon=True).start()
+        submitted = []
+        view.submit = submitted.append
+        tab.goto(f"http://127.0.0.1:{site.server_port}/")
+        assert tab.evaluate(attempts, view.url) == ["refused"] * 4
+        assert "Live view" not in tab.frames[1].content()
+        assert tab.goto(view.url.replace("127.0.0.1", "rebound.test")).status == 403
+        assert submitted == []
+        site.shutdown()
