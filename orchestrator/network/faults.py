@@ -1,20 +1,23 @@
 """Turns `[faults]` into a plan in terms of node and edge numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
-from node_agent.arrays import NO_VALUES, Floats
+from node_agent.arrays import NO_VALUES, Floats, Mask
 from node_agent.errors import InputError
 from node_agent.runtime.plan import DutyCycle, Event, FaultPlan, Movement
 from orchestrator.network.graph import Network
-from orchestrator.network.names import Names
+from orchestrator.network.names import Names, listing
 from orchestrator.scenario.loading import Scenario
 from orchestrator.scenario.schema import EventSpec
 
 #: What the simulator assumes of free-running agents where the scenario does not say.
 FREE_DELAY, FREE_SKEW = 1, 0.1
 MAINS_J = 1e300
+
+Measured = tuple[str, str, float | None]  # from, to, delivery probability
 
 
 class Planner:
@@ -85,25 +88,38 @@ class Planner:
         return [] if edge is None else [edge, int(self._network.reverse[edge])]
 
     def _measured_delivery(self) -> Floats:
-        """A row holds both ways unless the other way has its own. A pair with no link is passed over."""
+        """A row holds both ways unless the other way has its own. The table overrides an edges file."""
         from orchestrator.scenario.layouts import read_edges
 
         network, table = self._network, self._spec.link_table
-        rows = network.measured + (read_edges(self._scenario.folder / table) if table else [])
+        delivery = self._by_edge(network.measured)
+        if table:
+            rows = read_edges(self._scenario.folder / table)
+            own = self._by_edge(rows)
+            self._account_for(table, rows, listed=~np.isnan(own))
+            delivery = np.where(np.isnan(own), delivery, own)
+        return np.nan_to_num(delivery, nan=1.0)
+
+    def _by_edge(self, rows: Sequence[Measured]) -> Floats:
+        """NaN for a link with no row. A row for a pair with no link is passed over."""
+        network, find = self._network, cache(self._names.find)
         delivery = np.full(len(network.senders), np.nan)
-        for sender, receiver, probability in rows:
-            ends = (
-                []
-                if probability is None
-                else self._names.numbers([sender, receiver], str(table), self._problems)
-            )
-            if len(ends) == 2 and (edge := network.edge(*ends)) is not None:
-                delivery[edge] = probability
-        if table and np.isnan(delivery).all():
-            self._problems.append(
-                f"faults.link_table: {table} gives no link of this network a delivery probability"
-            )
-        return np.nan_to_num(np.where(np.isnan(delivery), delivery[network.reverse], delivery), nan=1.0)
+        known = [(find(one), find(two), probability) for one, two, probability in rows]
+        senders, receivers, chances = np.array([row for row in known if None not in row]).reshape(-1, 3).T
+        codes, wanted = network.receivers * network.size + network.senders, receivers * network.size + senders
+        linked = np.isin(wanted, codes)
+        delivery[np.searchsorted(codes, wanted[linked])] = chances[linked]
+        return np.where(np.isnan(delivery), delivery[network.reverse], delivery)
+
+    def _account_for(self, table: str, rows: Sequence[Measured], listed: Mask) -> None:
+        where, notes = f"faults.link_table: {table}", self._network.notes
+        names = dict.fromkeys(name for row in rows for name in row[:2])
+        strangers = [name for name in names if self._names.find(name) is None]
+        unknown = f"; it names nodes that the network lacks: {listing(strangers)}" if strangers else ""
+        if not listed.any():
+            self._problems.append(f"{where} gives no link of this network a delivery probability{unknown}")
+        elif strangers or not listed.all():
+            notes.append(f"{where} covers {listed.sum() // 2:,} of {len(listed) // 2:,} links{unknown}.")
 
     def _distance_loss(self) -> Floats | float:
         network = self._network

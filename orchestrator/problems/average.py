@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from node_agent.algorithm import Algorithm
+from node_agent.algorithms.average.push_sum import PushSum
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
@@ -65,6 +66,10 @@ class AverageInstance(Instance):
 
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
         return AverageScorer(self)
+
+    def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
+        totals = len(job.topology.senders) if isinstance(algorithm, PushSum) else 0
+        return vectors.too_many(totals * 2 * (len(self.columns) + 1))
 
     def mean(self, nodes: Ints) -> Floats:
         """Of what these nodes' sensors report; zero if they have no rows."""

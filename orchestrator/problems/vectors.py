@@ -12,7 +12,7 @@ from orchestrator.problems.base import Scene, decibels
 from orchestrator.scenario.readings import TableSpec
 
 MAX_DIMENSION = 1000
-#: Generated numbers that a trial holds at once.
+#: Numbers that a trial generates, or that an algorithm keeps, at once.
 MAX_VALUES = 50_000_000
 #: Readings must stay well below what the observer calls diverged.
 MAX_READING = 1e25
@@ -30,12 +30,14 @@ def misplaced_keys(spec: TableSpec, generating: Sequence[str], reading: Sequence
     return [f"problem.{key}: {reason}" for key in keys if getattr(spec, key) != getattr(unset, key)]
 
 
+def too_many(values: int) -> list[str]:
+    reason = f"the nodes would hold {values:,} numbers, and the limit is {MAX_VALUES:,}"
+    return [f"{reason}; use fewer nodes or a smaller problem"] if values > MAX_VALUES else []
+
+
 def check_generated_size(values: int) -> None:
-    if values > MAX_VALUES:
-        raise InputError(
-            f"problem: the nodes would hold {values:,} numbers, and the limit is {MAX_VALUES:,}; "
-            "use fewer nodes or a smaller problem"
-        )
+    if reasons := too_many(values):
+        raise InputError(f"problem: {reasons[0]}")
 
 
 def check_readings(rows: Sequence[Floats], columns: Sequence[str]) -> None:

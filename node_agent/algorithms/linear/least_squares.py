@@ -4,7 +4,7 @@ The factor of rows [X y] is the R of their QR decomposition, so RᵀR = [X y]ᵀ
 """
 
 from collections.abc import Iterable
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 from msgspec import Meta
@@ -22,7 +22,7 @@ RANK_TOLERANCE = 1e-11
 def merged(factor: Floats, pieces: Iterable[Floats]) -> Floats:
     """A square `factor` with more rows, or other factors, taken in."""
     for rows in pieces:
-        factor = np.linalg.qr(np.concatenate([factor, rows]), mode="r")
+        factor = cast(Floats, np.linalg.qr(np.concatenate([factor, rows]), mode="r"))
     return factor
 
 

@@ -22,10 +22,14 @@ WAITS = {"link_loss", "sleep", "idle", "delay", "duplicate", "duty_cycle", "cloc
 #: The work grows as the cube of the nodes and, with sleep, as the sum of their squared degrees.
 MOST_NODES, MOST_NODES_FOR_RANGE, MOST_PAIRS = 400, 150, 300_000
 BISECTIONS = 11
+#: With less learning than this in a round, the steady state is lost in rounding error.
+LEAST_PACE = 1e-7
+
+UNSTABLE = "At this step_size it is unstable in the mean square."
 
 
 def steady_msd(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) -> float | None:
-    """None where the theory does not apply, or the step is unstable."""
+    """None where the theory does not apply; infinite if the step is unstable in the mean square."""
     if not _is_lms(algorithm) or _obstacle(algorithm, job, settings, sensors):
         return None
     assert isinstance(algorithm, Lms | IncrementalLms)
@@ -42,13 +46,12 @@ def steady_msd(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats)
 def advice(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) -> list[str]:
     if not _is_lms(algorithm):
         return []
-    if obstacle := _obstacle(algorithm, job, settings, sensors):
-        outlook = f"No MSD is predicted: {obstacle}."
-    elif (msd := steady_msd(algorithm, job, settings, sensors)) is None:
-        outlook = "At this step it is unstable in the mean square."
+    msd = steady_msd(algorithm, job, settings, sensors)
+    if msd is None:
+        outlook = f"No MSD is predicted: {_obstacle(algorithm, job, settings, sensors)}."
     else:
-        outlook = f"Theory gives a steady MSD of {decibels(msd):.1f} dB."
-    return [_stable_range(algorithm, job, settings["dimension"], exact=not obstacle), outlook]
+        outlook = UNSTABLE if msd == np.inf else f"Theory gives a steady MSD of {decibels(msd):.1f} dB."
+    return [_stable_range(algorithm, job, settings["dimension"], exact=msd is not None), outlook]
 
 
 def _is_lms(algorithm: Algorithm) -> bool:
@@ -66,8 +69,9 @@ def _obstacle(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) 
         return f"the theory does not cover {', '.join(sorted(unmodelled))}"
     if (sensors[:, 1:] != (1.0, 0.0)).any():
         return "the theory does not cover stuck or biased sensors"
-    if (faults.sleep == 1).any() or (faults.idle == 1).all():
-        return "nodes that never work have no steady state"
+    working = (1.0 - faults.sleep.max()) * (1.0 - faults.idle.max())
+    if working * (getattr(algorithm, "step_size", None) or 1.0) < LEAST_PACE:
+        return "some node learns too little in a round"
     if algorithm.needs_walk:
         return ""
     if len(degrees) > MOST_NODES or (faults.sleep.any() and (degrees**2).sum() > MOST_PAIRS):

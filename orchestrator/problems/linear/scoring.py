@@ -5,8 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from node_agent.algorithm import Algorithm
 from node_agent.algorithms.linear import describe
+from node_agent.algorithms.linear.tree_ls import TreeLs
 from node_agent.arrays import Floats
+from node_agent.runtime.plan import Job
 from orchestrator.problems import vectors
 from orchestrator.problems.base import Scene, Scorer, Verdict
 
@@ -32,6 +35,11 @@ class LinearScorer(Scorer):
             picture=vectors.picture(self._columns, estimates, **known),
             status="diverged" if self._growth(scene, estimates) > RUNAWAY else "",
         )
+
+
+def vet_size(algorithm: Algorithm, job: Job, dimension: int) -> list[str]:
+    factors = job.topology.size if isinstance(algorithm, TreeLs) else 0
+    return vectors.too_many(factors * (dimension + 1) ** 2)
 
 
 def largest_norm(rows: Floats) -> float:

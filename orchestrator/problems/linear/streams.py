@@ -1,21 +1,27 @@
 """A trial in which each node draws a fresh sample every round, from a truth that may drift."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from node_agent.algorithm import Algorithm
+from node_agent.algorithms.linear.incremental_lms import IncrementalLms
+from node_agent.algorithms.linear.least_squares import solve
+from node_agent.algorithms.linear.lms import Lms
 from node_agent.algorithms.linear.samples import Stream, shared_truth
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
 from orchestrator.problems import vectors
 from orchestrator.problems.base import Instance, Scene, Score, Scorer, Verdict, decibels
 from orchestrator.problems.linear import prediction
-from orchestrator.problems.linear.scoring import LinearScorer, largest_norm
+from orchestrator.problems.linear.scoring import LinearScorer, largest_norm, vet_size
 
 #: A stream never ends, so no algorithm settles on it; this is the budget unless a scenario gives one.
 ROUNDS = 2000
+#: The default step of LMS shrinks with the dimension, so it needs this many to reach its steady state.
+ROUNDS_PER_DIMENSION = 200
+#: A run that ends at this many times its predicted MSD was too short.
+UNSETTLED = 2.0
 
 
 class StreamInstance(Instance):
@@ -31,7 +37,13 @@ class StreamInstance(Instance):
         return {"stream": self.settings, "sensor": self.sensors, "intercept": False}
 
     def budget(self, algorithm: Algorithm) -> int | None:
-        return None if algorithm.needs_walk else ROUNDS
+        if not isinstance(algorithm, Lms | IncrementalLms):
+            return ROUNDS
+        settling = ROUNDS_PER_DIMENSION * self.settings["dimension"]
+        return max(ROUNDS, settling, algorithm.default_rounds(len(self.sensors)))
+
+    def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
+        return vet_size(algorithm, job, self.settings["dimension"])
 
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
         return StreamScorer(self, algorithm, job)
@@ -47,7 +59,7 @@ class StreamInstance(Instance):
             moments = np.zeros((stream.dimension + 1,) * 2)
             for rows in stream.history(0, until, forgetting):
                 moments += rows.T @ rows
-            self._fits[key] = np.linalg.lstsq(moments[:-1, :-1], moments[:-1, -1], rcond=1e-12)[0]
+            self._fits[key] = solve(moments[:-1])[0]
         return self._fits[key]
 
 
@@ -56,6 +68,7 @@ class StreamScorer(LinearScorer):
         super().__init__(instance.columns, False)
         self._instance, self._algorithm, self._job = instance, algorithm, job
         self._curve: list[tuple[int, float]] = []  # round, MSD
+        self._predicted = prediction.steady_msd(algorithm, job, instance.settings, instance.sensors)
 
     def score(self, scene: Scene) -> Score:
         estimates, round = vectors.estimates_of(scene), scene.snapshot.round
@@ -63,7 +76,9 @@ class StreamScorer(LinearScorer):
         squares = np.einsum("ij,ij->i", errors, errors)
         self._curve.append((round, float(squares.mean())))
         metrics = {"msd_db": decibels(self._curve[-1][1]), "disagreement": vectors.disagreement(estimates)}
-        return Score(metrics | self._theory, np.sqrt(squares))
+        if self._predicted is not None and self._predicted < np.inf:
+            metrics["msd_theory_db"] = decibels(self._predicted)
+        return Score(metrics, np.sqrt(squares))
 
     def conclude(self, scene: Scene) -> Verdict:
         fits = self._fits(scene)
@@ -73,13 +88,11 @@ class StreamScorer(LinearScorer):
             "msd_steady_db": decibels(self._steady_msd()),
             "reference_gap": float(np.abs(vectors.estimates_of(scene) - fits).max()),
         }
+        if self._predicted == np.inf:
+            verdict.notes.append(prediction.UNSTABLE)
+        elif self._predicted and self._steady_msd() > UNSETTLED * self._predicted:
+            verdict.notes.append("The run's second half is well above the predicted MSD; try more `rounds`.")
         return verdict
-
-    @cached_property
-    def _theory(self) -> dict[str, float]:
-        instance = self._instance
-        msd = prediction.steady_msd(self._algorithm, self._job, instance.settings, instance.sensors)
-        return {} if msd is None else {"msd_theory_db": decibels(msd)}
 
     def _steady_msd(self) -> float:
         """The mean over the second half of the run. Each record stands for the rounds since the last."""

@@ -14,7 +14,7 @@ from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
 from orchestrator.problems import vectors
 from orchestrator.problems.base import Instance, Scene, Score, Scorer, Verdict
-from orchestrator.problems.linear.scoring import LinearScorer, largest_norm
+from orchestrator.problems.linear.scoring import LinearScorer, largest_norm, vet_size
 
 #: Past this spread of the regressors' powers, LMS is told to be slow.
 SLOW_SPREAD = 100
@@ -36,11 +36,14 @@ class TableInstance(Instance):
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
         return TableScorer(self, algorithm)
 
+    def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
+        return vet_size(algorithm, job, len(self.columns) + self.intercept)
+
     def advise(self, algorithm: Algorithm, job: Job) -> list[str]:
         if not isinstance(algorithm, Lms | IncrementalLms):
             return []
         nodes = np.arange(len(self.rows))
-        peak = Table([table_of(self.node_data(node)) for node in nodes], nodes, 0).peak_power
+        peak = Table([table_of(self.node_data(node)) for node in nodes.tolist()], nodes, 0).peak_power
         limits = np.full(len(peak), 2.0)
         if algorithm.name == "consensus-lms":
             receivers = np.repeat(nodes, np.diff(job.topology.offsets))

@@ -96,15 +96,15 @@ class Recursion:
         self._exchange = Exchange(radio, 1.0, gains, mixes_adapted=strategy == "atc")
         self._combination = Exchange(radio, 0.0, radio.weights, False) if strategy == "cta" else None
 
-    def steady_msd(self, variances: Floats, drift: float, link_noise: float) -> float | None:
-        """The mean over the nodes of E|e|², or None if it grows without bound."""
+    def steady_msd(self, variances: Floats, drift: float, link_noise: float) -> float:
+        """The mean over the nodes of E|e|²; infinite if it grows without bound."""
         radio, size = self._radio, len(self._steps)
         heard = radio.weights**2 * radio.delivery * radio.awake[radio.senders] * radio.awake[radio.receivers]
         through = self._shrink**2 + self._jitter if self._combination else 1.0
         forcing = self._round(np.full((size, size), drift**2), self._working * self._steps**2 * variances)
         forcing += np.diag(link_noise**2 * through * np.bincount(radio.receivers, heard, size))
         moments = self._solve(forcing) if self.is_stable() else None
-        return None if moments is None else self._dimension * float(np.trace(moments)) / size
+        return np.inf if moments is None else self._dimension * float(np.trace(moments)) / size
 
     def is_stable(self) -> bool:
         """In the mean square. T keeps P positive, so that is when P = T(P) + I has a positive solution."""
@@ -151,11 +151,11 @@ class Recursion:
         return powers
 
 
-def incremental_msd(walk: Ints, step: float, variances: Floats, dimension: int, drift: float) -> float | None:
+def incremental_msd(walk: Ints, step: float, variances: Floats, dimension: int, drift: float) -> float:
     """The token's mean square shrinks at each node's first place in the walk, and drifts at each hop."""
     shrink = 1.0 - 2 * step + step**2 * (dimension + 2)
     if shrink >= 1:
-        return None
+        return np.inf
     places = np.sort(np.unique(walk, return_index=True)[1])
     gaps = np.diff(places, prepend=places[-1] - len(walk))
     added = shrink * gaps * drift**2 + step**2 * variances[walk[places]]
