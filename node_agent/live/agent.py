@@ -157,8 +157,11 @@ class Agent:
         if now < self._status_at and self._session == self._link.session:
             return self._status_at - now
         self._log_connection()
-        if (readings := self._station.readings) and readings.failure:
-            raise readings.failure
+        if readings := self._station.readings:
+            if readings.failure:
+                raise readings.failure
+            if news := readings.news():
+                log.warning("%s", news)
         if not self._link.ready:
             self._status_at = 0.0
             return HEARTBEAT_S

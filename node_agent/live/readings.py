@@ -17,7 +17,7 @@ class Readings:
     """A file is read once. Standard input is read as it comes, and its newest rows are kept."""
 
     def __init__(self, config: Config) -> None:
-        self.changed = False
+        self.changed, self._told = False, 0
         self.skipped: Counter[str] = Counter()
         self.failure: InputError | None = None  # of the stream
         self._config, self._lock = config, threading.Lock()
@@ -26,7 +26,9 @@ class Readings:
         if config.data == "-":
             threading.Thread(target=self._follow, daemon=True).start()
             return
-        self._rows = read_rows(Path(config.data), config.columns, config.missing, config.decimal)
+        self._rows = read_rows(
+            Path(config.data), config.columns, config.missing, config.decimal, self.skipped
+        )
         if not len(self._rows):
             raise InputError(f"{config.data}: no row has all of {', '.join(config.columns)}")
 
@@ -43,6 +45,15 @@ class Readings:
         if fresh:
             self._rows = np.concatenate([self._rows, fresh])[-self._config.keep_rows :]
         return {**data, "rows": self._rows}
+
+    def news(self) -> str:
+        """The lines skipped so far, each time that their number has doubled."""
+        skipped = self.skipped.copy()
+        if skipped.total() < max(2 * self._told, 1):
+            return ""
+        self._told = skipped.total()
+        reasons = ", ".join(f"{count} ({reason})" for reason, count in skipped.items())
+        return f"--data {self._config.data}: lines skipped: {reasons}"
 
     def _follow(self) -> None:
         config = self._config

@@ -64,6 +64,11 @@ class BatchBlock:
         inbox = Inbox(arrived, sent, table, self._edge_sum)
         if not links.prompt:
             inbox = self._hold_back(round, inbox)
+        if device := self._around.job.device:
+            size = wire.HEADER_BYTES + wire.payload_bytes(table.shape[1], self._around.job.faults.bits)
+            self._around.meter.count_heard(
+                view.receivers[inbox.arrived & awake[view.receivers]], size, device
+            )
         state = self._algorithm.absorb(
             self._local, self._emitted, inbox, BatchTick(round, awake, awake & ~idle)
         )

@@ -58,6 +58,7 @@ class Host:
         self._started = np.full(len(nodes), opening is None)
         self._alive = self._awake = np.ones(len(nodes), bool)
         self._idle = ~self._alive
+        self._main_runs, self._hears_late = False, bool(self.remote_neighbours) and not links.prompt
 
     @property
     def ignored(self) -> int:
@@ -77,17 +78,18 @@ class Host:
         if self.job.faults.clock_skew:
             self._awake &= ~self._faults.lagging(round)
         self._idle = self._faults.idle(round)
+        # Until a node starts, the main block has work only if late mail from elsewhere may outlast the wait.
+        self._main_runs = self._main_runs or bool(self._started.any()) or self._hears_late
         with np.errstate(all="ignore"):  # divergence is reported as a status
-            outgoing = self._main.emit(round, self._awake & self._started, self._idle)
-            return (
-                outgoing + self._opening.emit(round, self._awake, self._idle) if self._opening else outgoing
-            )
+            main = self._main.emit(round, self._awake & self._started, self._idle) if self._main_runs else []
+            return main + self._opening.emit(round, self._awake, self._idle) if self._opening else main
 
     def absorb(self, incoming: Sequence[Message] = ()) -> None:
         """End the round. Pass each message once; only the order of one sender's messages matters."""
         main = [message for message in incoming if not message.opening]
         with np.errstate(all="ignore"):
-            self._main.absorb(self.round, self._awake & self._started, self._idle, main)
+            if self._main_runs:
+                self._main.absorb(self.round, self._awake & self._started, self._idle, main)
             if self._opening:
                 opening = [message for message in incoming if message.opening]
                 self._opening.absorb(self.round, self._awake, self._idle, opening)
@@ -116,6 +118,11 @@ class Host:
     def restore(self, raw: bytes) -> None:
         """Take up a saved state in a new host of the same job and nodes. Raises `WireError`."""
         saved = wire.decode(raw, Saved)
+        masks, totals = (saved.alive, saved.started), msgspec.structs.astuple(saved.meter)
+        if any(one.shape != self.nodes.shape for one in masks + totals) or any(
+            one.dtype != bool for one in masks
+        ):
+            raise wire.WireError("the saved state is for other nodes")
         self._main.restore(saved.main)
         if self._opening:
             self._opening.restore(saved.opening)

@@ -1,14 +1,14 @@
 """Runs a one-node algorithm on each of a host's nodes. Only nodes with mail or a due timer cost anything."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from node_agent.algorithm import EVERYONE, Message, NodeAlgorithm, Report, Tick
-from node_agent.arrays import Ints, Mask, Plain
+from node_agent.arrays import NO_VALUES, Ints, Mask, Plain
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
 from node_agent.runtime.link_faults import quantise
@@ -23,6 +23,44 @@ class Saved(msgspec.Struct):
     resumed: set[int]
     new_data: set[int]
     in_flight: dict[int, list[Delivery]]
+
+
+class ReportTable:
+    """The nodes' latest reports, as a snapshot's fields. A parked node's is not asked for again."""
+
+    def __init__(self, nodes: list[int]) -> None:
+        self.outdated = set(range(len(nodes)))  # rows
+        self._nodes = nodes
+        self._estimates = [NO_VALUES] * len(nodes)
+        self._numbers = np.zeros((len(nodes), 4), np.int64)  # size, settled, iterations or -1, covers
+        self._statuses: dict[int, str] = {}
+        self._details: dict[int, Plain] = {}
+
+    def fields(self, round: int, report_of: Callable[[int], Report]) -> Plain:
+        for row in self.outdated:
+            self._take(row, report_of(row))
+        self.outdated = set()
+        sizes, settled, iterations, covers = self._numbers.T
+        return {
+            "estimates": list(self._estimates),
+            "ready": sizes > 0,
+            "settled": settled > 0,
+            "iterations": np.where(iterations < 0, round, iterations),
+            "covers": covers.copy(),
+            "statuses": dict(sorted(self._statuses.items())),
+            "details": dict(sorted(self._details.items())),
+        }
+
+    def _take(self, row: int, report: Report) -> None:
+        node, iterations = self._nodes[row], -1 if report.iterations is None else report.iterations
+        estimate = self._estimates[row] = np.array(report.estimate, np.float64).ravel()
+        self._numbers[row] = len(estimate), report.settled, iterations, report.covers
+        self._statuses.pop(node, None)
+        self._details.pop(node, None)
+        if report.status:
+            self._statuses[node] = report.status
+        if report.details:
+            self._details[node] = dict(report.details)
 
 
 class NodeBlock:
@@ -46,6 +84,7 @@ class NodeBlock:
         self._ticks: dict[int, Tick] = {}
         self._sent: list[Message] = []
         self.touched: list[int] = []  # rows that ran in the last round
+        self._reports = ReportTable(self._nodes)
 
     def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
         around, bits = self._around, self._around.job.faults.bits
@@ -80,12 +119,18 @@ class NodeBlock:
                 inboxes[row].append(message)
             elif awake[row]:
                 inboxes[row] = [message]
+        if device := self._around.job.device:
+            for row, inbox in inboxes.items():
+                for message in inbox:
+                    size = wire.message_bytes(message, self._around.job.faults.bits)
+                    self._around.meter.count_heard(row, size, device)
         algorithm = self._algorithm
         for row, inbox in inboxes.items():
             local, tick = self._locals[row], self._ticks.get(row) or Tick(round, bool(idle[row]))
             state = self._states[row] = algorithm.absorb(local, self._states[row], inbox, tick)
             self._wake[row] = algorithm.wake_at(local, state, tick)
         self.touched = list(inboxes)
+        self._reports.outdated.update(inboxes)
 
     def _transmit(self, round: int, messages: Sequence[Message]) -> list[Delivery]:
         """Put messages on their links. Returns those that arrive at once."""
@@ -113,6 +158,7 @@ class NodeBlock:
     def start(self, openings: Mapping[int, Report]) -> None:
         for row, opening in openings.items():
             self._states[row] = self._algorithm.start(self._locals[row], self._states[row], opening)
+        self._reports.outdated.update(openings)
 
     def resume(self, rows: Mask) -> None:
         self._resumed.update(rows.nonzero()[0].tolist())
@@ -121,24 +167,14 @@ class NodeBlock:
     def update_data(self, row: int, data: Plain) -> None:
         self._locals[row] = self._algorithm.prepare(data, self._views[row])
         self._new_data.add(row)
+        self._reports.outdated.add(row)
         self._wake[row] = 0
 
     def report_of(self, row: int) -> Report:
         return self._algorithm.report(self._locals[row], self._states[row])
 
     def report(self, round: int) -> Plain:
-        reports = [self.report_of(row) for row in range(len(self._nodes))]
-        by_node = list(zip(self._nodes, reports, strict=True))
-        estimates = [np.array(report.estimate, np.float64).ravel() for report in reports]
-        return {
-            "estimates": estimates,
-            "ready": np.array([len(estimate) > 0 for estimate in estimates]),
-            "settled": np.array([report.settled for report in reports], bool),
-            "iterations": np.array([round if one.iterations is None else one.iterations for one in reports]),
-            "covers": np.array([report.covers for report in reports]),
-            "statuses": {node: report.status for node, report in by_node if report.status},
-            "details": {node: dict(report.details) for node, report in by_node if report.details},
-        }
+        return self._reports.fields(round, self.report_of)
 
     def save(self) -> bytes:
         states = [wire.encode(state) for state in self._states]
@@ -151,4 +187,4 @@ class NodeBlock:
         kind: Any = type(self._states[0]) if isinstance(self._states[0], msgspec.Struct) else Any
         self._states = [wire.decode(state, kind) for state in saved.states]
         self._wake, self._resumed, self._new_data = saved.wake, saved.resumed, saved.new_data
-        self._in_flight = saved.in_flight
+        self._in_flight, self._reports = saved.in_flight, ReportTable(self._nodes)

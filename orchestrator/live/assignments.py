@@ -22,7 +22,7 @@ def assignment(task: Task, nodes: Ints, run: str, rows: bool = True) -> Assign:
         nodes=nodes.tolist(),
         ids={node: ids[node] for node in known.tolist()},
         data=data if rows else [_without_rows(own) for own in data],
-        round_s=task.trial._spec.runtime.round_s,
+        round_s=task.trial.spec.runtime.round_s,
     )
 
 

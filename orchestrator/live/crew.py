@@ -44,7 +44,8 @@ class Crew:
         self.link.listen_to(self._topics.orchestrator_rights().read)
         self.counts: Counter[str] = self.link.counts
         self.outages = 0
-        self._session, self._connected_at = "", time.monotonic()
+        self._session = ""
+        self._connected_at = self._polled_at = time.monotonic()
 
     def connect(self) -> None:
         deadline = time.monotonic() + CONNECT_S
@@ -90,7 +91,11 @@ class Crew:
 
     def poll(self, timeout_s: float = POLL_S) -> list[tuple[str, Progress]]:
         """Take in what has come, and return the reports, each with its agent's name."""
+        if (away_s := time.monotonic() - self._polled_at) > HEARTBEAT_S:  # nobody was listening
+            for member in self.members.values():
+                member.heard_at = min(member.heard_at + away_s, time.monotonic())
         mail = self.link.poll(timeout_s)
+        self._polled_at = time.monotonic()
         self._mind_broker()
         reports = []
         for topic, payload in mail:
