@@ -86,10 +86,9 @@ class Admm(Descent, frozen=True, kw_only=True):
 
     def _linearised(self, local: Shared, about: Floats) -> tuple[Floats, Any, Floats]:
         if local.solver is None or local.solver[0] is not about:
-            residual, jacobian = local.linearise(about)
-            gain = jacobian.T @ jacobian
+            gain = local.gain(about)
             damping = 1e-12 * gain.diagonal() + 1e-12  # holds an unobservable state where it is
             diagonal = self.penalty * np.bincount(local.shared, minlength=len(about)) + damping
             solver = factorise(gain + sparse.diags_array(diagonal), "MMD_AT_PLUS_A")
-            local.solver = about, solver, residual @ jacobian + gain @ about + damping * about
+            local.solver = about, solver, gain @ about + damping * about - local.gradient(about)
         return local.solver

@@ -24,22 +24,21 @@ class CentralWls(LeastSquares, frozen=True, kw_only=True):
         return 1_000_000  # it always ends by itself
 
     def init(self, local: Local) -> Plain:
-        work = local.area.start()
-        question = first_question(local, work)
-        return _state(local.area.obey(work, question)[0], {}, question)
+        state = {"work": local.area.start(), "progress": {}}
+        return _ask(local, state, first_question(local, state["work"]))
 
     def absorb(self, local: Local, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
         asked = unpack(Question, Parcel(state["values"], tuple(state["tags"])))
         if asked.do & Do.REST:
             return state
-        work, total = local.area.answer(state["work"], asked, [])
-        question = local.steering.next_question(state["progress"], asked, total)
-        return _state(local.area.obey(work, question)[0], state["progress"], question)
+        total = local.area.answer(state["work"], asked, [])
+        return _ask(local, state, local.steering.next_question(state["progress"], asked, total))
 
     def report(self, local: Local, state: Plain) -> Report:
         return report_of(local, state["work"], state["tags"][0])
 
 
-def _state(work: Plain, progress: Plain, question: Question) -> Plain:
+def _ask(local: Local, state: Plain, question: Question) -> Plain:
+    local.area.obey(state["work"], question)
     parcel = pack(question)
-    return {"work": work, "progress": progress, "values": parcel.values, "tags": list(parcel.tags)}
+    return {**state, "values": parcel.values, "tags": list(parcel.tags)}

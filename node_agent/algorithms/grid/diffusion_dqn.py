@@ -14,10 +14,9 @@ from node_agent.arrays import Floats, Plain
 class DiffusionDqn(Descent, frozen=True, kw_only=True):
     """The thesis's future work (section 6.2), which gives no equations; these are ours.
 
-    Update: ψ = x + d, where one BFGS step, from the last round's d, brings d towards the minimum of
-    cost(x + d) + |d|² / (2 step_size); then x = Σ weight × ψ over the neighbours. The second term gives a
-    Hessian to an area that is not observable alone. Like all diffusion it settles near the least-squares
-    point, and nearer with a smaller `step_size`.
+    Update: ψ takes one BFGS step towards the minimum of cost(ψ) + |ψ − x|² / (2 step_size); then
+    x = Σ weight × ψ over the neighbours. The second term gives a Hessian to an area that is not observable
+    alone. Like all diffusion it settles near the least-squares point, and nearer with a smaller `step_size`.
     Sends: ψ for the whole grid, every round. A lost message leaves its weight with the receiver.
     """
 
@@ -32,26 +31,27 @@ class DiffusionDqn(Descent, frozen=True, kw_only=True):
 
     def init(self, local: Objective) -> Plain:
         inverse = bfgs.start(len(local.states), self.memory, self.step_size)
-        return {**super().init(local), "offset": np.zeros(len(local.states)), "inverse": inverse}
+        return {**super().init(local), "adapted": np.zeros(len(local.states)), "inverse": inverse}
 
     def emit(self, local: Objective, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:
+        x, adapted = state["x"][local.states], state["adapted"]
+
+        def cost(point: Floats) -> float:
+            return local.cost(point) + float((point - x) @ (point - x)) / (2 * self.step_size)
+
+        def gradient(point: Floats) -> Floats:
+            return local.gradient(point) + (point - x) / self.step_size
+
         if not tick.idle:
-            state["offset"] = self._adapt(local, state["inverse"], state["x"][local.states], state["offset"])
-        return state, [Message(_adapted(local, state, tick))]
+            state["adapted"] = bfgs.descend(state["inverse"], cost, gradient, adapted, gradient(adapted))[0]
+        return state, [Message(_offered(local, state))]
 
     def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        move(state, mix(_adapted(local, state, tick), inbox, local.view, None))
+        move(state, mix(_offered(local, state), inbox, local.view, None))
         return state
 
-    def _adapt(self, local: Objective, inverse: Plain, x: Floats, offset: Floats) -> Floats:
-        def cost(offset: Floats) -> float:
-            return local.cost(x + offset) + float(offset @ offset) / (2 * self.step_size)
 
-        def gradient(offset: Floats) -> Floats:
-            return local.gradient(x + offset) + offset / self.step_size
-
-        return bfgs.descend(inverse, cost, gradient, offset, gradient(offset))[0]
-
-
-def _adapted(local: Objective, state: Plain, tick: Tick) -> Floats:
-    return state["x"] if tick.idle else state["x"] + local.widened(state["offset"])
+def _offered(local: Objective, state: Plain) -> Floats:
+    whole = state["x"].copy()
+    whole[local.states] = state["adapted"]
+    return whole

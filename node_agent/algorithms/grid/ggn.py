@@ -34,7 +34,6 @@ class Ggn(Gossiping, frozen=True, kw_only=True):
             side, gain = state["gossip"][: local.size], symmetric(state["gossip"][local.size :])
             gain += np.diag(1e-12 * abs(gain.diagonal()) + 1e-12)  # for buses not heard of yet
             move(state, state["x"] + self.step_size * np.linalg.solve(gain, side))
-        residual, jacobian = local.linearise(state["x"][local.states])
-        gain = np.zeros((local.size, local.size))
-        gain[np.ix_(local.states, local.states)] = (jacobian.T @ jacobian).toarray()
-        return np.concatenate([local.widened(residual @ jacobian), triangle(gain)])
+        here, gain = state["x"][local.states], np.zeros((local.size, local.size))
+        gain[np.ix_(local.states, local.states)] = local.gain(here).toarray()
+        return np.concatenate([local.widened(-local.gradient(here)), triangle(gain)])

@@ -23,8 +23,8 @@ class Local(NamedTuple):
 class LeastSquares(NodeAlgorithm, frozen=True, kw_only=True):
     problem: ClassVar[str] = "grid"
 
-    #: Stop when the distance left, in standard errors, is below this.
-    tolerance: Annotated[float, msgspec.Meta(gt=0, le=1)] = 3e-6
+    #: Stop when the distance left, in per unit and radians, is below this.
+    tolerance: Annotated[float, msgspec.Meta(gt=0, le=1)] = 3e-8
     #: The chance that a snapshot with no bad measurement loses a good one.
     false_alarms: Annotated[float, msgspec.Meta(ge=1e-12, le=0.5)] = 0.01
 

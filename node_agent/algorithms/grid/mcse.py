@@ -29,8 +29,7 @@ class Mcse(Descent, frozen=True, kw_only=True):
 
     def init(self, local: Objective) -> Plain:
         state = super().init(local)
-        _, jacobian = local.linearise(state["x"][local.states])
-        bound = abs(jacobian.T @ jacobian).sum(axis=1).max(initial=1e-12)  # Gershgorin's
+        bound = abs(local.gain(state["x"][local.states])).sum(axis=1).max(initial=1e-12)  # Gershgorin's
         return {**state, "curvature": float(bound)}
 
     def emit(self, local: Objective, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:

@@ -42,6 +42,7 @@ P, Q, PF, QF, VM, VA, IM, IA = range(8)
 
 FINEST = 1e-8  # no row may pin the state more finely, or its neighbours would drown in its rounding errors
 ROUGHNESS = 0.01  # the error of a linearisation at a flat start, for a row of length one
+ROUGH_SCALE = 1e4  # changes no step, but lifts rough rows far above the damping
 # A reference angle is one more `va` row. Nothing contradicts it, so it is met exactly whatever its sigma.
 REFERENCE_SIGMA = 1e-6
 
@@ -72,27 +73,27 @@ class Readings:
     sigma: Floats
     phasors: Ints
     lone_currents: Mask
+    sensitivity: Floats  # about the length of each row of the Jacobian
 
 
 class Model:
     """What an area's meters would read at a state. The Jacobian's pattern is built once."""
 
     def __init__(self, data: Plain) -> None:
-        self.data = data
-        self.kind: Ints = data["kind"]
-        self.at: Ints = data["at"]
-        self.buses, self.rows = len(data["bus"]), len(self.kind)
+        self.data, self.buses, self.rows = data, len(data["bus"]), len(data["kind"])
+        kind, at = data["kind"], data["at"]
         self.admittance = _phasor_matrix(data)
-        self._powers = int(np.searchsorted(self.kind, VM))
-        self._part = np.where(self.kind % 2 == 0, 1, -1j)  # Re(part × z) is the real or the imaginary part
-        self._is_angle = self.kind[self._powers :] % 2 == 1
-        self._angles = self._powers + np.flatnonzero(self._is_angle)
-        self._entry_row = np.repeat(np.arange(self.rows), np.diff(self.admittance.indptr))
-        self._entry_bus = self.admittance.indices.astype(np.int64)
-        self._own_entry = np.flatnonzero(self._entry_bus == self.at[self._entry_row])[: self._powers]
-        columns = (2 * self._entry_bus[:, None] + (0, 1)).ravel()
-        self._pattern = columns.astype(np.int32), (2 * self.admittance.indptr).astype(np.int32)
-        self._size = np.sqrt(np.bincount(self._entry_row, abs(self.admittance.data) ** 2, self.rows))
+        self.powers = powers = int(np.searchsorted(kind, VM))
+        self.part = np.where(kind[:powers] % 2, -1j, 1)  # Re(part × z) is the real or the imaginary part
+        self.power_bus, self.angles = at[:powers], np.flatnonzero((kind == VA) | (kind == IA))
+        self.entry_row = np.repeat(np.arange(self.rows), np.diff(self.admittance.indptr))
+        self.entry_bus = self.admittance.indices.astype(np.int64)
+        self.own_entry = np.flatnonzero(self.entry_bus == at[self.entry_row])[:powers]
+        columns = (2 * self.entry_bus[:, None] + (0, 1)).ravel()
+        self.pattern = columns.astype(np.int32), (2 * self.admittance.indptr).astype(np.int32)
+        own = sparse.csr_array((self.part, self.power_bus, np.arange(powers + 1)), (powers, self.buses))
+        self.gather = sparse.vstack([self.admittance, own], format="csr").T.tocsr()
+        self._lengths = np.sqrt(np.bincount(self.entry_row, abs(self.admittance.data) ** 2, self.rows))
 
     def flat(self) -> Floats:
         return np.column_stack([np.zeros(self.buses), self.data["start"]])
@@ -102,76 +103,86 @@ class Model:
         value, sigma = self.data["value"][snapshot], self.data["sigma"][snapshot].copy()
         if without is not None:
             sigma[without] = np.inf
-        sizes, angles = (np.flatnonzero((self.kind == kind) & (sigma < np.inf)) for kind in (IM, IA))
-        terminal = self.data["terminal"]
-        _, of_size, of_angle = np.intersect1d(terminal[sizes], terminal[angles], return_indices=True)
-        phasors = np.column_stack([sizes[of_size], angles[of_angle]])
-        lone = self.kind >= IM
+        lone, sensitivity = self.data["kind"] >= IM, self._lengths.copy()
+        phasors = self._phasors(sigma < np.inf) if lone.any() else np.empty((0, 2), np.int64)
+        size, angle = phasors.T
         lone[phasors] = False
-        sensitivity = self._size.copy()
-        sensitivity[phasors[:, 1]] /= np.maximum(value[phasors[:, 0]], sigma[phasors[:, 0]])
-        return Readings(value, np.maximum(sigma, FINEST * sensitivity), phasors, lone)
+        sensitivity[angle] /= np.maximum(value[size], sigma[size])
+        return Readings(value, np.maximum(sigma, FINEST * sensitivity), phasors, lone, sensitivity)
 
-    def predict(self, state: Floats) -> Floats:
-        return self._read(voltages(state))[0]
+    def predict(self, voltage: Complexes) -> tuple[Floats, Complexes, Complexes]:
+        """Each row's reading, its phasor I, and the a in d(reading) = Re(a dI + b dV)."""
+        phasor, powers, angles = self.admittance @ voltage, self.powers, self.angles
+        reading, by_phasor = np.empty(self.rows), np.empty(self.rows, complex)
+        np.conj(self.part * voltage[self.power_bus], out=by_phasor[:powers])  # P + jQ = V conj(I)
+        reading[:powers] = (by_phasor[:powers] * phasor[:powers]).real
+        size = np.abs(phasor[powers:], out=reading[powers:])
+        by_phasor[powers:] = phasor[powers:].conj() * (
+            (size > 1e-12) / (size + 1e-30)
+        )  # d|I| = |I| Re(dI / I)
+        if len(angles):
+            by_phasor[angles] *= -1j / (reading[angles] + 1e-30)  # d∠I = Im(dI / I)
+            reading[angles] = np.angle(phasor[angles])
+        return reading, phasor, by_phasor
 
-    def residuals(self, state: Floats, readings: Readings) -> Floats:
-        """As `linearise` gives them."""
-        return self._compare(voltages(state), readings, False)[0] / readings.sigma
-
-    def misfit(self, voltage: Floats, snapshot: int) -> Floats:
-        """Residuals for a report, from magnitudes and angles that may be NaN, in the sigmas that were given."""
-        with np.errstate(invalid="ignore"):
-            predicted = self._read(voltage[:, 0] * np.exp(1j * voltage[:, 1]))[0]
-        return self._less(self.data["value"][snapshot], predicted) / self.data["sigma"][snapshot]
-
-    def linearise(
-        self, state: Floats, readings: Readings, *, rough: bool = False
-    ) -> tuple[Floats, sparse.csr_array]:
-        """Residuals (rows,) and their Jacobian (rows, 2 × buses), each row divided by its sigma.
-
-        `rough` suits a state far from the answer. Sigma then includes the error of linearising, so that
-        branches of tiny impedance cannot throw the step, and currents count only as whole phasors.
-        """
-        voltage = voltages(state)
-        residual, phasor, by_phasor = self._compare(voltage, readings, rough)
-        slope = by_phasor[self._entry_row] * self.admittance.data
-        slope[self._own_entry] += (self._part * phasor.conj())[: self._powers]
-        slope *= voltage[self._entry_bus]
-        scale = 1 / readings.sigma
-        if rough:
-            length = np.sqrt(np.bincount(self._entry_row, abs(slope) ** 2, self.rows))
-            # The factor changes no step. It puts the rows far above the damping.
-            scale = 1e4 * ~readings.lone_currents / np.hypot(readings.sigma, ROUGHNESS * length)
-        entries = (slope.conj() * scale[self._entry_row]).view(float)  # Re(s dz) = Re s d(log v) − Im s dθ
-        return residual * scale, sparse.csr_array(
-            (entries, *self._pattern), shape=(self.rows, 2 * self.buses)
-        )
-
-    def _compare(
-        self, voltage: Complexes, readings: Readings, rough: bool
-    ) -> tuple[Floats, Complexes, Complexes]:
-        predicted, phasor, by_phasor = self._read(voltage)
-        residual = self._less(readings.value, predicted)
-        if len(readings.phasors):
-            _straighten(readings, phasor, residual, by_phasor, rough)
-        return residual, phasor, by_phasor
-
-    def _less(self, value: Floats, predicted: Floats) -> Floats:
-        residual = value - predicted
-        residual[self._angles] = wrapped(residual[self._angles])
+    def less(self, value: Floats, reading: Floats) -> Floats:
+        residual = value - reading
+        if len(self.angles):
+            residual[self.angles] = wrapped(residual[self.angles])
         return residual
 
-    def _read(self, voltage: Complexes) -> tuple[Floats, Complexes, Complexes]:
-        """Each row's reading, its phasor I, and the a in d(reading) = Re(a dI + b dV)."""
-        phasor, split = self.admittance @ voltage, self._powers
-        by_power = (self._part[:split] * voltage[self.at[:split]]).conj()  # P + jQ = V conj(I)
-        direct = phasor[split:]
-        size = abs(direct)
-        inverse = np.divide(1, direct, out=np.zeros_like(direct), where=size > 1e-12)  # d log I = dI / I
-        by_direct = inverse * np.where(self._is_angle, -1j, size)
-        readings = (by_power * phasor[:split]).real, np.where(self._is_angle, np.angle(direct), size)
-        return np.concatenate(readings), phasor, np.concatenate([by_power, by_direct])
+    def misfit(self, voltage: Floats, snapshot: int) -> Floats:
+        """Residuals for a report, in the sigmas given, from magnitudes and angles that may be NaN."""
+        with np.errstate(invalid="ignore"):
+            reading = self.predict(voltage[:, 0] * np.exp(1j * voltage[:, 1]))[0]
+        return self.less(self.data["value"][snapshot], reading) / self.data["sigma"][snapshot]
+
+    def _phasors(self, present: Mask) -> Ints:
+        sizes, angles = (np.flatnonzero((self.data["kind"] == kind) & present) for kind in (IM, IA))
+        terminal = self.data["terminal"]
+        _, of_size, of_angle = np.intersect1d(terminal[sizes], terminal[angles], return_indices=True)
+        return np.column_stack([sizes[of_size], angles[of_angle]])
+
+
+class Tangent:
+    """The model linearised at a state: residuals r (rows,) and Jacobian J (rows, 2 × buses), in sigmas.
+
+    `rough` suits a state far from the answer. Sigma then includes the error of linearising, so that
+    branches of tiny impedance cannot throw the step, and currents count only as whole phasors.
+    """
+
+    def __init__(self, model: Model, state: Floats, readings: Readings, *, rough: bool = False) -> None:
+        self._model, self._voltage = model, voltages(state)
+        reading, self._phasor, self._by_phasor = model.predict(self._voltage)
+        residual = model.less(readings.value, reading)
+        if len(readings.phasors):
+            _straighten(readings, self._phasor, residual, self._by_phasor, rough)
+        self._scale = 1 / readings.sigma
+        if rough:
+            length = np.sqrt(np.bincount(model.entry_row, abs(self._slopes()) ** 2, model.rows))
+            self._scale = ROUGH_SCALE * ~readings.lone_currents / np.hypot(readings.sigma, ROUGHNESS * length)
+        self.residual: Floats = residual * self._scale
+
+    def weigh(self, factor: Floats | float) -> None:
+        """Multiply each row."""
+        self.residual, self._scale = self.residual * factor, self._scale * factor
+
+    def jacobian(self) -> sparse.csr_array:
+        model = self._model
+        entries = self._slopes().conj() * self._scale[model.entry_row]  # Re(s dz) = Re s d(log v) − Im s dθ
+        return sparse.csr_array((entries.view(float), *model.pattern), shape=(model.rows, 2 * model.buses))
+
+    def pull(self, rows: Floats) -> Floats:
+        """Jᵀ × rows, at a fraction of the cost of building J."""
+        model, weighted = self._model, rows * self._scale
+        parts = self._by_phasor * weighted, self._phasor[: model.powers].conj() * weighted[: model.powers]
+        return (model.gather @ np.concatenate(parts) * self._voltage).conj().view(float)
+
+    def _slopes(self) -> Complexes:
+        model = self._model
+        slopes = self._by_phasor[model.entry_row] * model.admittance.data
+        slopes[model.own_entry] += model.part * self._phasor[: model.powers].conj()
+        return slopes * self._voltage[model.entry_bus]
 
 
 def _straighten(

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
 from node_agent.algorithms.grid.elimination import states_of
-from node_agent.algorithms.grid.model import Model, polar
+from node_agent.algorithms.grid.model import Model, Tangent, polar
 from node_agent.arrays import Floats, Plain
 from node_agent.runtime.topology import View
 
@@ -34,18 +34,23 @@ class Objective:
             branches = data["admittance"][(data["ends"] == data["at"][row]).any(axis=1)]
             self._readings.sigma[row] = self._unit / max(1, np.linalg.norm(branches) / 2)
 
-    def linearise(self, local: Floats) -> tuple[Floats, sparse.csr_array]:
-        residual, jacobian = self.model.linearise(self._state(local), self._readings)
-        jacobian.data *= self._unit
-        return residual * self._unit, jacobian
+    def tangent(self, local: Floats) -> Tangent:
+        tangent = Tangent(self.model, self._state(local), self._readings)
+        tangent.weigh(self._unit)
+        return tangent
 
     def cost(self, local: Floats) -> float:
-        residual = self.model.residuals(self._state(local), self._readings)
-        return float(residual @ residual) * self._unit**2 / 2
+        residual = self.tangent(local).residual
+        return float(residual @ residual) / 2
 
     def gradient(self, local: Floats) -> Floats:
-        residual, jacobian = self.linearise(local)
-        return -(residual @ jacobian)
+        tangent = self.tangent(local)
+        return -tangent.pull(tangent.residual)
+
+    def gain(self, local: Floats) -> sparse.csc_array:
+        """JᵀJ."""
+        jacobian = self.tangent(local).jacobian()
+        return jacobian.T @ jacobian
 
     def widened(self, local: Floats) -> Floats:
         whole = np.zeros(self.size)

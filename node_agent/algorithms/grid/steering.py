@@ -6,7 +6,7 @@ gradient is always exact, so the answer is too. Screening for bad data rides on 
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -31,87 +31,94 @@ class Steering:
     def next_question(self, progress: Plain, asked: Question, total: Answer) -> Question:
         """Buses whose ties lead to absent areas are still open at the root. It eliminates them here."""
         if total.factored:
-            progress["schur"] = total.schur
-        schur, columns = symmetric(progress["schur"]), math.isqrt(total.gains.size)
-        sides = total.sides.reshape(len(schur), columns)
-        step = np.linalg.solve(schur, sides)
-        total = replace(total, gains=total.gains.reshape(columns, columns) + sides.T @ step)
+            progress.update(schur=symmetric(total.schur), spread=False)
+        schur, columns = progress["schur"], math.isqrt(total.gains.size)
+        step = sides = total.sides.reshape(len(schur), columns)
+        total.gains = total.gains.reshape(columns, columns)
+        if len(schur):
+            step = np.linalg.solve(schur, sides)
+            total.gains = total.gains + sides.T @ step
         question = self._choose(progress, asked, total)
         if question.do & Do.SPREAD:
-            question = replace(question, covariance=triangle(np.linalg.inv(schur)))
-        return replace(question, step=step) if question.do & Do.STEP else question
+            question.covariance = triangle(np.linalg.inv(schur))
+        if question.do & Do.STEP:
+            question.step = step
+        return question
 
     def _choose(self, progress: Plain, asked: Question, total: Answer) -> Question:
-        do = Do(asked.do)
-        if Do.BEGIN in do:
+        if asked.do & Do.BEGIN:
             if total.earliest != total.latest:
                 return Question(COLD, total.earliest)
-            progress.update(snapshot=total.earliest, rejected=0, spread=progress.get("spread", False))
+            progress.update(snapshot=total.earliest, rejected=0)
             _start_descent(progress, cold=False)
-            turn = float(np.arctan2(total.pointer[1], total.pointer[0]))
-            if abs(turn) > 1 or (total.changed and Do.ROUGH not in do):
+            turn = math.atan2(total.north, total.east)
+            if abs(turn) > 1 or (total.changed and not asked.do & Do.ROUGH):
                 return Question(Do.ROUGH | Do.PROBE, turn=turn)
-        progress["spread"] &= not total.factored
-        if not np.isfinite(total.cost + total.gains.sum()):
-            return self._finish(progress, "diverged", Do(0))
-        if Do.EXAMINE in do:
+        if not math.isfinite(total.cost + total.gains.sum()):
+            return self._finish(progress, "diverged")
+        if asked.do & Do.EXAMINE:
             return self._reject(progress, asked, total)
-        if Do.ROUGH in do:
+        if asked.do & Do.ROUGH:
             _start_descent(progress, cold=True)
             return Question(Do.STEP | Do.PROBE)
-        return self._descend(progress, do, total)
-
-    def _descend(self, progress: Plain, do: Do, total: Answer) -> Question:
         progress["steps"] += 1
-        fall, probing = abs(total.gains[0, 0]), do & Do.PROBE
         if progress["steps"] > MAX_STEPS:
-            return self._finish(progress, "stalled", Do(0))
+            return self._finish(progress, "stalled")
         if total.cost > progress["cost"] * 1.001 + 1e-6:
-            return Question(Do.RETREAT | Do.REFRESH | probing)
-        rate = fall / progress["fall"] if progress["fall"] else 1.0
-        slow = progress["fall"] > 0 and rate > SLOW
-        progress.update(cost=total.cost, fall=fall)
-        if probing and abs(total.gains[1, 1]) < 1e-6:
-            probing = Do(0)
-        if len(total.suspects):
-            residual, redundancy = total.evidence.flat[:2]
-            if fall < 0.01 * residual**2 / redundancy or progress["steps"] > MAX_STEPS // 2:
-                progress.update(probing=int(do & Do.PROBE), residual=total.evidence.reshape(-1, 2)[:, 0])
-                return Question(Do.EXAMINE, channels=total.suspects)
-        # What will be left after this step, against what was asked for and what rounding allows.
-        done = fall * np.clip(rate, 1e-4, 1) < self.tolerance**2 + 1e-14 * total.rows
-        if done and not probing and (Do.SCREEN in do or not self.reject):
-            return self._finish(progress, "converged", Do.STEP)
-        near = fall < max(1, 0.01 * total.cost)
-        step = Do.STEP | probing
-        if (slow and not done) or (progress["cold"] and not near):
+            return Question(Do.RETREAT | Do.REFRESH | asked.do & Do.PROBE)
+        return self._descend(progress, asked.do, total)
+
+    def _descend(self, progress: Plain, do: int, total: Answer) -> Question:
+        fall, late = abs(float(total.gains[0, 0])), progress["steps"] >= MAX_STEPS // 2
+        progress.update(
+            cost=total.cost,
+            falls=[*progress["falls"][-2:], fall],
+            moves=[*progress["moves"][-1:], total.moved],
+        )
+        if len(total.suspects) and (late or fall < 0.01 * total.evidence[0] ** 2 / total.evidence[1]):
+            progress.update(probing=do & Do.PROBE, residual=total.evidence[::2].copy())
+            return Question(Do.EXAMINE, channels=total.suspects)
+        probing = Do.PROBE if do & Do.PROBE and abs(total.gains[1, 1]) > 1e-6 else 0
+        done = self._is_done(progress["falls"], progress["moves"], total.rows)
+        if done and not probing and (do & Do.SCREEN or not self.reject):
+            return self._finish(progress, "converged")
+        near, step = fall < max(1, 0.01 * total.cost), Do.STEP | probing
+        slow = not done and len(progress["falls"]) > 1 and fall > SLOW * progress["falls"][-2]
+        if slow or (progress["cold"] and not near):
             step |= Do.REFRESH
-        if self.reject and (near or progress["steps"] >= MAX_STEPS // 2):
-            return Question(
-                step | Do.SCREEN | _spread(progress), threshold=threshold_of(total.rows, self.false_alarms)
-            )
+        if self.reject and (near or late):
+            threshold = threshold_of(total.rows, self.false_alarms)
+            return Question(step | Do.SCREEN | _spread(progress), threshold=threshold)
         return Question(step)
 
+    def _is_done(self, falls: list[float], moves: list[float], rows: int) -> bool:
+        """Whether the step in hand is the last that matters.
+
+        `falls` end with what this step promises, and `moves` with the length of the one before. What will be
+        left is within the tolerance, or is too small a part of any standard error to be told from rounding.
+        """
+        rate = min(1, falls[-1] / falls[-2]) if len(falls) > 1 and falls[-2] else 1  # of squared lengths
+        if falls[-1] * max(rate, 1e-4) < 1e-11 + 1e-14 * rows:
+            return True
+        rate = max(rate, (moves[-1] / moves[0]) ** 2) if len(falls) > 2 and moves[0] else 1
+        return rate < SLOW and moves[-1] * rate < self.tolerance
+
     def _reject(self, progress: Plain, asked: Question, total: Answer) -> Question:
-        gains = total.gains
-        residual = progress["residual"] - gains[0, 1:]
-        bad, blinding = identify(
-            residual, np.eye(len(residual)) - gains[1:, 1:], threshold_of(total.rows, self.false_alarms)
-        )
+        residual = progress["residual"] - total.gains[0, 1:]  # as the step in hand would leave them
+        covariance = np.eye(len(residual)) - total.gains[1:, 1:]
+        bad, blinding = identify(residual, covariance, threshold_of(total.rows, self.false_alarms))
         progress["rejected"] += len(bad)
         if progress["rejected"] > max(10, total.rows / 8):
-            return self._finish(progress, "failed", Do(0))
+            return self._finish(progress, "failed")
         _start_descent(progress, cold=True)
-        again = Do.ROUGH | Do.PROBE if blinding else Do(progress["probing"])
+        again = Do.ROUGH | Do.PROBE if blinding else progress["probing"]
         return Question(Do.REJECT | again, channels=asked.channels[bad])
 
-    def _finish(self, progress: Plain, outcome: str, last: Do) -> Question:
-        following = progress["snapshot"] + 1
-        done = Question(last | Do.PUBLISH, following, OUTCOMES.index(outcome))
-        if outcome == "converged":
-            done = replace(done, do=done.do | _spread(progress))
-        then = Do.REST if following == self.snapshots else Do.BEGIN if outcome == "converged" else COLD
-        return replace(done, do=done.do | then)
+    def _finish(self, progress: Plain, outcome: str) -> Question:
+        following, sound = progress["snapshot"] + 1, outcome == "converged"
+        then = Do.REST if following == self.snapshots else Do.BEGIN if sound else COLD
+        do = Do.PUBLISH | _spread(progress) | Do.STEP * sound | then
+        return Question(do, following, OUTCOMES.index(outcome))
 
 
 def threshold_of(rows: int, false_alarms: float) -> float:
@@ -128,19 +135,16 @@ def identify(residual: Floats, covariance: Floats, threshold: float) -> tuple[li
     bad: list[int] = []
     blinding, floor = False, threshold**2
     while True:
-        score = np.where(
-            covariance.diagonal() > 1e-5, residual**2 / np.maximum(covariance.diagonal(), 1e-5), 0
-        )
-        worst = int(score.argmax())
-        if (
-            not bad and len(score) == MAX_SUSPECTS
-        ):  # below the last suspect, the culprit may not be among them
-            floor = max(floor, score.min())
-        if score[worst] < floor * (0.999 if bad else 0):
-            return bad, blinding
-        floor = max(floor, score[worst] / 100)  # a large error bends the linearisation; look again without it
         before = covariance.diagonal()
-        share = covariance[worst] / covariance[worst, worst]
+        score = np.where(before > 1e-5, residual**2 / np.maximum(before, 1e-5), 0)
+        score[bad] = 0
+        worst = int(score.argmax())
+        if bad and not score[worst] >= floor:
+            return bad, blinding
+        if not bad and len(score) == MAX_SUSPECTS:  # below the last suspect, the culprit may be unlisted
+            floor = max(floor, score.min())
+        floor = max(floor, score[worst] / 100)  # a large error bends the linearisation; look again without it
+        share = covariance[worst] / max(before[worst], 1e-5)
         residual, covariance = (
             residual - share * residual[worst],
             covariance - np.outer(share, covariance[worst]),
@@ -149,14 +153,13 @@ def identify(residual: Floats, covariance: Floats, threshold: float) -> tuple[li
         alike[worst] = True
         bad += np.flatnonzero(alike).tolist()
         blinding |= bool(alike.sum() > 1)
-        residual[alike] = 0
 
 
 def _start_descent(progress: Plain, cold: bool) -> None:
-    progress.update(steps=0, cost=np.inf, fall=0.0, cold=cold)
+    progress.update(steps=0, cost=math.inf, falls=[], moves=[], cold=cold)
 
 
-def _spread(progress: Plain) -> Do:
+def _spread(progress: Plain) -> int:
     """Ask for covariances, unless the areas have those of the factorisation in use."""
     known, progress["spread"] = progress["spread"], True
-    return Do(0) if known else Do.SPREAD
+    return 0 if known else Do.SPREAD

@@ -31,12 +31,12 @@ class TreeWls(LeastSquares, TreeAlgorithm, frozen=True, kw_only=True):
     ) -> Parcel:
         if question is None:  # the census is the first wave of a cold start
             asked = first_question(local, memory["work"])
-            memory.update(work=local.area.obey(memory["work"], asked)[0], asked=int(asked.do))
+            local.area.obey(memory["work"], asked)
+            memory["asked"] = asked.do
         else:
             asked = unpack(Question, question)
         children = [unpack(Answer, answer) for answer in answers.values()]
-        memory["work"], total = local.area.answer(memory["work"], asked, children)
-        return pack(total)
+        return pack(local.area.answer(memory["work"], asked, children))
 
     def decide(self, local: Local, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
         asked = Question(COLD) if question is None else unpack(Question, question)
@@ -47,7 +47,7 @@ class TreeWls(LeastSquares, TreeAlgorithm, frozen=True, kw_only=True):
         self, local: Local, memory: Plain, question: Parcel, children: Sequence[int]
     ) -> Parcel | Mapping[int, Parcel]:
         asked = unpack(Question, question)
-        memory["work"], parcels = local.area.obey(memory["work"], asked)
+        parcels = local.area.obey(memory["work"], asked)
         memory["asked"] = asked.do
         if not parcels:
             return question

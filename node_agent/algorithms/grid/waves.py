@@ -1,9 +1,9 @@
-"""What the areas say to each other in exact least squares: a question going down the tree, an answer coming up."""
+"""What areas say to each other in exact least squares: a question goes down the tree, an answer comes up."""
 
-from dataclasses import dataclass, field, fields
-from enum import IntFlag, auto
+from functools import cache
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats, Ints
@@ -15,26 +15,25 @@ CRITICAL = 1e-4  # a measurement with less redundancy than this cannot be checke
 OUTCOMES = ("converged", "stalled", "diverged", "failed")
 
 
-class Do(IntFlag):
-    """What a question asks of every area, in the order it is done."""
+class Do:
+    """The bits of what a question asks of every area, in the order it is done."""
 
-    SPREAD = auto()  # work out covariances, from the boundary's
-    STEP = auto()  # complete the step, from the boundary's, and take it
-    RETREAT = auto()  # go back half of the last step
-    PUBLISH = auto()  # keep the result of the snapshot in hand
-    REST = auto()  # and nothing more
-    BEGIN = auto()  # take up the snapshot named, with no measurement rejected
-    FLAT = auto()  # from a flat start
-    ROUGH = auto()  # linearise as suits a poor state, and test observability afresh
-    REFRESH = auto()  # factorise again, though no weight has changed
-    PROBE = auto()  # carry the probe of observability beside the step
-    SCREEN = auto()  # name the measurements with the largest normalised residuals
-    EXAMINE = auto()  # find how the residuals of `channels` are correlated
-    REJECT = auto()  # leave out `channels`
+    SPREAD = 1 << 0  # work out covariances, from the boundary's
+    STEP = 1 << 1  # complete the step, from the boundary's, and take it
+    RETREAT = 1 << 2  # go back half of the last step
+    PUBLISH = 1 << 3  # keep the result of the snapshot in hand
+    REST = 1 << 4  # and nothing more
+    BEGIN = 1 << 5  # take up the snapshot named, with no measurement rejected
+    FLAT = 1 << 6  # from a flat start
+    REJECT = 1 << 7  # leave out `channels`
+    ROUGH = 1 << 8  # linearise as suits a poor state, and test observability afresh
+    REFRESH = 1 << 9  # factorise again, though no weight has changed
+    PROBE = 1 << 10  # carry the probe of observability beside the step
+    SCREEN = 1 << 11  # name the measurements with the largest normalised residuals
+    EXAMINE = 1 << 12  # find how the residuals of `channels` are correlated
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(msgspec.Struct):
     """`step` (states, columns) and `covariance` (a triangle) are on the boundary of the subtree asked."""
 
     do: int
@@ -42,13 +41,12 @@ class Question:
     outcome: int = 0  # of the snapshot to publish
     turn: float = 0.0  # radians to add to every angle that has no reference bus
     threshold: float = 0.0  # the normalised residual that makes a suspect
-    channels: Ints = field(default_factory=lambda: NO_TAGS)
-    step: Floats = field(default_factory=lambda: NO_VALUES)
-    covariance: Floats = field(default_factory=lambda: NO_VALUES)
+    channels: Ints = NO_TAGS
+    step: Floats = NO_VALUES
+    covariance: Floats = NO_VALUES
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(msgspec.Struct):
     """A whole subtree's equations, reduced to the buses that something outside it touches.
 
     The columns of `sides` are the gradient, then the probe or one for each channel examined. `gains` is
@@ -59,53 +57,79 @@ class Answer:
     sides: Floats
     gains: Floats
     cost: float
+    moved: float  # the largest change of any state in the last step
     rows: int
     earliest: int  # of the snapshots that the areas have in hand; they differ only in a census
     latest: int
     changed: int = 0  # areas whose set of measurements differs from the last snapshot's
-    pointer: Floats = field(default_factory=lambda: np.zeros(2))  # Σ (cos, sin) of voltage angles' residuals
-    suspects: Ints = field(default_factory=lambda: NO_TAGS)
-    evidence: Floats = field(default_factory=lambda: NO_VALUES)  # for each: residual in sigmas, redundancy
+    east: float = 0.0  # the sum of the cosines of the voltage angles' residuals
+    north: float = 0.0  # and of their sines
+    suspects: Ints = NO_TAGS
+    evidence: Floats = NO_VALUES  # for each suspect: its residual in sigmas, and its redundancy
     factored: int = 0  # whether the next three are given; if not, the last ones stand
-    bus: Ints = field(default_factory=lambda: NO_TAGS)
-    ties: Ints = field(
-        default_factory=lambda: NO_TAGS
-    )  # zero once a bus's owner and all its ties are counted
-    schur: Floats = field(default_factory=lambda: NO_VALUES)  # a triangle
+    bus: Ints = NO_TAGS
+    ties: Ints = NO_TAGS  # zero once a bus's owner and all its ties are counted
+    schur: Floats = NO_VALUES  # a triangle
+
+    def include(self, child: "Answer") -> None:
+        """Add all of a child's answer but its equations."""
+        self.gains = self.gains + child.gains.reshape(self.gains.shape)
+        self.cost, self.rows = self.cost + child.cost, self.rows + child.rows
+        self.east, self.north = self.east + child.east, self.north + child.north
+        self.changed, self.moved = self.changed + child.changed, max(self.moved, child.moved)
+        self.earliest, self.latest = min(self.earliest, child.earliest), max(self.latest, child.latest)
+        self.accuse(child.suspects, child.evidence)
+
+    def accuse(self, channels: Ints, evidence: Floats) -> None:
+        """Add suspects, and keep those with the largest normalised residuals, in order."""
+        if len(channels):
+            channels = np.append(self.suspects, channels)
+            evidence = np.append(self.evidence, evidence).reshape(-1, 2)
+            order = np.lexsort((channels, -(evidence[:, 0] ** 2) / evidence[:, 1]))[:MAX_SUSPECTS]
+            self.suspects, self.evidence = channels[order], evidence[order].ravel()
 
 
 Said = TypeVar("Said", Question, Answer)
 
 
 def pack(said: Question | Answer, final: bool = False) -> Parcel:
-    """Whole numbers go in the tags, the others in the values, and an array's length before it in the tags."""
+    """Whole numbers go in the tags, the others in the values, and each array's length in the tags."""
     tags: list[int] = []
-    values = []
-    for part in fields(said):
-        value = getattr(said, part.name)
-        if part.type in (Ints, Floats):
+    numbers, arrays = [], []
+    for kind, value in zip(_kinds(type(said)), msgspec.structs.astuple(said), strict=True):
+        if kind is int:
+            tags.append(value)
+        elif kind is float:
+            numbers.append(value)
+        elif kind is Ints:
+            tags += [value.size, *value.tolist()]
+        else:
             tags.append(value.size)
-        if part.type in (int, Ints):
-            tags += [int(value)] if part.type is int else value.tolist()
-        else:
-            values.append(np.ravel(value))
-    return Parcel(np.concatenate(values), tuple(tags), final)
+            arrays.append(value)
+    return Parcel(np.concatenate([*arrays, numbers[::-1]], axis=None), tuple(tags), final)
 
 
-def unpack(kind: type[Said], parcel: Parcel) -> Said:
+def unpack(said: type[Said], parcel: Parcel) -> Said:
     """Arrays come back flat."""
-    tags, values = iter(parcel.tags), parcel.values
+    tags, values, start, end = iter(parcel.tags), parcel.values, 0, len(parcel.values)
     parts: list[Any] = []
-    for part in fields(kind):
-        if part.type is int:
+    for kind in _kinds(said):
+        if kind is int:
             parts.append(next(tags))
-        elif part.type is Ints:
-            parts.append(np.fromiter(tags, np.int64, next(tags)))
+        elif kind is float:
+            parts.append(values.item(end := end - 1))
+        elif not (size := next(tags)):
+            parts.append(NO_TAGS if kind is Ints else NO_VALUES)
         else:
-            size = 1 if part.type is float else next(tags)
-            parts.append(float(values[0]) if part.type is float else values[:size])
-            values = values[size:]
-    return kind(*parts)
+            parts.append(
+                np.fromiter(tags, np.int64, size) if kind is Ints else values[start : (start := start + size)]
+            )
+    return said(*parts)
+
+
+@cache
+def _kinds(said: type[msgspec.Struct]) -> tuple[Any, ...]:
+    return tuple(said.__annotations__.values())
 
 
 def triangle(matrix: Floats) -> Floats:
@@ -117,8 +141,3 @@ def symmetric(values: Floats) -> Floats:
     matrix, lower = np.empty((size, size)), np.tri(size, dtype=bool)
     matrix[lower] = matrix.T[lower] = values
     return matrix
-
-
-def strongest(suspects: Ints, evidence: Floats) -> tuple[Ints, Floats]:
-    order = np.lexsort((suspects, -(evidence[:, 0] ** 2) / evidence[:, 1]))[:MAX_SUSPECTS]
-    return suspects[order], evidence[order]

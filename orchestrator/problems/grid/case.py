@@ -14,8 +14,9 @@ from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
 from orchestrator.problems.grid.matlab import interpret
 from orchestrator.problems.grid.matlab_tokens import Refusal
+from orchestrator.scenario.tables import read_text
 
-MAX_FILE_BYTES = 64_000_000
+MAX_CHARACTERS = 64_000_000
 MAX_BUSES = 100_000
 IEEE_CASES = ("ieee14", "ieee30", "ieee57", "ieee118", "ieee300")
 
@@ -128,12 +129,9 @@ def ieee_case(name: str) -> Case:
 
 def read_case(path: Path) -> Case:
     """Read a MATPOWER file of version 1 or 2."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: a case file may hold at most {MAX_FILE_BYTES // 10**6} MB")
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    text = read_text(path)
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{path}: a case file may hold at most {MAX_CHARACTERS // 10**6} MB")
     return parse_case(text, str(path))
 
 

@@ -26,8 +26,14 @@ def true_states(case: Case, snapshots: int, load_change: float, optimal: bool, s
         bus, gen = first.bus.copy(), first.gen.copy()
         bus[:, [LOAD_P, LOAD_Q]] *= 1 + load_change * random.standard_normal((len(bus), 1))
         gen[:, GEN_P] *= 1 + (bus - first.bus)[:, LOAD_P].sum() / (abs(gen[:, GEN_P]).sum() or 1)
-        states.append(state_of(solve(replace(first, bus=bus, gen=gen), optimal=optimal)))
+        name = f"{case.name}, with the loads of snapshot {len(states) + 1} (see problem.load_change)"
+        states.append(state_of(solve(replace(first, name=name, bus=bus, gen=gen), optimal=optimal)))
     return states
+
+
+def usual_sigma(case: Case) -> float:
+    """The thesis's 0.001, unless that noise would drown all that the weakest branch can carry."""
+    return float(0.1 * abs(case.admittances[case.closed, 0, 1]).min(initial=0.01))
 
 
 def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma: float) -> Measurements:
@@ -59,7 +65,8 @@ def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma
     data = Division(case, blank, np.where(case.energised, 0, -1)).pooled()
     model = Model(data)
     return replace(
-        blank, value=np.array([model.predict(state[buses])[data["channel"] >= 0] for state in states])
+        blank,
+        value=np.array([model.predict(voltages(state[buses]))[0][data["channel"] >= 0] for state in states]),
     )
 
 

@@ -52,7 +52,9 @@ def solve(case: Case, *, optimal: bool = False) -> Case:
             f"{case.name}: its {job} does not solve, so no measurements can be generated; "
             "give your own as problem.measurements"
         )
-    return replace(case, bus=solved["bus"][:, :13], gen=solved["gen"][:, :21])
+    gen = case.gen.copy()  # PYPOWER's reactive powers are NaN wherever a limit is infinite
+    gen[:, [columns.GEN_P, columns.GEN_VM]] = solved["gen"][:, [columns.GEN_P, columns.GEN_VM]]
+    return replace(case, bus=solved["bus"][:, :13], gen=gen)
 
 
 def _optimal(case: Case, given: dict[str, Any], options: Any) -> Any:

@@ -33,7 +33,7 @@ class GridSpec(Section, frozen=True, kw_only=True):
     bad_data: Literal["reject", "keep"] = "reject"
     # The rest describe generated measurements.
     sensors: generation.Sensors = "scada"
-    sigma: Annotated[float, Meta(ge=1e-12, le=1)] = 0.001
+    sigma: Annotated[float, Meta(ge=1e-12, le=1)] | None = None
     dispatch: Literal["case", "optimal"] = "case"
     gross_errors: Annotated[int, Meta(ge=0)] = 0
     gross_error_size: Positive = 20.0
@@ -96,7 +96,8 @@ class GridProblem(Problem):
         spec = self._spec
         optimal, loads = spec.dispatch == "optimal", keyed.key(seed, "loads")
         states = generation.true_states(self._case, spec.snapshots, spec.load_change, optimal, loads)
-        self._measurements = generation.exact_measurements(self._case, states, spec.sensors, spec.sigma)
+        sigma = spec.sigma or generation.usual_sigma(self._case)
+        self._measurements = generation.exact_measurements(self._case, states, spec.sensors, sigma)
         if spec.gross_errors > (meters := len(self._measurements.kind)):
             raise InputError(f"problem.gross_errors: there are only {meters} measurements")
         return states
