@@ -1,12 +1,14 @@
 # `docker compose up` runs a scenario on Mosquitto and a set of agent containers, prints the scores,
 # leaves the report in results/ and stops. These variables change the run (see docs/testbed.md):
 #
-#   SCENARIO    a bundled name, or a file inside FOLDER          testbed
-#   AGENTS      how many agent containers share the nodes        8
-#   OPTIONS     more for `consensor run`, such as "--set seed=2"
-#   FOLDER      where the scenario is, and where results/ goes   this folder
-#   WATCH       true: wait for the live view to be opened        false
-#   WATCH_PORT  the live view's port on 127.0.0.1                8765
+#   SCENARIO      a bundled name, or a file inside FOLDER
+#   FOLDER        where the scenario is, and where results/ goes; by default, this folder
+#   AGENTS        how many agent containers share the nodes
+#   OPTIONS       more for `consensor run`, such as "--set seed=2"
+#   WATCH         true makes the run wait for its live view to be opened
+#   WATCH_PORT    the live view's port on 127.0.0.1
+#   AGENT_CPUS    each agent's share of a core
+#   AGENT_MEMORY  each agent's memory
 
 services:
   # Starts first, and generates this run's credentials. The others stop when it does.
@@ -60,7 +62,10 @@ services:
     deploy:
       replicas: ${AGENTS:-8}
       resources:
-        limits: {cpus: "0.5", memory: 512M, pids: 64}  # about a Raspberry Pi Zero 2
+        limits:  # by default, about a Raspberry Pi Zero 2
+          cpus: ${AGENT_CPUS:-0.5}
+          memory: ${AGENT_MEMORY:-512m}
+          pids: 64
 
 # Agents reach the broker and each other, and neither the live view nor the outside.
 networks:

@@ -8,6 +8,6 @@ done
 # The orchestrator holds this lock for as long as it lives.
 (
   flock /handover/lock true
-  while kill $$; do sleep 1; done
+  while sleep 1; do kill $$; done
 ) &
 exec /usr/sbin/mosquitto -c mosquitto.conf

@@ -3,24 +3,26 @@
 Files are copied into each container, so no secret is in an environment, a command line or a host folder.
 """
 
+import os
 import time
 from contextlib import ExitStack, closing
 from typing import Any
 
-from docker.errors import APIError
+from docker.errors import APIError, DockerException
 from docker.models.containers import Container
+from docker.utils import parse_bytes
 
 from broker.access import Files
 from broker.local import free_port
-from node_agent.errors import RunError
+from node_agent.errors import InputError, RunError
 from orchestrator.deploy import engine
 from orchestrator.deploy.reaper import reaping
 from orchestrator.deploy.testbed import HOST, PORT, Testbed
 from orchestrator.live.launcher import Launcher
 
 AGENT_USER, BROKER_USER = 10001, 1883
-#: For a container that hosts one node; as in compose.yaml.
-LIMITS = {"nano_cpus": 500_000_000, "mem_limit": "512m"}
+#: As in compose.yaml, whose variables override them here too.
+AGENT_CPUS, AGENT_MEMORY = "0.5", "512m"
 MOST_PROCESSES = 64
 BROKER_START_S = 60
 
@@ -30,7 +32,7 @@ class Containers(Launcher):
 
     def __init__(self, testbed: Testbed, alone: set[str], stack: ExitStack) -> None:
         """Starts the broker. The agents in `alone` stand for one device each, and get a device's limits."""
-        self._testbed, self._alone = testbed, alone
+        self._testbed, self._alone, self._limits = testbed, alone, _limits()
         self._client = stack.enter_context(closing(engine.connect()))
         self._agent_image, broker_image = engine.agent_image(self._client), engine.broker_image(self._client)
         self._labels = stack.enter_context(reaping(testbed.name))
@@ -49,7 +51,7 @@ class Containers(Launcher):
                     "/kit",
                     self._testbed.kits[name],
                     network=self._radio.name,
-                    **(LIMITS if name in self._alone else {}),
+                    **(self._limits if name in self._alone else {}),
                 )
             self._agents[name].start()
 
@@ -112,11 +114,21 @@ class Containers(Launcher):
         return f"consensor-{self._testbed.name}-{name}"
 
 
+def _limits() -> dict[str, int]:
+    cpus, memory = os.environ.get("AGENT_CPUS", AGENT_CPUS), os.environ.get("AGENT_MEMORY", AGENT_MEMORY)
+    try:
+        return {"nano_cpus": int(float(cpus) * 1e9), "mem_limit": parse_bytes(memory)}
+    except (ValueError, OverflowError, DockerException) as error:
+        raise InputError(
+            f"AGENT_CPUS={cpus} AGENT_MEMORY={memory}: expected values like {AGENT_CPUS} and {AGENT_MEMORY}"
+        ) from error
+
+
 def _ending(container: Container) -> str | None:
     container.reload()
     state = container.attrs["State"]
     if state["Running"]:
         return None
     if state["OOMKilled"]:
-        return "it ran out of memory"
+        return "it ran out of memory; see AGENT_MEMORY"
     return f"exit status {state['ExitCode']} {container.logs(tail=1).decode(errors='replace')}".strip()

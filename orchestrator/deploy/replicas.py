@@ -55,6 +55,10 @@ class Replicas(Launcher):
                 return
             time.sleep(0.1)
 
+    def can_start(self, name: str) -> bool:
+        """A container that has stopped comes back only if the user starts it."""
+        return name in self._connections
+
     def start(self, name: str) -> None:
         with self._changed:
             self._wanted.add(name)

@@ -14,6 +14,7 @@ from orchestrator.experiment import Experiment
 #: The broker, as containers reach it.
 HOST, PORT = "broker", 1883
 BROKER_URL = f"mqtt://{HOST}:{PORT}"
+_SETTINGS = [f"listener {PORT} 0.0.0.0", "connection_messages false"]
 
 
 class Testbed:
@@ -22,7 +23,7 @@ class Testbed:
         topics, plugins = Topics(self.name), plugins_of(experiment.scenario)
         agents = accounts.agent_accounts(topics, placement, accounts.neighbours_in(experiment))
         self._orchestrator = accounts.orchestrator_account(topics)
-        self.broker_files = secured([self._orchestrator, *agents], [f"listener {PORT} 0.0.0.0"])
+        self.broker_files = secured([self._orchestrator, *agents], _SETTINGS)
         settings = {"broker": BROKER_URL, "fleet": self.name, "state": "state", "temporary": True}
         self.kits = {
             name: agent_files(account, settings | {"name": name}, plugins)

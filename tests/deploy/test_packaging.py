@@ -29,8 +29,8 @@ def test_compose_and_the_docker_runner_use_the_same_images_and_limits(project):
     services = yaml.safe_load((project / "compose.yaml").read_text())["services"]
     limits = services["agent"]["deploy"]["resources"]["limits"]
     assert services["broker"]["image"] == engine.BROKER_IMAGE
-    assert float(limits["cpus"]) * 1e9 == containers.LIMITS["nano_cpus"]
-    assert limits["memory"].lower() == containers.LIMITS["mem_limit"]
+    assert limits["cpus"] == f"${{AGENT_CPUS:-{containers.AGENT_CPUS}}}"
+    assert limits["memory"] == f"${{AGENT_MEMORY:-{containers.AGENT_MEMORY}}}"
     bases = [
         re.findall(r"^FROM .*", (project / at / "Dockerfile").read_text(), re.M) for at in (".", "node_agent")
     ]
