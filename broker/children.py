@@ -23,6 +23,10 @@ class Children(AbstractContextManager["Children"]):
         watchdog = [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), self.folder]
         self._watchdog = subprocess.Popen(list(map(str, watchdog)), stdin=subprocess.PIPE, process_group=0)
 
+    @property
+    def group(self) -> int:
+        return self._watchdog.pid
+
     def start(self, name: str, command: Sequence[str], environment: Mapping[str, str] = {}) -> None:
         self.kill(name)
         with self._log(name).open("wb") as log:
@@ -32,7 +36,7 @@ class Children(AbstractContextManager["Children"]):
                 stdout=log,
                 stderr=log,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **environment},
-                process_group=self._watchdog.pid,
+                process_group=self.group,
             )
 
     def kill(self, name: str) -> None:
@@ -52,7 +56,7 @@ class Children(AbstractContextManager["Children"]):
 
     def __exit__(self, *failure: object) -> None:
         with suppress(ProcessLookupError):
-            os.killpg(self._watchdog.pid, signal.SIGKILL)
+            os.killpg(self.group, signal.SIGKILL)
         self._watchdog.communicate()
         for process in self.processes.values():
             process.wait()

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from node_agent.live.topics import Topics
 from node_agent.live.work import Station, Work, in_words, log
 from node_agent.runtime import wire
 
-ECHO_S = 10.0
+ECHOES = 5  # a second apart
 #: An agent goes back to its stored job when the orchestrator's run has stood still for this long.
 ABANDONED_S = 120.0
 
@@ -66,22 +67,21 @@ class Agent:
         """A broker drops a forbidden message without a word, so send one to each own topic and await it."""
         unheard, word = set(self._topics.echoes(self._name, self._config.nodes)), secrets.token_bytes(8)
         self._link.listen_to(unheard)
-        session, deadline, again = "", 0.0, 0.0
+        tries: Counter[str] = Counter()  # by session
+        again_at = 0.0
         while unheard:
-            unheard -= {topic for topic, payload in self._link.poll(0.1) if payload == word}
-            now = time.monotonic()
-            if not self._link.ready or session != self._link.session:
-                session, deadline = self._link.session, now + ECHO_S
-                self._log_connection()
-            if unheard and now > deadline:
-                raise InputError(
-                    f"broker {self._link.access.url}: this user may not write and read {min(unheard)}; "
-                    "check the node id, the fleet's name and the credentials"
-                )
-            if self._link.ready and now > again:
-                again = now + 1
+            self._log_connection()
+            if self._link.ready and time.monotonic() > again_at:
+                again_at = time.monotonic() + 1
+                tries[self._session] += 1
+                if tries[self._session] > ECHOES:
+                    raise InputError(
+                        f"broker {self._link.access.url}: this user may not write and read {min(unheard)}; "
+                        "check the node id, the fleet's name and the credentials"
+                    )
                 for topic in unheard:
                     self._link.publish(topic, word)
+            unheard -= {topic for topic, payload in self._link.poll(0.1) if payload == word}
 
     def _receive(self, topic: str, payload: bytes) -> None:
         work = self._work

@@ -10,11 +10,13 @@ from node_agent.errors import InputError
 
 def command(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's results.")]) -> None:
     """Play a recorded run again in the simulator and compare. Exits with 1 if the two differ."""
+    from orchestrator import storage
     from orchestrator.formatting import printable
     from orchestrator.live.replay import replay
+    from orchestrator.scenario import loading
 
     verdicts = set()
-    for comparison in replay(folder):
+    for comparison in replay(storage.load_results(folder), loading.load(folder / "scenario.toml")):
         print(printable(f"{comparison.label}: {comparison.remark}"), flush=True)
         verdicts.add(comparison.same)
     if verdicts <= {None}:

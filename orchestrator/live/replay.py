@@ -1,7 +1,6 @@
 """Plays a recorded run again in the simulator, with the events that nobody planned, and compares."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,15 +9,15 @@ import numpy as np
 from node_agent.errors import InputError
 from node_agent.runtime.host import Host
 from node_agent.runtime.plan import Event
-from orchestrator import api, storage
+from orchestrator import api
 from orchestrator.conformance import assert_same_result
 from orchestrator.experiment import Experiment, Task
 from orchestrator.live.journal import Entry, Journal
 from orchestrator.observer import Listener, Observer
 from orchestrator.outcomes import combine
-from orchestrator.results import AlgorithmResult
+from orchestrator.results import AlgorithmResult, RunResult
 from orchestrator.runners.base import Options, Record, Runner
-from orchestrator.scenario import loading
+from orchestrator.scenario.loading import Scenario
 
 
 class Comparison(NamedTuple):
@@ -51,15 +50,14 @@ class Replayer(Runner):
             host.absorb()
 
 
-def replay(folder: Path) -> Iterator[Comparison]:
-    """One comparison for each algorithm of the run whose results are in `folder`."""
-    recorded = storage.load_results(folder)
-    experiment = Experiment(loading.load(folder / "scenario.toml"))
+def replay(recorded: RunResult, scenario: Scenario) -> Iterator[Comparison]:
+    """One comparison for each of the run's algorithms."""
+    experiment = Experiment(scenario)
     entries = {entry.label: entry for entry in experiment.scenario.entries}
     for result in recorded:
         if result.label not in entries:
-            raise InputError(f"{folder}: scenario.toml has no algorithm {result.label!r}")
-        journals = _journals(result, folder)
+            raise InputError(f"{scenario.origin}: has no algorithm {result.label!r}")
+        journals = _journals(result)
         if reason := _obstacle(journals):
             yield Comparison(result.label, None, f"not replayed: {reason}")
             continue
@@ -70,7 +68,7 @@ def replay(folder: Path) -> Iterator[Comparison]:
         yield _compare(result, combine(trials), sum(len(journal.entries) for journal in journals))
 
 
-def _journals(result: AlgorithmResult, folder: Path) -> list[Journal]:
+def _journals(result: AlgorithmResult) -> list[Journal]:
     """A run in the simulator keeps none, but lists what the live view did to its first trial."""
     try:
         if result.journals:
@@ -78,7 +76,7 @@ def _journals(result: AlgorithmResult, folder: Path) -> list[Journal]:
         listed = result.details.events if result.details else []
         events = msgspec.convert([event for event in listed if not event.get("planned")], list[Event])
     except msgspec.ValidationError as error:
-        raise InputError(f"{folder}: the journal is damaged, or of another release: {error}") from error
+        raise InputError(f"{result.label}: its journal is damaged, or of another release: {error}") from error
     entries = [Entry(event.round - 1, event) for event in events]
     first = Journal(finished="Interrupted." not in result.notes, entries=entries)
     return [first, *[Journal()] * max(result.history.get("trial") or [0])]

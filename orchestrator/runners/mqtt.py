@@ -31,15 +31,15 @@ class Processes(Launcher):
         self._plugins = [f"--plugin={plugin}" for plugin in plugins]
 
     def start(self, name: str) -> None:
-        state = self.children.folder / f"consensor-agent-{_short(name)}"
+        state = self.children.folder / f"consensor-agent-{file_name(name)}"
         flags = [f"--name={name}", f"--fleet={self.fleet}", f"--state={state}", "--temporary", *self._plugins]
-        self.children.start(_short(name), [*PYTHON, "node_agent", *flags], self.access.environment())
+        self.children.start(file_name(name), [*PYTHON, "node_agent", *flags], self.access.environment())
 
     def kill(self, name: str) -> None:
-        self.children.kill(_short(name))
+        self.children.kill(file_name(name))
 
     def exited(self, name: str) -> str | None:
-        return self.children.exited(_short(name))
+        return self.children.exited(file_name(name))
 
     def tend(self) -> None:
         if self.broker and not self.broker.running:
@@ -65,7 +65,7 @@ class MqttRunner(LiveRunner):
             record.transport[f"broker_{broker.kind}"] = 1
 
 
-def _short(name: str) -> str:
+def file_name(name: str) -> str:
     """A file name for any id, however long, even on a disk that ignores case."""
     return f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
