@@ -1,13 +1,12 @@
 """`consensor study`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from node_agent.errors import InputError
 from orchestrator.arguments import Settings, overrides_from
-from orchestrator.studies import THESIS
 
 
 def command(
@@ -29,30 +28,23 @@ def command(
 ) -> None:
     """Run a sweep with trials and write its comparison. The same command resumes an interrupted one."""
     from orchestrator.studies import api, console, definition
-    from orchestrator.studies.thesis.api import reproduce
-    from orchestrator.studies.thesis.evidence import QUICK, Scale
 
-    is_thesis = study == THESIS and not Path(study).is_file()
-    if is_thesis and (sweep or settings):
-        raise InputError("--sweep and --set: the thesis study's settings are the sources' own")
-    if quick and not is_thesis:
-        raise InputError(f"--quick: is for the {THESIS} study; here, lower --trials")
     out = out or Path("results") / f"study-{Path(study).stem}{'-quick' * quick}"
     axes = [definition.parse_axis(text) for text in sweep or ()]
     if len(dict(axes)) < len(axes):
         raise InputError("--sweep: a key is given twice; list its values once, as KEY=A,B")
     with console.progress(out) as progress:
-        how: dict[str, Any] = {
-            "out": out,
-            "force": force,
-            "workers": workers,
-            "dask": dask,
-            "progress": progress,
-        }
-        result = (
-            reproduce(QUICK if quick else Scale(), trials=trials, **how)
-            if is_thesis
-            else api.study(study, sweep=dict(axes), trials=trials, overrides=overrides_from(settings), **how)
+        result = api.study(
+            study,
+            sweep=dict(axes),
+            trials=trials,
+            overrides=overrides_from(settings),
+            quick=quick,
+            out=out,
+            force=force,
+            workers=workers,
+            dask=dask,
+            progress=progress,
         )
     console.show(result)
     raise typer.Exit(bool(result.failures))

@@ -50,10 +50,6 @@ class StudyResult(msgspec.Struct, kw_only=True, tag="sweep", tag_field="kind"):
     out: Path | None = None
 
     @property
-    def passed(self) -> bool:
-        return not self.failures
-
-    @property
     def failures(self) -> list[str]:
         return [
             row.label + f" at {caption(row.point)}" * bool(row.point) + f": {failure}"
@@ -95,9 +91,7 @@ class StudyResult(msgspec.Struct, kw_only=True, tag="sweep", tag_field="kind"):
 
     def to_dataframe(self, trials: bool = False) -> Any:
         """A pandas DataFrame of the comparison, or with a row for each run."""
-        import pandas
-
-        return pandas.DataFrame(self.trials if trials else self.comparison())
+        return dataframe(self.trials if trials else self.comparison())
 
     def _repr_markdown_(self) -> str:
         from orchestrator.studies.tables import comparison_grid
@@ -139,6 +133,12 @@ def compare(study: Study, runs: Sequence[Sequence[Run]], store: Store) -> StudyR
 def figures_of(result: AlgorithmResult) -> dict[str, float]:
     """Its metrics, and the costs that it has."""
     return result.metrics | {name: value for name in COSTS if (value := getattr(result, name)) is not None}
+
+
+def dataframe(table: Table) -> Any:
+    import pandas
+
+    return pandas.DataFrame(table)
 
 
 def table_of(records: Iterator[Plain]) -> Table:

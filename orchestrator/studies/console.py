@@ -8,9 +8,9 @@ from pathlib import Path
 
 from node_agent.errors import RunError
 from orchestrator.formatting import printable
+from orchestrator.studies.api import Result
 from orchestrator.studies.comparison import StudyResult
 from orchestrator.studies.tables import comparison_grid
-from orchestrator.studies.thesis.result import ThesisResult
 from orchestrator.studies.workers import Progress
 
 MOST_ROWS = 200
@@ -40,7 +40,7 @@ def progress(out: Path) -> Iterator[Progress]:
         raise RunError(f"interrupted; the same command resumes the study in {out}") from None
 
 
-def show(result: StudyResult | ThesisResult) -> None:
+def show(result: Result) -> None:
     if isinstance(result, StudyResult):
         comparison_grid(result).head(MOST_ROWS).show()
     else:

@@ -1,20 +1,23 @@
 """Spreads runs over this machine's cores or a Dask cluster."""
 
+import importlib
 import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, islice
+from pathlib import Path
 from typing import TypeVar
 
 from node_agent.errors import InputError, RunError
 from orchestrator.studies import runs
 from orchestrator.studies.runs import Run, Setup
-from orchestrator.studies.store import Store
+from orchestrator.studies.store import Store, opened
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
@@ -80,12 +83,29 @@ class Pool:
             ) from error
 
 
-@contextmanager
-def pool(workers: int | None, dask: str | None) -> Iterator[Pool]:
-    if workers is not None and (dask or workers < 1):
-        raise InputError("--workers: must be at least 1, and is not for --dask, whose cluster has its own")
-    with _cluster(dask) if dask else _processes(workers) as opened:
-        yield opened
+@dataclass(frozen=True)
+class Execution:
+    """Where a study's runs are done and kept. See `orchestrator.study`."""
+
+    out: Path | None = None
+    force: bool = False
+    workers: int | None = None
+    dask: str | None = None
+    progress: Progress = lambda done, total: None
+
+    @contextmanager
+    def completed(self, wanted: Sequence[Run], check_first: Sequence[Setup] = ()) -> Iterator[Store]:
+        """A store that holds these runs. The folder is touched only once the check has passed."""
+        if self.workers is not None and (self.dask or self.workers < 1):
+            raise InputError(
+                "--workers: must be at least 1, and is not for --dask, whose cluster has its own"
+            )
+        with ExitStack() as stack:
+            with _cluster(self.dask) if self.dask else _processes(self.workers) as pool:
+                pool.check(check_first)
+                store = stack.enter_context(opened(self.out, {run.key for run in wanted}, self.force))
+                pool.complete(wanted, store, self.progress)
+            yield store
 
 
 @contextmanager
@@ -95,7 +115,10 @@ def _processes(workers: int | None) -> Iterator[Pool]:
     size = min(workers or loky.cpu_count(), 4 * loky.cpu_count())
     executor = loky.ProcessPoolExecutor(size, initializer=_serve, initargs=(os.getpid(),), env=ONE_THREAD)
     try:
-        yield Pool(executor, size, (BrokenExecutor,))
+        with warnings.catch_warnings():
+            # loky replaces a worker that has grown by 300 MB, as a large run makes it, and warns of a leak.
+            warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", UserWarning)
+            yield Pool(executor, size, (BrokenExecutor,))
     finally:
         executor.shutdown(kill_workers=True)
 
@@ -114,10 +137,8 @@ def _serve(parent: int) -> None:
 
 @contextmanager
 def _cluster(address: str) -> Iterator[Pool]:
-    from concurrent.futures import CancelledError
-
     try:
-        import distributed
+        distributed = importlib.import_module("distributed")
     except ImportError as error:
         raise InputError("--dask: needs Dask; install it with `pip install 'consensor[dask]'`") from error
     try:

@@ -32,7 +32,7 @@ def cases(scale: Scale) -> dict[str, Case]:
         return {"rounds": scale.rounds, "network": field(nodes), "problem": LINE.problem(seed), **more}
 
     found = {}
-    for size, nodes, trials in (("small", scale.nodes, 30), ("large", scale.many_nodes, 4)):
+    for size, nodes, trials in (("small", scale.nodes, 30), ("large", scale.many_nodes, 6)):
         plain = [{"name": name} for name in ("diffusion-em", "ddem", "central-em", "local-em")]
         consensus = [{"name": CONSENSUS, "gain": 1 / nodes}, {"name": CONSENSUS, "label": METROPOLIS}]
         variants: dict[str, Plain] = {
@@ -220,6 +220,10 @@ def _figures(number: int, network: _Network) -> list[Figure]:
     ]
     for panel, shown, against, caption in panels:
         named = {label: trials.curve(MSD, against) for label, trials in shown.items()}
-        chart = drawing.curves(named, charts.axis(against, log=against != "round"), charts.axis("MSD (dB)"))
+        chart = drawing.curves(
+            named,
+            drawing.logarithmic(against) if against != "round" else charts.axis(against),
+            charts.axis("MSD (dB)"),
+        )
         figures.append(Figure(f"Figure 4.{number + 1}{panel}, {nodes}", chart, caption))
     return figures

@@ -129,7 +129,9 @@ def _networks(scenario: Plain) -> list[Figure]:
 
     positions = Experiment(loading.load(scenario)).first.network.positions
     assert positions is not None
-    nodes = charts.points("nodes", *positions.T, {"size": 6, "color": charts.colour(0)}, showlegend=False)
+    nodes = charts.points(
+        "nodes", positions[:, 0], positions[:, 1], {"size": 6, "color": charts.colour(0)}, showlegend=False
+    )
     links = {reach: KDTree(positions).query_pairs(reach, output_type="ndarray") for reach in RANGES}
     return [
         Figure(

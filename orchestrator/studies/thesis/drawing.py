@@ -12,6 +12,10 @@ from orchestrator.studies.thesis.findings import Figure
 from orchestrator.studies.thesis.mixtures import Truth
 
 
+def logarithmic(title: str) -> Plain:
+    return charts.axis(title, log=True, dtick=1)
+
+
 def curves(named: Mapping[str, Curve], x: Plain, y: Plain) -> Plain:
     """Our tree methods are in black throughout, and centralised ones are dotted."""
     traces = []
@@ -33,9 +37,10 @@ def readings(title: str, outcome: Outcome) -> Figure:
     assert outcome.result.details
     picture = outcome.result.details.picture
     points, labels = np.array(picture["points"]).round(4), np.array(picture["labels"])
+    x, y = points.T
     traces = [
         charts.points(
-            f"component {at + 1}", *points[labels == at].T, {"size": 3.5, "color": charts.colour(at)}
+            f"component {at + 1}", x[labels == at], y[labels == at], {"size": 3.5, "color": charts.colour(at)}
         )
         for at in np.unique(labels).tolist()
     ]

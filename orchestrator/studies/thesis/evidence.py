@@ -16,17 +16,29 @@ from orchestrator.studies.runs import Outcome
 class Scale:
     """The defaults are the sources' sizes."""
 
-    name: str = "full"
+    quick: bool = False
     most_trials: int = 1000
     nodes: int = 100
     many_nodes: int = 1000
+    ring_nodes: int = 100
     ring_rows: int = 1000
     rounds: int = 1000  # of diffusion
     large_grid: tuple[str, str] = ("ieee4200", "ieee4200-reversed")
     grid_iterations: int = 40
+    grid_trials: int = 3
 
 
-QUICK = Scale(name="quick", most_trials=2, many_nodes=300, ring_rows=100, rounds=600, grid_iterations=25)
+QUICK = Scale(
+    quick=True,
+    most_trials=6,
+    nodes=50,
+    many_nodes=200,
+    ring_nodes=20,
+    ring_rows=500,
+    rounds=600,
+    grid_iterations=25,
+    grid_trials=1,
+)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from node_agent.arrays import Floats, Plain
+from node_agent.arrays import Floats, Mask, Plain
 from orchestrator.studies.intervals import Interval, difference, interval
 from orchestrator.studies.tables import Grid, plus_minus
 
@@ -71,7 +71,7 @@ def below(values: Floats, limit: Floats | float, metric: str = "") -> Check:
     return -gap.sign if gap.margin is not None else -int(np.sign(gap.mean))
 
 
-def always(condition: Floats) -> Check:
+def always(condition: Mask) -> Check:
     """Whether it is true in every trial."""
     return 1 if np.all(condition) else -1
 

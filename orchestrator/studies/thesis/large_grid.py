@@ -18,9 +18,9 @@ def cases(scale: Scale) -> dict[str, Case]:
     def scenario(case: str, more: Plain, seed: int) -> Plain:
         return {"problem": {"kind": "grid", "case": case, "sensors": "hybrid", "bad_data": "keep"}, **more}
 
-    dqn = {"name": "dqn", "rounds": DQN_ROUNDS * scale.grid_iterations + 1}
+    dqn = {"name": "dqn", "rounds": DQN_ROUNDS * (scale.grid_iterations + 1)}
     others = [
-        {"name": "admm", "step_size": 0.5, "rounds": 3 * scale.grid_iterations},
+        {"name": "admm", "step_size": 0.5, "penalty": 1, "rounds": 3 * scale.grid_iterations},
         {"name": "central-bfgs", "rounds": 10 * scale.grid_iterations},
         {"name": "tree-wls"},
     ]
@@ -29,7 +29,7 @@ def cases(scale: Scale) -> dict[str, Case]:
         "others": {"algorithms": others, "record_every": 1},
     }
     return {
-        f"{build}, {name}": Case(3, partial(scenario, case, more))
+        f"{build}, {name}": Case(scale.grid_trials, partial(scenario, case, more))
         for build, case in zip(BUILDS, scale.large_grid, strict=True)
         for name, more in variants.items()
     }
@@ -58,7 +58,8 @@ def conclude(evidence: Evidence) -> Findings:
         title="State estimation on a large grid",
         setting=f"{usual.runs['dqn'].scenario['problem']['case']} in {usual.areas} areas, and the reverse "
         f"nesting in {reverse.areas}, with the meters of case A and no bad data. The MSE is that of the mean "
-        "area, the reading kindest to the claim. DQN keeps ten pairs of changes in place of its matrix.",
+        "area, the reading kindest to the claim. DQN keeps ten pairs of changes in place of its matrix. "
+        "ADMM's penalty, which the thesis does not give, is 1.",
         claims=[
             _dqn_accuracy(usual),
             _against_admm(usual),
@@ -91,7 +92,7 @@ def _dqn_accuracy(build: _Build) -> Claim:
 
 
 def _against_admm(build: _Build) -> Claim:
-    last = int(build.runs["dqn"].final("iterations").max())
+    last = build.runs["dqn"].scenario["algorithms"][0]["rounds"] // DQN_ROUNDS - 1
     mse = {label: build.mse(label, last) for label in ("dqn", "admm")}
     return claim(
         "Fig. 5.4",

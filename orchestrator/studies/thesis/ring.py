@@ -19,16 +19,16 @@ TOLERANCE = 1e-5
 def cases(scale: Scale) -> dict[str, Case]:
     def scenario(truth: Truth, seed: int) -> Plain:
         return {
-            "rounds": MOST_CYCLES * scale.nodes,
-            "record_every": scale.nodes,
-            "network": {"kind": "ring", "nodes": scale.nodes},
+            "rounds": MOST_CYCLES * scale.ring_nodes,
+            "record_every": scale.ring_nodes,
+            "network": {"kind": "ring", "nodes": scale.ring_nodes},
             "problem": truth.problem(seed, scale.ring_rows),
             "algorithms": [{"name": name, "tolerance": TOLERANCE} for name in (*RING, "tree-em")],
         }
 
     return {
         "separated": Case(20, partial(scenario, SEPARATED), detailed="all"),
-        "overlapping": Case(8, partial(scenario, OVERLAPPING), detailed="all"),
+        "overlapping": Case(20, partial(scenario, OVERLAPPING), detailed="all"),
     }
 
 
@@ -39,8 +39,9 @@ def conclude(evidence: Evidence) -> Findings:
         title="Component-wise EM round a ring",
         setting=f"A ring of {scenario['network']['nodes']} nodes with "
         f"{scenario['problem']['samples_per_node']} readings each. The thesis gives no covariances; the "
-        "standard deviation is 0.06 where the components are separated, and 0.1 where they overlap. A run "
-        f"stops at a change under {TOLERANCE:g}. DEMM takes five steps a visit.",
+        "standard deviation is 0.07 where the components are separated, and 0.075 where they overlap, at "
+        f"which DEM takes about the thesis's number of cycles. A run stops at a change under {TOLERANCE:g}. "
+        "DEMM takes five steps a visit.",
         claims=[
             _accurate("Fig. 3.3", "separated", SEPARATED, separated),
             _fewer_cycles("Fig. 3.4", "separated", separated, "dcem", 10, 16),

@@ -44,7 +44,7 @@ def cases(scale: Scale) -> dict[str, Case]:
     }
     exact = {"algorithms": [{"name": name} for name in ("tree-wls", "central-wls", "central-bfgs")]}
     rejecting = {"algorithms": [{"name": "tree-wls", "label": REJECTING}]}
-    variants = {
+    variants: dict[str, tuple[Plain, Plain]] = {
         "case A, gossip": ({}, gossip),
         "case A, exact": ({}, exact),
         "case B, gossip": (GROSS, gossip),
@@ -88,7 +88,7 @@ def errors(title: str, runs: dict[str, Trials], metric: str, areas: int = 1, cap
         for label, trials in runs.items()
     }
     chart = drawing.curves(
-        named, charts.axis("iteration", log=True), charts.axis(names.title(metric), log=True)
+        named, drawing.logarithmic("iteration"), charts.axis(names.title(metric), log=True)
     )
     return Figure(title, chart, caption)
 

@@ -1,6 +1,6 @@
 """The second paper: variational Bayes with a consensus filter, against centralised VB and EM.
 
-Our copy of the paper ends before its experiments, so these test what its opening says, on the thesis's
+These test what the paper's opening says, on the thesis's
 two-dimensional mixture.
 """
 
@@ -59,8 +59,8 @@ def conclude(evidence: Evidence) -> Findings:
         title="Variational Bayes",
         setting=f"The two-dimensional mixture on {scenario['network']['nodes']} nodes, for "
         f"{scenario['rounds']:,} rounds: once with its three components, and once with {TOO_MANY} from a "
-        "random start and one set of weights. Our copy of the paper ends before its filter and its "
-        "experiments, so both are our choice.",
+        "random start and one set of weights. The paper's opening, which is all that we had, ends before its "
+        "filter and its experiments, so both are our choice.",
         claims=[_converges(right), _robust(right, faulty), _prunes(surplus), _filter_prunes(surplus)],
         figures=[
             _by_round("Three components: gap to centralised VB", both, GAP, charts.axis("gap", log=True)),
