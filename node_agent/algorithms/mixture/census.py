@@ -18,24 +18,26 @@ CONTINUOUS_RESOLUTION = 1e-3
 
 
 class Census:
-    """A view of (..., count, mean, closeness, repeats, scatter); every part keeps the leading axes.
+    """A view of (..., count, mean, centre, closeness, repeats, scatter); every part keeps the leading axes.
 
-    `closeness` is one over the step between neighbouring distinct values, or zero where there is none,
-    and `repeats` counts the rows that repeat a value.
+    `centre` is the origin of the standard units: a mean of each node's middle half, which an outlier
+    cannot drag away from the other rows. `closeness` is one over the step between neighbouring distinct
+    values, or zero where there is none, and `repeats` counts the rows that repeat a value.
     """
 
     def __init__(self, values: Floats) -> None:
         self.values = values
-        self.dimension = width = (isqrt(41 + 8 * values.shape[-1]) - 7) // 2
+        self.dimension = width = (isqrt(73 + 8 * values.shape[-1]) - 9) // 2
         self.count = values[..., 0]
         self.mean = values[..., 1 : 1 + width]
-        self.closeness = values[..., 1 + width : 1 + 2 * width]
-        self.repeats = values[..., 1 + 2 * width : 1 + 3 * width]
-        self.scatter = values[..., 1 + 3 * width :]
+        self.centre = values[..., 1 + width : 1 + 2 * width]
+        self.closeness = values[..., 1 + 2 * width : 1 + 3 * width]
+        self.repeats = values[..., 1 + 3 * width : 1 + 4 * width]
+        self.scatter = values[..., 1 + 4 * width :]
 
     @staticmethod
     def length(dimension: int) -> int:
-        return 1 + 3 * dimension + dimension * (dimension + 1) // 2
+        return 1 + 4 * dimension + dimension * (dimension + 1) // 2
 
     @classmethod
     def of(cls, table: Floats) -> "Census":
@@ -48,7 +50,9 @@ class Census:
             census.values[0] = len(table)
             census.mean[:] = table[0] + offset
             census.scatter[:] = pack(shifted.T @ shifted)
-            census.closeness[:], census.repeats[:] = np.transpose([_steps(column) for column in table.T])
+            census.centre[:], census.closeness[:], census.repeats[:] = np.transpose(
+                list(map(_ranked, table.T))
+            )
         return census
 
     @classmethod
@@ -56,6 +60,7 @@ class Census:
         """A stand-in that needs no message: the centre and scale of a mixture, and one node's resolution."""
         census, weights = cls.of(table), gaussians.weights / gaussians.weights.sum()
         census.values[0], census.mean[:] = 0, weights @ gaussians.means
+        census.centre[:] = census.mean
         census.scatter[:] = weights @ pack(gaussians.covariances + outer(gaussians.means - census.mean))
         return census
 
@@ -67,6 +72,7 @@ class Census:
         total = Census(self.values + other.values)
         share, shift = other.count / max(total.count, 1), other.mean - self.mean
         total.mean[:] = self.mean + share * shift
+        total.centre[:] = self.centre + share * (other.centre - self.centre)
         total.scatter[:] += self.count * share * pack(outer(shift))
         total.closeness[:] = np.maximum(self.closeness, other.closeness)
         return total
@@ -76,6 +82,10 @@ class Census:
         """Each column's standard deviation, or 1 if it is constant."""
         variance = diagonal(unpack(self.scatter)) / np.maximum(self.count, 1)[..., None]
         return np.where(variance > 0, np.sqrt(variance), 1.0)
+
+    @cached_property
+    def standard_mean(self) -> Floats:
+        return (self.mean - self.centre) / self.scale
 
     @cached_property
     def covariance(self) -> Floats:
@@ -91,18 +101,20 @@ class Census:
         return (closeness**-2 / 12)[..., None, :]
 
     def to_standard(self, gaussians: Gaussians) -> Gaussians:
-        mean, scale = self.mean[..., None, :], self.scale[..., None, :]
+        centre, scale = self.centre[..., None, :], self.scale[..., None, :]
         weights, means, covariances = gaussians
-        return Gaussians(weights, (means - mean) / scale, covariances / outer(scale))
+        return Gaussians(weights, (means - centre) / scale, covariances / outer(scale))
 
     def to_data_units(self, gaussians: Gaussians) -> Gaussians:
-        mean, scale = self.mean[..., None, :], self.scale[..., None, :]
+        centre, scale = self.centre[..., None, :], self.scale[..., None, :]
         weights, means, covariances = gaussians
-        return Gaussians(weights, mean + means * scale, covariances * outer(scale))
+        return Gaussians(weights, centre + means * scale, covariances * outer(scale))
 
 
-def _steps(column: Floats) -> tuple[float, int]:
-    """Closeness and repeats. The lowest decile of the gaps overlooks a few values that are off the grid."""
-    gaps = np.diff(np.sort(column))
+def _ranked(column: Floats) -> tuple[float, float, int]:
+    """Centre, closeness and repeats. The gaps' lowest decile overlooks a few values that are off the grid."""
+    ordered, quarter = np.sort(column), len(column) // 4
+    middle, gaps = ordered[quarter : len(column) - quarter], np.diff(ordered)
     steps = np.sort(gaps[gaps > 0])
-    return 1 / steps[len(steps) // 10] if len(steps) else 0.0, len(gaps) - len(steps)
+    closeness = 1 / steps[len(steps) // 10] if len(steps) else 0.0
+    return middle[0] + (middle - middle[0]).mean(), closeness, len(gaps) - len(steps)

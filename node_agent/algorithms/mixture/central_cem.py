@@ -1,4 +1,4 @@
-"""`central-cem`: component-wise EM on the pooled rows."""
+"""Component-wise EM on the pooled rows."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""`central-em`: plain EM on the pooled rows."""
+"""Plain EM on the pooled rows."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""`central-em-gradient`: the projected gradient form of EM on the pooled rows."""
+"""The projected gradient form of EM on the pooled rows."""
 
 from typing import Annotated, ClassVar
 

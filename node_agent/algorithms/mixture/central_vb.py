@@ -1,4 +1,4 @@
-"""`central-vb`: plain variational Bayes on the pooled rows."""
+"""Plain variational Bayes on the pooled rows."""
 
 from typing import ClassVar
 

@@ -22,9 +22,9 @@ MOST_SHRINKAGE = 0.7
 #: A component with fewer rows than this takes only plain steps.
 DYING = 1e-3
 
-#: Where rounding bars the tolerance, a climb ends after this many tiny steps that are no tinier.
-PATIENCE = 12
-TINY_STEP = 1e-5
+#: Where rounding or a flat ridge bars the tolerance, a climb ends after this many steps that neither
+#: raise the objective nor halve EM's step.
+PATIENCE = 30
 
 
 class Climb(TypedDict):
@@ -37,8 +37,8 @@ class Climb(TypedDict):
     reach: float  # the longest leap now trusted
     noise: float  # the rounding error in the objective
     change: float  # the size of the coming step
-    least_change: float
-    stuck: int
+    mark: list[float]  # the objective and EM's step at the last sign of progress
+    stuck: int  # steps since then
 
 
 def begin(statistics: Floats) -> Climb:
@@ -50,10 +50,10 @@ def begin(statistics: Floats) -> Climb:
         objectives=[],
         age=0,
         leap=0.0,
-        reach=2.0,
+        reach=4.0,
         noise=0.0,
         change=1.0,
-        least_change=1.0,
+        mark=[-1e300, 1e300],
         stuck=0,
     )
 
@@ -71,6 +71,7 @@ def advance(climb: Climb, rule: Likelihood, image: Floats, objective: float) -> 
     """Take in the statistics and the objective that the rows had under `asked`."""
     climb = climb.copy()
     climb["age"] += 1
+    climb["stuck"] += 1
     past = climb["objectives"][-2:]
     failed = climb["leap"] > 0 and not objective >= past[-1] - climb["noise"]
     place = len(climb["points"]) - failed  # a failed leap still tells of the curvature
@@ -78,7 +79,7 @@ def advance(climb: Climb, rule: Likelihood, image: Floats, objective: float) -> 
     climb["images"] = np.insert(climb["images"], place, image, axis=0)[-MEMORY:]
     climb["objectives"] = [*past, past[-1] if failed else objective]
     if failed:
-        climb.update({"asked": best(climb), "reach": max(climb["leap"] / 4, 0.25), "leap": 0.0})
+        climb.update({"asked": best(climb), "reach": max(climb["leap"] / 2, 0.25), "leap": 0.0})
         return climb
     if climb["leap"] >= climb["reach"]:
         climb["reach"] *= 3
@@ -94,14 +95,15 @@ def _leap(climb: Climb, rule: Likelihood) -> Climb:
     )
     extra = np.tensordot(blend, images[:-1] - images[-1], axes=1)
     extra[images[-1][:, 0] < DYING] = 0
-    change = max(metric.change(images[-1] - points[-1]), metric.change(images[-1] + extra - points[-1]))
+    plain = metric.change(images[-1] - points[-1])
+    climb["change"] = max(plain, metric.change(images[-1] + extra - points[-1]))
+    if climb["objectives"][-1] > climb["mark"][0] + 10 * metric.noise or plain < climb["mark"][1] / 2:
+        climb["mark"], climb["stuck"] = [climb["objectives"][-1], plain], 0
     length = float(np.linalg.norm(metric.flat(extra[None])) / (np.linalg.norm(gradients[-1]) + 1e-300))
     climb["noise"] = metric.noise
     climb["leap"] = min(length, climb["reach"])
     extra *= climb["reach"] / max(length, climb["reach"])
     climb["asked"] = images[-1] + extra / max(1.0, metric.shrinkage(extra) / MOST_SHRINKAGE)
-    climb["stuck"] = climb["stuck"] + 1 if climb["least_change"] <= change < TINY_STEP else 0
-    climb["change"], climb["least_change"] = change, min(change, climb["least_change"])
     return climb
 
 

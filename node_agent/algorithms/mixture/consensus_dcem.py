@@ -1,4 +1,4 @@
-"""`consensus-dcem`: component-wise EM with consensus in the place of the ring."""
+"""Component-wise EM with consensus in the place of the ring."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""`consensus-em`: EM with a run of consensus between the E-step and the M-step."""
+"""EM with a run of consensus between the E-step and the M-step."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar

@@ -1,4 +1,4 @@
-"""`consensus-vb`: variational Bayes with a consensus filter (CFBDVB)."""
+"""Variational Bayes with a consensus filter (CFBDVB)."""
 
 from typing import Annotated, ClassVar
 

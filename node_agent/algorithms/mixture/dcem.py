@@ -1,4 +1,4 @@
-"""`dcem`: distributed component-wise EM round a ring."""
+"""Distributed component-wise EM round a ring."""
 
 from typing import ClassVar
 

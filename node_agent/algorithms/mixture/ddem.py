@@ -1,4 +1,4 @@
-"""`ddem`: diffusion-based distributed EM, the thesis's second baseline."""
+"""Diffusion-based distributed EM, the thesis's second baseline."""
 
 from collections.abc import Mapping
 from typing import ClassVar

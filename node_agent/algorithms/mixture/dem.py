@@ -1,4 +1,4 @@
-"""`dem`: distributed EM round a ring."""
+"""Distributed EM round a ring."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""`demm`: distributed EM with several steps at each node."""
+"""Distributed EM with several steps at each node."""
 
 from typing import Annotated, ClassVar
 

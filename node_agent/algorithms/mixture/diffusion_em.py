@@ -1,4 +1,4 @@
-"""`diffusion-em`: the thesis's asynchronous diffusion EM-gradient algorithm."""
+"""The thesis's asynchronous diffusion EM-gradient algorithm."""
 
 from typing import Annotated, ClassVar
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from node_agent.algorithms.mixture import moments
 from node_agent.algorithms.mixture.census import Census
-from node_agent.algorithms.mixture.moments import GHOST_ROWS, Gaussians
+from node_agent.algorithms.mixture.moments import NEXT_TO_NO_ROWS, Gaussians
 from node_agent.arrays import Floats
 
 
@@ -17,7 +17,7 @@ class Likelihood:
     """μ = a / w, Σ = b / w − μμᵀ held above the census's floor, and weights in proportion to w."""
 
     #: Rows that the prior adds to each component's count.
-    concentration = GHOST_ROWS
+    concentration = NEXT_TO_NO_ROWS
 
     def __init__(self, census: Census) -> None:
         self.census = census
@@ -67,21 +67,23 @@ class Variational(Likelihood):
     """A Dirichlet prior on the weights and a Normal–Wishart one on each component.
 
     β₀ = 1, m₀ is the data's mean, ν₀ = d and S₀ is the data's covariance, as in scikit-learn. Then
-    β = β₀ + w, ν = ν₀ + w, m = a / β, S = S₀ + b − β m mᵀ, and the reported covariance is S / ν.
+    β = β₀ + w, ν = ν₀ + w, m = (m₀ + a) / β, S = S₀ + b + m₀m₀ᵀ − β m mᵀ, and the reported
+    covariance is S / ν.
     """
 
     def __init__(self, census: Census, concentration: float) -> None:
         super().__init__(census)
         self.concentration = concentration
-        covariance = census.covariance[..., None, :, :]
-        prior = Gaussians(np.ones(1), np.zeros(covariance.shape[:-1]), covariance)
+        self._mean, covariance = census.standard_mean[..., None, :], census.covariance[..., None, :, :]
+        prior = Gaussians(np.ones(1), self._mean, covariance)
         self._scatter = moments.floored(prior, census.floor).covariances
+        self._second = self._scatter + moments.outer(self._mean)
 
     def _unfloored(self, statistics: Floats) -> Gaussians:
         sums = moments.unpack(statistics)
         counts = statistics[..., 0]
-        means = sums[..., 0, 1:] / (1 + counts[..., None])
-        scatter = self._scatter + sums[..., 1:, 1:] - (1 + counts[..., None, None]) * moments.outer(means)
+        means = (self._mean + sums[..., 0, 1:]) / (1 + counts[..., None])
+        scatter = self._second + sums[..., 1:, 1:] - (1 + counts[..., None, None]) * moments.outer(means)
         return Gaussians(counts, means, scatter / (self.census.dimension + counts[..., None, None]))
 
     def statistics(self, gaussians: Gaussians) -> Floats:
@@ -89,9 +91,9 @@ class Variational(Likelihood):
         weights, means, covariances = gaussians
         padded = weights * (self.census.count[..., None] + self.concentration * weights.shape[-1])
         counts = np.maximum(padded - self.concentration, 0)[..., None]
-        scatter = (self.census.dimension + counts[..., None]) * covariances - self._scatter
+        scatter = (self.census.dimension + counts[..., None]) * covariances - self._second
         second = moments.pack(scatter) + (1 + counts) * moments.pack(moments.outer(means))
-        return np.concatenate([counts, (1 + counts) * means, second], axis=-1)
+        return np.concatenate([counts, (1 + counts) * means - self._mean, second], axis=-1)
 
     def coefficients(self, statistics: Floats) -> Floats:
         counts = statistics[..., 0]
@@ -132,7 +134,9 @@ class Variational(Likelihood):
         dimension, counts = self.census.dimension, statistics[..., 0]
         _, means, covariances = self.gaussians(statistics)
         degrees = dimension + counts
-        trace = (np.linalg.inv(covariances) * (self._scatter + moments.outer(means))).sum(axis=(-2, -1))
+        trace = (np.linalg.inv(covariances) * (self._scatter + moments.outer(means - self._mean))).sum(
+            axis=(-2, -1)
+        )
         volume = np.linalg.slogdet(covariances)[1] - np.linalg.slogdet(self._scatter)[1]
         gammas = gammaln(self._half_degrees(0 * counts)) - gammaln(self._half_degrees(counts))
         normal = dimension * (np.log1p(counts) + 1 / (1 + counts) - 1)

@@ -1,4 +1,4 @@
-"""`local-em`: every node goes it alone."""
+"""Every node goes it alone."""
 
 from collections.abc import Sequence
 from typing import ClassVar

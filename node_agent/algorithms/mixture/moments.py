@@ -17,7 +17,8 @@ from node_agent.arrays import Floats, Ints, Mask
 CANCELLATION = 1e-10
 
 #: Every component holds this many rows of a standard normal, so that an empty one stays defined.
-GHOST_ROWS = 1e-12
+GHOST_ROWS = 1e-30
+NEXT_TO_NO_ROWS = 1e-12
 
 
 class Gaussians(NamedTuple):
@@ -97,7 +98,7 @@ def gradient_step(gaussians: Gaussians, statistics: Floats) -> Floats:
         - first[..., :, None] * means[..., None, :]
         - means[..., :, None] * drift[..., None, :]
     )
-    rows, mass = counts.sum(axis=-2), counts + GHOST_ROWS
+    rows, mass = counts.sum(axis=-2), counts + NEXT_TO_NO_ROWS
     spread = (scatter - counts[..., None] * covariances) / mass[..., None]
     return to_table(Gaussians((counts[..., 0] - rows * weights) / np.maximum(rows, 1), drift / mass, spread))
 

@@ -56,7 +56,7 @@ class Searcher:
     def explore(self, known: Floats | None = None) -> Search:
         """Begin from nothing but the census. A `known` mixture joins the race."""
         census = self.rule.census
-        whole = moments.statistics_of(census.count, np.zeros(census.dimension), census.covariance)[None]
+        whole = moments.statistics_of(census.count, census.standard_mean, census.covariance)[None]
         if self.components == 1:
             return polish(whole)
         climbs = [] if known is None else [climb.begin(known)]

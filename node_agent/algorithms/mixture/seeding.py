@@ -22,7 +22,9 @@ REHEARSAL_STEPS = 15
 
 def finer_cells(cells: Floats, most: int) -> Floats:
     """The next survey question: up to three times as many cells, all equal balls, by halving the widest."""
-    parts = list(occupied(cells))
+    units = _bulk_units(occupied(cells))
+    factors = moments.pack(moments.outer(np.concatenate([[1.0], units])))
+    parts = list(occupied(cells) / factors)
     wanted = min(most, max(4, 3 * len(parts)))
     widths = [_width(part) for part in parts]
     while len(parts) < wanted and max(widths) > 0:
@@ -32,11 +34,21 @@ def finer_cells(cells: Floats, most: int) -> Floats:
     counts, means, covariances = moments.gaussians_of(np.array(parts))
     spread = np.average(moments.diagonal(covariances).mean(axis=1), weights=counts)
     ball = BLUR * spread * moments.identity(means.shape[1])
-    return moments.statistics_of(np.full(len(parts), counts.mean()), means, ball)
+    return factors * moments.statistics_of(np.full(len(parts), counts.mean()), means, ball)
 
 
 def occupied(cells: Floats) -> Floats:
     return cells[cells[:, 0] > min(0.4, cells[:, 0].mean() / 2)]
+
+
+def _bulk_units(cells: Floats) -> Floats:
+    """1 for each column; but where outliers dwarf nine tenths of the rows, the spread of those."""
+    counts, means, covariances = moments.gaussians_of(cells)
+    middle = np.quantile(means, 0.5, axis=0, weights=counts, method="inverted_cdf")
+    squares = (means - middle) ** 2 + moments.diagonal(covariances)
+    bulk = np.quantile(squares, 0.9, axis=0, weights=counts, method="inverted_cdf")
+    resolved = bulk > moments.CANCELLATION * middle**2 + 1e-26
+    return np.sqrt(np.where(resolved & (bulk < 0.01), bulk, 1.0))
 
 
 def _width(cell: Floats) -> float:
@@ -66,7 +78,7 @@ def fresh_starts(cells: Floats, components: int, count: int, random: np.random.G
     """
     rows, means, _ = moments.gaussians_of(cells)
     stretch = np.exp(random.normal(size=(count, 1, means.shape[1])) * random.uniform(0, 1.5, (count, 1, 1)))
-    places, trial = means * stretch, np.arange(count)
+    places, trial = means * stretch / _bulk_units(cells), np.arange(count)
     greed = np.where(random.random((count, 1)) < 0.3, 0.1, 1.0)
     nearest, distances = np.ones((count, len(cells))), np.empty((count, components, len(cells)))
     for component in range(components):
@@ -136,4 +148,4 @@ def distinct(mixtures: Sequence[Floats], most: int, apart: float) -> list[int]:
 
 def in_order(mixture: Floats) -> Floats:
     """With its components sorted by the mean of the first column."""
-    return mixture[np.argsort(moments.gaussians_of(mixture).means[:, 0].round(6), kind="stable")]
+    return mixture[np.argsort(moments.gaussians_of(mixture).means[:, 0], kind="stable")]

@@ -62,7 +62,7 @@ class Fitting:
     def __init__(self, site: Site, census: Census) -> None:
         self.site, self.census = site, census
         self.rule = Likelihood(census) if site.prior is None else Variational(census, site.prior)
-        self.rows = Rows(site.tables, census.mean, census.scale)
+        self.rows = Rows(site.tables, census.centre, census.scale)
 
     def statistics_behind(self, estimate: Floats) -> Floats:
         """The statistics whose mixture is this table in the data's units."""

@@ -1,4 +1,4 @@
-"""`tree-em`: centralised EM's answer at every node, whatever is lost."""
+"""Centralised EM's answer at every node, whatever is lost."""
 
 from typing import ClassVar
 

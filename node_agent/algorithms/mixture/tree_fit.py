@@ -49,13 +49,7 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
             census = Census.merged([local.census(), *(Census(child.values) for child in answers.values())])
             holders = (len(local.tables[0]) > 0) + sum(child.tags[0] for child in answers.values())
             return Parcel(census.values, (holders,))
-        stage, mixtures = question.tags[0], _mixtures(local, question)
-        fitting = local.under(memory["census"])
-        own, counts = fitting.answer(stage, mixtures)
-        if stage != search.SURVEY:
-            _keep(fitting, memory, mixtures[0], counts[0])
-        values = np.concatenate([*(image.ravel() for image, _ in own), [objective for _, objective in own]])
-        return Parcel(sum((child.values for child in answers.values()), values))
+        return Parcel(sum((child.values for child in answers.values()), memory["own"]))
 
     def decide(self, local: Site, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
         if question is None:
@@ -92,14 +86,20 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
             memory["searched_rows"] = -1.0
         elif sizes and memory["searched_rows"] <= 0:
             memory["searched_rows"] = float(Census(memory["census"]).count)
-        if sizes and question.final:
-            self._conclude(local, memory, question)
+        if sizes:
+            self._take_in(local.under(memory["census"]), memory, stage, _mixtures(local, question))
         return question
 
-    def _conclude(self, local: Site, memory: Plain, question: Parcel) -> None:
-        fitting, mixtures = local.under(memory["census"]), _mixtures(local, question)
-        counts = fitting.answer(search.DONE, mixtures)[1][0] if local.local_weights else None
-        _keep(fitting, memory, mixtures[0], counts)
+    def _take_in(self, fitting: Fitting, memory: Plain, stage: int, mixtures: list[Floats]) -> None:
+        """Work out this node's own answer, and hold the leading mixture.
+
+        The estimate keeps the network's weights, since a node's own may leave a component out.
+        """
+        own, counts = fitting.answer(stage, mixtures)
+        memory["own"] = np.concatenate([*(image.ravel() for image, _ in own), [gain for _, gain in own]])
+        if stage != search.SURVEY:
+            memory["estimate"] = fitting.estimate(mixtures[0])
+            memory["weights"] = fitting.weights(mixtures[0], counts[0])
 
     def estimate(self, local: Site, memory: Plain) -> Report:
         estimate = memory["estimate"]
@@ -126,18 +126,14 @@ class Opening(TreeFit, frozen=True, kw_only=True):
         # A node that comes late hears only the final parcel, so that one must hold the census.
         return self._ask(memory["search"], memory["census"]) if parcel.final and question else parcel
 
-    def _conclude(self, local: Site, memory: Plain, question: Parcel) -> None:
-        memory["found"] = {"census": memory["census"], "statistics": _mixtures(local, question)[0]}
+    def _take_in(self, fitting: Fitting, memory: Plain, stage: int, mixtures: list[Floats]) -> None:
+        if stage == search.SURVEY:
+            super()._take_in(fitting, memory, stage, mixtures)
+        else:
+            memory["found"] = {"census": memory["census"], "statistics": mixtures[0]}
 
     def estimate(self, local: Site, memory: Plain) -> Report:
         return Report(NO_VALUES, details=memory.get("found", {}))
-
-
-def _keep(fitting: Fitting, memory: Plain, statistics: Floats, counts: Floats | None) -> None:
-    """The estimate keeps the network's weights, since a node's own may leave a component out."""
-    memory["estimate"] = fitting.estimate(statistics)
-    if counts is not None and fitting.site.local_weights:
-        memory["weights"] = fitting.weights(statistics, counts)
 
 
 def _mixtures(local: Site, question: Parcel) -> list[Floats]:

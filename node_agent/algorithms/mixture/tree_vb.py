@@ -1,4 +1,4 @@
-"""`tree-vb`: centralised variational Bayes's answer at every node, whatever is lost."""
+"""Centralised variational Bayes's answer at every node, whatever is lost."""
 
 from typing import ClassVar
 
