@@ -17,6 +17,13 @@ from orchestrator.scenario.readings import TableSpec, load_readings
 
 #: Nodes agree on a wrong mean if they are this much nearer each other than it, and it is no rounding error.
 FALSE_AGREEMENT, ROUNDING = 100, 1e-9
+_LOSING_NODES = {"crash", "battery", "partition"}
+_ONE_WAY = {"link_loss", "delay", "clock_skew", "noise", "bits"}
+INEXACT_UNDER = {
+    "consensus": _LOSING_NODES | _ONE_WAY | {"duplicate"},
+    "gossip": _LOSING_NODES | _ONE_WAY,
+    "push-sum": _LOSING_NODES | {"cut"},
+}
 
 
 class AverageSpec(TableSpec, frozen=True, kw_only=True):
@@ -70,6 +77,10 @@ class AverageInstance(Instance):
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
         totals = len(job.topology.senders) if isinstance(algorithm, PushSum) else 0
         return vectors.too_many(totals * 2 * (len(self.columns) + 1))
+
+    def advise(self, algorithm: Algorithm, job: Job) -> list[str]:
+        faults = sorted(job.faults.kinds() & INEXACT_UNDER.get(algorithm.name, set()))
+        return [f"With {', '.join(faults)} it may end on a wrong mean."] * bool(faults)
 
     def mean(self, nodes: Ints) -> Floats:
         """Of what these nodes' sensors report; zero if they have no rows."""

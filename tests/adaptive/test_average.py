@@ -146,6 +146,44 @@ def test_push_sum_stays_sane_while_its_mass_drains_into_a_dead_node():
     assert (means(result) < values.max(axis=0)).all()
 
 
+def test_push_sum_pushes_nothing_into_a_link_that_never_works():
+    scenario = generated("push-sum", faults={"links": [{"from": 0, "to": 1, "loss": 1.0}]})
+    result = orchestrator.run(scenario)[0]
+    assert result.status == "converged"
+    assert np.abs(means(result) - start(scenario)[1].mean(axis=0)).max() < 1e-9
+
+
+def test_push_sum_recovers_from_an_old_checkpoint():
+    experiment = Experiment(loading.load(generated("push-sum", faults={"link_loss": 0.2})))
+    task = experiment.first.task(experiment.scenario.entries[0])
+    hosts = [
+        Host(task.job, task.algorithm, nodes, [task.data(node) for node in nodes])
+        for nodes in np.split(np.arange(6), [1])
+    ]
+    for round in range(1, 500):
+        if round == 3:
+            checkpoint = hosts[0].save()
+        if round == 100:
+            hosts[0].restore(checkpoint)
+        sent = [host.emit(round) for host in hosts]
+        for host, incoming in zip(hosts, reversed(sent), strict=True):
+            host.absorb(incoming)
+    expected = task.trial.instance.pooled_data()["rows"].mean(axis=0)
+    assert max(np.abs(host.snapshot().estimates - expected).max() for host in hosts) < 1e-9
+
+
+def test_check_warns_of_a_wrong_mean():
+    experiment = Experiment(loading.load(generated("", faults=HARSH, algorithms=named(*NAMES))))
+    tasks = map(experiment.first.task, experiment.scenario.entries)
+    warning = ["With delay, link_loss it may end on a wrong mean."]
+    assert [task.trial.instance.advise(task.algorithm, task.job) for task in tasks] == [
+        warning,
+        warning,
+        [],
+        [],
+    ]
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_new_readings_are_taken_in(name):
     host, values = start(generated(name, 4, faults={"sleep": 0.1}))

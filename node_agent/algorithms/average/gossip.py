@@ -37,13 +37,13 @@ class Gossip(Averaging, frozen=True, kw_only=True):
         waits = np.ones(len(data))  # a link pairs in at least `rate · exp(−2 self.rate)` of the slots
         np.maximum.at(waits, view.receivers, np.exp(2 * self.rate) / rates * view.patience)
         clocks = Keyed(view.seed, "gossip", links), -np.expm1(-rates)
-        return super().prepare(data, view)._replace(waits=waits.astype(np.int64) * _slot(view), clocks=clocks)
+        return super().prepare(data, view)._replace(waits=waits.astype(np.int64) * _slot(view), cache=clocks)
 
     def init(self, local: Holdings) -> BatchState:
         return super().init(local) | {"edge_offered": np.full(len(local.view.senders), -1)}
 
     def emit(self, local: Holdings, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        view, (clocks, chances) = local.view, local.clocks
+        view, (clocks, chances) = local.view, local.cache
         if tick.round % _slot(view):
             return state, Broadcast(state["masses"], np.zeros_like(tick.awake))
         ticks = clocks.chance(tick.round, chances)

@@ -36,7 +36,7 @@ class Holdings(NamedTuple):
     view: View
     masses: Floats  # (nodes, 1 + dimension), of the nodes' own rows
     waits: Ints  # (nodes,) rounds in which each neighbour is sure to be heard
-    clocks: Any = None
+    cache: Any = None  # the algorithm's own
 
 
 class Averaging(BatchAlgorithm, frozen=True, kw_only=True):

@@ -1,21 +1,22 @@
 """Push-sum on running totals: the true mean, whatever is lost, late or repeated.
 
-Source: ratio consensus with running sums (Hadjicostis, Vaidya and Domínguez-García).
+Source: the known method of ratio consensus on running sums; it is not in the thesis.
 Update: a node keeps one share of its mass and adds one, for each neighbour alike, to a running total.
-    A receiver adds to its mass the growth of that total since it last heard it.
+    A receiver adds to its mass the growth of that total since it last heard it. Only steady links take
+    part, since a link that never works would swallow the mass.
 Sends: the running total and its rounding error, 2 (1 + dimension) values, every round. Totals grow without
     end, and alone they would lose a digit for each tenfold growth.
 On loss: the next message that arrives makes up for it. What was pushed to a dead node waits for its return.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
 from node_agent.algorithms.average.masses import Averaging, Holdings
-from node_agent.arrays import Floats
+from node_agent.arrays import Floats, Plain
 from node_agent.runtime.inbox import Inbox
 from node_agent.runtime.topology import View
 
@@ -28,6 +29,10 @@ class PushSum(Averaging, frozen=True, kw_only=True):
     name: ClassVar[str] = "push-sum"
     refuses: ClassVar[Mapping[str, str]] = {"noise": _GROWING, "bits": _GROWING}
 
+    def prepare(self, data: Sequence[Plain], view: View) -> Holdings:
+        steady_degrees = np.bincount(view.receivers[view.steady], minlength=len(data))
+        return super().prepare(data, view)._replace(cache=steady_degrees)
+
     def init(self, local: Holdings) -> BatchState:
         (nodes, width), edges = local.masses.shape, len(local.view.senders)
         return super().init(local) | {
@@ -38,13 +43,13 @@ class PushSum(Averaging, frozen=True, kw_only=True):
 
     def emit(self, local: Holdings, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         masses, totals = state["masses"], state["totals"]
-        shares = masses / (1 + local.view.degrees[:, None])
+        shares = masses / (1 + local.cache[:, None])
         pushing = shares[:, :1] > LEAST_SHARE * totals[:, :1]
         totals = _added(totals, shares * pushing)
         return state | {"masses": np.where(pushing, shares, masses), "totals": totals}, Broadcast(totals)
 
     def absorb(self, local: Holdings, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        newer = inbox.arrived & (inbox.sent > state["edge_sent"])
+        newer = inbox.arrived & local.view.steady & (inbox.sent > state["edge_sent"])
         totals = np.where(newer[:, None], inbox.values, state["edge_totals"])
         growth, width = _by_receiver(local.view, totals - state["edge_totals"]), local.masses.shape[1]
         received = {
