@@ -15,6 +15,8 @@ MOST_NODES, MOST_LINKS = 1500, 25_000
 #: The most orders of magnitude on the colour scale, and the error below which all is rounding.
 DECADES, EXACT = 4, 1e-12
 SCALE = [[0, "#2b83ba"], [0.35, "#8fd0b5"], [0.65, "#f6d45b"], [1, "#c9302c"]]
+#: The scale reaches at least this power of ten, so that a negligible error never looks alarming.
+_LOWEST_TOP = -4
 _MOST_NAMED = 12
 
 
@@ -22,19 +24,20 @@ def section(run: RunResult) -> str:
     nodes = {one.label: one.details.nodes for one in run if one.details and one.details.nodes}
     if not (run.network and nodes):
         return ""
-    ids, links = run.network.ids, np.array(run.network.links, np.int64).reshape(-1, 2)
+    ids, needs_links = run.network.ids, run.nodes <= MOST_NODES or not run.network.positions
+    links = np.array(run.network.links if needs_links else [], np.int64).reshape(-1, 2)
     positions = np.array(run.network.positions) if run.network.positions else place(len(ids), links)
     errors = {label: np.array(table["error"], float) for label, table in nodes.items()}
     sound = [own for label, own in errors.items() if run[label].status != "diverged"]
     colours = _colour_axis(np.concatenate(sound or list(errors.values())))
-    wires = wiring(positions, links) if len(ids) <= MOST_NODES else []
+    wires = wiring(positions, links) if run.nodes <= MOST_NODES else []
     figures = []
     for label, table in nodes.items():
         traces = _nodes(ids, positions, errors[label], np.array(table["alive"], bool))
         figures.append(page.figure(label, plan(wires + traces, coloraxis=colours)))
     return page.section(
         "The network, coloured by error",
-        page.note(_explanation(run, len(links))),
+        page.note(_explanation(run, len(run.network.links))),
         page.gallery(figures, columns=3 if len(figures) in (3, 5, 6) or len(figures) > 8 else 2),
     )
 
@@ -80,7 +83,7 @@ def _explanation(run: RunResult, links: int) -> str:
 def _colour_axis(errors: Floats) -> Plain:
     """One scale for every algorithm, so that their colours compare. A diverged one is off its top."""
     powers = np.log10(np.maximum(errors[np.isfinite(errors)], EXACT))
-    high = math.ceil(powers.max(initial=math.log10(EXACT) + DECADES))
+    high = math.ceil(powers.max(initial=_LOWEST_TOP))
     low = math.floor(max(powers.min(initial=high), high - DECADES))
     ticks = list(range(min(low, high - 1), high + 1))
     labels = [f"10<sup>{power}</sup>".replace("-", "−") for power in ticks]

@@ -11,7 +11,7 @@ from orchestrator.results import AlgorithmResult, RunResult
 ROUNDING_DB, ROUNDING = -280.0, 1e-28
 #: Where a logarithmic axis draws an error of zero.
 NEARLY_ZERO = 1e-16
-_ERRORS = ("msd_db", "mse_vm", "mse_va", "reference_gap")
+_ERRORS = ("reference_gap", "msd_db", "mse_vm", "mse_va")
 _NOT_METRICS = ("trial", "round", "messages", "bytes", "joules", "alive")
 _COSTS = {"round": "rounds", "bytes": "bytes sent", "joules": "energy (J)"}
 _FROM_CENTRAL = ("reference_gap", "disagreement")  # zero for a central algorithm, by definition
@@ -64,7 +64,8 @@ def figure(run: RunResult, metric: str, cost: str) -> str:
     levels = _levels(run, metric, curves, span)
     y, foot, caption = _error_axis(run, metric, curves, [level["y"][0] for level in levels])
     traces = [trace for at, own in curves.items() for trace in _traces(run, at, own, metric, foot)]
-    ticks = {"exponentformat": "SI", "minexponent": 2, "ticksuffix": "B" * (cost == "bytes")}
+    prefixes = {"exponentformat": "SI", "minexponent": 2} if span[1] >= 5000 else {"exponentformat": "none"}
+    ticks = prefixes | {"ticksuffix": "B" * (cost == "bytes")}
     x = charts.axis(_COSTS[cost], log_x, rangemode="tozero", minorloglabels="complete", **ticks)
     marks = _event_marks(run, span[1]) if cost == "round" else []
     chart = charts.chart(traces + levels, x, y, showlegend=True, shapes=marks, meta={"scalable": True})
@@ -73,12 +74,13 @@ def figure(run: RunResult, metric: str, cost: str) -> str:
 
 
 def _curves(run: RunResult, metric: str, cost: str) -> dict[int, Curve]:
-    """By place in the run. Central algorithms are levels, unless there is nothing else to draw."""
-    only_central = all(map(is_central, run)) and cost == "round"
+    """By place in the run. What is central, or settles alone, is a level unless nothing else is drawn."""
+    levels = [
+        is_central(one) or (cost == "round" and one.status == "converged" and not one.bytes) for one in run
+    ]
+    everything = all(levels) and cost == "round"
     found = {
-        at: curve(one.history, metric, cost)
-        for at, one in enumerate(run)
-        if only_central or not is_central(one)
+        at: curve(one.history, metric, cost) for at, one in enumerate(run) if everything or not levels[at]
     }
     return {at: own for at, own in found.items() if own and (cost == "round" or own.x[-1] > 0)}
 

@@ -125,4 +125,8 @@ def _error(run: RunResult, one: AlgorithmResult, metric: str) -> str:
     floors = [other.metrics.get(metric) for other in run if is_central(other) and not is_central(one)]
     floor = min((level for level in floors if level is not None), default=one.metrics.get("msd_central_db"))
     words = f"{'an' if metric == 'msd_db' else 'a steady'} MSD of {value:.1f} dB"
-    return (words if floor is None else f"{words} (centralised: {floor:.1f} dB)").replace("-", "−")
+    words = (words if floor is None else f"{words} (centralised: {floor:.1f} dB)").replace("-", "−")
+    gap = one.metrics.get("reference_gap")
+    return (
+        f"{words} and a gap of {figure('reference_gap', gap)}" if gap is not None and _exact(run) else words
+    )

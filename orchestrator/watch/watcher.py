@@ -14,7 +14,7 @@ from node_agent.errors import InputError
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
 from orchestrator import limits
-from orchestrator.experiment import Task
+from orchestrator.experiment import Task, Trial
 from orchestrator.formatting import figure, printable
 from orchestrator.observer import Listener
 from orchestrator.problems.base import Scene, Score
@@ -60,6 +60,7 @@ class Watcher(Listener):
         self._changed = threading.Condition()
         self._drawing = threading.Lock()
         self._stage: Stage | None = None
+        self._trial: Trial | None = None
         self._trails: list[Trail] = []
         self._queue: list[Event] = []
         self._speed: Speed = "normal"
@@ -70,8 +71,8 @@ class Watcher(Listener):
     def begin(self, task: Task) -> None:
         with self._changed:
             self._changed.wait_for(self._watched, self._patience_s)
-            if self._stage is None or self._stage.task.trial is not task.trial:
-                self._trails = []
+            if self._trial is not task.trial:
+                self._trial, self._trails = task.trial, []
             self._trails.append(Trail(task.entry.label, task.algorithm.central))
             if not task.algorithm.central:
                 self._stage = Stage(task, self._stage.number + 1 if self._stage else 1)

@@ -95,7 +95,8 @@ class OtherSite(BaseHTTPRequestHandler):
 
 def test_another_page_can_neither_command_nor_read_nor_frame_the_view(tab):
     attempts = """async (url) => {
-        const outcome = (path, options) => fetch(url + path, options).then((reply) => reply.type, () => "refused");
+        const outcome = (path, options) =>
+            fetch(url + path, options).then((reply) => reply.type, () => "refused");
         const frame = Object.assign(document.createElement("iframe"), { src: url });
         await new Promise((resolve) => { frame.onload = resolve; document.body.append(frame); });
         const body = JSON.stringify({ stage: 1, kind: "heal" }), headers = { "X-Consensor": "1" };

@@ -1,5 +1,6 @@
 """A power grid's estimate: the areas, the voltage profile, the residuals and what was rejected."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def _areas(one: Shown) -> str:
             "circle-open",
             charts.RED,
         ),
-        ("no estimate", buses["observable"] == 0, "square-open", charts.INK),
+        ("not fully determined", buses["observable"] == 0, "square-open", charts.INK),
     ):
         if len(at := marked.nonzero()[0][: maps.MOST_NODES]):
             marker = {"symbol": symbol, "color": colour, "size": size, "line": {"width": 2}}
@@ -103,34 +104,45 @@ def _buses(buses: Columns, positions: Floats, areas: Ints) -> Plain:
 
 
 def _profile(buses: Columns, name: str, title: str, unit: str, colour: str) -> str:
-    order = np.argsort(buses["bus"])
-    order = order[np.isfinite(buses[name][order])]
-    if not len(order):
+    known = np.isfinite(buses[name]).nonzero()[0]
+    if not len(known):
         return ""
-    places = outline(buses[name][order])
-    rows, x = order[places], places + 1
-    values, errors = buses[name][rows], 2 * buses[f"{name}_error"][rows]
-    labels = [f"bus {bus:.0f}: {value:.5g}" for bus, value in zip(buses["bus"][rows], values, strict=True)]
-    more: Plain = {"hovertext": labels, "hoverinfo": "text"}
-    if len(order) <= _MOST_BARS:
-        more["error_y"] = {"array": errors, "color": colour, "thickness": 1, "width": 0}
-        traces = [charts.points("estimate", x, values, {"color": colour, "size": 5}, **more)]
-        if f"true_{name}" in buses:
-            ring = {"symbol": "line-ew-open", "color": charts.INK, "size": 10 if len(x) < 60 else 5}
-            traces.append(charts.points("truth", x, buses[f"true_{name}"][rows], ring, hoverinfo="y"))
-    else:
-        thin = {"color": colour, "width": 1}
-        traces = [charts.band("estimate", x, values - errors, values + errors, colour)]
-        traces.append(charts.line("estimate", x, values, colour, line=thin, **more))
-    ticks = np.arange(0, len(order), 1 if len(order) <= 20 else -(-len(order) // 10))
-    axis = charts.axis(
-        "bus", tickvals=ticks + 1, ticktext=[f"{bus:.0f}" for bus in buses["bus"][order[ticks]]]
-    )
-    marks = "Bars span" if len(order) <= _MOST_BARS else "The band spans"
+    few = len(known) <= _MOST_BARS
+    traces, x = (_by_bus if few else _by_size)({key: own[known] for key, own in buses.items()}, name, colour)
     widest = np.fmax.reduce(buses[f"{name}_error"])
-    caption = f"{marks} two standard errors each way. The largest standard error is {widest:.2g} {unit}."
-    caption *= bool(np.isfinite(widest))
-    return page.figure(title, charts.chart(traces, axis, charts.axis(unit), showlegend=True), caption)
+    caption = f"{'Bars span' if few else 'The band spans'} two standard errors each way. "
+    caption += f"The largest standard error is {widest:.2g} {unit}."
+    chart = charts.chart(traces, x, charts.axis(unit), showlegend=True)
+    return page.figure(title, chart, caption * bool(np.isfinite(widest)))
+
+
+def _by_bus(buses: Columns, name: str, colour: str) -> tuple[list[Plain], Plain]:
+    rows, x = np.argsort(buses["bus"]), np.arange(len(buses["bus"]))
+    bars = {"array": 2 * buses[f"{name}_error"][rows], "color": colour, "thickness": 1, "width": 0}
+    marker, hover = {"color": colour, "size": 5}, _hover(buses, name, rows)
+    traces = [charts.points("estimate", x, buses[name][rows], marker, error_y=bars, **hover)]
+    if f"true_{name}" in buses:
+        stroke = {"symbol": "line-ew-open", "color": charts.INK, "size": 10 if len(x) < 60 else 5}
+        traces.append(charts.points("truth", x, buses[f"true_{name}"][rows], stroke, hoverinfo="y"))
+    ticks = x[:: 1 if len(x) <= 20 else math.ceil(len(x) / 10)]
+    labels = [f"{bus:.0f}" for bus in buses["bus"][rows[ticks]]]
+    return traces, charts.axis("bus", tickvals=ticks, ticktext=labels)
+
+
+def _by_size(buses: Columns, name: str, colour: str) -> tuple[list[Plain], Plain]:
+    """In order of bus, thousands of values would be a solid block."""
+    order = np.argsort(buses[name])
+    x = outline(buses[name][order])
+    values = buses[name][order[x]]
+    errors = 2 * np.fmax.reduceat(buses[f"{name}_error"][order], x)
+    band = charts.band("estimate", x + 1, values - errors, values + errors, colour)
+    line = charts.line("estimate", x + 1, values, colour, **_hover(buses, name, order[x]))
+    return [band, line], charts.axis("buses, from the lowest up")
+
+
+def _hover(buses: Columns, name: str, rows: Ints) -> Plain:
+    labels = [f"bus {buses['bus'][row]:.0f}: {buses[name][row]:.5g}" for row in rows]
+    return {"hovertext": labels, "hoverinfo": "text"}
 
 
 def _residuals(rows: Columns, one: Shown) -> str:
@@ -142,7 +154,7 @@ def _residuals(rows: Columns, one: Shown) -> str:
         return ""
     # The largest matter most, and an even sample shows the bulk.
     largest = known[np.argsort(-abs(values[known]))[: _MOST_RESIDUALS // 4]]
-    drawn = np.union1d(largest, known[:: -(-len(known) // _MOST_RESIDUALS)])
+    drawn = np.union1d(largest, known[:: math.ceil(len(known) / _MOST_RESIDUALS)])
     traces = []
     for name, picked, marker in (
         ("kept", drawn[~rejected[drawn]], {"color": one.colour, "size": 4, "opacity": 0.6}),

@@ -29,7 +29,7 @@ def section(run: RunResult) -> str:
         "The fitted mixture",
         page.note("Ellipses lie two standard deviations out. Crosses are the nodes' own means.")
         * (dimension > 1),
-        page.gallery(figures[:_OPEN_PANELS]),
+        page.gallery(figures[:_OPEN_PANELS], columns=3 if len(figures) == 3 else 2),
         page.folded(names.counted(len(rest), "more figure"), page.gallery(rest)) if rest else "",
         page.tag("h3", f"{shown[0].result.label}, as the first live node holds it"),
         _components(shown[0].picture),
