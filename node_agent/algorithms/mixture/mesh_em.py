@@ -26,7 +26,10 @@ ROLL_CALL = 53
 
 
 class MeshEM(BatchAlgorithm, frozen=True, kw_only=True):
-    """Write `state_at`, `speak`, `listen` and `report`. A scenario's `start` needs no opening: it sets the units too."""
+    """Write `state_at`, `speak`, `listen` and `report`.
+
+    Under EM a scenario's `start` needs no opening, as it sets the units too.
+    """
 
     problem: ClassVar[str] = "mixture"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from node_agent.algorithms.mixture.inference import Likelihood
 from node_agent.algorithms.mixture.moments import diagonal, identity
-from node_agent.algorithms.mixture.rows import Bucket, Rows, relative_densities
+from node_agent.algorithms.mixture.rows import Bucket, Rows, log_densities, relative_densities
 from node_agent.arrays import Floats
 
 MOST_STEPS = 40
@@ -31,9 +31,10 @@ def own_counts(rows: Rows, rule: Likelihood, coefficients: Floats, guess: Floats
 
 def _densities(bucket: Bucket, coefficients: Floats) -> Floats:
     """(nodes, S, J, rows), and zero on padding."""
-    tiles = [
-        relative_densities(coefficients @ tile[:, None])[0] * tile[:, None, :1] for tile in bucket.tiles()
-    ]
+    flat, tiles = coefficients.reshape(1, -1, coefficients.shape[-1]), []
+    for tile in bucket.tiles(flat.shape[1]):
+        logs = log_densities(flat, tile).reshape(len(tile), *coefficients.shape[:2], -1)
+        tiles.append(relative_densities(logs)[0] * tile[:, None, :1])
     return np.concatenate(tiles, axis=-1)
 
 

@@ -2,7 +2,8 @@
 
 Its holder swaps its old share of them for a new one. On the first lap the token only gathers shares,
 all taken under the start. For two laps it also carries that start and its census, since a network
-that was split during the opening has several. The first node of the walk ends the run when a lap changes almost nothing.
+that was split during the opening has several. The first node of the walk
+ends the run when a lap changes almost nothing.
 """
 
 from typing import ClassVar

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from node_agent.algorithms.mixture.moments import feature_count
+from node_agent.algorithms.mixture.moments import feature_count, pack, unpack
 from node_agent.arrays import Floats, Ints
 
-TILE_NUMBERS = 60_000
+TILE_NUMBERS = 160_000
 MOST_TILE_ROWS = 4096
-LEAST_TILE_ROWS = 256
+LEAST_TILE_ROWS = 512
 MOST_PADDING = 1.25
 
 #: Expanded rows are kept up to this many columns, where they take four times the data's memory.
-#: Wider rows are expanded a tile at a time, on every pass.
+#: Wider rows are expanded a tile at a time, on every pass; or not at all for a few components.
 WIDEST_KEPT = 6
 
 
@@ -31,8 +31,10 @@ class Bucket:
     stored: list[Floats]
     expanded: bool
 
-    def tiles(self) -> Iterator[Floats]:
-        return iter(self.stored) if self.expanded else map(_expand, self.stored)
+    def tiles(self, components: int) -> Iterator[Floats]:
+        """In the form that is quickest for so many components."""
+        as_stored = self.expanded or 4 * components < self.stored[0].shape[1]
+        return iter(self.stored) if as_stored else map(_expand, self.stored)
 
 
 class Rows:
@@ -57,7 +59,7 @@ class Rows:
         likelihood = np.zeros(coefficients.shape[:-2])
         for bucket in self.buckets:
             own = coefficients[bucket.owners]
-            for tile in bucket.tiles():
+            for tile in bucket.tiles(own[0, ..., 0].size):
                 sums, score = _expect_tile(own, tile)
                 statistics[bucket.owners] += sums
                 likelihood[bucket.owners] += score
@@ -72,14 +74,31 @@ def relative_densities(logs: Floats) -> tuple[Floats, Floats]:
     return np.exp(logs, out=logs), peak
 
 
+def log_densities(coefficients: Floats, tile: Floats) -> Floats:
+    """(nodes, K, rows) from coefficients (nodes or 1, K, F)."""
+    nodes, side, rows = tile.shape
+    if side == coefficients.shape[-1]:
+        return coefficients @ tile
+    forms = np.triu(unpack(coefficients)).reshape(len(coefficients), -1, side)
+    return np.einsum("nkar,nar->nkr", (forms @ tile).reshape(nodes, -1, side, rows), tile)
+
+
+def _sums(shares: Floats, tile: Floats, features: int) -> Floats:
+    nodes, side, rows = tile.shape
+    if side == features:
+        return shares @ tile.mT
+    weighted = (shares[:, :, None] * tile[:, None]).reshape(nodes, -1, rows)
+    return pack((weighted @ tile.mT).reshape(nodes, -1, side, side))
+
+
 def _expect_tile(coefficients: Floats, tile: Floats) -> tuple[Floats, Floats]:
-    nodes, features, rows = tile.shape
-    logs = coefficients.reshape(nodes, -1, features) @ tile
-    densities, peak = relative_densities(logs.reshape(nodes, -1, coefficients.shape[-2], rows))
+    (nodes, _, rows), (components, features) = tile.shape, coefficients.shape[-2:]
+    logs = log_densities(coefficients.reshape(nodes, -1, features), tile)
+    densities, peak = relative_densities(logs.reshape(nodes, -1, components, rows))
     total = densities.sum(axis=2, keepdims=True)
     peak += np.log(total)
     densities *= np.reciprocal(total, out=total)
-    statistics = densities.reshape(nodes, -1, rows) @ tile.mT
+    statistics = _sums(densities.reshape(nodes, -1, rows), tile, features)
     likelihood = peak[:, :, 0] @ tile[:, 0, :, None]
     return statistics.reshape(coefficients.shape), likelihood.reshape(coefficients.shape[:-2])
 
