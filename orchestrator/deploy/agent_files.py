@@ -1,7 +1,9 @@
 """What an agent is given, in a container or on a device: its package, settings and credentials."""
 
 import inspect
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import tomli_w
 
@@ -12,28 +14,62 @@ from orchestrator.scenario.loading import Scenario
 
 FORMAT = 1
 
+#: Where the package is installed beside the agent, that one is used.
+_LOADER = """import pathlib, sys
 
-def agent_files(account: Account, settings: Plain, plugins: Files) -> Files:
-    config = {"format": FORMAT, **settings, "credentials": "credentials.toml", "plugins": list(plugins)}
-    return {"agent.toml": tomli_w.dumps(config).encode(), "credentials.toml": credentials(account), **plugins}
+sys.path.append(str(pathlib.Path(__file__).parent))
+from {module} import {name}
+"""
+
+
+class Plugins(NamedTuple):
+    to_load: list[str]
+    files: Files
+
+    def add(self, name: str, code: bytes, beside: Files) -> None:
+        folder = f"plugins/{len(self.to_load) + 1}"
+        self.to_load.append(f"{folder}/{name}")
+        self.files.update(inside(folder, beside | {name: code}))
+
+
+def inside(folder: str, files: Files) -> Files:
+    return {f"{folder}/{name}": content for name, content in files.items()}
+
+
+def agent_files(account: Account, settings: Plain, plugins: Plugins) -> Files:
+    config = {"format": FORMAT, **settings, "credentials": "credentials.toml", "plugins": plugins.to_load}
+    own = {"agent.toml": tomli_w.dumps(config).encode(), "credentials.toml": credentials(account)}
+    return own | plugins.files
 
 
 def credentials(account: Account) -> bytes:
     return tomli_w.dumps({"username": account.username, "password": account.password}).encode()
 
 
-def plugins_of(scenario: Scenario) -> Files:
-    """The file of each algorithm that is not built in, whether the scenario names it or a package does."""
-    paths = dict.fromkeys(
-        entry.plugin or Path(inspect.getfile(type(entry.algorithm)))
-        for entry in scenario.entries
-        if not (entry.algorithm.central or type(entry.algorithm).__module__.startswith("node_agent."))
-    )
-    return {f"plugins/{index}/{path.name}": path.read_bytes() for index, path in enumerate(paths, 1)}
+def plugins_of(scenario: Scenario) -> Plugins:
+    """The code of each algorithm that is not built in, whether the scenario names it or a package does."""
+    plugins = Plugins([], {})
+    algorithms = {type(one.algorithm): one.plugin for one in scenario.entries if not one.algorithm.central}
+    for path in dict.fromkeys(filter(None, algorithms.values())):
+        plugins.add(path.name, path.read_bytes(), {})
+    for kind, path in algorithms.items():
+        package = kind.__module__.partition(".")[0]
+        if not path and package != node_agent.__name__:
+            loader = _LOADER.format(module=kind.__module__, name=kind.__name__)
+            plugins.add(f"load-{kind.__name__}.py", loader.encode(), _sources(package))
+    return plugins
 
 
 def agent_source() -> Files:
     """This release's agent package, from which pip or Docker can build."""
     folder = Path(node_agent.__file__).parent
-    paths = [*sorted(folder.rglob("*.py")), folder / "pyproject.toml", folder / "Dockerfile"]
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    files = {name.partition("/")[2]: content for name, content in _sources(node_agent.__name__).items()}
+    return files | {name: (folder / name).read_bytes() for name in ("pyproject.toml", "Dockerfile")}
+
+
+def _sources(package: str) -> Files:
+    """The Python files of an imported package or top-level module."""
+    module = sys.modules[package]
+    home = Path(module.__path__[0] if hasattr(module, "__path__") else inspect.getfile(module))
+    paths = sorted(home.rglob("*.py")) if home.is_dir() else [home]
+    return {path.relative_to(home.parent).as_posix(): path.read_bytes() for path in paths}

@@ -63,12 +63,13 @@ def agent_image(client: docker.DockerClient) -> str:
 
 
 def archive(files: Files, owner: int = 0) -> bytes:
-    """A tar file that only `owner` can read once it is unpacked."""
+    """A tar file. With an `owner` other than root, only that user can read what it unpacks to."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
-            entry.size, entry.mode, entry.uid, entry.gid = len(content), 0o600, owner, owner
+            entry.size, entry.uid, entry.gid = len(content), owner, owner
+            entry.mode = 0o600 if owner else 0o644
             tar.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 

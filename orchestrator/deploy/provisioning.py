@@ -5,11 +5,11 @@ from pathlib import Path
 
 import tomli_w
 
-from broker.access import Account, Files, text
+from broker.access import Account, text
 from node_agent.errors import InputError
 from node_agent.live.topics import Topics, level
 from orchestrator.deploy import accounts, fleet_folder
-from orchestrator.deploy.agent_files import credentials
+from orchestrator.deploy.agent_files import credentials, inside
 from orchestrator.deploy.broker_kits import bridge_lines, broker_kit
 from orchestrator.deploy.broker_tree import Address, Broker, nodes_below
 from orchestrator.deploy.device_kits import DeviceKits
@@ -52,8 +52,8 @@ def provision(
 
     files = {".gitignore": b"*\n", AUTHORITY: fleet_folder.encoded(authority)}
     certificate, root = {"ca.crt": authority.certificate.encode()}, brokers[0].address
-    files |= _inside("orchestrator", certificate | {"credentials.toml": credentials(orchestrator)})
-    files |= _inside("viewer", certificate | {"mosquitto_sub": _viewer_options(viewer, root)})
+    files |= inside("orchestrator", certificate | {"credentials.toml": credentials(orchestrator)})
+    files |= inside("viewer", certificate | {"mosquitto_sub": _viewer_options(viewer, root)})
     for index, broker in enumerate(brokers):
         guests = [viewer, *(agents[node] for node in broker.nodes)]
         guests += [account for child, account in bridges.items() if brokers[child].parent == index]
@@ -61,20 +61,16 @@ def provision(
             guests, bridge = [orchestrator, *guests], []
         else:
             bridge = bridge_lines(bridges[index], brokers[broker.parent].address)
-        files |= _inside(f"brokers/{index + 1}", broker_kit(broker.address, guests, authority, bridge))
+        files |= inside(f"brokers/{index + 1}", broker_kit(broker.address, guests, authority, bridge))
         for node in broker.nodes:
             kit = kits.kit(node, agents[node], authority.fleet, broker.address.url, authority.certificate)
-            files |= _inside(f"devices/{level(network.ids[node])}", kit)
+            files |= inside(f"devices/{level(network.ids[node])}", kit)
     if kits.standing:
         files[STANDING] = tomli_w.dumps(kits.standing.scenario.resolved()).encode()
     manifest = Manifest(name=authority.fleet, broker=root.url, neighbours=neighbours)
     fleet_folder.write(out, files | {MANIFEST: fleet_folder.encoded(manifest)})
     if not kits.standing:
         (out / STANDING).unlink(missing_ok=True)
-
-
-def _inside(folder: str, files: Files) -> Files:
-    return {f"{folder}/{name}": content for name, content in files.items()}
 
 
 def _viewer_options(viewer: Account, broker: Address) -> bytes:

@@ -179,6 +179,28 @@ def test_it_works_from_a_wheel(start, project, tmp_path):
     ).assert_equals_the_simulator()
 
 
+@pytest.mark.slow
+def test_an_algorithm_from_an_installed_package_runs_free_in_containers(start, tmp_path):
+    files = {
+        "mine/__init__.py": "",
+        "mine/base.py": PLUGIN,
+        "mine/doubled.py": "from .base import Doubled as Base\nclass Mine(Base, frozen=True): name = 'mine'",
+        "mine-1.dist-info/METADATA": "Name: mine\nVersion: 1",
+        "mine-1.dist-info/entry_points.txt": "[consensor.algorithms]\nmine = mine.doubled:Mine",
+        "../data.csv": "site,t\nroof/1,1\nshed,2\nshed,6",
+    }
+    for name, content in files.items():
+        (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "site" / name).write_text(content)
+    scenario = """
+    problem = { kind = "average", data = "data.csv", node_column = "site", columns = ["t"] }
+    algorithms = [{ name = "mine" }]
+    runtime = { mode = "free" }
+    """
+    result = start(scenario, PYTHONPATH=str(tmp_path / "site")).finish()
+    assert result[0].estimate["mean"] == pytest.approx([6.0])
+
+
 def test_without_an_engine_it_says_so(consensor, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no.sock")
     done = consensor("run", "testbed", "--on", "docker")

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import secrets
 import subprocess
 import sys
 import tomllib
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ import orchestrator
 from broker.children import Children
 from broker.local import LocalBroker
 from orchestrator.conformance import assert_same_result
+from orchestrator.deploy import engine as docker_engine
 
 CONSENSOR = Path(sys.executable).with_name("consensor")
 SCENARIO = """
@@ -146,13 +149,13 @@ def test_the_live_view_shows_a_running_fleet_without_interrupting_it(new_fleet, 
 
 @pytest.mark.slow
 def test_three_brokers_in_a_chain_carry_a_run_for_nodes_with_awkward_names(new_fleet, tmp_path):
-    names = ["roof/1", "a b", "#", "+", "Müller", "user x"]
+    names = ["roof/1", "a b", "no. #2", "+", "Müller", "user x"]
     (tmp_path / "data.csv").write_text("site,t\n" + "".join(f'"{name}",{len(name)}\n' for name in names))
     scenario = 'problem = { kind = "average", data = "data.csv", node_column = "site", columns = ["t"] }'
     with new_fleet(tmp_path, scenario, brokers=3) as fleet:
         one, two, three = (f"127.0.0.1:{port}" for port in fleet.ports)
         (tmp_path / "layout.toml").write_text(
-            f'brokers = [{{ address = "{one}" }}, {{ address = "{two}", nodes = ["#"] }},'
+            f'brokers = [{{ address = "{one}" }}, {{ address = "{two}", nodes = ["no. #2"] }},'
             f'{{ address = "{three}", parent = "{two}", nodes = ["a b", "roof/1", "Müller"] }}]'
         )
         done = fleet.consensor("provision", "scenario.toml", "--out=fleet", "--force", "--layout=layout.toml")
@@ -180,3 +183,47 @@ def test_a_tls_fleet_runs_from_the_agent_only_package(new_fleet, project, tmp_pa
             assert tomllib.loads((kit / "agent.toml").read_text())["broker"].startswith("mqtts://")
             fleet.start_agent(kit.name, pip.with_name("consensor-agent"))
         run_and_compare(fleet)
+
+
+@pytest.mark.slow
+def test_a_fleet_on_separate_hosts_finds_and_verifies_its_brokers_by_name(engine, consensor, tmp_path, until):
+    """Each kit is alone in a container. A broker keeps its own half going when the other is gone."""
+    (tmp_path / "data.csv").write_text("site,t\n0,1\n1,2\n2,10\n3,20\n")
+    (tmp_path / "layout.toml").write_text('brokers = [{address = "hub"}, {address = "shed", nodes = [2, 3]}]')
+    (tmp_path / "hosts.toml").write_text(
+        'network = { kind = "ring" }\n'
+        'problem = { kind = "average", data = "data.csv", node_column = "site", columns = ["t"] }'
+    )
+    assert consensor("provision", "hosts.toml", "--out=fleet", "--layout=layout.toml").returncode == 0
+    images = docker_engine.broker_image(engine), docker_engine.agent_image(engine)
+    with ExitStack() as stack:
+        network = engine.networks.create(f"consensor-test-{secrets.token_hex(4)}", internal=True)
+        stack.callback(network.remove)
+
+        def host(name, image, user, home, *kits):
+            paths = [path for kit in kits for path in (tmp_path / "fleet" / kit).iterdir()]
+            container = engine.containers.create(image, hostname=name, user=str(user), working_dir=home)
+            stack.callback(container.remove, force=True, v=True)
+            container.put_archive(
+                home, docker_engine.archive({one.name: one.read_bytes() for one in paths}, user)
+            )
+            engine.networks.get("bridge").disconnect(container)
+            network.connect(container, aliases=[name])
+            container.start()
+            return container
+
+        def mean_at(broker, node):
+            command = ["mosquitto_sub", "-h", broker.attrs["Config"]["Hostname"], "-C", "1", "-W", "5", "-t"]
+            command.append(f"consensor/hosts/node/{node}/estimate")
+            done = broker.exec_run(command, environment={"XDG_CONFIG_HOME": "."})
+            return done.exit_code == 0 and json.loads(done.output)["estimate"]["mean"]
+
+        hub = host("hub", images[0], 1883, "/mosquitto/config", "brokers/1", "viewer")
+        shed = host("shed", images[0], 1883, "/mosquitto/config", "brokers/2", "viewer")
+        for node in NODES:
+            host(f"pi{node}", images[1], 10001, "/kit", f"devices/{node}")
+        until(lambda: mean_at(hub, 3) == [8.25], "the far node's estimate at the hub")
+        hub.kill()
+        until(lambda: mean_at(shed, 3) == [15.0], "the estimate of the half that is left")
+        hub.start()
+        until(lambda: mean_at(hub, 3) == [8.25], "the healed estimate")
