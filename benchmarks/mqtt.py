@@ -2,6 +2,7 @@
 
 The bare loop is paho at its fastest: QoS 0, no Nagle, one selector and no threads. It has a client for each
 node of the same graph, sends frames of the same size and does no arithmetic. Process figures come from /proc.
+With 16 nodes Consensor runs 16 processes, so that row shows what a process for each node costs.
 """
 
 import os
@@ -51,7 +52,7 @@ def cpu_s(pid: int) -> float:
 
 
 def peak_mb(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 class Gauge(Listener):
@@ -117,7 +118,7 @@ def bare_paho(scenario: dict[str, Any], port: int, rounds: int) -> tuple[float, 
 
 
 def footprints(broker: LocalBroker) -> None:
-    print("| One-node agent | CPU until ready (s) | Peak memory (MB) |\n|---|---|---|")
+    print("| One-node agent | CPU until ready (s) | Peak memory (MiB) |\n|---|---|---|")
     for name, scenario in FOOTPRINTS.items():
         gauge = Gauge(scenario | {"algorithms": [{"name": name}], "rounds": 200}, broker.url)
         print(f"| {name} | {gauge.ready_cpu_s:.2f} | {gauge.peak_mb:.0f} |")
@@ -126,7 +127,7 @@ def footprints(broker: LocalBroker) -> None:
 def lockstep(broker: LocalBroker) -> None:
     print("| atc-lms nodes | Agents | Rounds/s | Bare paho | Ratio | Ratio by CPU, without the broker |")
     print("|---|---|---|---|---|---|")
-    for nodes, rounds, bare_rounds in ((16, 1000, 1000), (100, 3000, 200), (1000, 1000, 0)):
+    for nodes, rounds, bare_rounds in ((16, 400, 400), (100, 3000, 200), (1000, 1000, 0)):
         scenario = stream(nodes, rounds)
         gauge = Gauge(scenario, broker.url)
         assert_same_result(orchestrator.run(scenario)[0], gauge.result)

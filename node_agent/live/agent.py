@@ -15,7 +15,7 @@ from node_agent.live import frames
 from node_agent.live.checkpoints import unseal
 from node_agent.live.config import Config
 from node_agent.live.free import FreeRunning
-from node_agent.live.link import Link
+from node_agent.live.link import CONNECT_S, Link
 from node_agent.live.lockstep import Lockstep
 from node_agent.live.protocol import FORMAT, HEARTBEAT_S, Assign, Go, Joiner, Order, Status
 from node_agent.live.topics import Topics
@@ -25,6 +25,7 @@ from node_agent.runtime import wire
 ECHOES = 5  # a second apart
 #: An agent goes back to its stored job when the orchestrator's run has stood still for this long.
 ABANDONED_S = 120.0
+COMPLAIN_S = 60.0
 
 _ORDER: Any = Order
 
@@ -46,7 +47,7 @@ class Agent:
         self._stored = _read_job(Path(config.job)) if config.job else None
         self._work: Work | None = None
         self._refused = ("", "")  # a run, and why
-        self._session, self._status_at = "", 0.0
+        self._session, self._status_at, self._complain_at = "", 0.0, time.monotonic() + CONNECT_S / 2
         self._moved = (0, 0), 0.0  # the work's attempt and round, and since when
         self._take_up(self._stored_work())
 
@@ -184,9 +185,14 @@ class Agent:
                 self._take_up(self._stored_work())
 
     def _log_connection(self) -> None:
-        if self._session != self._link.session:
-            self._session = self._link.session
-            log.info("connected to %s" if self._session else "lost %s; trying again", self._link.access.url)
+        link, now = self._link, time.monotonic()
+        if link.session and link.session != self._session:
+            log.info("connected to %s", link.access.url)
+            self._complain_at = now
+        elif not link.session and now > self._complain_at:
+            log.warning("broker %s: %s; trying again", link.access.url, link.problem)
+            self._complain_at = now + COMPLAIN_S
+        self._session = link.session
 
     def _status(self) -> Status:
         status = Status(format=FORMAT, session=self._session, state="idle", own_data=bool(self._config.data))

@@ -73,10 +73,8 @@ class FreeRunning(Work):
 
     def _tick(self) -> None:
         mail, self._mail = [frame for own in self._mail.values() for frame in own], {}
-        fresh = None
-        if (readings := self.station.readings) and readings.changed:
-            self.data = [fresh := readings.replace_in(self.data[0])]
-        turn = self._guard.turn(mail, fresh)
+        readings = self.station.readings
+        turn = self._guard.turn(mail, self.take_readings(readings) if readings and readings.changed else None)
         self.host = self._guard.host
         fresh_round = turn.snapshot.round > self._state_round
         self._keep(turn)

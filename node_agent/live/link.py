@@ -36,6 +36,7 @@ class Link:
         self.access, self._will = access, will
         self.session = ""  # empty while there is none
         self.problem = "no answer"  # why there is none
+        self.absent = False  # nothing listens at that address, or there is no such host
         self.counts: Counter[str] = Counter()
         self._topics: set[str] = set()
         self._unconfirmed: set[int | None] = set()
@@ -105,11 +106,12 @@ class Link:
             self._client.will_set(*self._will(self._next_session))
         try:
             self._client.connect(*self.access.address[:2], KEEPALIVE_S)
-            self.problem = "it did not answer as an MQTT broker; does it need mqtts://?"
+            self.problem, self.absent = "it did not answer as an MQTT broker; does it need mqtts://?", False
         except ssl.SSLCertVerificationError as error:
             self._refusal = f"its certificate is not trusted: {error.verify_message}"
         except OSError as error:
             self.problem = error.strerror or str(error)
+            self.absent = isinstance(error, ConnectionRefusedError | socket.gaierror)
         self._retry_at = time.monotonic() + self._retry_s
         self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
 

@@ -41,6 +41,8 @@ class Lockstep(Work):
         self.attempt, self.problem, self._stretch = order.attempt, "", order
         if spoilt:
             self.host, self._events_added = self.new_host(states[order.base]), 0
+        if (readings := self.station.readings) and readings.streaming and (readings.changed or spoilt):
+            self.host.update_data(self.assign.nodes[0], self.take_readings(readings))
         for event in order.events[self._events_added :]:
             self.host.timeline.add(event)
         self._events_added = len(order.events)

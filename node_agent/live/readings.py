@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections import Counter, deque
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
 from node_agent.live.config import Config
 from node_agent.tables import read_rows, stream_rows
+
+#: Rows are a backlog while this many come in a glance, for at most this long.
+BACKLOG_ROWS, GLANCE_S, BACKLOG_S = 50, 0.25, 20.0
 
 
 class Readings:
@@ -23,8 +27,9 @@ class Readings:
         self._config, self._lock = config, threading.Lock()
         self._fresh: deque[Floats] = deque(maxlen=config.keep_rows)
         self._rows: Floats = np.empty((0, len(config.columns)))
-        if config.data == "-":
-            threading.Thread(target=self._follow, daemon=True).start()
+        self.streaming, self._count = config.data == "-", 0
+        if self.streaming:
+            self._catch_up()
             return
         self._rows = read_rows(
             Path(config.data), config.columns, config.missing, config.decimal, self.skipped
@@ -55,6 +60,15 @@ class Readings:
         reasons = ", ".join(f"{count} ({reason})" for reason, count in skipped.items())
         return f"--data {self._config.data}: lines skipped: {reasons}"
 
+    def _catch_up(self) -> None:
+        """Start following, and let a backlog such as a piped file come in before any job begins."""
+        follower = threading.Thread(target=self._follow, daemon=True)
+        follower.start()
+        deadline, before = time.monotonic() + BACKLOG_S, -BACKLOG_ROWS
+        while follower.is_alive() and self._count - before >= BACKLOG_ROWS and time.monotonic() < deadline:
+            before = self._count
+            follower.join(GLANCE_S)
+
     def _follow(self) -> None:
         config = self._config
         # A stream of its own: Python aborts if it exits while a thread is reading `sys.stdin`.
@@ -63,6 +77,7 @@ class Readings:
                 for row in stream_rows(stream, config.columns, config.missing, config.decimal, self.skipped):
                     with self._lock:
                         self._fresh.append(row)
+                        self._count += 1
                         self.changed = True
             except InputError as error:
                 self.failure = InputError(*(f"standard input: {problem}" for problem in error.problems))

@@ -15,6 +15,7 @@ import numpy as np
 
 from node_agent import registry
 from node_agent.algorithm import Message
+from node_agent.arrays import Plain
 from node_agent.errors import InputError
 from node_agent.live import frames
 from node_agent.live.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
@@ -94,6 +95,11 @@ class Work(ABC):
         if state is not None:
             host.restore(state)
         return host
+
+    def take_readings(self, readings: "Readings") -> Plain:
+        """The only node's data, brought up to date."""
+        self.data = [readings.replace_in(self.data[0])]
+        return self.data[0]
 
     def send(self, messages: Iterable[Message], attempt: int, silent_too: bool) -> None:
         """Publish the round's frames. In lockstep even a silent node has one."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from node_agent.arrays import Ints
 from node_agent.errors import RunError
-from node_agent.live.protocol import Progress, Status, Stop
+from node_agent.live.protocol import HEARTBEAT_S, Progress, Status, Stop
 from node_agent.runtime.host import Host
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
@@ -60,8 +60,7 @@ class Conductor(ABC):
             self.conduct()
         finally:
             self._close_record()
-            for name in self.placement:
-                self.crew.send(name, Stop(self.run_id))
+            self._dismiss()
 
     @abstractmethod
     def conduct(self) -> None: ...
@@ -136,7 +135,7 @@ class Conductor(ABC):
     def revive(self, name: str, reason: str) -> bool:
         """Start a dead agent again, if that is allowed."""
         if (
-            not (self.crew.launcher.controls and self.crew.spec.revive)
+            not (self.crew.spec.revive and self.crew.launcher.can_start(name))
             or self._revivals[name] >= MOST_REVIVALS
         ):
             return False
@@ -203,6 +202,17 @@ class Conductor(ABC):
         return (
             f"its {len(nodes)} nodes" if len(nodes) > 1 else f"node {self.task.trial.network.ids[nodes[0]]}"
         )
+
+    def _dismiss(self) -> None:
+        """Agents that outlive this process should be seen to stop before the connection closes."""
+        for name in self.placement:
+            self.crew.send(name, Stop(self.run_id))
+        deadline = time.monotonic() + HEARTBEAT_S
+        while not self.crew.launcher.controls and self.crew.link.ready and time.monotonic() < deadline:
+            statuses = [self.crew.members[name].status for name in self.present]
+            if not any(one and one.run == self.run_id and not one.stored for one in statuses):
+                break
+            self.crew.poll()
 
     def _close_record(self) -> None:
         record, counts = self.record, self.crew.counts

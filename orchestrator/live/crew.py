@@ -49,10 +49,9 @@ class Crew:
 
     def connect(self) -> None:
         deadline = time.monotonic() + CONNECT_S
-        refused = ("Connection refused", "Name or service not known")
         while not self.link.ready:
             self.link.poll(POLL_S)
-            if not self.link.ready and (time.monotonic() > deadline or self.link.problem in refused):
+            if not self.link.ready and (time.monotonic() > deadline or self.link.absent):
                 raise InputError(f"broker {self.link.access.url}: cannot connect: {self.link.problem}")
         self._session = self.link.session
 

@@ -43,7 +43,8 @@ class FreeConductor(Conductor):
                 parts = [
                     self.latest[one] if one in present else self.last_seen(one) for one in self.placement
                 ]
-                if self.show(parts, round):
+                looking = self._watching and self.observer.listener.pace_s > 0 and round < self.job.rounds
+                if self.show(parts, round) and not looking:  # a person may watch a settled fleet
                     return True
                 self._moved_at = time.perf_counter()
         return False

@@ -11,6 +11,10 @@ class Launcher:
     #: Whether `start` and `kill` work. Then a crash event kills an agent that hosts that node alone.
     controls = False
 
+    def can_start(self, name: str) -> bool:
+        """Whether this agent, which died unplanned, can be started again."""
+        return self.controls
+
     def start(self, name: str) -> None:
         """Start the agent, or start it again with the state folder that it had. Need not wait."""
 

@@ -17,7 +17,7 @@ from orchestrator.live.conductor import Conductor, is_alive
 from orchestrator.live.crew import POLL_S
 
 #: Long enough that the pause between stretches costs little; short enough to stop promptly.
-STRETCH_S = 0.4
+STRETCH_S, LONGEST_S = 0.25, 1.0
 FIRST_STRETCH, LONGEST_STRETCH = 16, 4096
 #: A run stands still when all agents have sent this many heartbeats and none has moved.
 STILL_BEATS = 3
@@ -42,8 +42,12 @@ class LockstepConductor(Conductor):
                 length = min(length, max(int(STRETCH_S / listener.pace_s), 1))
             last = min(self.round + length, self.job.rounds, self._next_change(first) - 1)
             reports = self._play(first, last)
-            rate = (last - first + 1) / (time.perf_counter() - began)
-            length = max(min(int(rate * STRETCH_S), 2 * length, LONGEST_STRETCH), length // 2, 1)
+            now = time.perf_counter()
+            rate, aim_s = (
+                (last - first + 1) / (now - began),
+                min(STRETCH_S + (now - self.began) / 10, LONGEST_S),
+            )
+            length = max(min(int(rate * aim_s), 2 * length, LONGEST_STRETCH), length // 2, 1)
             over = self._show(reports, [round for round in range(first, last + 1) if self.job.records(round)])
 
     def _show(self, reports: Reports, rounds: list[int]) -> bool:
@@ -121,7 +125,9 @@ class LockstepConductor(Conductor):
                 self.latest |= {name: own[last] for name, own in reports.items()}
                 return reports
             self.crew.counts["repeated_stretches"] += 1
-        raise RunError(f"Rounds {first} to {last} were interrupted {MOST_TRIES} times.")
+        raise RunError(
+            f"Rounds {first} to {last} were interrupted {MOST_TRIES} times; do two agents host one node?"
+        )
 
     def _collect(self, first: int, last: int, troubles: list[str]) -> Reports | None:
         """Every agent's report; or None, with the cause added to `troubles`."""

@@ -45,20 +45,23 @@ def test_soak(seed, monkeypatch):
     scenario, agents = draw_scenario(draw, seed), draw.choice([4, 4, 4, 2])
     names = ["1", "2", "3"] if agents == 4 else ["group-2"]
 
-    def strike(victim, after_s):
+    def strike(victims, within_s):
         def arm(rig):
-            timers.append(threading.Timer(after_s, rig.process(victim).kill if victim else rig.broker.kill))
-            timers[-1].start()
+            for victim in victims:
+                kill = rig.process(victim).kill if victim else rig.broker.kill
+                timers.append(threading.Timer(draw.uniform(0, within_s), kill))
+                timers[-1].start()
 
         return arm
 
-    victims = [draw.choice(names), None, draw.choice([None, *names])]
-    rounds = draw.sample(range(150), len(victims))
-    rig = Rig(
-        scenario,
-        {round: strike(one, draw.uniform(0, 0.05)) for round, one in zip(rounds, victims, strict=True)},
-        agents,
-    )
+    victims = [draw.choice(names), None, draw.choice([None, *names])]  # None is the broker
+    if scenario["runtime"]["mode"] == "free":  # its agents do not wait for the observer, so go by the clock
+        actions = {0: strike(victims, 1.0)}
+    else:
+        actions = {
+            round: strike([one], 0.05) for round, one in zip(draw.sample(range(150), 3), victims, strict=True)
+        }
+    rig = Rig(scenario, actions, agents)
     live = rig.run()[0]
     for timer in timers:
         timer.join()
