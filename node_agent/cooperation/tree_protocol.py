@@ -17,6 +17,7 @@ The rules:
 5. A silent parent or child is called until `patience` runs out, which outlasts any planned sleep.
 """
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -71,8 +72,10 @@ class TreeNode:
             state.wary_until = self.now + self.view.patience
             self._found(max(state.epoch + 1, self.now))
         elif state.epoch < 0:
-            if self.view.ranks[0] and self.now < self.view.patience:  # let the centre go first
-                state.wake_at = self.view.patience
+            # Let the centre go first. On a plane, the hops from it grow as the square root of rank.
+            rank = int(self.view.ranks[0])
+            state.wake_at = self.view.patience + self.view.round_trip * math.isqrt(rank)
+            if rank and self.now < state.wake_at:
                 return []
             self._found(0)
         silent = self._silent()
