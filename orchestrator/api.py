@@ -50,6 +50,7 @@ def run(
         return run_experiment(runner, on, listener or Listener())
     with storage.reserved(Path(out), force) as save:
         result = run_experiment(runner, on, listener or Listener())
+        result.scenario = scenario.resolved(Path(out))
         save(result)
     return result
 

@@ -107,6 +107,9 @@ def _remarks(observer: Observer) -> list[str]:
         )
     if observer.status == "budget" and last and (waiting := int((last.alive & ~last.ready).sum())):
         remarks.append(f"{waiting} live nodes had no estimate yet, and are not scored; raise `rounds`.")
+    device = observer.task.job.device
+    if device and last and last.meter.airtime_s.max() > last.round * device.round_s:
+        remarks.append("Some node's messages need more airtime than its rounds last; raise `device.round_s`.")
     if late := sorted({event.round for event in observer.timeline.pending if observer.status == "budget"}):
         remarks.append(f"The budget ended before the events of round {late[0]}.")
     return remarks

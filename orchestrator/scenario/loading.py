@@ -43,11 +43,16 @@ class Scenario:
     problem: Any  # the problem's own spec
     entries: list[Entry]
 
-    def resolved(self) -> Plain:
-        """The scenario with every default filled in and every path absolute, ready to be saved as TOML."""
+    def resolved(self, home: Path | None = None) -> Plain:
+        """The scenario with every default filled in, ready to be saved as TOML in the folder `home`.
+
+        Paths are absolute, unless they and `home` are under the working folder: then all can move together.
+        """
         table = self._filled_in()
         for section, key in self._paths(table):
-            section[key] = str(self.folder / os.path.expanduser(section[key]))  # noqa: PTH111
+            path = Path(os.path.normpath(self.folder / os.path.expanduser(section[key])))  # noqa: PTH111
+            together = home and all(one.is_relative_to(Path.cwd()) for one in (path, home.resolve()))
+            section[key] = os.path.relpath(path, home.resolve()) if home and together else str(path)
         return table
 
     def _filled_in(self) -> Plain:

@@ -138,6 +138,16 @@ def test_results_are_replaced_only_when_asked(scenario, tmp_path):
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
 
 
+def test_results_move_with_their_project(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    (tmp_path / "here/readings.csv").write_text("node,t\na,1\nb,3\n")
+    problem = {"kind": "average", "data": "readings.csv", "node_column": "node", "columns": ["t"]}
+    orchestrator.run({"problem": problem}, out="results/first")
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    assert orchestrator.run(moved / "results/first/scenario.toml")[0].estimate == {"mean": [2.0]}
+
+
 def test_a_full_disk_is_reported_before_the_run(scenario, tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=2**20)
     monkeypatch.setattr(storage.shutil, "disk_usage", lambda path: usage)
