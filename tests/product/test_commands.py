@@ -132,7 +132,7 @@ def test_results_are_replaced_only_when_asked(scenario, tmp_path):
     with pytest.raises(InputError, match="--force"):
         orchestrator.run(scenario, out=tmp_path / "out", overrides={"seed": 2})
     saved = orchestrator.load_results(tmp_path / "out")
-    assert msgspec.json.encode(saved, enc_hook=str) == msgspec.json.encode(first, enc_hook=str)
+    assert len({msgspec.json.encode(run, enc_hook=str, order="sorted") for run in (saved, first)}) == 1
     orchestrator.run(scenario, out=tmp_path / "out", overrides={"seed": 2}, force=True)
     assert orchestrator.load_results(tmp_path / "out").seed == 2
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
