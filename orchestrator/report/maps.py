@@ -29,7 +29,7 @@ def section(run: RunResult) -> str:
     positions = np.array(run.network.positions) if run.network.positions else place(len(ids), links)
     errors = {label: np.array(table["error"], float) for label, table in nodes.items()}
     sound = [own for label, own in errors.items() if run[label].status != "diverged"]
-    colours = _colour_axis(np.concatenate(sound or list(errors.values())))
+    colours = _colour_axis(np.concatenate([[], *sound]))
     wires = wiring(positions, links) if run.nodes <= MOST_NODES else []
     figures = []
     for label, table in nodes.items():
@@ -38,7 +38,7 @@ def section(run: RunResult) -> str:
     return page.section(
         "The network, coloured by error",
         page.note(_explanation(run, len(run.network.links))),
-        page.gallery(figures, columns=3 if len(figures) in (3, 5, 6) or len(figures) > 8 else 2),
+        page.album(figures, 6),
     )
 
 

@@ -121,6 +121,15 @@ def figure(title: str, chart: Plain, caption: str = "", wide: bool = False) -> M
     )
 
 
+def album(figures: Sequence[str], most: int) -> Markup:
+    """A gallery of figures of one kind, with any beyond the first `most` folded away."""
+    shown, rest = figures[:most], figures[most:]
+    columns = 3 if len(shown) in (3, 5, 6) else 2
+    return join(
+        [gallery(shown, columns), folded(f"{len(rest)} more", gallery(rest, columns)) if rest else ""]
+    )
+
+
 def gallery(figures: Iterable[str], columns: int = 2) -> Markup:
     """Figures two or three abreast; a wide one takes a row."""
     shown = [one for one in figures if one]

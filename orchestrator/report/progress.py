@@ -39,7 +39,7 @@ def section(run: RunResult) -> str:
     trials = f"Lines are means over {run.trials} trials, and bands hold the middle {BAND[1] - BAND[0]}%. "
     help = "A dot marks the end of a run. Drag to zoom, and click a name to hide its curve."
     return page.section(
-        "How the error fell",
+        "Convergence",
         page.note(trials * (run.trials > 1) + help),
         page.gallery(errors),
         page.folded(f"More: {', '.join(others)}", page.gallery(others.values())) if others else "",

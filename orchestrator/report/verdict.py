@@ -36,10 +36,11 @@ def banner(run: RunResult) -> str:
     if run.interrupted:
         return page.banner("The run was interrupted, so these results are partial.", "fair")
     if failures:
-        failed = names.listed([one.label for one in run if one.failures])
-        return page.banner(
-            f"{failed} did not do what was expected.", "bad", page.bullets(failures + findings)
-        )
+        failed = [one for one in run if one.failures]
+        status, *others = {one.status for one in failed}
+        what = "did not do what was expected" if others or status in _TONES else f"ended as {status}"
+        headline = f"{names.listed([one.label for one in failed])} {what}."
+        return page.banner(headline, "bad", page.bullets(failures + findings))
     entries = [run.scenario, *run.scenario.get("algorithms", [])]
     held = ["Every expectation held."] * any(entry.get("expect") for entry in entries)
     return page.banner(

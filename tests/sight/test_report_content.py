@@ -127,6 +127,16 @@ def test_odd_runs_get_a_report(change, words):
     assert words in body(orchestrator.run(AVERAGE | change))
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_unobservable_grid_marks_its_buses(tmp_path):
+    (tmp_path / "few.csv").write_text("kind,bus,to_bus,value,sigma\nvm,1,,1.06,0.01\npf,1,2,1.5,0.01\n")
+    problem = {"kind": "grid", "case": "ieee14", "areas": 2, "measurements": tmp_path / "few.csv"}
+    result = orchestrator.run({"problem": problem})
+    traces = {trace["name"]: trace for trace in charts(result)["The grid by area"]["data"]}
+    assert "tree-wls ended as unobservable." in body(result)
+    assert len(traces["not fully determined"]["x"]) == len(result[0].estimate["unobservable"]) == 13
+
+
 def test_results_convert_to_dataframes():
     result = orchestrator.run(
         AVERAGE | {"algorithms": [{"name": "tree-average"}, {"name": "gossip", "label": "g"}]}

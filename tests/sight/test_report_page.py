@@ -50,7 +50,7 @@ def test_a_linear_run_with_trials_theory_energy_and_faults(show):
         }
     )
     atc, drawn = result["atc-lms"], lines(page, "MSD against rounds")
-    assert page.inner_text(".headline") == "wild did not do what was expected."
+    assert page.inner_text(".headline") == "wild ended as diverged."
     assert "wild: status is diverged" in page.inner_text(".verdict")
     assert drawn["atc-lms"]["y"][-1] == pytest.approx(atc.metrics["msd_db"])
     assert drawn["atc-lms, theory"]["y"] == [atc.metrics["msd_theory_db"]] * 2
@@ -145,3 +145,18 @@ def test_a_notebook_gets_a_table_and_charts(visit, tmp_path):
     frame.locator("body[data-drawn]").wait_for()
     assert "readings" in frame.locator("figure", has_text="Density").inner_text()
     assert page.evaluate("typeof Plotly") == "undefined"
+
+
+def test_a_study_report_draws_and_keeps_labels_as_text(visit, tmp_path):
+    algorithms = [{"name": "consensus", "label": HOSTILE}, {"name": "tree-average"}]
+    scenario = {
+        "rounds": 50,
+        "network": {"nodes": 5},
+        "problem": {"kind": "average"},
+        "algorithms": algorithms,
+    }
+    orchestrator.study(scenario, sweep={"faults.link_loss": [0, 0.2]}, trials=2, workers=1, out=tmp_path)
+    page = visit((tmp_path / "report.html").as_uri())
+    page.wait_for_selector("body[data-drawn]")
+    assert HOSTILE in page.locator(".legendtext").all_text_contents()
+    assert page.locator("main img").count() == 0

@@ -50,7 +50,11 @@ def watched(tmp_path):
         process.communicate(timeout=60)
 
 
-@pytest.mark.parametrize("options", [(), ("--on", "mqtt", "--agents", "2")], ids=["sim", "mqtt"])
+@pytest.mark.parametrize(
+    "options",
+    [(), pytest.param(("--on", "mqtt", "--agents", "2"), marks=pytest.mark.slow)],
+    ids=["sim", "mqtt"],
+)
 def test_a_cut_link_and_a_sleeping_node_are_shown_recorded_and_replayed(
     options, watched, visit, consensor, tmp_path
 ):

@@ -5,7 +5,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.report import charts, names, page
+from orchestrator.report import charts, page
 from orchestrator.report.pictures.choosing import Shown, estimates
 from orchestrator.results import RunResult
 
@@ -24,13 +24,11 @@ def section(run: RunResult) -> str:
         more_pairs = islice(combinations(range(min(dimension, 3)), 2), 1, None)
         figures = [_plane(one, (0, 1)) for one in shown]
         figures[1:1] = [_plane(shown[0], pair) for pair in more_pairs]
-    rest = figures[_OPEN_PANELS:]
     return page.section(
         "The fitted mixture",
         page.note("Ellipses lie two standard deviations out. Crosses are the nodes' own means.")
         * (dimension > 1),
-        page.gallery(figures[:_OPEN_PANELS], columns=3 if len(figures) == 3 else 2),
-        page.folded(names.counted(len(rest), "more figure"), page.gallery(rest)) if rest else "",
+        page.album(figures, _OPEN_PANELS),
         page.tag("h3", f"{shown[0].result.label}, as the first live node holds it"),
         _components(shown[0].picture),
     )
