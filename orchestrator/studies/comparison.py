@@ -21,6 +21,7 @@ from orchestrator.studies.store import Store
 
 #: The one figure that differs from one run of a study to the next.
 TIMING = "seconds"
+HIGHER_IS_BETTER = ("log_likelihood", "free_energy", "lifetime_s")
 
 
 class Row(msgspec.Struct, kw_only=True):
@@ -29,6 +30,7 @@ class Row(msgspec.Struct, kw_only=True):
     statuses: dict[str, int]  # trials, by how they ended
     figures: dict[str, Interval]  # by metric or cost
     differences: dict[str, Interval]  # from the baseline, paired by trial
+    leads: bool = False  # in the first column, over every other algorithm at this point
     failures: list[str]  # expectations that the means did not meet, and runs that failed
     notes: list[str]
     curve: Table  # the first metric by round: round, mean, and the trials' percentiles p5 and p95
@@ -114,7 +116,10 @@ def compare(study: Study, runs: Sequence[Sequence[Run]], store: Store) -> StudyR
             records.append(identity | {"status": result.status} | figures_of(result))
         measured = {name for trials in results.values() for one in trials for name in one.metrics}
         curve_metric = curve_metric or next((name for name in metrics if name in measured), "")
-        rows += [_row(study, point, label, results, curve_metric) for label in results]
+        leader = _leader(results, (*study.compare.metrics, curve_metric)[0], study.compare.confidence)
+        for label in results:
+            rows.append(_row(study, point, label, results, curve_metric))
+            rows[-1].leads = label == leader
     present = [name for name in metrics if any(name in row.figures for row in rows)]
     return StudyResult(
         name=study.name,
@@ -169,6 +174,17 @@ def _row(
         notes=list(dict.fromkeys(note for one in trials for note in one.notes))[:3],
         curve={} if mean is None else _columns(mean),
     )
+
+
+def _leader(results: dict[str, list[AlgorithmResult]], metric: str, confidence: float) -> str | None:
+    """The algorithm whose paired difference from each of the others is clearly in its favour."""
+    values = {label: [figures_of(one).get(metric) for one in trials] for label, trials in results.items()}
+    better = 1 if metric in HIGHER_IS_BETTER else -1
+    for label, own in values.items():
+        gaps = (difference(metric, own, values[other], confidence) for other in values if other != label)
+        if all(gap and gap.sign == better for gap in gaps):
+            return label
+    return None
 
 
 def _failures(point: Point, label: str, combined: AlgorithmResult) -> list[str]:

@@ -26,6 +26,7 @@ def render(result: StudyResult) -> str:
     notes = dict.fromkeys(f"{row.label}: {note}" for row in result.rows for note in row.notes)
     curves = [_curves(result, rows, labels) for rows in points[:MOST_PANELS]]
     more = f"These are the first {MOST_PANELS} of {len(points):,} points; curves.csv has them all."
+    description = result.study.get("description", "").rstrip(".")
     parts = [
         _verdict(result, points),
         page.section("Comparison", comparison_grid(result).head(MOST_ROWS).html()),
@@ -39,7 +40,7 @@ def render(result: StudyResult) -> str:
             page.note(", ".join(f"{name} {version}" for name, version in result.versions.items())),
         ),
     ]
-    return page.document(result.name, f"{result.study.get('description', '')} {lead}".strip(), parts)
+    return page.document(result.name, f"{description}. {lead}" if description else lead, parts)
 
 
 def _verdict(result: StudyResult, points: Sequence[Sequence[Row]]) -> str:
@@ -48,7 +49,7 @@ def _verdict(result: StudyResult, points: Sequence[Sequence[Row]]) -> str:
             f"{names.counted(len(failures), 'check')} failed", "bad", page.bullets(failures[:MOST_REMARKS])
         )
     metric = result.columns[0]
-    leaders = Counter(_leader(rows, metric) for rows in points)
+    leaders = Counter(next((row.label for row in rows if row.leads), "") for rows in points)
     lines = [
         f"{label or 'No algorithm'} is clearly best in {names.title(metric)}"
         + f" at {count} of {len(points)} points" * (len(points) > 1)
@@ -64,17 +65,6 @@ def _verdict(result: StudyResult, points: Sequence[Sequence[Row]]) -> str:
     )
     lines += [f"{label}: {count:,} runs ended as {status}" for (label, status), count in bad.items()]
     return page.banner(lines[0], "fair" if bad else "good", page.bullets(lines[1:]))
-
-
-def _leader(rows: Sequence[Row], metric: str) -> str:
-    """The algorithm whose interval is wholly better than every other's, if there is one."""
-    sign = -1 if metric in ("log_likelihood", "free_energy", "lifetime_s") else 1
-    spans = sorted(
-        (sign * one.mean - (one.margin or 0), sign * one.mean + (one.margin or 0), row.label)
-        for row in rows
-        if (one := row.figures.get(metric))
-    )
-    return spans[0][2] if spans and all(spans[0][1] < low for low, _, _ in spans[1:]) else ""
 
 
 def _sweeps(result: StudyResult, labels: list[str]) -> Iterator[str]:
@@ -109,7 +99,8 @@ def _sweep_chart(rows: Sequence[Row], across: str, metric: str, labels: list[str
             charts.line(label, x, means, charts.colour(at), charts.dash(at), mode=mode, error_y=bars)
         )
     spread = numeric and 0 < 30 * min(values) <= max(values)
-    x_axis = charts.axis(across, spread) if numeric else charts.axis(across, type="category")
+    ticks = {"tickvals": values, "ticktext": list(map(shown, values))} if spread else {}
+    x_axis = charts.axis(across, spread, **ticks) if numeric else charts.axis(across, type="category")
     means = [row.figures[metric].mean for row in rows if metric in row.figures]
     wide = bool(means) and 0 < 30 * min(means) <= max(means)
     return charts.chart(traces, x_axis, charts.axis(names.title(metric), wide), showlegend=True)

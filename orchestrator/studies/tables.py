@@ -15,11 +15,19 @@ from orchestrator.studies.intervals import Interval
 if TYPE_CHECKING:
     from orchestrator.studies.comparison import Row, StudyResult
 
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
+    "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+#: What pdfLaTeX has only in mathematics.
+_SYMBOLS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True))
+_SYMBOLS |= {"±": "pm", "×": "times", "≤": "leq", "≥": "geq", "≈": "approx", "∞": "infty"}
 _LATEX = str.maketrans(
     {letter: "\\" + letter for letter in "#$%&_{}"}
-    | {letter: "{" + letter + "}" for letter in "[]*"}  # which `\\` and the rules would take as options
+    | {letter: "{" + letter + "}" for letter in "[]*"}  # which `\\` would take as its options
+    | {letter: f"$\\{name}$" for letter, name in _SYMBOLS.items()}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--", "×": r"$\times$", "−": "$-$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "–": "--", "−": "$-$"}
 )
 
 
@@ -49,7 +57,7 @@ class Grid(msgspec.Struct):
         """A `tabular` to `\\input`. It needs no package."""
         heading, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.headings, *self.rows))
         lines = [f"% {printable(self.caption)}"] * bool(self.caption)
-        lines += [r"\begin{tabular}{" + "".join(self._aligned("l", "r")) + "}", r"\hline", heading, r"\hline"]
+        lines += [r"\begin{tabular}{" + "".join(self._latex_columns()) + "}", r"\hline", heading, r"\hline"]
         return "\n".join([*lines, *rows, r"\hline", r"\end{tabular}", ""])
 
     def html(self) -> str:
@@ -76,6 +84,12 @@ class Grid(msgspec.Struct):
             table.add_row(*map(printable, row))
         Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
         print(printable(self.caption))
+
+    def _latex_columns(self) -> list[str]:
+        """Columns of prose wrap, and share most of the line."""
+        prose = [max(map(len, column)) > 40 for column in zip(self.headings, *self.rows, strict=True)]
+        wrapped = f"p{{{0.7 / max(sum(prose), 3):.2f}\\linewidth}}"
+        return [wrapped if long else side for long, side in zip(prose, self._aligned("l", "r"), strict=True)]
 
     def _aligned(self, text: str, number: str) -> list[str]:
         return [text if at < self.text_columns else number for at in range(len(self.headings))]
@@ -105,7 +119,8 @@ def comparison_grid(result: "StudyResult") -> Grid:
     if result.baseline:
         columns.insert(1, f"less {result.baseline}")
         caption += f" The difference in {columns[0]} from {result.baseline} is paired by trial."
-    headings = [*result.axes, "algorithm", "trials", *columns]
+    short = [", ".join(key.rpartition(".")[2] for key in axis.split(",")) for axis in result.axes]
+    headings = [*(short if len(set(short)) == len(short) else result.axes), "algorithm", "trials", *columns]
     return Grid(headings, [cells(row) for row in result.rows], len(result.axes) + 2, caption)
 
 

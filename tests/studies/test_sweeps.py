@@ -3,6 +3,7 @@ import json
 
 import pytest
 from markdown_it import MarkdownIt
+from scipy import stats
 
 import orchestrator
 from orchestrator.studies import api, bundled, definition
@@ -52,6 +53,15 @@ def test_the_comparison_follows_from_the_tidy_trials(result):
         own = at[row["algorithm"].removeprefix("'")]
         assert float(row["low"]) <= float(row["mean"]) == pytest.approx(own)
         assert float(row["difference"] or 0) == pytest.approx(own - at["tree-average"])
+
+
+def test_the_verdict_names_a_leader_only_where_the_trials_show_one(result):
+    trials = result.to_dataframe(trials=True).groupby(["faults.link_loss", "network.kind", "algorithm"])
+    gaps = trials["reference_gap"].apply(list)
+    for row in result.rows:
+        rival = gaps[*row.point.values(), NASTY if row.label != NASTY else "tree-average"]
+        test = stats.ttest_rel(gaps[*row.point.values(), row.label], rival)
+        assert row.leads == (test.confidence_interval().high < 0)
 
 
 def test_users_text_stays_text(result):
