@@ -32,6 +32,7 @@ services:
       test: [CMD, test, -S, /handover/agents/socket]
       interval: 1s
       start_period: 10m
+    stop_grace_period: 1m  # to save the results so far
     security_opt: [no-new-privileges:true]
 
   broker:

@@ -70,10 +70,11 @@ def command(
         lines.append(f"By themselves the devices run {kits.task.entry.label}, as {out / STANDING} describes.")
     else:
         lines.append("These algorithms need an orchestrator to keep time, so the devices wait for one.")
+    again = [scenario, *(f"--set={setting}" for setting in settings or ())]
     lines += [
         "Copy each kit to its machine. In its folder, `sudo ./install.sh` makes it a service; or by hand:",
         "  a broker: mosquitto -c mosquitto.conf",
         "  a device: consensor-agent --config agent.toml",
-        "Then: " + shlex.join(["consensor", "run", scenario, "--on", "fleet", "--fleet", str(out)]),
+        "Then: " + shlex.join(["consensor", "run", *again, "--on", "fleet", "--fleet", str(out)]),
     ]
     print(*map(printable, lines), sep="\n")

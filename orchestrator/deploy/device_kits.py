@@ -93,11 +93,14 @@ def _data_settings(experiment: Experiment, data: LocalData) -> Plain:
     scenario = experiment.scenario
     rows, spec = experiment.first.instance.node_data(0).get("rows"), scenario.problem
     if rows is None:
-        raise InputError(f"--data: this {scenario.kind} problem takes no table of readings from a device")
+        hint = "; give it `data` or `samples_per_node`" * (scenario.kind == "linear")
+        raise InputError(f"--data: this {scenario.kind} problem takes no table of readings{hint}")
     target = [spec.target] if getattr(spec, "target", None) else []
     columns = data.columns or [*spec.columns, *target]
     if len(columns) != rows.shape[1]:
-        raise InputError(f"--columns: name the {rows.shape[1]} of a device's readings, not {len(columns)}")
+        raise InputError(
+            f"--columns: the problem needs the names of {rows.shape[1]} columns, not {len(columns)}"
+        )
     decimal = {"decimal": spec.decimal} if spec.decimal else {}
     return {"data": data.source, "columns": columns, "missing": list(map(str, spec.missing)), **decimal}
 

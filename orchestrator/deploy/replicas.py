@@ -5,6 +5,7 @@ Nothing here is ever closed. The other containers stop when this process ends, w
 
 import fcntl
 import os
+import signal
 import socket
 import threading
 import time
@@ -73,6 +74,10 @@ class Replicas(Launcher):
                 send(self._connections[name], Command("kill"))
 
     def exited(self, name: str) -> str | None:
+        """On Ctrl-C compose stops the agents first. Its later signal must not cut the saving short."""
+        if not self._connections:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            raise KeyboardInterrupt
         return self._endings.get(name)
 
     def _accept(self, server: socket.socket) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -135,3 +136,37 @@ def test_the_live_view_is_served_and_everything_stops_if_the_orchestrator_is_kil
     output = process.communicate(timeout=90)[0]
     assert f"Live view: http://127.0.0.1:{clone.port}/ (the run starts when it opens" in output
     assert all(one.status == "exited" for one in clone.containers(engine))
+
+
+@pytest.mark.slow
+def test_a_stopped_container_rejoins_and_ctrl_c_keeps_the_results(clone, engine, until):
+    (clone.folder / "endless.toml").write_text(
+        'rounds = 100_000_000\nnetwork = { kind = "ring", nodes = 3 }\n'
+        'problem = { kind = "linear" }\nalgorithms = [{ name = "atc-lms" }]'
+    )
+    clone.compose("build")
+    process = clone.start("up", SCENARIO="endless.toml", AGENTS="3")
+
+    def agents():
+        return sorted(clone.containers(engine, "agent"), key=lambda one: one.name)
+
+    def await_checkpoints(agent):
+        def newest():
+            return agent.exec_run(["sh", "-c", "cat state/*.checkpoint | cksum"]).output
+
+        for _ in range(3):
+            before = newest()
+            until(lambda before=before: newest() != before, "a checkpoint")
+
+    until(lambda: sum(b"running" in one.logs() for one in agents()) == 3, "the agents")
+    victim, survivor, _ = agents()
+    await_checkpoints(victim)
+    victim.kill()
+    await_checkpoints(survivor)
+    victim.start()
+    await_checkpoints(victim)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=120)
+    (result,) = clone.results()
+    notes = " ".join(result[0].notes)
+    assert result.interrupted and "its container stopped" in notes and "rejoined" in notes
