@@ -27,6 +27,8 @@ Speed = Literal["paused", "slow", "normal", "full"]
 FRAME_S = {"paused": 0.0, "slow": 1.0, "normal": 0.15, "full": 0.0}
 #: A page that has not asked for this long is gone, and the run goes on at full speed.
 ABSENT_S = 15.0
+#: The longest that the command lingers for a page to fetch the last frame.
+FAREWELL_S = 5.0
 MOST_COMMANDS, MOST_POINTS = 1000, 600
 _METRICS = ("msd_db", "reference_gap")
 
@@ -109,7 +111,7 @@ class Watcher(Listener):
         """Let an open page see the end."""
         with self._changed:
             self._finished, self._steerable = True, False
-            self._changed.wait_for(lambda: self._finish_seen or not self._watched(), ABSENT_S)
+            self._changed.wait_for(lambda: self._finish_seen or not self._watched(), FAREWELL_S)
 
     def set_speed(self, speed: Speed) -> None:
         with self._changed:
