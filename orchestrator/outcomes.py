@@ -100,8 +100,8 @@ def _column(table: Table, name: str) -> list[Any]:
 def _remarks(observer: Observer) -> list[str]:
     last, remarks = observer.last, []
     if observer.status == "diverged" and observer.scored and last and observer.scored[0].snapshot is not last:
-        remarks.append(f"It diverged; the figures are from round {observer.scored[0].snapshot.round}.")
-    if observer.status == "stalled" and last:
+        remarks.append("It diverged; the figures are from the last round in which they were finite.")
+    if observer.status == "stalled" and last and (observer.task.algorithm.needs_walk or not last.alive.any()):
         remarks.append(
             "A dead or unreachable node stopped it." if last.alive.any() else "Every node is dead."
         )
