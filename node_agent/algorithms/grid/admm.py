@@ -39,7 +39,7 @@ class Admm(Descent, frozen=True, kw_only=True):
     x minimises the linearised cost plus Σ (penalty |x|² / 2 − z·x) over the states shared with each; it sends
     q = 2 penalty x − z, and the receiver takes z += step_size × (q − z). A `step_size` of 0.5 is classic ADMM.
     Sends: to each neighbour, the states of both ends of their ties.
-    A lost message leaves z as it was, which slows the method but does not bias it.
+    A lost message leaves z as it was, which slows the method but does not bias it. A dead neighbour does.
     """
 
     name: ClassVar[str] = "admm"

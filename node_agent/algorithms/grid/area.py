@@ -5,21 +5,22 @@ All that an area remembers is in `work`, plain data whose arrays are replaced an
 
 Observability is tested by a probe: a made-up error in every state, put through the same iteration as the
 estimate. The measurements remove it wherever they determine the state, and what is left marks the rest.
+It is put through the `skeleton` first, to choose the rows that can be used, and then through the model.
 """
 
 import numpy as np
 from msgspec.structs import replace
+from scipy import sparse
 
 from node_agent.algorithms.grid.front import Front, Layout
 from node_agent.algorithms.grid.model import REFERENCE_SIGMA, ROUGH_SCALE, VA, Model, Readings, Tangent, polar
+from node_agent.algorithms.grid.skeleton import TRACE, new_probe, open_pairs, skeleton, unusable_rows
 from node_agent.algorithms.grid.waves import CRITICAL, NO_TAGS, Answer, Do, Question, symmetric, triangle
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import NO_VALUES, Floats, Ints, Plain
 
 # A residual is wild if it is both so many sigmas and so great a change of state; or, when rough, so many of
 # its larger sigmas.
 WILD_SIGMAS, WILD_STATE, WILD_ROUGH = 100, 0.002, 5
-# What is left of the probe at an unobservable bus: after the first step, and in the end.
-FIRST_TRACE, LAST_TRACE = 0.05, 1e-5
 LONGEST_STEP = np.array([0.5, 1e3])
 
 
@@ -34,11 +35,12 @@ class Area:
         self._readings: tuple[tuple[int, bytes], Readings] | None = None
 
     def start(self) -> Plain:
-        work = dict.fromkeys(("step", "probe", "trace", "errors"), np.zeros((self.model.buses, 2)))
+        work = dict.fromkeys(("step", "probe", "errors"), np.zeros((self.model.buses, 2)))
         return work | {
             "state": self.model.flat(),
             "snapshot": 0,
             "rejected": NO_TAGS,
+            "dropped": NO_TAGS,
             "redundancy": np.zeros(self.model.rows),
             "basis": None,
             "partial": None,
@@ -61,41 +63,51 @@ class Area:
             work["state"] = work["state"] - work["step"]
         if do & Do.PUBLISH:
             work["results"] = [*work["results"][: work["snapshot"]], self._result(work, question.outcome)]
-        if do & Do.BEGIN:
-            work.update(snapshot=question.snapshot, rejected=NO_TAGS)
-        if do & Do.FLAT:
-            work["state"] = self.model.flat()
-        if do & Do.REJECT:
-            work["rejected"] = np.union1d(work["rejected"], self._rows_of(question.channels))
-        if do & Do.ROUGH:
-            work["state"] = work["state"] + np.outer(self.data["floating"], (0, question.turn))
-            work["probe"] = 1 + np.outer(self.data["bus"] + 1, (0.6180339887, 0.4142135624)) % 1
+        self._take_up(work, question)
         return parcels
 
     def answer(self, work: Plain, question: Question, children: list[Answer]) -> Answer:
         """Add this area's rows to its children's equations, and eliminate the buses that are complete."""
         do, snapshot, readings = question.do, work["snapshot"], self._read(work)
-        tangent, cost = self._linearise(work, rough=bool(do & Do.ROUGH))
         factored = _is_stale(work["basis"], do, readings) or any(child.factored for child in children)
         if factored:
-            work["basis"] = _basis(work, bool(do & Do.ROUGH), readings, children)
-        front = self._recall(work["basis"], tangent if factored else None)
-        sides = self._sides(work, question, front, tangent)
+            work["basis"] = _basis(work, do & (Do.SURVEY | Do.ROUGH), readings, children)
+        front = self._recall(work["basis"])
+        moved, rows = float(abs(work["step"]).max(initial=0)), int(np.count_nonzero(readings.sigma < np.inf))
+        total = Answer(NO_VALUES, NO_VALUES, 0.0, moved, rows, snapshot, snapshot)
+        sides = (
+            self._survey(work, front, total) if do & Do.SURVEY else self._sides(work, question, front, total)
+        )
         for places, child in zip(front.layout.children, children, strict=True):
             sides[places] += child.sides.reshape(len(places), sides.shape[1])
-        work["partial"], reduced, gains = front.factor.reduce(sides)
-        moved, rows = float(abs(work["step"]).max(initial=0)), int(np.count_nonzero(readings.sigma < np.inf))
-        total = Answer(reduced, gains, cost, moved, rows, snapshot, snapshot)
+        work["partial"], total.sides, total.gains = front.factor.reduce(sides)
         if factored:
             total.factored, total.schur = 1, triangle(front.factor.schur)
             total.bus, total.ties = front.layout.bus, front.layout.ties
         if do & Do.BEGIN:
-            self._survey(work, readings, total)
-        if do & Do.SCREEN:
-            self._screen(work, tangent.residual, question.threshold, total)
+            self._compare_snapshot(work, readings, total)
         for child in children:
             total.include(child)
         return total
+
+    def _take_up(self, work: Plain, question: Question) -> None:
+        """Choose the rows, the state and the probe that the answer is to start from."""
+        do = question.do
+        if do & Do.BEGIN:
+            work.update(snapshot=question.snapshot, rejected=NO_TAGS)
+        if do & Do.FLAT:
+            work["state"] = self.model.flat()
+        if question.turn:
+            work["state"] = work["state"] + np.outer(self.data["floating"], (0, question.turn))
+        if do & Do.REJECT:
+            work["rejected"] = np.union1d(work["rejected"], self._rows_of(question.channels))
+        if do & Do.DROP:
+            unusable = unusable_rows(self.model, self._read(work), work["probe"])
+            work["dropped"] = np.union1d(work["dropped"], unusable)
+        elif _is_new_survey(do):
+            work["dropped"] = NO_TAGS
+        if do & Do.ROUGH or _is_new_survey(do):
+            work["probe"] = new_probe(self.data["bus"])
 
     def _spread(self, work: Plain, front: Front, question: Question, parcels: list[Question]) -> None:
         variances, work["redundancy"], blocks = front.spread(symmetric(question.covariance))
@@ -111,11 +123,10 @@ class Area:
         step = whole[:, 0][front.layout.own].reshape(-1, 2)
         if abs(step).max(initial=0) > LONGEST_STEP[0]:
             step = step.clip(-LONGEST_STEP, LONGEST_STEP)
-        work.update(state=work["state"] + step, step=step, steps=work["steps"] + 1)
+        if not question.do & Do.SURVEY:
+            work.update(state=work["state"] + step, step=step, steps=work["steps"] + 1)
         if whole.shape[1] > 1:
             work["probe"] = work["probe"] + whole[front.layout.own, 1].reshape(-1, 2)
-        if work["basis"]["rough"]:
-            work["trace"] = np.where(abs(work["probe"]) > FIRST_TRACE, work["probe"], 0)
 
     def _linearise(self, work: Plain, rough: bool) -> tuple[Tangent, float]:
         """The tangent, and the cost.
@@ -132,7 +143,16 @@ class Area:
         tangent.weigh(1 / excess)
         return tangent, float(tangent.residual**2 @ (1 + 2 * np.log(excess)))
 
-    def _sides(self, work: Plain, question: Question, front: Front, tangent: Tangent) -> Floats:
+    def _survey(self, work: Plain, front: Front, total: Answer) -> Floats:
+        total.unusable = len(unusable_rows(self.model, self._read(work), work["probe"]))
+        sides = np.zeros((front.layout.size, 2))
+        sides[front.layout.own, 1] = work["probe"].ravel()
+        return -(front.jacobian.T @ (front.jacobian @ sides))
+
+    def _sides(self, work: Plain, question: Question, front: Front, total: Answer) -> Floats:
+        tangent, total.cost = self._linearise(work, rough=bool(question.do & Do.ROUGH))
+        if question.do & Do.SCREEN:
+            self._screen(work, tangent.residual, question.threshold, total)
         probing, examined = (
             bool(question.do & Do.PROBE),
             len(question.channels) * bool(question.do & Do.EXAMINE),
@@ -146,7 +166,7 @@ class Area:
             sides[:, 1:] = front.jacobian[rows].T @ (self.data["channel"][rows, None] == question.channels)
         return sides
 
-    def _survey(self, work: Plain, readings: Readings, total: Answer) -> None:
+    def _compare_snapshot(self, work: Plain, readings: Readings, total: Answer) -> None:
         """Say how a new snapshot differs from the state in hand: other meters, or angles turned as one."""
         sigma, snapshot = self.data["sigma"], work["snapshot"]
         total.changed = int((np.isinf(sigma[snapshot]) != np.isinf(sigma[max(0, snapshot - 1)])).any())
@@ -161,51 +181,55 @@ class Area:
 
     def _result(self, work: Plain, outcome: int) -> Plain:
         """The area's buses, branches and rows. A state that is not determined has a standard error of NaN."""
-        doubt = np.where(abs(work["probe"]) > LAST_TRACE, work["probe"], work["trace"])
         voltage, errors, unknown = polar(work["state"]), work["errors"].copy(), NO_TAGS
         errors[:, 0] *= voltage[:, 0]
-        if doubt.any():
-            errors[doubt[:, 0] != 0], errors[doubt[:, 1] != 0, 1] = np.nan, np.nan
-            near, far = doubt[self.data["ends"].T]
-            # A flow needs both magnitudes, but only the difference of the angles.
-            unknown = np.flatnonzero(
-                (near[:, 0] != 0) | (far[:, 0] != 0) | (abs(near - far)[:, 1] > LAST_TRACE)
-            )
-        rows = {name: work[name] for name in ("rejected", "redundancy")}
+        if (doubt := abs(work["probe"]) > TRACE).any():
+            errors[doubt[:, 0]], errors[doubt[:, 1], 1] = np.nan, np.nan
+            unknown = open_pairs(work["probe"], *self.data["ends"].T)
+        rows = {name: work[name] for name in ("rejected", "dropped", "redundancy")}
         return {"outcome": outcome, "voltage": voltage, "errors": errors, "unknown_flows": unknown, **rows}
 
     def _rows_of(self, channels: Ints) -> Ints:
         return np.flatnonzero(np.isin(self.data["channel"], channels))
 
     def _read(self, work: Plain) -> Readings:
-        key = work["snapshot"], work["rejected"].tobytes()
+        without = np.concatenate([work["rejected"], work["dropped"]])
+        key = work["snapshot"], without.tobytes()
         if self._readings is None or self._readings[0] != key:
-            self._readings = key, self.model.readings(work["snapshot"], work["rejected"])
+            self._readings = key, self.model.readings(work["snapshot"], without)
         return self._readings[1]
 
-    def _recall(self, basis: Plain, tangent: Tangent | None = None) -> Front:
+    def _recall(self, basis: Plain) -> Front:
         if self._front is None or self._front[0] is not basis:
             self._front = None  # so that two factorisations are never held at once
             key = [child[name].tobytes() for child in basis["children"] for name in ("bus", "ties")]
             if self._layout is None or self._layout[0] != key:
                 self._layout = key, Layout(self.model, basis["children"])
-            tangent = tangent or self._linearise(basis, basis["rough"])[0]
-            self._front = basis, Front(self._layout[1], tangent.jacobian(), basis["children"])
+            self._front = basis, Front(self._layout[1], self._jacobian(basis), basis["children"])
         return self._front[1]
+
+    def _jacobian(self, basis: Plain) -> sparse.csr_array:
+        if basis["stage"] == Do.SURVEY:
+            return skeleton(self.model, self._read(basis))
+        return self._linearise(basis, rough=basis["stage"] == Do.ROUGH)[0].jacobian()
+
+
+def _is_new_survey(do: int) -> bool:
+    return do & (Do.SURVEY | Do.STEP) == Do.SURVEY
 
 
 def _is_stale(basis: Plain | None, do: int, readings: Readings) -> bool:
-    if basis is None or basis["rough"] or do & (Do.REFRESH | Do.ROUGH):
+    if basis is None or basis["stage"] != do & Do.SURVEY or do & (Do.FLAT | Do.REFRESH | Do.ROUGH):
         return True
-    return bool(do & (Do.BEGIN | Do.REJECT)) and not np.array_equal(basis["sigma"], readings.sigma)
+    return bool(do & (Do.BEGIN | Do.REJECT | Do.DROP)) and not np.array_equal(basis["sigma"], readings.sigma)
 
 
-def _basis(work: Plain, rough: bool, readings: Readings, children: list[Answer]) -> Plain:
+def _basis(work: Plain, stage: int, readings: Readings, children: list[Answer]) -> Plain:
     blocks = [
         {"bus": child.bus, "ties": child.ties, "schur": child.schur}
         if child.factored
         else work["basis"]["children"][index]
         for index, child in enumerate(children)
     ]
-    kept = {name: work[name] for name in ("state", "snapshot", "rejected")}
-    return {**kept, "sigma": readings.sigma, "rough": rough, "children": blocks}
+    kept = {name: work[name] for name in ("state", "snapshot", "rejected", "dropped")}
+    return {**kept, "sigma": readings.sigma, "stage": stage, "children": blocks}

@@ -82,7 +82,7 @@ class Model:
     def __init__(self, data: Plain) -> None:
         self.data, self.buses, self.rows = data, len(data["bus"]), len(data["kind"])
         kind, at = data["kind"], data["at"]
-        self.admittance = _phasor_matrix(data)
+        self.admittance = phasor_matrix(data)
         self.powers = powers = int(np.searchsorted(kind, VM))
         self.part = np.where(kind[:powers] % 2, -1j, 1)  # Re(part × z) is the real or the imaginary part
         self.power_bus, self.angles = at[:powers], np.flatnonzero((kind == VA) | (kind == IA))
@@ -202,7 +202,7 @@ def _straighten(
     residual[angle], by_phasor[angle] = -turned.imag / radius, -1j * turn / radius
 
 
-def _phasor_matrix(data: Plain) -> sparse.csr_array:
+def phasor_matrix(data: Plain) -> sparse.csr_array:
     """(rows, buses): each row's phasor I from the voltages. A row's own bus always has an entry."""
     buses, ends, kind = len(data["bus"]), data["ends"], data["kind"]
     terminals, own = 2 * len(ends), np.arange(data["owned"])

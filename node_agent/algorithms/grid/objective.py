@@ -1,6 +1,6 @@
 """What the sources' algorithms share: one area's cost, and gossip in stages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -109,7 +109,7 @@ def mix(
 class Gossiping(Descent, frozen=True, kw_only=True):
     """Rounds are counted off in stages. In each, `state["gossip"]` is averaged; between them comes `advance`."""
 
-    refuses: ClassVar[dict[str, str]] = {"free_running": "its stages need a common count of rounds"}
+    refuses: ClassVar[Mapping[str, str]] = {"free_running": "its stages need a common count of rounds"}
 
     #: Rounds of averaging in each stage.
     exchanges: Count = 10

@@ -1,8 +1,9 @@
 """The root's decisions in exact least squares: from the whole grid's answer, the next question.
 
-A cold start takes one rough step and then Gauss–Newton steps, each with a new factorisation. Near the answer,
-and in later snapshots, the factorisation is kept for as long as each step still gains a digit or so; the
-gradient is always exact, so the answer is too. Screening for bad data rides on the last steps.
+A cold start surveys what is observable, takes one rough step, and then Gauss–Newton steps, each with a new
+factorisation. Near the answer, and in later snapshots, the factorisation is kept for as long as each step
+still gains a digit or so; the gradient is always exact, so the answer is too. Screening for bad data rides
+on the last steps.
 """
 
 import math
@@ -14,8 +15,10 @@ import numpy as np
 from node_agent.algorithms.grid.waves import MAX_SUSPECTS, OUTCOMES, Answer, Do, Question, symmetric, triangle
 from node_agent.arrays import Floats, Plain
 
-COLD = Do.BEGIN | Do.FLAT | Do.ROUGH | Do.PROBE
+SURVEY = Do.SURVEY | Do.PROBE
+COLD = Do.BEGIN | Do.FLAT | SURVEY
 MAX_STEPS = 60  # between one rejection and the next
+MAX_RETREATS = 10  # in a row
 SLOW = 0.03  # a promised fall in cost above this share of the last one calls for a new factorisation
 
 
@@ -49,11 +52,10 @@ class Steering:
         if asked.do & Do.BEGIN:
             if total.earliest != total.latest:
                 return Question(COLD, total.earliest)
-            progress.update(snapshot=total.earliest, rejected=0)
-            _start_descent(progress, cold=False)
-            turn = math.atan2(total.north, total.east)
-            if abs(turn) > 1 or (total.changed and not asked.do & Do.ROUGH):
-                return Question(Do.ROUGH | Do.PROBE, turn=turn)
+            if question := self._begin(progress, asked.do, total):
+                return question
+        if asked.do & Do.SURVEY:
+            return self._survey(progress, asked.do, total)
         if not math.isfinite(total.cost + total.gains.sum()):
             return self._finish(progress, "diverged")
         if asked.do & Do.EXAMINE:
@@ -61,12 +63,34 @@ class Steering:
         if asked.do & Do.ROUGH:
             _start_descent(progress, cold=True)
             return Question(Do.STEP | Do.PROBE)
-        progress["steps"] += 1
-        if progress["steps"] > MAX_STEPS:
+        worse = total.cost > progress["cost"] * 1.001 + 1e-6
+        progress.update(steps=progress["steps"] + 1, retreats=progress["retreats"] + 1 if worse else 0)
+        if progress["steps"] > MAX_STEPS or progress["retreats"] > MAX_RETREATS:
             return self._finish(progress, "stalled")
-        if total.cost > progress["cost"] * 1.001 + 1e-6:
+        if worse:
             return Question(Do.RETREAT | Do.REFRESH | asked.do & Do.PROBE)
         return self._descend(progress, asked.do, total)
+
+    def _begin(self, progress: Plain, do: int, total: Answer) -> Question | None:
+        """What a new snapshot needs before it can go on from the state in hand, if anything."""
+        changed = total.changed or progress.get("blinded")
+        progress.update(
+            snapshot=total.earliest, rejected=0, blinded=False, turn=math.atan2(total.north, total.east)
+        )
+        _start_descent(progress, cold=False)
+        if do & Do.SURVEY:
+            return None
+        if changed:
+            return Question(SURVEY)
+        return Question(0, turn=progress.pop("turn")) if abs(progress["turn"]) > 0.01 else None
+
+    def _survey(self, progress: Plain, do: int, total: Answer) -> Question:
+        """Drop the rows that involve an undetermined flow, and look again, until there are none."""
+        progress["steps"] = progress["steps"] + 1 if do & Do.STEP else 0
+        if do & Do.STEP and not total.unusable:
+            return Question(Do.ROUGH | Do.PROBE, turn=progress.pop("turn", 0.0))
+        settled = do & Do.STEP and (abs(total.gains[1, 1]) < 1e-8 or progress["steps"] > 10)
+        return Question(SURVEY | (Do.DROP if settled else Do.STEP))
 
     def _descend(self, progress: Plain, do: int, total: Answer) -> Question:
         fall, late = abs(float(total.gains[0, 0])), progress["steps"] >= MAX_STEPS // 2
@@ -111,7 +135,8 @@ class Steering:
         if progress["rejected"] > max(10, total.rows / 8):
             return self._finish(progress, "failed")
         _start_descent(progress, cold=True)
-        again = Do.ROUGH | Do.PROBE if blinding else progress["probing"]
+        progress.update(blinded=progress["blinded"] or blinding, turn=0.0)
+        again = SURVEY if blinding else progress["probing"]
         return Question(Do.REJECT | again, channels=asked.channels[bad])
 
     def _finish(self, progress: Plain, outcome: str) -> Question:
@@ -156,7 +181,7 @@ def identify(residual: Floats, covariance: Floats, threshold: float) -> tuple[li
 
 
 def _start_descent(progress: Plain, cold: bool) -> None:
-    progress.update(steps=0, cost=math.inf, falls=[], moves=[], cold=cold)
+    progress.update(steps=0, retreats=0, cost=math.inf, falls=[], moves=[], cold=cold)
 
 
 def _spread(progress: Plain) -> int:

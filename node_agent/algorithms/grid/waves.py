@@ -26,11 +26,13 @@ class Do:
     BEGIN = 1 << 5  # take up the snapshot named, with no measurement rejected
     FLAT = 1 << 6  # from a flat start
     REJECT = 1 << 7  # leave out `channels`
-    ROUGH = 1 << 8  # linearise as suits a poor state, and test observability afresh
-    REFRESH = 1 << 9  # factorise again, though no weight has changed
-    PROBE = 1 << 10  # carry the probe of observability beside the step
-    SCREEN = 1 << 11  # name the measurements with the largest normalised residuals
-    EXAMINE = 1 << 12  # find how the residuals of `channels` are correlated
+    DROP = 1 << 8  # leave out the rows that the survey found unusable
+    SURVEY = 1 << 9  # probe the skeleton in place of the model; without STEP or DROP, from the start
+    ROUGH = 1 << 10  # linearise as suits a poor state, with a new probe
+    REFRESH = 1 << 11  # factorise again, though no weight has changed
+    PROBE = 1 << 12  # carry the probe of observability beside the step
+    SCREEN = 1 << 13  # name the measurements with the largest normalised residuals
+    EXAMINE = 1 << 14  # find how the residuals of `channels` are correlated
 
 
 class Question(msgspec.Struct):
@@ -62,6 +64,7 @@ class Answer(msgspec.Struct):
     earliest: int  # of the snapshots that the areas have in hand; they differ only in a census
     latest: int
     changed: int = 0  # areas whose set of measurements differs from the last snapshot's
+    unusable: int = 0  # rows that the survey would drop
     east: float = 0.0  # the sum of the cosines of the voltage angles' residuals
     north: float = 0.0  # and of their sines
     suspects: Ints = NO_TAGS
@@ -75,6 +78,7 @@ class Answer(msgspec.Struct):
         """Add all of a child's answer but its equations."""
         self.gains = self.gains + child.gains.reshape(self.gains.shape)
         self.cost, self.rows = self.cost + child.cost, self.rows + child.rows
+        self.unusable += child.unusable
         self.east, self.north = self.east + child.east, self.north + child.north
         self.changed, self.moved = self.changed + child.changed, max(self.moved, child.moved)
         self.earliest, self.latest = min(self.earliest, child.earliest), max(self.latest, child.latest)

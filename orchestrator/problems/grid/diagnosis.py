@@ -62,5 +62,7 @@ def check_conventions(case: Case, measurements: Measurements, file: str) -> None
 def _misfit(data: Plain) -> Floats:
     """The size of each measurement's residual, in sigmas, after plain least squares."""
     with np.errstate(all="ignore"):
-        residual = Model(data).misfit(central_results(data)[0]["voltage"], 0)
+        result = central_results(data)[0]
+        residual = Model(data).misfit(result["voltage"], 0)
+    residual[result["dropped"]] = 0
     return abs(np.nan_to_num(residual, nan=np.inf))[(data["channel"] >= 0) & (data["sigma"][0] < np.inf)]

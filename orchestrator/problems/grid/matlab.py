@@ -13,7 +13,7 @@ import numpy as np
 from node_agent.arrays import Floats, Ints
 from orchestrator.problems.grid.matlab_tokens import Tokens
 
-MAX_NUMBERS = 40_000_000  # computed over one whole file; the largest MATPOWER case needs 4 million
+MAX_NUMBERS = 20_000_000  # computed by one file's statements; numbers written out plainly are not counted
 TEXT: Floats = np.empty((0, 0))  # what strings and cell arrays evaluate to: no estimate depends on them
 
 _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
@@ -107,12 +107,13 @@ class _Program:
         self.tokens.expect("end")
 
     def _skip(self, closers: tuple[str, ...]) -> None:
-        depth = 0
-        while depth or self.tokens.next not in closers:
+        depth = brackets = 0  # inside brackets, `end` is an index
+        while depth or brackets or self.tokens.next not in closers:
             if self.tokens.next == "" or (self.tokens.next == "elseif" and not depth):
                 raise self.tokens.unexpected()
             token = self.tokens.take()
-            depth += (token in (*_BLOCKS, "(")) - (token in ("end", ")"))
+            brackets += (token == "(") - (token == ")")
+            depth += 0 if brackets else (token in _BLOCKS) - (token == "end")
 
     def _column_names(self) -> None:
         names = []
@@ -129,7 +130,8 @@ class _Program:
 
     def _assignment(self) -> None:
         name = self.tokens.name()
-        if self.tokens.next not in ("=", "(") or (self.tokens.next == "(" and name not in self.names):
+        is_part = self.tokens.next == "(" and name in self.names
+        if name == self.returns or not (self.tokens.next == "=" or is_part):
             raise self.tokens.refuse(f"cannot honour the statement that begins with '{name}'")
         cells = self._cells(self.names[name]) if self.tokens.accept("(") else None
         self.tokens.expect("=")

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
       | (?P<symbol>\.[*/^]|[\s\S]|\Z))""",
     re.VERBOSE | re.ASCII,
 )
-_PLAIN_MATRIX = re.compile(r"((?:[-+0-9.eE \t\n\f;,]++|Inf)*+)\]")
+_PLAIN_MATRIX = re.compile(r"((?:[-+0-9.eE \t\n\f;]++|,(?![ \t]*+,)|Inf)*+)\]")
 
 
 class Refusal(ValueError):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from node_agent.algorithms.grid import named
-from node_agent.algorithms.grid.model import KINDS, Model, wrapped
+from node_agent.algorithms.grid.model import KINDS, wrapped
 from node_agent.algorithms.grid.steering import threshold_of
 from node_agent.algorithms.grid.waves import CRITICAL, OUTCOMES
 from node_agent.arrays import Floats, Ints, Plain
@@ -21,7 +21,6 @@ _TROUBLE = {
 
 def verdict_of(
     solutions: list[Solution],
-    pooled: Model,
     ids: list[str],
     truth: list[Floats] | None,
     planted: Ints,
@@ -42,7 +41,7 @@ def verdict_of(
     parts = {
         "buses": [_buses(one, ids, truth) for one in solutions],
         "branches": [_branches(one) for one in solutions],
-        "measurements": [_measurements(one, pooled) for one in solutions],
+        "measurements": [_measurements(one) for one in solutions],
     }
     tables = {name: _stacked(each, solutions) for name, each in parts.items()}
     rows, checked = tables["measurements"], not np.isnan(last.redundancy).all()
@@ -100,10 +99,10 @@ def _branches(solution: Solution) -> Columns:
     return {name: column[case.closed] for name, column in columns.items()}
 
 
-def _measurements(solution: Solution, pooled: Model) -> Columns:
+def _measurements(solution: Solution) -> Columns:
     """In per unit and degrees, so that the table can be read back as input."""
     case, given, index = solution.division.case, solution.division.measurements, solution.snapshot
-    residual = pooled.misfit(solution.voltage[pooled.data["bus"]], index)[pooled.data["channel"] >= 0]
+    residual = solution.residual
     value, sigma = given.value[index], given.sigma[index]
     present, flow, angle = np.flatnonzero(sigma < np.inf), given.terminal >= 0, is_angle(given.kind)
     unit, critical = np.where(angle, 180 / np.pi, 1), solution.redundancy <= CRITICAL
