@@ -113,7 +113,7 @@ class Work(ABC):
 
     def report(self, snapshots: list[Snapshot]) -> None:
         if unfit := self.host.ignored - self._unfit:
-            self.station.ignore("unfit", max(unfit, 0))
+            self.station.ignore("wrong_length", max(unfit, 0))
             self._unfit = self.host.ignored
         counts = dict(self.link.counts)
         self.link.counts.clear()

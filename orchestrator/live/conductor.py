@@ -19,6 +19,7 @@ from orchestrator.experiment import Task
 from orchestrator.live.assignments import assignment
 from orchestrator.live.crew import POLL_S, Crew
 from orchestrator.live.journal import Entry, Journal
+from orchestrator.live.unreferenced import Unreferenced
 from orchestrator.observer import Observer
 from orchestrator.runners.base import Record
 
@@ -50,6 +51,7 @@ class Conductor(ABC):
         ] = {}  # to which session, when, and how long to wait
         self._outages = crew.outages
         self.own_data: set[str] = set()
+        self._generated = not task.trial.spec.problem.get("data")
 
     def run(self) -> None:
         self.crew.counts.clear()
@@ -190,7 +192,12 @@ class Conductor(ABC):
         """True when the run is over."""
         snapshot = Snapshot.merge(parts)
         snapshot.round = self.shown = round
-        return self.observer.see(snapshot)
+        if self.own_data and self._generated and not isinstance(self.observer.scorer, Unreferenced):
+            self.observer.scorer = Unreferenced(self.observer.scorer)
+        try:
+            return self.observer.see(snapshot)
+        except (ValueError, IndexError) as error:  # an agent's estimate may have any length
+            raise RunError(f"The estimates of round {round} could not be scored: {error}") from error
 
     def note(self, sentence: str) -> None:
         notes = self.record.notes
@@ -220,15 +227,19 @@ class Conductor(ABC):
             record.seconds = max(time.perf_counter() - self.began - self.observer.seconds, 0.0)
         ignored = sum(count for key, count in counts.items() if key.startswith("ignored_"))
         record.transport = {"agents": len(self.placement), "ignored": ignored, **dict(sorted(counts.items()))}
-        if odd := ignored - counts["ignored_stale"] - counts["ignored_foreign"]:
+        # Repeats and strays are normal, and so is another length from a clock that is in another round.
+        usual = ["stale", "foreign", *["wrong_length"] * self.journal.free_running]
+        if odd := ignored - sum(counts[f"ignored_{reason}"] for reason in usual):
             record.notes.append(f"{odd} MQTT messages were malformed or did not fit, and were ignored.")
         if counts["resets"]:
             record.notes.append("An algorithm's step kept raising, so some nodes started afresh.")
         if self.own_data:
-            record.notes.append(
-                f"{len(self.own_data)} agents used their own readings. The reference and the scores "
-                "come from the scenario's data, which may differ."
+            scores = (
+                "only their disagreement is scored"
+                if self._generated
+                else "the scores are against the scenario's table, which may differ"
             )
+            record.notes.append(f"{len(self.own_data)} agents used their own readings; {scores}.")
         self.journal.own_data, self.journal.finished = bool(self.own_data), bool(self.observer.status)
         record.journal = msgspec.to_builtins(self.journal)
 

@@ -90,6 +90,7 @@ def test_devices_estimate_alone_on_their_own_data_and_can_be_watched_or_borrowed
 
             watched = run_on_fleet(scenario, broker.url)
             assert watched.status == "converged" and "already running" in watched.notes[0]
+            assert watched.metrics == {"disagreement": 0}
             assert "2 agents used their own readings" in str(watched.notes)
             borrowed = run_on_fleet(scenario | {"runtime": {}}, broker.url)
             assert borrowed.estimate["mean"] == pytest.approx(watched.estimate["mean"], rel=1e-12)

@@ -9,8 +9,9 @@ import pytest
 import tomli_w
 
 import orchestrator
+from broker.local import find_mosquitto, free_port
 from orchestrator.conformance import assert_same_result
-from tests.live.rig import BROKERS, Rig, ring, until
+from tests.live.rig import BROKERS, Rig, bystander, needs_mosquitto, ring, until
 
 
 def kill(rig):
@@ -113,3 +114,16 @@ def test_ending_the_orchestrator_leaves_nothing_behind(ending, tmp_path):
     if ending == signal.SIGINT:
         summary = json.loads((tmp_path / "out/summary.json").read_text())
         assert summary["interrupted"] and summary["results"][0]["rounds"] >= 16
+
+
+@pytest.mark.slow
+@needs_mosquitto
+def test_frames_that_the_broker_withholds_end_the_run_with_their_sender_named(children):
+    folder, port = children.folder, free_port()
+    folder.chmod(0o755)  # Mosquitto drops root before it reads the rules
+    (folder / "acl").write_text("topic readwrite #\ntopic deny consensor/+/node/2/frame\n")
+    (folder / "conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nacl_file {folder}/acl\n")
+    children.start("broker", [find_mosquitto(), "-c", str(folder / "conf")])
+    with bystander(f"127.0.0.1:{port}"):
+        live = Rig(ring(runtime={"timeout_s": 5}), broker=f"127.0.0.1:{port}").run()[0]
+    assert live.status == "failed" and "hears nothing from node 2" in live.notes[0]

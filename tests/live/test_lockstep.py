@@ -148,3 +148,18 @@ def test_the_replay_command_agrees_and_notices_a_changed_result(broker, consenso
     (tmp_path / "out/estimates.json").write_text(json.dumps(estimates))
     changed = consensor("replay", "out")
     assert changed.returncode == 1 and "DIFFERS" in changed.stdout
+
+
+@pytest.mark.slow
+def test_diffusion_em_on_the_molene_stations(shared):
+    files = str(shared / "data/molene/stations/*")
+    table = {"data": files, "node_column": "numer_sta", "columns": ["t", "u", "ff"], "missing": ["mq"]}
+    scenario = {
+        "problem": {"kind": "mixture", "components": 3, "mixing": "shared", **table},
+        "faults": {"link_loss": 0.2, "sleep": 0.2},
+        "algorithms": [{"name": "diffusion-em"}],
+    }
+    live = Rig(scenario).run()
+    print(live)
+    assert (live.nodes, live.rows_used) == (55, 27_041) and live[0].metrics["log_likelihood"] > -8.27
+    assert_as_simulated(scenario, live)
