@@ -58,7 +58,7 @@ def one_pass(rows: int, dimension: int, components: int, variational: bool) -> s
 
     def prepared() -> Callable[[], object]:
         site = Site(np.split(data, NODES), settings, 1.0 if variational else None)
-        fitting = site.under(site.census().values)
+        fitting = site.alone()
         statistics = fitting.statistics_behind(start)
         return lambda: CentralEM().iterate(fitting, statistics, fitting.first_counts(statistics))
 

@@ -70,7 +70,7 @@ class Census:
 
     def _plus(self, other: "Census") -> "Census":
         total = Census(self.values + other.values)
-        share, shift = other.count / max(total.count, 1), other.mean - self.mean
+        share, shift = other.count / np.maximum(total.count, 1), other.mean - self.mean
         total.mean[:] = self.mean + share * shift
         total.centre[:] = self.centre + share * (other.centre - self.centre)
         total.scatter[:] += self.count * share * pack(outer(shift))

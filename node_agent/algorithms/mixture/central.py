@@ -33,7 +33,7 @@ class Central(NodeAlgorithm, frozen=True, kw_only=True):
 
     def prepare(self, data: Plain, view: View) -> Fitting:
         site = Site(np.split(data["rows"], np.cumsum(data["sizes"])[:-1]), data, self.prior(data))
-        return site.under(site.census().values)
+        return site.alone()
 
     def init(self, local: Fitting) -> Plain:
         statistics = _start(local)

@@ -67,8 +67,11 @@ def arrived(climb: Climb, tolerance: float) -> bool:
     return climb["change"] < tolerance or climb["stuck"] >= PATIENCE
 
 
-def advance(climb: Climb, rule: Likelihood, image: Floats, objective: float) -> Climb:
-    """Take in the statistics and the objective that the rows had under `asked`."""
+def advance(climb: Climb, rule: Likelihood, own_weights: bool, image: Floats, objective: float) -> Climb:
+    """Take in the statistics and the objective that the rows had under `asked`.
+
+    Where nodes solve for their `own_weights`, the counts follow from the components and steer nothing.
+    """
     climb = climb.copy()
     climb["age"] += 1
     climb["stuck"] += 1
@@ -83,12 +86,11 @@ def advance(climb: Climb, rule: Likelihood, image: Floats, objective: float) -> 
         return climb
     if climb["leap"] >= climb["reach"]:
         climb["reach"] *= 3
-    return _leap(climb, rule)
+    return _leap(climb, _Metric(rule, own_weights, image))
 
 
-def _leap(climb: Climb, rule: Likelihood) -> Climb:
+def _leap(climb: Climb, metric: "_Metric") -> Climb:
     points, images = climb["points"], climb["images"]
-    metric = _Metric(rule, images[-1])
     gradients = metric.flat(images - points)
     blend = _newton_blend(
         metric.flat(points[:-1] - points[-1]), gradients[:-1] - gradients[-1], gradients[-1]
@@ -122,7 +124,8 @@ def _newton_blend(steps: Floats, differences: Floats, gradient: Floats) -> Float
 class _Metric:
     """Measures a change of statistics against each component's own count, mean and covariance."""
 
-    def __init__(self, rule: Likelihood, statistics: Floats) -> None:
+    def __init__(self, rule: Likelihood, own_weights: bool, statistics: Floats) -> None:
+        self._count_factor = 0.0 if own_weights else np.sqrt(2)
         _, means, covariances = rule.gaussians(statistics)
         inverse = np.linalg.inv(np.linalg.cholesky(covariances))
         self._whiten = np.zeros((len(means), 1 + means.shape[1], 1 + means.shape[1]))
@@ -141,7 +144,7 @@ class _Metric:
         """Changes (k, J, F) as vectors whose dot product is the complete data's Fisher information."""
         relative = self._relative(changes)
         relative[..., 1:, 1:] -= relative[..., :1, :1] * moments.identity(relative.shape[-1] - 1)
-        relative[..., 0, 0] *= np.sqrt(2)
+        relative[..., 0, 0] *= self._count_factor
         return (relative * np.sqrt(self._counts)).reshape(len(changes), self._whiten.size)
 
     def change(self, change: Floats) -> float:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
+from node_agent.algorithm import NEVER, Message, NodeAlgorithm, Report, Tick
 from node_agent.algorithms.mixture import search
 from node_agent.algorithms.mixture.site import Fitting, Site, Tolerance
 from node_agent.arrays import NO_VALUES, Plain
-from node_agent.cooperation.ring import NEVER
 from node_agent.runtime.topology import View
 
 
@@ -25,7 +24,7 @@ class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
 
     def prepare(self, data: Plain, view: View) -> Fitting:
         site = Site([data["rows"]], data | {"mixing": "shared"})
-        return site.under(site.census().values)
+        return site.alone()
 
     def init(self, local: Fitting) -> Plain:
         return {

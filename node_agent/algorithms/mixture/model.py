@@ -72,7 +72,7 @@ class Mixture:
         for distance, mean, whitener in zip(distances, self.means, whiteners, strict=True):
             whitened = whitener @ (columns - mean[:, None])
             np.einsum("dn,dn->n", whitened, whitened, out=distance)
-        return distances, np.log(2 * np.pi * moments.diagonal(factors) ** 2).sum(axis=1)
+        return distances, np.log(2 * np.pi * factors.diagonal(axis1=1, axis2=2) ** 2).sum(axis=1)
 
     def _checked(self, readings: ArrayLike) -> Floats:
         rows, dimension = np.asarray(readings, dtype=np.float64), self.means.shape[1]

@@ -137,12 +137,12 @@ def _in_floor_units(gaussians: Gaussians, floor: Floats) -> tuple[Floats, Floats
 def density_coefficients(means: Floats, covariances: Floats) -> Floats:
     """c (..., J, F) with log N(y | μ, Σ) = c · [1, y, upper triangle of y yᵀ]."""
     dimension = means.shape[-1]
-    precisions = np.linalg.inv(covariances)
-    precisions = precisions + precisions.mT  # twice the precision, and exactly symmetric
-    linear = 0.5 * (precisions * means[..., None, :]).sum(axis=-1)
+    precisions = np.linalg.inv(covariances).astype(np.float64, copy=False)
+    doubled: Floats = precisions + precisions.mT  # exactly symmetric
+    linear = 0.5 * (doubled * means[..., None, :]).sum(axis=-1)
     volume = np.linalg.slogdet(covariances)[1] + dimension * np.log(2 * np.pi)
     constant = -0.5 * ((linear * means).sum(axis=-1) + volume)
-    quadratic = -0.25 * _triangle(dimension).copies * pack(precisions)
+    quadratic = -0.25 * pack(doubled) * _triangle(dimension).copies
     return np.concatenate([constant[..., None], linear, quadratic], axis=-1)
 
 

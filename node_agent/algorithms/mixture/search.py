@@ -24,8 +24,8 @@ SURVEY, RACE, POLISH, DONE = range(4)
 
 #: Gains in the objective below this, for each row, do not count as a better optimum.
 NEGLIGIBLE = 1e-4
-#: A rival runs for at least YOUNG and at most OLD waves. It stays while it would take the lead by
-#: keeping its pace for HORIZON more.
+#: A rival stays while it would take the lead by keeping its pace for HORIZON more waves, or for three
+#: times as many while it is YOUNG, until it is OLD.
 YOUNG, OLD, HORIZON = 4, 30, 15
 MOST_RACE_WAVES = 150
 #: With fewer rows than this for each parameter, optima are many and waves cheap: the race is doubled.
@@ -49,7 +49,7 @@ class Search(TypedDict):
 class Searcher:
     rule: Likelihood
     components: int | None  # None: choose the number
-    weight_sets: int  # how many nodes have weights of their own; 1 if they are shared
+    weight_sets: int  # how many nodes have weights of their own; 0 if they are shared
     starts: int  # rivals at a time; with 1 there is no race
     tolerance: float
 
@@ -69,7 +69,9 @@ class Searcher:
         if search["stage"] == SURVEY:
             return self._survey(search, answers[0][0])
         pairs = zip(search["climbs"], answers, strict=True)
-        search["climbs"] = [climb.advance(one, self.rule, *answer) for one, answer in pairs]
+        search["climbs"] = [
+            climb.advance(one, self.rule, self.weight_sets > 0, *answer) for one, answer in pairs
+        ]
         if search["stage"] == RACE:
             return self._race(search)
         if climb.arrived(search["climbs"][0], self.tolerance):
@@ -79,7 +81,7 @@ class Searcher:
     def cost(self, mixtures: Floats) -> Floats:
         """The price of a mixture's size, and the gain of any spike on a handful of rows, which is chance."""
         counts = mixtures[..., 0]
-        cost = np.full(counts.shape[:-1], self.rule.size_cost(counts.shape[-1], self.weight_sets))
+        cost = np.full(counts.shape[:-1], self.rule.size_cost(counts.shape[-1], self.weight_sets or 1))
         few = counts < 2 * (self.rule.census.dimension + 1)
         if few.any():
             gaussians = self.rule.gaussians(mixtures)
@@ -187,6 +189,8 @@ def question(search: Search) -> list[Floats]:
 
 def _promise(rival: Climb) -> float:
     """A generous guess at what a climb has yet to gain."""
-    if rival["age"] < YOUNG:
+    if rival["age"] < 2:
         return np.inf
-    return HORIZON * (rival["objectives"][-1] - rival["objectives"][0]) / 2 if rival["age"] < OLD else 0.0
+    recent = rival["objectives"]
+    horizon = 3 * HORIZON if rival["age"] < YOUNG else HORIZON if rival["age"] < OLD else 0
+    return horizon * (recent[-1] - recent[0]) / (len(recent) - 1)

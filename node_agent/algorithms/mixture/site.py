@@ -1,7 +1,7 @@
 """What every mixture algorithm keeps beside its state: some nodes' rows, ready for an E-step."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from functools import cached_property, lru_cache
 from typing import Annotated
 
 import numpy as np
@@ -20,6 +20,8 @@ Tolerance = Annotated[float, Meta(gt=0, lt=1)]
 Concentration = Annotated[float, Meta(ge=1e-6, le=1e6)]
 
 MOST_POLISH_WAVES = 1000
+#: How closely a node solves for its own weights: see `own_counts`.
+RACE_ERROR, POLISH_ERROR = 2e-2, 1e-7
 
 
 def concentration_or_default(concentration: float | None, data: Plain) -> float:
@@ -46,8 +48,13 @@ class Site:
         site.view = view
         return site
 
+    @cached_property
     def census(self) -> Census:
         return Census.merged(map(Census.of, self.tables))
+
+    def alone(self) -> "Fitting":
+        """The rows in the standard units of their own census."""
+        return self.under(self.census.values)
 
     def under(self, census: Floats) -> "Fitting":
         """The rows in the standard units of this census, or of a census for each node."""
@@ -61,7 +68,7 @@ class Fitting:
 
     def __init__(self, site: Site, census: Census) -> None:
         self.site, self.census = site, census
-        self.rule = Likelihood(census) if site.prior is None else Variational(census, site.prior)
+        self.rule = _rule(census, site.prior)
         self.rows = Rows(site.tables, census.centre, census.scale)
 
     def statistics_behind(self, estimate: Floats) -> Floats:
@@ -92,10 +99,9 @@ class Fitting:
 
         The objective leaves out the costs that are paid once for the network: see `shared_cost`.
         """
-        sizes = sorted(range(len(mixtures)), key=lambda place: len(mixtures[place]))
-        found = {}
-        for _, group in groupby(sizes, key=lambda place: len(mixtures[place])):
-            places = list(group)
+        found: dict[int, tuple[Floats, float]] = {}
+        for size in {len(mixture) for mixture in mixtures}:
+            places = [place for place, mixture in enumerate(mixtures) if len(mixture) == size]
             shares, objectives = self._evaluate(stage, np.array([mixtures[place] for place in places]))
             found |= dict(zip(places, zip(shares.sum(axis=0), objectives.tolist(), strict=True), strict=True))
             if places[0] == 0:
@@ -103,11 +109,11 @@ class Fitting:
         return [found[place] for place in range(len(mixtures))], counts
 
     def _evaluate(self, stage: int, mixtures: Floats) -> tuple[Floats, Floats]:
-        rule = Likelihood(self.census) if stage == search.SURVEY else self.rule
-        coefficients, costs = rule.coefficients(mixtures), np.zeros(1)
-        counts = np.broadcast_to(mixtures[..., 0], (len(self.rows.counts), *mixtures.shape[:2]))
+        prior = None if stage == search.SURVEY else self.site.prior
+        rule, coefficients = _decoded(self.census.values.tobytes(), prior, mixtures.tobytes(), mixtures.shape)
+        counts, costs = mixtures[None, ..., 0].repeat(len(self.rows.counts), axis=0), np.zeros(1)
         if self.site.local_weights and stage != search.SURVEY:
-            error = 1e-3 if stage == search.RACE else 1e-6
+            error = RACE_ERROR if stage == search.RACE else POLISH_ERROR
             counts = own_counts(self.rows, rule, coefficients, rule.weights(mixtures[..., 0]), error)
             costs = rule.weights_cost(counts)
         shares, likelihoods = self.rows.expect(moments.weighted(coefficients, rule.log_weights(counts)))
@@ -121,7 +127,7 @@ class Fitting:
         """`holders` is the number of nodes that have rows, if not all are at this site."""
         settings = self.site.settings
         components = None if settings["components"] == "auto" else settings["components"]
-        weight_sets = (holders or int(np.count_nonzero(self.rows.counts))) if self.site.local_weights else 1
+        weight_sets = (holders or int(np.count_nonzero(self.rows.counts))) if self.site.local_weights else 0
         return Searcher(self.rule, components, weight_sets, settings["starts"] if race else 1, tolerance)
 
     def begin(self, searcher: Searcher) -> Search:
@@ -163,3 +169,16 @@ class Fitting:
     def first_counts(self, statistics: Floats) -> Floats:
         """Each node's counts if all had this mixture's weights."""
         return self.rows.counts[:, None] * statistics[:, 0] / self.census.count
+
+
+def _rule(census: Census, prior: float | None) -> Likelihood:
+    return Likelihood(census) if prior is None else Variational(census, prior)
+
+
+@lru_cache(maxsize=8)
+def _decoded(
+    census: bytes, prior: float | None, mixtures: bytes, shape: tuple[int, ...]
+) -> tuple[Likelihood, Floats]:
+    """A question's coefficients. All the nodes in one process get the same question, so it is solved once."""
+    rule = _rule(Census(np.frombuffer(census)), prior)
+    return rule, rule.coefficients(np.frombuffer(mixtures).reshape(shape))

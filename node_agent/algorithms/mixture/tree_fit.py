@@ -3,7 +3,8 @@
     census     up     the merged `Census`, tagged with how many nodes hold rows
     question   down   the mixtures' statistics, tagged with the stage and their sizes. The first
                       question after a census carries the whole network's census before them
-    answer     up     for each mixture, the subtree's summed statistics and objective
+    answer     up     for each mixture, the subtree's summed objective and statistics. In the polish
+                      these are `abridged`, and followed by the totals of any rows that the census missed
 
 Every node keeps the leading mixture in the data's units, so after any change of members the new root
 goes on from it. If the members' rows have changed by much, it searches again, with that mixture as
@@ -16,7 +17,7 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.mixture import search
+from node_agent.algorithms.mixture import abridged, search
 from node_agent.algorithms.mixture.census import Census
 from node_agent.algorithms.mixture.site import Fitting, Site, Tolerance
 from node_agent.arrays import NO_VALUES, Floats, Plain
@@ -46,18 +47,29 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         self, local: Site, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
     ) -> Parcel:
         if question is None:
-            census = Census.merged([local.census(), *(Census(child.values) for child in answers.values())])
+            memory["counted"] = local.census.values
+            census = Census.merged([local.census, *(Census(child.values) for child in answers.values())])
             holders = (len(local.tables[0]) > 0) + sum(child.tags[0] for child in answers.values())
             return Parcel(census.values, (holders,))
-        return Parcel(sum((child.values for child in answers.values()), memory["own"]))
+        parts = [memory["own"], *(child.values for child in answers.values())]
+        total = np.zeros(max(map(len, parts)))
+        for part in parts:
+            total[: len(part)] += part
+        return Parcel(total)
 
     def decide(self, local: Site, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
         if question is None:
             return self._after_census(local, memory, total)
-        fitting, sizes = local.under(memory["census"]), question.tags[2:]
-        images = _split(local, total.values[: -len(sizes)], sizes)
-        answers = list(zip(images, total.values[-len(sizes) :].tolist(), strict=True))
+        fitting, mixtures = local.under(memory["census"]), _mixtures(local, question)
+        objectives, sums = np.split(total.values, [len(mixtures)])
+        if question.tags[0] == search.POLISH:
+            numbers, added = np.split(sums, [mixtures[0].size - local.features])
+            everything = abridged.totals(fitting.census, fitting.census) + (added if len(added) else 0)
+            images = [abridged.restored(mixtures[0], numbers, everything)]
+        else:
+            images = _split(local, sums, question.tags[2:])
         searcher = fitting.searcher(self.tolerance, not self.once, memory["holders"])
+        answers = list(zip(images, objectives.tolist(), strict=True))
         memory["search"] = fitting.advance(searcher, memory["search"], answers)
         return self._ask(memory["search"], NO_VALUES)
 
@@ -96,7 +108,10 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         The estimate keeps the network's weights, since a node's own may leave a component out.
         """
         own, counts = fitting.answer(stage, mixtures)
-        memory["own"] = np.concatenate([*(image.ravel() for image, _ in own), [gain for _, gain in own]])
+        sums = [image.ravel() for image, _ in own]
+        if stage == search.POLISH:
+            sums = [own[0][0][abridged.sent(mixtures[0])], _uncounted(fitting, Census(memory["counted"]))]
+        memory["own"] = np.concatenate([[objective for _, objective in own], *sums])
         if stage != search.SURVEY:
             memory["estimate"] = fitting.estimate(mixtures[0])
             memory["weights"] = fitting.weights(mixtures[0], counts[0])
@@ -134,6 +149,14 @@ class Opening(TreeFit, frozen=True, kw_only=True):
 
     def estimate(self, local: Site, memory: Plain) -> Report:
         return Report(NO_VALUES, details=memory.get("found", {}))
+
+
+def _uncounted(fitting: Fitting, counted: Census) -> Floats:
+    """The totals that new readings have added since this node's census, if any came."""
+    now = fitting.site.census
+    if np.array_equal(now.values, counted.values):
+        return NO_VALUES
+    return abridged.totals(now, fitting.census) - abridged.totals(counted, fitting.census)
 
 
 def _mixtures(local: Site, question: Parcel) -> list[Floats]:

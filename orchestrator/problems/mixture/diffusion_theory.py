@@ -113,7 +113,10 @@ class _Network:
         random, steps = np.random.default_rng(0), self._steps(point)
         expected = self._round(self._awake, self._works, self._delivers)
         for _ in range(KICKS):
-            drawn = (1.0 * (random.random(len(p)) < p) for p in (self._awake, self._works, self._delivers))
+            drawn = (
+                np.where(random.random(len(p)) < p, 1.0, 0.0)
+                for p in (self._awake, self._works, self._delivers)
+            )
             mixing, adapting = self._round(*drawn)
             yield (mixing - expected[0]) @ point + (adapting - expected[1]) @ steps
 

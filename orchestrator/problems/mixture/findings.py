@@ -36,8 +36,8 @@ def remarks(fitting: Fitting, fit: Floats) -> list[str]:
         elif len(columns := on_floor[component].nonzero()[0]):
             where = ", ".join(f"{names[column]} near {mean[column]:.6g}" for column in columns)
             notes.append(
-                f"Component {component} sits on the variance floor in {where}: its readings vary less "
-                "than the data's resolution, as those of a stuck sensor, a repeated value or a lone outlier do."
+                f"Component {component} sits on the variance floor in {where}: its readings vary "
+                "less than the data's resolution, as with a stuck sensor, a repeated value or a lone outlier."
             )
     return notes
 

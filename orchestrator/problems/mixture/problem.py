@@ -59,7 +59,7 @@ class MixtureProblem(Problem):
             problems.append(f"problem.components: {shape}; the limit is {MOST_PARAMETERS:,}")
         if problems:
             raise InputError(*problems)
-        self._settings = {
+        self._settings: Plain = {
             "columns": columns,
             "components": components,
             "mixing": spec.mixing,

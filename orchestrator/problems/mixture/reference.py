@@ -43,11 +43,10 @@ class References:
         self._found: dict[tuple[float | None, bool, bytes], Reference] = {}
 
     def fitting(self, group: Ints, prior: float | None) -> Fitting:
-        if len(group) < len(self.tables) or prior not in self._wholes:
-            site = Site([self.tables[node] for node in group], self.settings, prior)
-            if len(group) < len(self.tables):
-                return site.under(site.census().values)
-            self._wholes[prior] = site.under(site.census().values)
+        if len(group) < len(self.tables):
+            return Site([self.tables[node] for node in group], self.settings, prior).alone()
+        if prior not in self._wholes:
+            self._wholes[prior] = Site(self.tables, self.settings, prior).alone()
         return self._wholes[prior]
 
     def of(self, group: Ints, prior: float | None, race: bool) -> Reference:

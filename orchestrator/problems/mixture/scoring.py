@@ -226,7 +226,9 @@ class MixtureScorer(Scorer):
                 found["msd_theory_db"] = decibels(self._msd(everyone, steady.mean) + steady.wander)
             if steady and self._rates:
                 found["predicted_rate"] = steady.rate
-                errors = [np.std(lined_up(tables, steady.mean) - steady.mean) for *_, tables in self._trail]
+                errors = [
+                    float(np.std(lined_up(tables, steady.mean) - steady.mean)) for *_, tables in self._trail
+                ]
         elif isinstance(algorithm, Central) and self._rates:
             found["predicted_rate"] = rates.central_rate(algorithm, self._whole, reference)
         elif isinstance(algorithm, RingEM) and self._rates:

@@ -21,13 +21,13 @@ Covariances = list[float | list[float | list[float]]]
 Rows = Annotated[int, Meta(ge=0, le=10**9)]
 
 
-class StartSpec(Section):
+class StartSpec(Section, frozen=True):
     means: Means
     covariances: Covariances
     weights: list[Positive] | None = None
 
 
-class GroupSpec(Section):
+class GroupSpec(Section, frozen=True):
     weights: list[Annotated[float, Meta(ge=0)]]
     nodes: Count | None = None
     share: Annotated[float, Meta(gt=0, le=1)] | None = None  # of the network, in the place of `nodes`
