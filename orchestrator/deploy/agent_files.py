@@ -52,9 +52,9 @@ def plugins_of(scenario: Scenario) -> Plugins:
     algorithms = {type(one.algorithm): one.plugin for one in scenario.entries if not one.algorithm.central}
     for path in dict.fromkeys(filter(None, algorithms.values())):
         plugins.add(path.name, path.read_bytes(), {})
-    for kind, path in algorithms.items():
+    for kind, file in algorithms.items():
         package = kind.__module__.partition(".")[0]
-        if not path and package != node_agent.__name__:
+        if not file and package != node_agent.__name__:
             loader = _LOADER.format(module=kind.__module__, name=kind.__name__)
             plugins.add(f"load-{kind.__name__}.py", loader.encode(), _sources(package))
     return plugins

@@ -121,6 +121,6 @@ def _hand_to_broker(testbed: Testbed, folder: Path) -> None:
         fcntl.flock(os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o644), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError as error:
         raise InputError("docker compose runs one scenario at a time; --on docker takes several") from error
-    script = (Path(broker.__file__).parent / "start.sh").read_bytes()
+    script = (Path(broker.__file__).parent / "start.sh").read_text().encode()  # a Windows clone has CRLF
     for name, content in (testbed.broker_files | {"start.sh": script}).items():
         (folder / name).write_bytes(content)

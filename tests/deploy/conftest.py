@@ -1,5 +1,6 @@
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -55,8 +56,8 @@ class Fleet(ExitStack):
 
     def __init__(self, home, scenario, *options, brokers=1):
         super().__init__()
-        if not MOSQUITTO:
-            pytest.skip("Mosquitto is not installed")
+        if not (MOSQUITTO and shutil.which("mosquitto_sub")):
+            pytest.skip("Mosquitto and its clients are not installed")
         self.home, self.folder, self.ports = home, home / "fleet", [free_port() for _ in range(brokers)]
         (home / "scenario.toml").write_text(scenario)
         self.options = options

@@ -81,6 +81,9 @@ def test_compose_up_twice_gives_the_simulators_estimates_from_eight_containers(c
     assert len(agents) == 8
     assert all(one.attrs["Config"]["User"] == "10001:10001" for one in agents)
     assert all(one.attrs["HostConfig"]["Memory"] and "Health" in one.attrs["State"] for one in agents)
+    (radio,) = {name for one in agents for name in one.attrs["NetworkSettings"]["Networks"]}
+    assert engine.networks.get(radio).attrs["Internal"]
+    assert radio not in clone.containers(engine, "orchestrator")[0].attrs["NetworkSettings"]["Networks"]
     published = [one.attrs["HostConfig"]["PortBindings"] or {} for one in clone.containers(engine)]
     assert [to["HostIp"] for ports in published for bound in ports.values() for to in bound] == ["127.0.0.1"]
 

@@ -143,7 +143,11 @@ def test_the_live_view_shows_a_running_fleet_without_interrupting_it(new_fleet, 
         url = until(lambda: re.search(r"http://\S+", fleet.log("watch")), "the view's address")[0]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         request = urllib.request.Request(f"{url}state", headers={"X-Consensor": "1"})
-        until(lambda: json.load(direct.open(request, timeout=30)).get("frame"), "a picture of the fleet")
+
+        def round_shown():
+            return (json.load(direct.open(request, timeout=30)).get("frame") or {}).get("round", 0)
+
+        until(lambda: round_shown() > 100, "a settled fleet to stay in view")
         assert all(fleet.log(f"agent-{node}").count("running") == 1 for node in NODES)
 
 
