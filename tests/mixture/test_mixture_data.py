@@ -8,6 +8,7 @@ from sklearn.mixture import GaussianMixture
 
 import orchestrator
 from node_agent.errors import InputError
+from node_agent.runtime import wire
 from tests.mixture import oracle
 from tests.mixture.oracle import FAULTS, from_tables, parts, scenario, tables_of
 
@@ -81,14 +82,15 @@ def test_a_huge_outlier_does_not_blur_its_column(tmp_path):
     np.testing.assert_allclose(parts(result.estimate)[1][:3, 0], [0, 7, 14], atol=0.4)
 
 
-def test_a_component_that_starts_far_from_every_row_dies_quietly(tmp_path):
+def test_a_component_that_starts_far_from_every_row_does_no_harm(tmp_path):
     start = {"means": [[0, 0], [10, 0], [900, 900]], "covariances": [4, 9, 1]}
     source = from_tables(
         tmp_path, np.split(blobs(), 3), "tree-em", "dem", "central-em", start=start, mixing="shared"
     )
+    two = GaussianMixture(2, means_init=start["means"][:2], random_state=0).fit(blobs())
     for result in orchestrator.run(source):
         assert result.status == "converged"
-        assert result.notes == ["Component 2 is empty: the data need fewer components."]
+        assert result.model.score(blobs()) >= two.score(blobs()) - 1e-6
 
 
 @pytest.mark.parametrize("name", ["tree-em", "tree-vb", "diffusion-em"])
@@ -115,11 +117,10 @@ def test_auto_finds_the_number_of_components(name):
 def test_surplus_components_empty_out_under_vb():
     result = orchestrator.run(scenario("tree-vb", components=6, mixing="shared", starts=3, nodes=4))[0]
     assert (np.array(result.estimate["weights"]) > 0.01).sum() == 3
+    assert sum("is empty" in note for note in result.notes) == 3
 
 
 def test_no_message_holds_a_reading(monkeypatch):
-    from node_agent.runtime import wire
-
     source, sent, count = scenario("tree-em", starts=3), [], wire.message_bytes
     monkeypatch.setattr(wire, "message_bytes", lambda one, bits: sent.append(one.values) or count(one, bits))
     orchestrator.run(source)
@@ -151,11 +152,21 @@ def test_the_model_agrees_with_scikit_learn_and_flags_a_stray_reading(tmp_path):
 
 
 REAL = {
-    "molene": {"data": "molene/stations/*.txt", "node_column": "numer_sta", "columns": ["t", "u", "ff"], "missing": ["mq"]},
+    "molene": {
+        "data": "molene/stations/*.txt",
+        "node_column": "numer_sta",
+        "columns": ["t", "u", "ff"],
+        "missing": ["mq"],
+    },
     "intel": {"data": "intel-lab/subsfin.txt.gz", "wide": True, "every": 30},
-    "telosb": {"data": "telosb/singlehop.csv", "node_column": "mote_id", "columns": ["humidity", "temperature"], "components": 4},
+    "telosb": {
+        "data": "telosb/singlehop.csv",
+        "node_column": "mote_id",
+        "columns": ["humidity", "temperature"],
+        "components": 4,
+    },
     "mote": {"data": "intel-lab/sensor1.csv", "columns": ["temp", "humidity"]},
-}  # fmt: skip
+}
 
 
 def real(shared, name, *algorithms, **keys):
@@ -199,7 +210,7 @@ def test_the_thesis_algorithms_on_molene(shared):
 
 @pytest.mark.parametrize(
     ("name", "columns", "named", "step"),
-    [("molene", ["t", "rr1"], "rr1 near", 0.2), ("mote", ["humidity", "temp"], "temp near 122.153", 0.0098)],
+    [("molene", ["t", "rr1"], "rr1 near", 0.1), ("mote", ["humidity", "temp"], "temp near 122.153", 0.0098)],
 )
 def test_dry_hours_and_a_failing_mote_sit_on_the_floor_and_are_named(shared, name, columns, named, step):
     result = orchestrator.run(real(shared, name, columns=columns, starts=3))[0]

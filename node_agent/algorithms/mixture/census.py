@@ -73,6 +73,10 @@ class Census:
         share, shift = other.count / np.maximum(total.count, 1), other.mean - self.mean
         total.mean[:] = self.mean + share * shift
         total.centre[:] = self.centre + share * (other.centre - self.centre)
+        for near, far in ((self, other), (other, self)):  # a whole node may read a marker such as 2³² − 1
+            np.copyto(
+                total.centre, near.centre, where=(near.count > 0) & (abs(far.centre) > 100 * abs(near.centre))
+            )
         total.scatter[:] += self.count * share * pack(outer(shift))
         total.closeness[:] = np.maximum(self.closeness, other.closeness)
         return total
