@@ -85,8 +85,8 @@ def compare(case: str) -> None:
         (first_s, _), (whole_s, last[name]) = timed(first), timed(whole)
         further[name] = (whole_s - first_s) / (SNAPSHOTS - 1)
         print(
-            f"| {case} | {name} | {first_s * 1e3:.0f} | {pandapower_s / first_s:.1f} | {further[name] * 1e3:.1f} "
-            f"| {further['power-grid-model'] / further[name]:.2f} "
+            f"| {case} | {name} | {first_s * 1e3:.0f} | {pandapower_s / first_s:.1f} "
+            f"| {further[name] * 1e3:.1f} | {further['power-grid-model'] / further[name]:.2f} "
             f"| {abs(last[name] - last['power-grid-model']).max():.0e} |"
         )
 

@@ -1,4 +1,4 @@
-"""Dense least squares on PYPOWER's admittance matrices, with finite differences. It shares none of our code."""
+"""Dense least squares on PYPOWER's admittances, with finite differences. It shares none of our code."""
 
 import importlib
 

@@ -10,7 +10,7 @@ from node_agent.errors import InputError
 from orchestrator.conformance import check_conformance
 from orchestrator.experiment import Experiment
 from orchestrator.problems.grid.areas import partition
-from orchestrator.problems.grid.case import ieee_case
+from orchestrator.problems.grid.case import ieee_case, read_case
 from orchestrator.scenario import loading
 from tests.grid.oracle import Oracle, pypower_case
 
@@ -131,6 +131,13 @@ def test_what_cannot_fit_is_refused_before_it_starts(estimate):
         estimate("ggn", case="ieee4200")
     with pytest.raises(InputError, match="one snapshot"):
         estimate("dqn", snapshots=2)
+
+
+def test_areas_that_are_all_border_are_refused(estimate, matpower_cases):
+    path = matpower_cases / "case1354pegase.m"
+    numbers = read_case(path).numbers.tolist()
+    with pytest.raises(InputError, match="the ties of area 0 end at"):
+        estimate(case=path, areas=[numbers[::2], numbers[1::2]])
 
 
 @pytest.mark.slow

@@ -91,3 +91,10 @@ def test_measurements_that_fit_nothing_fail(estimate, scan, save):
     result = estimate(case="ieee30", areas=3, measurements=save(rows))
     assert result.status == "failed"
     assert "Do not rely on this estimate" in " ".join(result.notes)
+
+
+def test_sigmas_that_are_too_hopeful_are_pointed_out(estimate, scan, save):
+    rows = [{**row, "sigma": row["sigma"] / 1.8} for row in scan(case="ieee118")]
+    assert "standard errors are too small" in " ".join(
+        estimate(case="ieee118", measurements=save(rows)).notes
+    )

@@ -102,10 +102,10 @@ def test_expressions_mean_what_they_do_in_matlab(text, value):
 
 @pytest.mark.parametrize(
     "statement",
-    ["system('rm -rf x')", "net = scale_load(2, net);", "for k = 1:3", "net.bus(:, 3) = net.bus(:, 3) * unknown;",
-     "net.bus(99, 3) = 0;", "net.branch(2, :) = [];", "net.bus = net.bus';", "x = net.bus * net.bus;", "x = 1:1e12;",
-     "x = [1 2; 3];", "x = " + "(" * 5000, "return, net.baseMVA = 1;", "x = 2i;", "x = [1,,2];", "net = 5;",
-     "other = net;"],
+    ["disp('hello')", "net = scale_load(2, net);", "for k = 1:3", "net.bus(:, 3) = net.bus(:, 3) * unknown;",
+     "net.bus(99, 3) = 0;", "net.branch(2, :) = [];", "net.bus = net.bus';", "x = net.bus * net.bus;",
+     "x = 1:1e12;", "x = [1 2; 3];", pytest.param("x = " + "(" * 5000, id="deep"), "return, net.baseMVA = 1;",
+     "x = 2i;", "x = [1,,2];", "net = 5;", "other = net;"],
 )  # fmt: skip
 def test_a_statement_that_cannot_be_honoured_is_refused_by_line(statement):
     with pytest.raises(InputError, match=f"^a.m, line {AWKWARD.count(chr(10)) + 1}: "):

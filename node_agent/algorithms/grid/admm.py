@@ -10,7 +10,7 @@ from scipy import sparse
 from node_agent.algorithm import Message, Report, Tick
 from node_agent.algorithms.grid.elimination import factorise, states_of
 from node_agent.algorithms.grid.objective import Descent, Objective, Positive, move
-from node_agent.arrays import Floats, Plain
+from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.topology import View
 
 RELINEARISE_EVERY = 25  # iterations, and at each of the first so many
@@ -21,7 +21,8 @@ class Shared(Objective):
 
     def __init__(self, data: Plain, view: View) -> None:
         super().__init__(data, view)
-        ends, lists = data["ends"], []
+        ends = data["ends"]
+        lists: list[Ints] = []
         self.spans: dict[int, slice] = {}
         for neighbour in np.unique(data["owner"][data["owned"] :]).tolist():
             buses = np.unique(ends[(data["owner"][ends] == neighbour).any(axis=1)])
@@ -37,7 +38,7 @@ class Admm(Descent, frozen=True, kw_only=True):
 
     Update: each area holds its own buses and the far ends of its ties, and a vector z for each neighbour.
     x minimises the linearised cost plus Σ (penalty |x|² / 2 − z·x) over the states shared with each; it sends
-    q = 2 penalty x − z, and the receiver takes z += step_size × (q − z). A `step_size` of 0.5 is classic ADMM.
+    q = 2 penalty x − z, and the receiver takes z += step_size × (q − z). Classic ADMM has step_size 0.5.
     Sends: to each neighbour, the states of both ends of their ties.
     A lost message leaves z as it was, which slows the method but does not bias it. A dead neighbour does.
     """

@@ -82,7 +82,7 @@ class Area:
             sides[places] += child.sides.reshape(len(places), sides.shape[1])
         work["partial"], total.sides, total.gains = front.factor.reduce(sides)
         if factored:
-            total.factored, total.schur = 1, triangle(front.factor.schur)
+            total.factored, total.schur = 1, triangle(front.factor.schur())
             total.bus, total.ties = front.layout.bus, front.layout.ties
         if do & Do.BEGIN:
             self._compare_snapshot(work, readings, total)

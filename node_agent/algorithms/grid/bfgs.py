@@ -6,7 +6,7 @@ import numpy as np
 
 from node_agent.arrays import Floats, Plain
 
-TRIAL_STEPS: Floats = 0.5 ** np.arange(20)
+TRIAL_STEPS = tuple(0.5**halvings for halvings in range(20))
 LONGEST_STEP = 0.1  # until the curvature is learnt, a longer one can land in another valley
 DENSE_STATES = 1000  # up to here the thesis's full matrix is kept, unless `memory` says otherwise
 PAIRS = 10
@@ -27,7 +27,7 @@ def start(states: int, memory: int | None, scale: float = 1.0) -> Plain:
 
 
 def learn(inverse: Plain, step: Floats, change: Floats) -> None:
-    """The thesis's (5.21), from a step and the change of gradient over it. Skipped unless the curvature is positive."""
+    """The thesis's (5.21), from a step and the change of gradient over it, if the curvature is positive."""
     curvature = float(step @ change)
     if not curvature > 1e-10 * np.linalg.norm(step) * np.linalg.norm(change):
         return
@@ -57,7 +57,7 @@ def direction(inverse: Plain, gradient: Floats) -> Floats:
 def armijo(rises: Iterable[float], slope: float) -> float:
     """The longest trial step whose rise in cost is negative enough, or 0."""
     return next(
-        (float(step) for step, rise in zip(TRIAL_STEPS, rises, strict=True) if rise <= 1e-4 * step * slope),
+        (step for step, rise in zip(TRIAL_STEPS, rises, strict=True) if rise <= 1e-4 * step * slope),
         0.0,
     )
 
@@ -72,7 +72,7 @@ def descend(
     """One whole iteration from `x`, whose gradient is `slope`. Returns the new point and its gradient."""
     way, before = direction(inverse, slope), cost(x)
     way *= LONGEST_STEP / max(LONGEST_STEP, abs(way).max(initial=0))
-    step = armijo((cost(x + trial * way) - before for trial in TRIAL_STEPS), slope @ way) * way
+    step = armijo((cost(x + trial * way) - before for trial in TRIAL_STEPS), float(slope @ way)) * way
     new_slope = gradient(x + step)
     learn(inverse, step, new_slope - slope)
     return x + step, new_slope

@@ -12,7 +12,8 @@ from node_agent.arrays import Plain
 class CentralBfgs(Descent, frozen=True, kw_only=True):
     """Yu (5.8, 5.9), with the current gradient in (5.8) and Armijo's search for the step.
 
-    Update: x −= step × H g, then H learns from the changes of x and g. It sends nothing, so nothing can be lost.
+    Update: x −= step × H g, then H learns from the changes of x and g.
+    It sends nothing, so nothing can be lost.
     """
 
     name: ClassVar[str] = "central-bfgs"

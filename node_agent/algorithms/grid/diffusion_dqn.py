@@ -23,7 +23,7 @@ class DiffusionDqn(Descent, frozen=True, kw_only=True):
     name: ClassVar[str] = "diffusion-dqn"
 
     step_size: Positive = 0.1
-    #: Pairs of changes to keep in place of the full matrix. Left out: the matrix up to 500 buses an area, then 10.
+    #: As for `dqn`, but the matrix covers only the area's buses.
     memory: Count | None = None
 
     def numbers_held(self, states: int, area_states: int) -> int:

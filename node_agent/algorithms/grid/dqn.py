@@ -13,7 +13,7 @@ class Dqn(Gossiping, frozen=True, kw_only=True):
     """Yu (5.19–5.22). The thesis announces the search but does not give it; this one is ours.
 
     Update, in three stages of gossip: average the state; average the gradients there, and update H by BFGS;
-    average the rises in cost at twenty halving steps along −H g, and take the longest that Armijo's rule allows.
+    average the rises in cost at twenty halving steps along −H g, and take the longest that Armijo allows.
     Sends: the whole grid's state, then its gradient, then the twenty rises.
     A lost message leaves its weight with the receiver, which biases that stage's average.
     """

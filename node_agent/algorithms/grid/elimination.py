@@ -35,8 +35,8 @@ def block(places: Ints, values: Floats, size: int) -> sparse.csc_array:
 class Ordering:
     """An order of elimination that keeps the factors sparse. It depends on no measured value.
 
-    `touched` (rows, buses) marks the buses of each measurement, and each of `cliques` lists buses that a dense
-    block joins. `place` is each bus's turn; the boundary comes last, in the order it had.
+    `touched` (rows, buses) marks the buses of each measurement, and each of `cliques` lists buses that a
+    dense block joins. `place` is each bus's turn; the boundary comes last, in the order it had.
     """
 
     def __init__(self, touched: sparse.csr_array, cliques: list[Ints], boundary: Mask) -> None:
@@ -88,7 +88,10 @@ class Factor:
         self._factors = factorise(gain + sparse.diags_array(added, format="csc"))
         last = self._factors.U[self.inner :, self.inner :].toarray() if len(shift) else np.empty((0, 0))
         self._shifted = last.T @ (last / last.diagonal()[:, None])
-        self.schur: Floats = self._shifted - np.diag(shift)
+        self._shift = shift
+
+    def schur(self) -> Floats:
+        return self._shifted - np.diag(self._shift)
 
     def reduce(self, sides: Floats) -> tuple[Floats, Floats, Floats]:
         """For sides B: a partial solution, B_b − G_bi G_ii⁻¹ B_i for the boundary, and B_iᵀ G_ii⁻¹ B_i."""
@@ -145,7 +148,7 @@ class Factor:
         return half + half.T
 
     def _multipliers(self) -> Floats:
-        """Two rows for each entry of the fill: the pivot's inverse on the diagonal, M = −(U_jj⁻¹ U_js)ᵀ below."""
+        """Two rows an entry of the fill: the pivot's inverse on the diagonal, M = −(U_jj⁻¹ U_js)ᵀ below."""
         fill, upper = self.ordering.fill, self._factors.U.tocsr().tocoo()
         entry = np.searchsorted(fill.keys, (upper.row >> 1).astype(np.int64) * fill.size + (upper.col >> 1))
         blocks = np.zeros((len(fill.keys), 2, 2))

@@ -52,7 +52,7 @@ class Front:
         self.factor = Factor(layout.ordering, gain, damping)
 
     def spread(self, boundary: Floats) -> tuple[Floats, Floats, list[Floats]]:
-        """From the boundary's covariance: the own states' variances, each row's redundancy, each child's block.
+        """From the boundary's covariance: the own states' variances, rows' redundancies, children's blocks.
 
         A row's redundancy, 1 − j G⁻¹ jᵀ, is the share of its error that shows in its residual.
         """

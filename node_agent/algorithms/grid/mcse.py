@@ -15,8 +15,9 @@ class Mcse(Descent, frozen=True, kw_only=True):
     """Xie, Choi, Kar and Poor's modified coordinated state estimation, on the AC model.
 
     Update: x = Σ weight × x + gain × Jᵀr, where gain = step_size / (largest curvature) / (1 + t / 10⁴)^decay.
-    The fading gain removes the bias in the end. The areas learn the largest curvature by passing on a maximum.
-    Sends: that maximum and the whole grid's state, every round. A lost message leaves its weight with the receiver.
+    The fading gain removes the bias in the end. Areas learn the largest curvature by passing it on.
+    Sends: that curvature and the whole grid's state, every round.
+    A lost message leaves its weight with the receiver.
     """
 
     name: ClassVar[str] = "mcse"

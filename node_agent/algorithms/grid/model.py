@@ -8,7 +8,7 @@ branch, the current injected at the bus, or V itself. So every row of the Jacobi
 
 An area's data, with buses counted within the area:
 
-    bus         (buses,)  each bus's place in the whole grid: the area's own first, then the far ends of its ties
+    bus         (buses,)  each bus's place in the whole grid: the area's own, then the far ends of its ties
     number      (buses,)  its number in the case
     owner       (buses,)  the node that owns it
     owned       how many of them are the area's own
@@ -190,7 +190,7 @@ def _straighten(
 ) -> None:
     """Measure currents along and across the measured phasor wherever size and angle would misbehave.
 
-    That is where the current is lost in the noise, or far from what was measured. To first order it is the same.
+    That is where the current is lost in the noise, or far from the reading. To first order it is the same.
     """
     size, angle = readings.phasors.T
     turn = np.exp(-1j * readings.value[angle])

@@ -99,7 +99,7 @@ def move(state: Plain, x: Floats) -> None:
 def mix(
     own: Floats, inbox: Sequence[Message], view: View, gain: float | None, tags: tuple[int, ...] = ()
 ) -> Floats:
-    """Move towards each neighbour's newest values with these tags. A lost neighbour's weight stays with us."""
+    """Move towards each neighbour's newest values with these tags. A lost one's weight stays with us."""
     mixed = own.copy()
     for sender, values in {each.sender: each.values for each in inbox if each.tags == tags}.items():
         mixed += (gain or view.neighbours[sender]) * (values - own)
@@ -107,13 +107,13 @@ def mix(
 
 
 class Gossiping(Descent, frozen=True, kw_only=True):
-    """Rounds are counted off in stages. In each, `state["gossip"]` is averaged; between them comes `advance`."""
+    """Rounds go in stages. In each, `state["gossip"]` is averaged; between them comes `advance`."""
 
     refuses: ClassVar[Mapping[str, str]] = {"free_running": "its stages need a common count of rounds"}
 
     #: Rounds of averaging in each stage.
     exchanges: Count = 10
-    #: One weight for every neighbour, as in the thesis's I − gain × Laplacian. Left out: the network's weights.
+    #: One weight for every neighbour, as in the thesis: I − gain × Laplacian. Left out: the network's.
     gain: Annotated[float, Meta(gt=0, le=1)] | None = None
 
     def advance(self, local: Objective, state: Plain, stage: int) -> Floats:

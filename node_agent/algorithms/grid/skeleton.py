@@ -31,7 +31,7 @@ def skeleton(model: Model, readings: Readings) -> sparse.csr_array:
 
 
 def open_pairs(probe: Floats, near: Ints, far: Ints) -> Ints:
-    """Which pairs of buses carry an undetermined flow. It needs both magnitudes, but only the angle between."""
+    """The pairs of buses whose flow is undetermined. It needs both magnitudes, and the angle between."""
     traces = probe[near, 0], probe[far, 0], probe[near, 1] - probe[far, 1]
     return np.flatnonzero(np.abs(traces).max(axis=0) > TRACE)
 

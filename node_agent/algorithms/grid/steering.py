@@ -36,10 +36,11 @@ class Steering:
         if total.factored:
             progress.update(schur=symmetric(total.schur), spread=False)
         schur, columns = progress["schur"], math.isqrt(total.gains.size)
-        step = sides = total.sides.reshape(len(schur), columns)
+        sides = total.sides.reshape(len(schur), columns)
+        step: Floats = sides
         total.gains = total.gains.reshape(columns, columns)
         if len(schur):
-            step = np.linalg.solve(schur, sides)
+            step = np.linalg.solve(schur, sides).astype(float)
             total.gains = total.gains + sides.T @ step
         question = self._choose(progress, asked, total)
         if question.do & Do.SPREAD:

@@ -67,7 +67,7 @@ def _listed(case: Case, numbers: Floats, names: list[str], where: str) -> list[s
 
 
 def partition(graph: sparse.csr_array, count: int) -> Ints:
-    """Recursive spectral bisection: parts numbered from 0, of nearly equal size, and whole where that is easy."""
+    """Recursive spectral bisection: parts from 0, of nearly equal size, and whole where that is easy."""
     parts = np.zeros(graph.shape[0], np.int64)
     if count > 1:
         first = _bisect(graph, count // 2, count)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from node_agent.algorithms.grid.model import Complexes
+from node_agent.algorithms.grid.model import Complexes, as_complex
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
 from orchestrator.problems.grid.matlab import interpret
@@ -18,6 +18,7 @@ from orchestrator.scenario.tables import read_text
 
 MAX_CHARACTERS = 64_000_000
 MAX_BUSES = 100_000
+MAX_NEIGHBOURS = 500  # an injection joins them all in a dense block
 IEEE_CASES = ("ieee14", "ieee30", "ieee57", "ieee118", "ieee300")
 
 # MATPOWER's columns, counted from 0.
@@ -81,7 +82,7 @@ class Case:
 
     @cached_property
     def shunts(self) -> Complexes:
-        return (self.bus[:, SHUNT_G] + 1j * self.bus[:, SHUNT_B]) / self.base_mva
+        return as_complex(self.bus[:, [SHUNT_G, SHUNT_B]] / self.base_mva)[:, 0]
 
     @cached_property
     def admittances(self) -> Complexes:
@@ -171,7 +172,7 @@ def _at_rows(*checks: tuple[str, Mask, str]) -> list[str]:
 
 def _value_problems(case: Case) -> list[str]:
     def wild(values: Floats) -> Mask:
-        return ~(abs(values) < 1e15).all(axis=1)
+        return np.asarray(~(abs(values) < 1e15).all(axis=1))
 
     number = case.bus[:, NUMBER]
     used = [FROM, TO, RESISTANCE, REACTANCE, CHARGING, TAP, SHIFT, STATUS]
@@ -199,9 +200,12 @@ def _network_problems(case: Case) -> list[str]:
     problems = _at_rows(
         ("bus", occurrences(case.numbers) > 0, "an earlier row has this bus number"),
         ("gen", case.rows_of(case.gen[:, GEN_BUS]) < 0, "its bus is not in mpc.bus"),
-        ("branch", (case.ends < 0).any(axis=1), "one of its buses is not in mpc.bus"),
+        ("branch", case.ends.min(axis=1) < 0, "one of its buses is not in mpc.bus"),
         ("branch", case.closed & (case.branch[:, FROM] == case.branch[:, TO]), "it joins a bus to itself"),
         ("branch", case.closed & (impedance < 1e-12), "its impedance is zero; merge its two buses"),
         ("branch", case.closed & (tap > 0) & (tap < 1e-6), "its tap ratio is nearly zero"),
     )
-    return problems or ([] if case.energised.any() else ["no bus is in service"])
+    if problems or not case.energised.any():
+        return problems or ["no bus is in service"]
+    crowded = np.diff(case.graph.indptr) > MAX_NEIGHBOURS
+    return _at_rows(("bus", crowded, f"it has branches to more than {MAX_NEIGHBOURS} buses, the limit"))

@@ -1,19 +1,23 @@
-"""Why one of the sources' algorithms cannot run on a grid, found before it starts."""
+"""Why an algorithm cannot run on a grid, found before it starts."""
 
 import numpy as np
 
 from node_agent.algorithm import Algorithm
 from node_agent.algorithms.grid.admm import Admm
 from node_agent.algorithms.grid.objective import Descent
+from node_agent.algorithms.grid.tree_wls import TreeWls
 from node_agent.runtime.plan import Job
 from orchestrator.problems.grid.areas import tie_links
 from orchestrator.problems.grid.case import some
 from orchestrator.problems.grid.division import Division
 
 MAX_BYTES = 4e9  # over all nodes, since the simulator holds them together
+MAX_BORDER = 1000  # buses at either end of one area's ties
 
 
 def refusals(division: Division, ids: list[str], algorithm: Algorithm, job: Job) -> list[str]:
+    if isinstance(algorithm, TreeWls):
+        return _long_borders(division, ids)
     if not isinstance(algorithm, Descent):
         return []
     reasons, topology = [], job.topology
@@ -33,3 +37,16 @@ def refusals(division: Division, ids: list[str], algorithm: Algorithm, job: Job)
         if missing := [f"{ids[one]}–{ids[other]}" for one, other in ties if (one, other) not in links]:
             reasons.append(f"it needs a link wherever there is a tie, and the network lacks {some(missing)}")
     return reasons
+
+
+def _long_borders(division: Division, ids: list[str]) -> list[str]:
+    """An area's message is dense in the buses at both ends of its ties."""
+    ends = division.case.ends[division.case.closed]
+    ties = ends[division.owner[ends[:, 0]] != division.owner[ends[:, 1]]]
+    area_and_bus = np.column_stack([division.owner[ties].repeat(2, axis=1).ravel(), np.tile(ties, 2).ravel()])
+    border = np.bincount(np.unique(area_and_bus, axis=0)[:, 0], minlength=1)
+    return [
+        f"the ties of area {ids[area]} end at {border[area]:,} buses, and the limit is {MAX_BORDER:,}; "
+        "set problem.areas to a count to get compact areas"
+        for area in np.flatnonzero(border > MAX_BORDER)[:3]
+    ]

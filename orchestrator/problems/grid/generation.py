@@ -39,9 +39,9 @@ def usual_sigma(case: Case) -> float:
 def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma: float) -> Measurements:
     """What perfect meters would read.
 
-    SCADA: `vm`, `p` and `q` at every bus, `pf` and `qf` at the from end of every branch. A phasor unit: `vm` and
-    `va` at its bus, and `im` and `ia` on its branches, unless the current is lost in the noise. `pmu` has a unit
-    at every bus, and `hybrid` adds one at every fourth bus to SCADA.
+    SCADA: `vm`, `p` and `q` at every bus, `pf` and `qf` at the from end of every branch. A phasor unit: `vm`
+    and `va` at its bus, and `im` and `ia` on its branches, unless the current is lost in the noise. `pmu` has
+    a unit at every bus, and `hybrid` adds one at every fourth bus to SCADA.
     """
     buses, terminal_bus = np.flatnonzero(case.energised), case.ends.ravel()
     meters: list[tuple[int, Ints]] = []

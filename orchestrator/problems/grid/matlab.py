@@ -1,8 +1,8 @@
 """The small part of MATLAB that case files use, interpreted and never executed.
 
-Understood: assignments to names, fields and `matrix(rows, columns)`; numbers, matrices, ranges, arithmetic and
-a few functions of one argument; MATPOWER's `idx_*` column names; `if` and `else`. Anything else is refused
-with its line, because skipping a statement could silently leave impedances in ohms.
+Understood: assignments to names, fields and `matrix(rows, columns)`; numbers, matrices, ranges, arithmetic
+and a few functions of one argument; MATPOWER's `idx_*` column names; `if` and `else`. Anything else is
+refused with its line, because skipping a statement could silently leave impedances in ohms.
 """
 
 import re

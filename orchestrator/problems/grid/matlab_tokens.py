@@ -26,7 +26,7 @@ class Refusal(ValueError):
 
 
 class Tokens:
-    """`next` is the coming token, or "" at the end; `kind` is its kind, and `spaced` says a space precedes it."""
+    """`next` is the coming token, or "" at the end. It is of `kind`, and `spaced` if a space precedes it."""
 
     def __init__(self, text: str) -> None:
         uncommented = _without_block_comments(text.replace(_JOINED, " "))

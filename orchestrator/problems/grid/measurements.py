@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def is_angle(kind: Ints) -> Mask:
 def base_of(case: Case, kind: Ints, bus: Ints) -> Floats:
     """One per unit, or one radian, in MW, MVAr, kV between lines, kA or degrees. NaN with no base voltage."""
     base_kv = np.where(case.bus[bus, BASE_KV] > 0, case.bus[bus, BASE_KV], np.nan)
-    choices = [180 / np.pi, base_kv, case.base_mva / (np.sqrt(3) * base_kv)]
+    choices: list[Any] = [180 / np.pi, base_kv, case.base_mva / (np.sqrt(3) * base_kv)]
     return np.select([is_angle(kind), kind == VM, kind == IM], choices, case.base_mva)
 
 
@@ -175,7 +176,8 @@ def _by_meter(rows: _Rows, used: Ints) -> Measurements:
     shape = len(labels), len(first)
     if shape[0] * shape[1] > MAX_READINGS:
         raise InputError(
-            f"{rows.table.file}: {shape[0]:,} snapshots of {shape[1]:,} meters pass the limit of {MAX_READINGS:,}"
+            f"{rows.table.file}: {shape[0]:,} snapshots of {shape[1]:,} meters "
+            f"pass the limit of {MAX_READINGS:,} readings"
         )
     value, sigma, row = np.zeros(shape), np.full(shape, np.inf), np.zeros(shape, np.int64)
     value[snapshot, meter], sigma[snapshot, meter], row[snapshot, meter] = (

@@ -49,15 +49,17 @@ class GridProblem(Problem):
 
     def __init__(self, spec: GridSpec, folder: Path, seed: int) -> None:
         self._spec, self._case = spec, _load_case(spec.case, folder)
+        self._truth: list[Floats] | None = None
         problems: list[str] = []
         try:
             self.node_ids, self._owner = areas.assign(self._case, spec.areas, folder)
         except InputError as error:
             problems += error.problems
         try:
-            self._truth = (
-                self._generate(seed) if spec.measurements is None else self._read(folder / spec.measurements)
-            )
+            if spec.measurements is None:
+                self._truth = self._generate(seed)
+            else:
+                self._read(folder / spec.measurements)
         except InputError as error:
             problems += error.problems
         if problems:

@@ -31,7 +31,7 @@ class References:
         self._known: dict[tuple[bytes, bool, float], tuple[Floats, bool]] = {}
 
     def of(self, group: Ints, reject: bool, false_alarms: float) -> tuple[Floats, bool]:
-        """Magnitudes and angles (buses, 2), NaN outside the group or where not determined; and if it converged."""
+        """Magnitudes and angles (buses, 2), NaN where the group has none; and whether it converged."""
         key = group.tobytes(), reject, false_alarms
         if key not in self._known:
             data = one_snapshot(self.division.pooled(group), -1, reject)

@@ -149,7 +149,7 @@ def _unwound(difference: Floats) -> Floats:
 def _mean_squares(errors: list[Floats]) -> Metrics:
     """The thesis's (5.33–5.37): summed over buses, and averaged over the nodes that hold them all."""
     sums = np.mean([np.nansum(_unwound(each) ** 2, axis=0) for each in errors], axis=0)
-    known = np.isfinite(errors[0]).any(axis=0)
+    known = np.isfinite(errors[0]).sum(axis=0)
     metrics = {
         name: value for name, value, given in zip(("mse_vm", "mse_va"), sums, known, strict=True) if given
     }

@@ -157,6 +157,15 @@ def _notes_on_rows(estimate: Plain, rows: Columns, threshold: float, screened: b
         notes.append(
             f"Critical, so that an error in it cannot be detected: row {some(estimate['critical'])}."
         )
+    used = ~rows["rejected"] & np.isfinite(rows["normalised_residual"])
+    if (
+        screened
+        and used.sum() > 30
+        and (spread := np.sqrt(np.mean(rows["normalised_residual"][used] ** 2))) > 1.5
+    ):
+        notes.append(
+            f"The residuals are {spread:.1f} times what sigmas imply: the standard errors are too small."
+        )
     if not screened and (suspect := abs(rows["normalised_residual"]) > threshold).any():
         worst = rows["row"][suspect][np.argmax(abs(rows["normalised_residual"][suspect]))]
         notes.append(f"Row {worst} looks like bad data, and was kept as `bad_data` asks.")
