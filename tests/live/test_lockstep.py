@@ -160,6 +160,5 @@ def test_diffusion_em_on_the_molene_stations(shared):
         "algorithms": [{"name": "diffusion-em"}],
     }
     live = Rig(scenario).run()
-    print(live)
     assert (live.nodes, live.rows_used) == (55, 27_041) and live[0].metrics["log_likelihood"] > -8.27
     assert_as_simulated(scenario, live)
