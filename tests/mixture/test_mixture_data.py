@@ -52,7 +52,8 @@ def test_flawed_readings_give_a_proper_fit_and_a_remark(tmp_path, flaw):
     assert result.status == "converged"
     assert result.metrics["reference_gap"] < 1e-5
     assert np.isfinite(result.model.score_samples(np.concatenate(tables))).all()
-    assert any("variance floor" in note for note in result.notes)
+    named = [int(note.split()[1]) for note in result.notes if "variance floor" in note]
+    assert named == result.node_estimates["0"]["on_floor"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from node_agent.algorithms.mixture.moments import feature_count, pack, unpack
+from node_agent.algorithms.mixture.moments import feature_count, pack, unpack, weighted
 from node_agent.arrays import Floats, Ints
 
 TILE_NUMBERS = 160_000
@@ -36,6 +36,15 @@ class Bucket:
         as_stored = self.expanded or 4 * components < self.stored[0].shape[1]
         return iter(self.stored) if as_stored else map(_expand, self.stored)
 
+    def expect(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        tiles = self.tiles(coefficients[0, ..., 0].size)
+        statistics, likelihood = _expect_tile(coefficients, next(tiles))
+        for tile in tiles:
+            sums, score = _expect_tile(coefficients, tile)
+            statistics += sums
+            likelihood += score
+        return statistics, likelihood
+
 
 class Rows:
     """The readings of one or many nodes, in standard units. `centre` and `scale` are (d,) or (nodes, d)."""
@@ -58,12 +67,22 @@ class Rows:
         statistics = np.zeros(coefficients.shape)
         likelihood = np.zeros(coefficients.shape[:-2])
         for bucket in self.buckets:
-            own = coefficients[bucket.owners]
-            for tile in bucket.tiles(own[0, ..., 0].size):
-                sums, score = _expect_tile(own, tile)
-                statistics[bucket.owners] += sums
-                likelihood[bucket.owners] += score
+            statistics[bucket.owners], likelihood[bucket.owners] = bucket.expect(coefficients[bucket.owners])
         return statistics, likelihood
+
+    def expect_together(self, coefficients: Floats, log_weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """The same for common components (..., J, F) and each node's log-weights (nodes, ..., J).
+
+        Returns the statistics and the log-likelihood summed over the nodes, and each node's counts.
+        """
+        statistics, counts = np.zeros(coefficients.shape), np.zeros(log_weights.shape)
+        likelihood = np.zeros(coefficients.shape[:-2])
+        for bucket in self.buckets:
+            sums, scores = bucket.expect(weighted(coefficients, log_weights[bucket.owners]))
+            statistics += sums.sum(axis=0)
+            likelihood += scores.sum(axis=0)
+            counts[bucket.owners] = sums[..., 0]
+        return statistics, likelihood, counts
 
 
 def relative_densities(logs: Floats) -> tuple[Floats, Floats]:
@@ -87,8 +106,8 @@ def _sums(shares: Floats, tile: Floats, features: int) -> Floats:
     nodes, side, rows = tile.shape
     if side == features:
         return shares @ tile.mT
-    weighted = (shares[:, :, None] * tile[:, None]).reshape(nodes, -1, rows)
-    return pack((weighted @ tile.mT).reshape(nodes, -1, side, side))
+    scaled = (shares[:, :, None] * tile[:, None]).reshape(nodes, -1, rows)
+    return pack((scaled @ tile.mT).reshape(nodes, -1, side, side))
 
 
 def _expect_tile(coefficients: Floats, tile: Floats) -> tuple[Floats, Floats]:

@@ -102,13 +102,13 @@ class Fitting:
         found: dict[int, tuple[Floats, float]] = {}
         for size in {len(mixture) for mixture in mixtures}:
             places = [place for place, mixture in enumerate(mixtures) if len(mixture) == size]
-            shares, objectives = self._evaluate(stage, np.array([mixtures[place] for place in places]))
-            found |= dict(zip(places, zip(shares.sum(axis=0), objectives.tolist(), strict=True), strict=True))
+            images, objectives, own = self._evaluate(stage, np.array([mixtures[place] for place in places]))
+            found |= dict(zip(places, zip(images, objectives.tolist(), strict=True), strict=True))
             if places[0] == 0:
-                counts = shares[:, 0, :, 0]
+                counts = own[:, 0]
         return [found[place] for place in range(len(mixtures))], counts
 
-    def _evaluate(self, stage: int, mixtures: Floats) -> tuple[Floats, Floats]:
+    def _evaluate(self, stage: int, mixtures: Floats) -> tuple[Floats, Floats, Floats]:
         prior = None if stage == search.SURVEY else self.site.prior
         rule, coefficients = _decoded(self.census.values.tobytes(), prior, mixtures.tobytes(), mixtures.shape)
         counts, costs = mixtures[None, ..., 0].repeat(len(self.rows.counts), axis=0), np.zeros(1)
@@ -116,8 +116,8 @@ class Fitting:
             error = RACE_ERROR if stage == search.RACE else POLISH_ERROR
             counts = own_counts(self.rows, rule, coefficients, rule.weights(mixtures[..., 0]), error)
             costs = rule.weights_cost(counts)
-        shares, likelihoods = self.rows.expect(moments.weighted(coefficients, rule.log_weights(counts)))
-        return shares, (likelihoods - costs).sum(axis=0)
+        images, likelihoods, counts = self.rows.expect_together(coefficients, rule.log_weights(counts))
+        return images, likelihoods - costs.sum(axis=0), counts
 
     def shared_cost(self, mixture: Floats) -> float:
         weights = 0.0 if self.site.local_weights else self.rule.weights_cost(mixture[:, 0])

@@ -17,7 +17,7 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.mixture import abridged, search
+from node_agent.algorithms.mixture import abridged, moments, search
 from node_agent.algorithms.mixture.census import Census
 from node_agent.algorithms.mixture.site import Fitting, Site, Tolerance
 from node_agent.arrays import NO_VALUES, Floats, Plain
@@ -115,12 +115,13 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         if stage != search.SURVEY:
             memory["estimate"] = fitting.estimate(mixtures[0])
             memory["weights"] = fitting.weights(mixtures[0], counts[0])
+            memory["details"] = _on_floor(fitting, mixtures[0]) if stage == search.DONE else {}
 
     def estimate(self, local: Site, memory: Plain) -> Report:
         estimate = memory["estimate"]
         if memory["weights"] is not None:
             estimate = np.column_stack([memory["weights"], estimate[:, 1:]])
-        return Report(estimate.ravel())
+        return Report(estimate.ravel(), details=memory.get("details", {}))
 
 
 class Opening(TreeFit, frozen=True, kw_only=True):
@@ -149,6 +150,12 @@ class Opening(TreeFit, frozen=True, kw_only=True):
 
     def estimate(self, local: Site, memory: Plain) -> Report:
         return Report(NO_VALUES, details=memory.get("found", {}))
+
+
+def _on_floor(fitting: Fitting, statistics: Floats) -> Plain:
+    """So that a device, with no orchestrator to remark on it, names such components too."""
+    floored = moments.floored_columns(fitting.rule.gaussians(statistics), fitting.census.floor).any(axis=1)
+    return {"on_floor": floored.nonzero()[0].tolist()} if floored.any() else {}
 
 
 def _uncounted(fitting: Fitting, counted: Census) -> Floats:
