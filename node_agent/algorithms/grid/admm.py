@@ -19,8 +19,9 @@ RELINEARISE_EVERY = 25  # iterations, and at each of the first so many
 class Shared(Objective):
     """An area's cost, and the states it shares: `shared` lists them neighbour by neighbour, in `spans`."""
 
-    def __init__(self, data: Plain, view: View) -> None:
+    def __init__(self, data: Plain, view: View, penalty: float) -> None:
         super().__init__(data, view)
+        self.penalty = penalty
         ends = data["ends"]
         lists: list[Ints] = []
         self.spans: dict[int, slice] = {}
@@ -45,8 +46,8 @@ class Admm(Descent, frozen=True, kw_only=True):
 
     name: ClassVar[str] = "admm"
 
-    #: On a disagreement, relative to the weight of a typical measurement.
-    penalty: Positive = 50.0
+    #: On a disagreement, relative to a typical measurement's weight. Left out: 50, less past 18 areas.
+    penalty: Positive | None = None
     step_size: Annotated[float, Meta(gt=0, lt=1)] = 0.9
 
     def numbers_held(self, states: int, area_states: int) -> int:
@@ -56,7 +57,7 @@ class Admm(Descent, frozen=True, kw_only=True):
         return 10_000
 
     def prepare(self, data: Plain, view: View) -> Shared:
-        return Shared(data, view)
+        return Shared(data, view, self.penalty or min(50, 900 / view.size))
 
     def init(self, local: Any) -> Plain:
         x, z = np.zeros(len(local.states)), np.zeros(len(local.shared))
@@ -68,7 +69,7 @@ class Admm(Descent, frozen=True, kw_only=True):
                 state["about"] = state["x"]
             _, solver, side = self._linearised(local, state["about"])
             move(state, solver.solve(side + np.bincount(local.shared, state["z"], len(side))))
-        sent = 2 * self.penalty * state["x"][local.shared] - state["z"]
+        sent = 2 * local.penalty * state["x"][local.shared] - state["z"]
         return state, [Message(sent[span], to=neighbour) for neighbour, span in local.spans.items()]
 
     def absorb(self, local: Shared, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
@@ -79,7 +80,7 @@ class Admm(Descent, frozen=True, kw_only=True):
         return state
 
     def report(self, local: Any, state: Plain) -> Report:
-        unsettled = max(state["moved"], abs(state["apart"]).max(initial=0) / self.penalty)
+        unsettled = max(state["moved"], abs(state["apart"]).max(initial=0) / local.penalty)
         linear = abs(state["x"] - state["about"]).max(initial=0) < 1e-6
         return Report(
             local.voltages(state["x"]), bool(unsettled < self.tolerance and linear), state["iterations"]
@@ -89,7 +90,7 @@ class Admm(Descent, frozen=True, kw_only=True):
         if local.solver is None or local.solver[0] is not about:
             gain = local.gain(about)
             damping = 1e-12 * gain.diagonal() + 1e-12  # holds an unobservable state where it is
-            diagonal = self.penalty * np.bincount(local.shared, minlength=len(about)) + damping
+            diagonal = local.penalty * np.bincount(local.shared, minlength=len(about)) + damping
             solver = factorise(gain + sparse.diags_array(diagonal), "MMD_AT_PLUS_A")
             local.solver = about, solver, gain @ about + damping * about - local.gradient(about)
         return local.solver

@@ -41,6 +41,7 @@ class Area:
             "snapshot": 0,
             "rejected": NO_TAGS,
             "dropped": NO_TAGS,
+            "unusable": NO_TAGS,
             "redundancy": np.zeros(self.model.rows),
             "basis": None,
             "partial": None,
@@ -74,10 +75,10 @@ class Area:
             work["basis"] = _basis(work, do & (Do.SURVEY | Do.ROUGH), readings, children)
         front = self._recall(work["basis"])
         moved, rows = float(abs(work["step"]).max(initial=0)), int(np.count_nonzero(readings.sigma < np.inf))
-        total = Answer(NO_VALUES, NO_VALUES, 0.0, moved, rows, snapshot, snapshot)
-        sides = (
-            self._survey(work, front, total) if do & Do.SURVEY else self._sides(work, question, front, total)
+        total = Answer(
+            NO_VALUES, NO_VALUES, 0.0, moved, rows, snapshot, snapshot, unusable=len(work["unusable"])
         )
+        sides = self._survey(work, front) if do & Do.SURVEY else self._sides(work, question, front, total)
         for places, child in zip(front.layout.children, children, strict=True):
             sides[places] += child.sides.reshape(len(places), sides.shape[1])
         work["partial"], total.sides, total.gains = front.factor.reduce(sides)
@@ -102,8 +103,7 @@ class Area:
         if do & Do.REJECT:
             work["rejected"] = np.union1d(work["rejected"], self._rows_of(question.channels))
         if do & Do.DROP:
-            unusable = unusable_rows(self.model, self._read(work), work["probe"])
-            work["dropped"] = np.union1d(work["dropped"], unusable)
+            work["dropped"] = np.union1d(work["dropped"], work["unusable"])
         elif _is_new_survey(do):
             work["dropped"] = NO_TAGS
         if do & Do.ROUGH or _is_new_survey(do):
@@ -123,10 +123,12 @@ class Area:
         step = whole[:, 0][front.layout.own].reshape(-1, 2)
         if abs(step).max(initial=0) > LONGEST_STEP[0]:
             step = step.clip(-LONGEST_STEP, LONGEST_STEP)
-        if not question.do & Do.SURVEY:
-            work.update(state=work["state"] + step, step=step, steps=work["steps"] + 1)
         if whole.shape[1] > 1:
             work["probe"] = work["probe"] + whole[front.layout.own, 1].reshape(-1, 2)
+        if work["basis"]["stage"] == Do.SURVEY:
+            work["unusable"] = unusable_rows(self.model, self._read(work), work["probe"])
+        else:
+            work.update(state=work["state"] + step, step=step, steps=work["steps"] + 1)
 
     def _linearise(self, work: Plain, rough: bool) -> tuple[Tangent, float]:
         """The tangent, and the cost.
@@ -143,8 +145,7 @@ class Area:
         tangent.weigh(1 / excess)
         return tangent, float(tangent.residual**2 @ (1 + 2 * np.log(excess)))
 
-    def _survey(self, work: Plain, front: Front, total: Answer) -> Floats:
-        total.unusable = len(unusable_rows(self.model, self._read(work), work["probe"]))
+    def _survey(self, work: Plain, front: Front) -> Floats:
         sides = np.zeros((front.layout.size, 2))
         sides[front.layout.own, 1] = work["probe"].ravel()
         return -(front.jacobian.T @ (front.jacobian @ sides))

@@ -55,6 +55,9 @@ class Steering:
                 return Question(COLD, total.earliest)
             if question := self._begin(progress, asked.do, total):
                 return question
+        if asked.do & Do.ROUGH and total.unusable:
+            progress["doubtful"] = True
+            return Question(SURVEY)
         if asked.do & Do.SURVEY:
             return self._survey(progress, asked.do, total)
         if not math.isfinite(total.cost + total.gains.sum()):
@@ -78,6 +81,7 @@ class Steering:
         progress.update(
             snapshot=total.earliest, rejected=0, blinded=False, turn=math.atan2(total.north, total.east)
         )
+        progress["doubtful"] = False
         _start_descent(progress, cold=False)
         if do & Do.SURVEY:
             return None
@@ -86,10 +90,14 @@ class Steering:
         return Question(0, turn=progress.pop("turn")) if abs(progress["turn"]) > 0.01 else None
 
     def _survey(self, progress: Plain, do: int, total: Answer) -> Question:
-        """Drop the rows that involve an undetermined flow, and look again, until there are none."""
+        """Drop the rows that involve an undetermined flow, and look again, until there are none.
+
+        Mostly there are none at all, so the first look shares its wave with the rough step.
+        """
         progress["steps"] = progress["steps"] + 1 if do & Do.STEP else 0
-        if do & Do.STEP and not total.unusable:
-            return Question(Do.ROUGH | Do.PROBE, turn=progress.pop("turn", 0.0))
+        if not progress["doubtful"] or (do & Do.STEP and not total.unusable):
+            last_look = 0 if progress["doubtful"] else Do.STEP
+            return Question(last_look | Do.ROUGH | Do.PROBE, turn=progress.pop("turn", 0.0))
         settled = do & Do.STEP and (abs(total.gains[1, 1]) < 1e-8 or progress["steps"] > 10)
         return Question(SURVEY | (Do.DROP if settled else Do.STEP))
 
