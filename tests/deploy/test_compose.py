@@ -90,7 +90,9 @@ def test_compose_up_twice_gives_the_simulators_estimates_from_eight_containers(c
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agents", [2, 5])
-def test_variables_choose_the_scenario_the_folder_and_the_number_of_agents(clone, engine, tmp_path, agents):
+def test_variables_choose_the_scenario_the_folder_and_the_number_of_agents(
+    clone, engine, consensor, tmp_path, agents
+):
     home = tmp_path / "my work"
     home.mkdir()
     (home / "readings.csv").write_text("site,t\nroof,1\nroof,2\ncellar,6\nshed,3\nyard,8\n")
@@ -105,6 +107,7 @@ def test_variables_choose_the_scenario_the_folder_and_the_number_of_agents(clone
     assert result[0].estimate["mean"] == pytest.approx([4.0])
     assert result[0].transport["agents"] == min(agents, 4) and result.scenario["faults"]["link_loss"] == 0.3
     assert len(clone.containers(engine, "agent")) == agents
+    assert consensor("replay", home / "my results").returncode == 0
 
 
 @pytest.mark.slow
