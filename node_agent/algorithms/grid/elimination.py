@@ -13,6 +13,8 @@ from scipy import sparse
 
 from node_agent.arrays import Floats, Ints, Mask
 
+Blocks = list[tuple[Ints, Floats]]
+
 
 def factorise(matrix: sparse.sparray, ordering: str = "NATURAL") -> Any:
     """L U of a positive definite matrix, without pivoting, so that U = diag(U) Lᵀ."""
@@ -26,25 +28,20 @@ def states_of(buses: Ints) -> Ints:
     return (2 * buses[:, None] + (0, 1)).ravel()
 
 
-def block(places: Ints, values: Floats, size: int) -> sparse.csc_array:
-    """A dense symmetric block, set into a sparse matrix at these rows and columns."""
-    rows, columns = np.tile(places, len(places)), places.repeat(len(places))
-    return sparse.csc_array((values.ravel(), (rows, columns)), shape=(size, size))
-
-
 class Ordering:
     """An order of elimination that keeps the factors sparse. It depends on no measured value.
 
-    `touched` (rows, buses) marks the buses of each measurement, and each of `cliques` lists buses that a
-    dense block joins. `place` is each bus's turn; the boundary comes last, in the order it had.
+    `bus` lists the buses of one clique after another, and `sizes` says how many each has. A measurement's
+    buses are a clique, and so are a child's. `place` is each bus's turn; the boundary comes last, in order.
     """
 
-    def __init__(self, touched: sparse.csr_array, cliques: list[Ints], boundary: Mask) -> None:
-        size = len(boundary)
-        self.inner = size - int(boundary.sum())
-        joined = touched.T @ touched + sparse.eye_array(size, format="csc")
-        for clique in [*cliques, np.flatnonzero(boundary)]:
-            joined = joined + block(clique, np.ones(len(clique) ** 2), size)
+    def __init__(self, bus: Ints, sizes: Ints, boundary: Mask) -> None:
+        size, last = len(boundary), np.flatnonzero(boundary)
+        self.inner = size - len(last)
+        bus = np.concatenate([bus, last, np.arange(size)])
+        starts = np.concatenate([[0], sizes, [len(last)], np.ones(size, np.int64)]).cumsum()
+        cliques = sparse.csr_array((np.ones(len(bus)), bus, starts), (len(starts) - 1, size))
+        joined = cliques.T @ cliques
         # A grounded Laplacian has this pattern, and no entry of its factors can cancel.
         joined.data[:] = -1
         joined.setdiag(np.diff(joined.indptr) - 1 + 1e-6)
@@ -81,14 +78,20 @@ class _Fill:
 class Factor:
     """One factorisation of G, good for any number of right-hand sides."""
 
-    def __init__(self, ordering: Ordering, gain: sparse.csc_array, damping: Floats) -> None:
+    def __init__(self, ordering: Ordering, gain: sparse.csc_array, damping: Floats, blocks: Blocks) -> None:
+        """G is `gain`, with `damping` on its diagonal and dense `blocks` at their rows and columns."""
         self.ordering, self.inner = ordering, 2 * ordering.inner
-        shift = (gain.diagonal() + damping)[self.inner :]
-        added = damping + np.concatenate([np.zeros(self.inner), shift])
-        self._factors = factorise(gain + sparse.diags_array(added, format="csc"))
+        diagonal, everywhere = gain.diagonal() + damping, np.arange(len(damping))
+        for places, block in blocks:
+            diagonal[places] += block.diagonal()
+        self._shift = shift = diagonal[self.inner :]
+        values = np.concatenate([damping, shift, *(block for _, block in blocks)], axis=None)
+        on_diagonal = [everywhere, everywhere[self.inner :]]
+        rows = np.concatenate(on_diagonal + [np.tile(places, len(places)) for places, _ in blocks])
+        columns = np.concatenate(on_diagonal + [places.repeat(len(places)) for places, _ in blocks])
+        self._factors = factorise(gain + sparse.csc_array((values, (rows, columns)), shape=gain.shape))
         last = self._factors.U[self.inner :, self.inner :].toarray() if len(shift) else np.empty((0, 0))
         self._shifted = last.T @ (last / last.diagonal()[:, None])
-        self._shift = shift
 
     def schur(self) -> Floats:
         return self._shifted - np.diag(self._shift)

@@ -1,11 +1,9 @@
 """One area's share of the normal equations: its own rows, and what its children could not eliminate."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
-from node_agent.algorithms.grid.elimination import Factor, Ordering, block, states_of
+from node_agent.algorithms.grid.elimination import Factor, Ordering, states_of
 from node_agent.algorithms.grid.model import Model
 from node_agent.algorithms.grid.waves import symmetric
 from node_agent.arrays import Floats, Ints, Plain
@@ -13,6 +11,7 @@ from node_agent.arrays import Floats, Ints, Plain
 # Damping changes steps, never the answer. It only keeps G positive definite where a state is unobservable.
 RELATIVE_DAMPING = 3e-14
 ABSOLUTE_DAMPING = 1e-4
+ROWS_AT_ONCE = 8192  # bounds the memory of J G⁻¹
 
 
 class Layout:
@@ -24,11 +23,11 @@ class Layout:
         ties = np.bincount(index, np.concatenate([part["ties"] for part in parts])).astype(np.int64)
         boundary = ties != 0
         own, *cliques = np.split(index, np.cumsum([len(part["bus"]) for part in parts[:-1]]))
-        rows = model.admittance
-        touched = sparse.csr_array(
-            (np.ones(rows.nnz), own[rows.indices], rows.indptr), (model.rows, len(bus))
+        touched = np.concatenate([own[model.entry_bus], *cliques])
+        sizes = np.append(np.diff(model.admittance.indptr), [len(clique) for clique in cliques]).astype(
+            np.int64
         )
-        self.ordering = Ordering(touched, cliques, boundary)
+        self.ordering = Ordering(touched, sizes, boundary)
         self.size = 2 * len(bus)
         self.bus, self.ties = bus[boundary], ties[boundary]
         self.own: Ints = states_of(self.ordering.place[own])
@@ -47,9 +46,10 @@ class Front:
         gain = self.jacobian.T @ self.jacobian
         damping = RELATIVE_DAMPING * gain.diagonal().reshape(-1, 2).sum(axis=1).repeat(2)
         damping[layout.own] += ABSOLUTE_DAMPING
-        for places, child in zip(layout.children, children, strict=True):
-            gain = gain + block(places, symmetric(child["schur"]), layout.size)
-        self.factor = Factor(layout.ordering, gain, damping)
+        blocks = [
+            (at, symmetric(child["schur"])) for at, child in zip(layout.children, children, strict=True)
+        ]
+        self.factor = Factor(layout.ordering, gain, damping, blocks)
 
     def spread(self, boundary: Floats) -> tuple[Floats, Floats, list[Floats]]:
         """From the boundary's covariance: the own states' variances, rows' redundancies, children's blocks.
@@ -57,10 +57,9 @@ class Front:
         A row's redundancy, 1 − j G⁻¹ jᵀ, is the share of its error that shows in its residual.
         """
         covariance = self.factor.covariance(boundary)
-        leverage = [(rows @ covariance).multiply(rows).sum(axis=1) for rows in self._slices]
+        slices = (
+            self.jacobian[at : at + ROWS_AT_ONCE] for at in range(0, self.jacobian.shape[0] + 1, ROWS_AT_ONCE)
+        )
+        leverage = [(rows @ covariance).multiply(rows).sum(axis=1) for rows in slices]
         blocks = [covariance[places][:, places].toarray() for places in self.layout.children]
         return covariance.diagonal()[self.layout.own], 1 - np.concatenate(leverage), blocks
-
-    @cached_property
-    def _slices(self) -> list[sparse.csr_array]:
-        return [self.jacobian[start : start + 8192] for start in range(0, self.jacobian.shape[0] + 1, 8192)]

@@ -119,6 +119,9 @@ class GridInstance(Instance):
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
         return GridScorer(self._references, algorithm, self._ids, self._truth, self._planted)
 
+    def budget(self, algorithm: Algorithm) -> int:
+        return algorithm.default_rounds(len(self._ids)) * len(self.division.measurements.labels)
+
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
         return refusals(self.division, self._ids, algorithm, job)
 

@@ -46,6 +46,7 @@ class GridScorer(Scorer):
         self._exact = isinstance(algorithm, LeastSquares)
         self._false_alarms = (algorithm if isinstance(algorithm, LeastSquares) else CentralWls()).false_alarms
         division = self._division
+        self._costs: dict[int, tuple[tuple[bytes, int], float]] = {}
         self._model = cache(lambda row: Model(division.pooled() if algorithm.central else division.area(row)))
 
     def score(self, scene: Scene) -> Score:
@@ -57,10 +58,13 @@ class GridScorer(Scorer):
             own = slice(one.model.data["owned"])
             owners[one.bus[own]] = one.local[own] + scored[one.bus[own]]
         gaps = [_largest(one.voltage - references[scene.group_of[row]][one.bus]) for row, one in held.items()]
+        copies, bus = (
+            np.concatenate([getattr(one, part) for one in held.values()]) for part in ("voltage", "bus")
+        )
         metrics = {
             "reference_gap": max(gaps),
-            "disagreement": max(_largest(one.voltage - owners[one.bus]) for one in held.values()),
-            "cost": sum(map(_cost, held.values())),
+            "disagreement": _largest(copies - owners[bus]),
+            "cost": sum(self._cost(row, one) for row, one in held.items()),
         }
         if self._truth:
             truth = self._truth[-1] + scored
@@ -117,6 +121,16 @@ class GridScorer(Scorer):
         """The sources' algorithms reject nothing, so they are held to plain least squares."""
         return self._references.of(group, self._exact and self._division.reject, self._false_alarms)
 
+    def _cost(self, row: int, held: Held) -> float:
+        """The thesis's (5.35): an area's squared residuals at its own estimate, less the rows it left out."""
+        key = held.local.tobytes(), len(held.series)
+        if row not in self._costs or self._costs[row][0] != key:  # most areas of a tree are waiting
+            misfit = np.where(held.model.data["channel"] < 0, 0, held.model.misfit(held.local, -1))
+            for result in held.series[-1:]:
+                misfit[result["rejected"]] = misfit[result["dropped"]] = 0
+            self._costs[row] = key, float(misfit @ misfit)
+        return self._costs[row][1]
+
     def _held(self, scene: Scene, row: int) -> Held:
         model, series = self._model(row), scene.snapshot.details.get(row, {}).get("snapshots", [])
         estimate, bus = np.reshape(scene.snapshot.estimates[row], (-1, 2)), model.data["bus"]
@@ -130,20 +144,14 @@ class GridScorer(Scorer):
         return Held(model, local, everywhere, whole[everywhere], series)
 
 
-def _cost(held: Held) -> float:
-    """The thesis's (5.35): an area's squared residuals at its own estimate, less the rows it left out."""
-    misfit = np.where(held.model.data["channel"] < 0, 0, held.model.misfit(held.local, -1))
-    for result in held.series[-1:]:
-        misfit[result["rejected"]] = misfit[result["dropped"]] = 0
-    return float(misfit @ misfit)
-
-
 def _largest(difference: Floats) -> float:
     return float(np.fmax.reduce(abs(_unwound(difference)), axis=None, initial=0))
 
 
 def _unwound(difference: Floats) -> Floats:
-    return np.column_stack([difference[:, 0], wrapped(difference[:, 1])])
+    """Takes whole turns out of the angles, in place."""
+    difference[:, 1] = wrapped(difference[:, 1])
+    return difference
 
 
 def _mean_squares(errors: list[Floats]) -> Metrics:
