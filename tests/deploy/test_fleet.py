@@ -74,6 +74,7 @@ def test_a_fleet_on_two_bridged_brokers_runs_a_scenario_then_goes_back_to_its_ow
     assert len(passwords) == 7 and not any(password in public for password in passwords)
 
 
+@pytest.mark.slow
 def test_devices_estimate_from_their_own_files_and_streams_with_no_orchestrator(new_fleet, tmp_path, until):
     rows = np.random.default_rng(1).normal(20, 5, (4, 6, 2)).round(3)
     lines = [["time,t,u", *(f"12:00,{t},{u}" for t, u in own)] for own in rows]
