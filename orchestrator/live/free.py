@@ -37,14 +37,15 @@ class FreeConductor(Conductor):
         for name, report in self.reports(POLL_S):
             self.latest[name] = report.snapshots[-1]
             self._origins.setdefault(name, self.latest[name].round * self._watching)
-            round = min(min(map(self._clock, self.present), default=-1), self.job.rounds)
+            round = min(map(self._clock, self.present), default=-1)
+            round = round if self._watching else min(round, self.job.rounds)
             if round > self.shown:
                 present, self.round = self.present, round
                 parts = [
                     self.latest[one] if one in present else self.last_seen(one) for one in self.placement
                 ]
-                looking = self._watching and self.observer.listener.pace_s > 0 and round < self.job.rounds
-                if self.show(parts, round) and not looking:  # a person may watch a settled fleet
+                # A person may watch a settled fleet. The listener sets its pace as it is shown a round.
+                if self.show(parts, round) and not (self._watching and self.observer.listener.pace_s):
                     return True
                 self._moved_at = time.perf_counter()
         return False
