@@ -155,7 +155,7 @@ class Opening(TreeFit, frozen=True, kw_only=True):
 def _on_floor(fitting: Fitting, statistics: Floats) -> Plain:
     """So that a device, with no orchestrator to remark on it, names such components too."""
     floored = moments.floored_columns(fitting.rule.gaussians(statistics), fitting.census.floor).any(axis=1)
-    return {"on_floor": floored.nonzero()[0].tolist()} if floored.any() else {}
+    return {"on_floor": np.flatnonzero(floored).tolist()} if floored.any() else {}
 
 
 def _uncounted(fitting: Fitting, counted: Census) -> Floats:
