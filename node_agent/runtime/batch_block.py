@@ -86,7 +86,7 @@ class BatchBlock:
         if not present.all() and not np.isfinite(table).all():  # a silent row still meets a zero weight
             table = np.where(present[:, None], table, 0.0)
         if not extra:
-            return table, present, np.broadcast_to(round, sources.shape)
+            return table, present, np.full(len(sources), round)
         table = np.concatenate([table, np.zeros((extra, table.shape[1]))])
         present = np.concatenate([present, np.zeros(extra, bool)])
         sent = np.full(len(table), round)
