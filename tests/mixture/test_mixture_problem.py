@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import orchestrator
+from node_agent.algorithms.mixture import moments
+from node_agent.algorithms.mixture.moments import Gaussians
+from node_agent.algorithms.mixture.tree_fit import TreeFit
 from node_agent.errors import InputError
 from tests.mixture.oracle import ONE_D, START, TWO_D, from_tables, parts, scenario, tables_of
 
@@ -87,3 +90,17 @@ def test_nodes_out_of_range_are_scored_against_their_own_rows():
     tree, diffusion = orchestrator.run(source)
     assert tree.metrics["reference_gap"] < 1e-6
     assert diffusion.metrics["disagreement"] == 0
+
+
+def test_a_worse_optimum_than_the_centre_found_is_remarked(monkeypatch):
+    poor = {"means": [[2.0, 0.5], [0.5, 39.5], [1.5, 40.5]], "covariances": [4.0, 1.0, 1.0]}
+    means = {"means": [[0.0, 0.0], [9.0, 1.0], [1.0, 40.0]], "mixing": "shared"}
+    stuck = orchestrator.run(scenario("tree-em", start=poor, **means))[0]
+    start = moments.to_table(Gaussians(*parts(stuck.estimate)))
+    remember = TreeFit.remember
+    monkeypatch.setattr(
+        TreeFit, "remember", lambda *given: remember(*given) | {"estimate": start, "searched_rows": 600.0}
+    )
+    result = orchestrator.run(scenario("tree-em", **means))[0]
+    assert result.metrics["reference_gap"] < 1e-6
+    assert "less likely than one that a centre found" in result.notes[-1]

@@ -1,8 +1,8 @@
 """The centralised answer for any set of nodes: a fixed point of plain EM, or VB, on their pooled rows.
 
 A mixture has many such points. The reference is the one that a centre would reach by starting as the
-algorithm does; but where the network is at another that is as good, that
-one. Part of a network begins from the whole network's answer.
+algorithm does; the scorer replaces it where the network is at another.
+Part of a network begins from the whole network's answer.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,6 @@ from node_agent.arrays import Floats, Ints, Plain
 TOLERANCE = 1e-10
 #: Plain EM leads from a single start until its steps are this small, so that it chooses the optimum.
 PLAIN_UNTIL, MOST_PLAIN_STEPS = 1e-3, 300
-#: Two optima whose objectives differ by less, for each row, are as good as each other.
-AS_GOOD = 1e-3
 
 
 @dataclass(frozen=True)
@@ -27,9 +25,6 @@ class Reference:
     statistics: Floats
     counts: Floats
     merit: float  # the objective for each row, less the price of the mixture's size
-
-    def is_matched_by(self, other: "Reference") -> bool:
-        return other.merit >= self.merit - AS_GOOD
 
 
 class References:

@@ -22,6 +22,8 @@ from orchestrator.problems.mixture.reference import Reference, References
 
 #: A settled network that is further than this from the reference may be at another optimum.
 ELSEWHERE = 1e-4
+#: Two optima whose objectives differ by less, for each row, are as good as each other.
+AS_GOOD = 1e-3
 LONGEST_TRAIL = 5000
 
 
@@ -90,6 +92,11 @@ class MixtureScorer(Scorer):
                 nodes, tables, (self._group_of(scene, nodes) == self._group_of(scene, nodes)[0])
             )
             verdict.notes = findings.remarks(fitting, fit)
+            if (shortfall := self._shortfall(group, self._reference(group))) > AS_GOOD:
+                verdict.notes.append(
+                    f"It ended at a fixed point that is {shortfall:.2g} a row less likely than one that a "
+                    "centre found; reference_gap is to its own. Try more `starts`, or another `start`."
+                )
             verdict.metrics |= self._analysis(group, fitting, fit)
             standard = self._standard(tables[:200])
             verdict.picture = findings.picture(
@@ -185,14 +192,18 @@ class MixtureScorer(Scorer):
         return fit
 
     def _adopt(self, group: Ints, estimate: Floats) -> bool:
-        """Take the optimum that an estimate leads to as the group's reference, if it is as good."""
+        """Make the optimum that an estimate leads to the group's reference, if it is as good or is at hand."""
         if self._tried.get(group.tobytes()) == estimate.tobytes():
             return False
         self._tried[group.tobytes()] = estimate.tobytes()
         other = self._references.nearest(group, self._prior, estimate)
-        if matches := self._references.of(group, self._prior, self._race).is_matched_by(other):
+        at_hand = np.abs(self._standard(other.estimate) - self._standard(estimate))[:, 1:].max() < ELSEWHERE
+        if adopted := bool(at_hand or self._shortfall(group, other) <= AS_GOOD):
             self._adopted[group.tobytes()] = other
-        return matches
+        return adopted
+
+    def _shortfall(self, group: Ints, other: Reference) -> float:
+        return self._references.of(group, self._prior, self._race).merit - other.merit
 
     def _likelihood(self, nodes: Ints, standard: Floats) -> Metrics:
         rows, census = self._references.sizes[nodes].sum(), self._whole.census
