@@ -192,7 +192,7 @@ class MixtureScorer(Scorer):
         return fit
 
     def _adopt(self, group: Ints, estimate: Floats) -> bool:
-        """Make the optimum that an estimate leads to the group's reference, if it is as good or is at hand."""
+        """Take the optimum that an estimate leads to as the reference, if it is as good or at hand."""
         if self._tried.get(group.tobytes()) == estimate.tobytes():
             return False
         self._tried[group.tobytes()] = estimate.tobytes()
