@@ -7,7 +7,8 @@ shown when it has finished. It takes about ten minutes.
 import orchestrator
 
 GAP, ROUNDS = 1e-6, 2400
-TUNINGS = ((1, 0.9), (2, 0.98), (3, 0.9), (3, 0.98), (5, 0.98), (10, 0.9))  # penalty, step_size
+#: Pairs of `penalty` and `step_size`.
+TUNINGS = ((1, 0.9), (2, 0.98), (3, 0.9), (3, 0.98), (4, 0.98), (5, 0.98), (10, 0.9))
 
 
 def main() -> None:

@@ -150,5 +150,9 @@ def test_4200_buses_are_exact_under_loss_and_sleep(estimate):
 def test_4200_buses_take_a_tenth_of_what_admm_has_not_finished_in(estimate):
     tree = estimate(case="ieee4200")
     assert tree.rounds <= 300 and tree.metrics["reference_gap"] < 1e-6
-    admm = estimate({"name": "admm", "penalty": 3}, scenario={"rounds": 10 * tree.rounds}, case="ieee4200")
+    admm = estimate(
+        {"name": "admm", "penalty": 4, "step_size": 0.98},
+        scenario={"rounds": 10 * tree.rounds},
+        case="ieee4200",
+    )
     assert admm.bytes > 10 * tree.bytes and min(admm.history["reference_gap"]) > 1e-6
