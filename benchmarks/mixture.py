@@ -72,7 +72,7 @@ def one_pass(rows: int, dimension: int, components: int, variational: bool) -> s
 
 
 def whole_fit(rows: int, dimension: int, components: int) -> str:
-    """`tree-em` at its defaults, every message simulated, against ten of scikit-learn's starts."""
+    """`tree-em`, every message simulated, and `central-em`, at their defaults, against ten of scikit-learn's starts."""
     from sklearn.mixture import GaussianMixture
 
     from orchestrator.experiment import Experiment
@@ -80,13 +80,14 @@ def whole_fit(rows: int, dimension: int, components: int) -> str:
 
     means = clusters(1, dimension, components)[1].tolist()
     problem = {"kind": "mixture", "mixing": "shared", "means": means, "samples_per_node": rows // NODES}
-    scenario = {"network": {"nodes": NODES}, "problem": problem}
-    ours = orchestrator.run(scenario)[0]
+    algorithms = [{"name": "tree-em"}, {"name": "central-em"}]
+    scenario = {"network": {"nodes": NODES}, "problem": problem, "algorithms": algorithms}
+    ours, central = orchestrator.run(scenario)
     data = Experiment(loading.load(scenario, {})).first.instance.pooled_data()["rows"]
     peer = GaussianMixture(components, n_init=10, random_state=0)
     theirs = least_seconds(lambda: peer.fit(data), 1)
     lead = ours.metrics["log_likelihood"] - peer.score(data)
-    times = f"{ours.seconds:.2f} | {theirs:.2f} | {theirs / ours.seconds:.1f}"
+    times = f"{theirs:.2f} | {theirs / ours.seconds:.2f} | {theirs / central.seconds:.2f}"
     return f"| {rows:,} | {dimension} | {components} | {times} | {lead:+.5f} |"
 
 
@@ -97,7 +98,7 @@ def main() -> None:
     for shape in PASSES:
         for variational in (False, True):
             print(one_pass(*shape, variational), flush=True)
-    print("\n| rows | d | J | tree-em, s | scikit-learn, s | ratio | our log-likelihood less its |")
+    print("\n| rows | d | J | scikit-learn, s | tree-em, ratio | central-em, ratio | our log-likelihood less its |")
     print("|---" * 7 + "|")
     for shape in ((10_000, 2, 5), (200_000, 2, 5), (50_000, 16, 10)):
         print(whole_fit(*shape), flush=True)

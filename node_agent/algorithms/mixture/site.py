@@ -87,6 +87,12 @@ class Fitting:
             gaussians = gaussians._replace(weights=self.weights(statistics, counts))
         return moments.to_table(self.census.to_data_units(gaussians))
 
+    def common_estimate(self, statistics: Floats) -> Floats:
+        """`estimate`, for statistics that every node is sent. Never change the result in place."""
+        return _estimated(
+            self.census.values.tobytes(), self.site.prior, statistics.tobytes(), statistics.shape
+        )
+
     def shares(self, statistics: Floats, counts: Floats) -> Floats:
         """One E-step: each node's statistics (nodes, J, F), where `counts` (nodes, J) set local weights."""
         if not self.site.local_weights:
@@ -182,3 +188,11 @@ def _decoded(
     """A question's coefficients. All the nodes in one process get the same question, so it is solved once."""
     rule = _rule(Census(np.frombuffer(census)), prior)
     return rule, rule.coefficients(np.frombuffer(mixtures).reshape(shape))
+
+
+@lru_cache(maxsize=8)
+def _estimated(census: bytes, prior: float | None, statistics: bytes, shape: tuple[int, ...]) -> Floats:
+    rule = _rule(Census(np.frombuffer(census)), prior)
+    return moments.to_table(
+        rule.census.to_data_units(rule.gaussians(np.frombuffer(statistics).reshape(shape)))
+    )

@@ -113,7 +113,7 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
             sums = [own[0][0][abridged.sent(mixtures[0])], _uncounted(fitting, Census(memory["counted"]))]
         memory["own"] = np.concatenate([[objective for _, objective in own], *sums])
         if stage != search.SURVEY:
-            memory["estimate"] = fitting.estimate(mixtures[0])
+            memory["estimate"] = fitting.common_estimate(mixtures[0])
             memory["weights"] = fitting.weights(mixtures[0], counts[0])
             memory["details"] = _on_floor(fitting, mixtures[0]) if stage == search.DONE else {}
 
