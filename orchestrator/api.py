@@ -42,6 +42,8 @@ def run(
         raise InputError(f"--on: unknown value {on!r}; {suggest(on, runners.PLACES)}")
     if on == "sim" and (broker or agents or fleet):
         raise InputError("--broker, --agents and --fleet need --on mqtt, docker or fleet")
+    if agents is not None and agents < 1:
+        raise InputError(f"--agents: expected at least 1, got {agents}")
     if not isinstance(scenario, loading.Scenario):
         scenario = loading.load(scenario, overrides)
     experiment = Experiment(scenario, simulated=on == "sim")

@@ -1,5 +1,6 @@
 """Turns `[faults]` into a plan in terms of node and edge numbers."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -11,7 +12,7 @@ from node_agent.runtime.plan import DutyCycle, Event, FaultPlan, Movement
 from orchestrator.network.graph import Network
 from orchestrator.network.names import Names, listing
 from orchestrator.scenario.loading import Scenario
-from orchestrator.scenario.schema import EventSpec
+from orchestrator.scenario.schema import EventSpec, NodeId
 
 #: What the simulator assumes of free-running agents where the scenario does not say.
 FREE_DELAY, FREE_SKEW = 1, 0.1
@@ -168,13 +169,32 @@ class Planner:
             if not own:
                 self._problems.append(f"{where}: give one of crash, restart, partition, heal, cut or sleep")
             events += own
+        self._check_heals()
         return sorted(events, key=lambda event: event.round)
+
+    def _check_heals(self) -> None:
+        """A heal ends every cut, so one that lists nodes must not seem to spare any."""
+        cuts: list[tuple[NodeId, NodeId]] = []
+        for index, spec in sorted(enumerate(self._spec.events, 1), key=lambda item: item[1].round):
+            if isinstance(spec.heal, list) and spec.heal:
+                where = f"faults.events[{index}].heal"
+                names = [name for item in spec.heal for name in (item if isinstance(item, list) else [item])]
+                listed = set(self._names.numbers(names, where, self._problems))
+                if any(listed.isdisjoint(map(self._names.find, cut)) for cut in cuts):
+                    self._problems.append(
+                        f"{where}: ends every cut; write `heal = true`, and `cut` again those that stay"
+                    )
+            cuts = [*cuts, *spec.cut] if spec.heal is False else spec.cut
 
     def _events_of(self, spec: EventSpec, where: str) -> Iterator[Event]:
         def numbers(names: object, key: str) -> list[int]:
             assert isinstance(names, list | tuple)
             return self._names.numbers(names, f"{where}.{key}", self._problems)
 
+        if spec.rounds != 1 and not spec.sleep:
+            self._problems.append(
+                f"{where}.rounds: is only for `sleep`; end other faults with a later `restart` or `heal`"
+            )
         if spec.heal is not False:
             yield Event(spec.round, "heal")
         for kind in ("crash", "restart", "sleep"):
@@ -183,7 +203,11 @@ class Planner:
         if spec.partition:
             loose = [name for name in spec.partition if not isinstance(name, list)]
             sides = [side for side in [loose, *spec.partition] if isinstance(side, list) and side]
-            yield Event(spec.round, "partition", [numbers(side, "partition") for side in sides])
+            groups = [numbers(side, "partition") for side in sides]
+            counts = Counter(node for group in groups for node in set(group))
+            if twice := [self._network.ids[node] for node, count in counts.items() if count > 1]:
+                self._problems.append(f"{where}.partition: puts {listing(twice)} on more than one side")
+            yield Event(spec.round, "partition", groups)
         if spec.cut:
             pairs = [pair for pair in spec.cut if self._edges(*pair, f"{where}.cut")]
             yield Event(spec.round, "cut", [numbers(pair, "cut") for pair in pairs])

@@ -96,6 +96,8 @@ def load(
         path = locate(source, bundled())
         source, name, origin, folder = read_toml(path), path.stem, str(source), path.parent
     table, folder = overridden(source, overrides), (folder or Path()).resolve()
+    if table.keys() & {"sweep", "compare"}:
+        raise InputError(f"{origin}: [sweep] and [compare] make it a study; use `consensor study`")
     found: list[str] = []
     spec = convert(table, ScenarioSpec, "", found)
     kind, problem = _problem(table.get("problem"), found)
@@ -144,6 +146,8 @@ def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> Plain:
     """A copy of `table` with these dotted keys set."""
     copy = _plain(table)
     for key, value in overrides.items():
+        if key.startswith("algorithms.") and not copy.get("algorithms"):
+            copy["algorithms"] = _default_algorithms(_problem(copy.get("problem"), [])[0])
         _override(copy, key, _plain(value))
     return copy
 
@@ -155,7 +159,11 @@ def _override(table: Any, key: str, value: Any) -> None:
         if isinstance(table, list):
             items = [item for item in table if isinstance(item, dict)]
             named = {str(item.get("label", item.get("name"))): item for item in items}
-            table = (named | {str(index): item for index, item in enumerate(items)}).get(part)
+            known = named | {str(index): item for index, item in enumerate(items)}
+            if part not in known:
+                choices = [name for name in known if name != "None"]
+                raise InputError(f"{key}: the list has no item {part!r}; {suggest(part, choices)}")
+            table = known[part]
         elif isinstance(table, dict):
             table = table.setdefault(part, {})
     if not isinstance(table, dict):
@@ -178,9 +186,12 @@ def _problem(table: object, found: list[str]) -> tuple[str | None, Any]:
     return kind, convert(keys, problems.find(kind).Spec, "problem", found)
 
 
+def _default_algorithms(kind: str | None) -> list[Plain]:
+    return [{"name": problems.find(kind).default_algorithm}] if kind else []
+
+
 def _entries(tables: object, kind: str | None, folder: Path, found: list[str]) -> list[Entry]:
-    if not tables and kind:
-        tables = [{"name": problems.find(kind).default_algorithm}]
+    tables = tables or _default_algorithms(kind)
     entries: list[Entry] = []
     for index, table in enumerate(tables if isinstance(tables, list) else [], 1):
         where = f"algorithms[{index}]"

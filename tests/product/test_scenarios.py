@@ -47,6 +47,18 @@ def test_all_problems_come_at_once(tmp_path):
     [
         ({"faults.events": [{"round": 3, "crash": ["66"]}]}, "no node is called '66'"),
         ({"faults.events": [{"round": 3}]}, "give one of crash"),
+        ({"faults.events": [{"round": 3, "crash": [1], "rounds": 9}]}, "rounds: is only for `sleep`"),
+        ({"faults.events": [{"round": 3, "partition": [[0, 1], [1, 2]]}]}, "puts 1 on more than one side"),
+        ({"faults.events": [{"round": 3, "heal": ["66"]}]}, "heal: no node is called '66'"),
+        (
+            {
+                "network.kind": "ring",
+                "faults.events": [{"round": 3, "cut": [[0, 1], [3, 4]]}, {"round": 9, "heal": [[0, 1]]}],
+            },
+            "heal: ends every cut",
+        ),
+        ({"algorithms": [{"name": "gossip"}], "algorithms.gosip.rate": 1}, "did you mean 'gossip'"),
+        ({"sweep.seed": [1, 2]}, "use `consensor study`"),
         ({"algorithms": [{"name": "tree-em"}]}, "solves mixture problems, not average"),
         ({"algorithms": [{"name": "tree-average"}] * 2}, "give each a different `label`"),
         ({"algorithms": [{"name": "mine", "file": "absent.py"}]}, "absent.py: no such Python file"),
@@ -83,6 +95,16 @@ def test_an_algorithm_is_overridden_by_label_or_position():
     assert [entry.rounds for entry in entries] == [5, 7]
 
 
+def test_the_default_algorithm_can_be_overridden():
+    assert loading.load(AVERAGE, {"algorithms.tree-average.rounds": 5}).entries[0].rounds == 5
+    assert loading.load(AVERAGE, {"algorithms.0.name": "gossip"}).entries[0].label == "gossip"
+
+
+def test_a_live_run_needs_an_agent():
+    with pytest.raises(InputError, match="at least 1"):
+        orchestrator.run(AVERAGE, on="mqtt", agents=-1)
+
+
 def test_a_scenario_saved_on_windows_is_the_same(tmp_path):
     path = tmp_path / "notepad.toml"
     for encoding in ("utf-8-sig", "utf-16"):
@@ -97,9 +119,9 @@ VALUES = st.recursive(
     ),
     max_leaves=3,
 )
-KEYS = """seed rounds trials network network.kind network.nodes network.side network.radio_range network.file problem
-    problem.kind problem.dimension problem.data faults faults.link_loss faults.sleep faults.events faults.nodes
-    faults.delay faults.bits faults.link_table device algorithms expect expect.msd_db runtime"""
+KEYS = """seed rounds trials network network.kind network.nodes network.side network.radio_range network.file
+    problem problem.kind problem.dimension problem.data faults faults.link_loss faults.sleep faults.events
+    faults.nodes faults.delay faults.bits faults.link_table device algorithms expect expect.msd_db runtime"""
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)
