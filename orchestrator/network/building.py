@@ -17,6 +17,8 @@ from orchestrator.scenario.schema import NetworkSpec
 
 DEFAULT_NODES = 20
 RANGE_MARGIN = 1.1
+#: Nodes exactly a range apart, as at 0.3 and 0.4 with a range of 0.1, are within it.
+ROUNDING = 1 + 1e-9
 #: Like the thesis, a small random network is drawn again until its range connects it.
 REDRAWS, REDRAW_UP_TO = 2000, 2000
 
@@ -111,7 +113,7 @@ def _pairs(positions: Floats, reach: float) -> Ints:
     if len(positions) ** 2 / 2 > limits.MAX_LINKS:
         sample = positions[:: len(positions) // 500]
         _check_links(tree.query_ball_point(sample, reach, return_length=True).mean() * len(positions) / 2)
-    return tree.query_pairs(reach, output_type="ndarray")
+    return tree.query_pairs(reach * ROUNDING, output_type="ndarray")
 
 
 def _connects(positions: Floats, reach: float) -> bool:
