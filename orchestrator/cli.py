@@ -32,7 +32,10 @@ def main() -> None:
     # The matrices are small, so more threads cost more than they give, and change the last digits.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    # Save and clean up as for Ctrl-C, also when the terminal closes, unless under nohup.
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) is not signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
     try:
         build()()
     except InputError as error:
