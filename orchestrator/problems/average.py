@@ -83,12 +83,12 @@ class AverageInstance(Instance):
         return [f"With {', '.join(faults)} it may end on a wrong mean."] * bool(faults)
 
     def mean(self, nodes: Ints) -> Floats:
-        """Of what these nodes' sensors report; zero if they have no rows."""
-        return self._sums[nodes].sum(axis=0) / max(self._counts[nodes].sum(), 1)
+        """Of what these nodes' sensors report; NaN if they have no rows."""
+        return self._sums[nodes].sum(axis=0) / (self._counts[nodes].sum() or np.nan)
 
     def true_mean(self, nodes: Ints) -> Floats:
         """Of what they would report if none were stuck or biased."""
-        return self._true_sums[nodes].sum(axis=0) / max(self._counts[nodes].sum(), 1)
+        return self._true_sums[nodes].sum(axis=0) / (self._counts[nodes].sum() or np.nan)
 
 
 class AverageScorer(Scorer):
@@ -107,9 +107,9 @@ class AverageScorer(Scorer):
 
     def score(self, scene: Scene) -> Score:
         estimates = vectors.estimates_of(scene)
-        gaps = vectors.largest_of_rows(estimates - self._means(scene))
+        gaps = vectors.largest_of_rows(estimates - _or_own(self._means(scene), estimates))
         metrics = {
-            "msd_db": vectors.msd_db(estimates - self._truths(scene)),
+            "msd_db": vectors.msd_db(estimates - _or_own(self._truths(scene), estimates)),
             "reference_gap": float(gaps.max()),
             "disagreement": vectors.disagreement(estimates),
         }
@@ -119,7 +119,9 @@ class AverageScorer(Scorer):
         estimates, metrics = vectors.estimates_of(scene), self.score(scene).metrics
         verdict = Verdict(
             {"mean": estimates[0].tolist()},
-            picture=vectors.picture(self._columns, estimates, mean=self._truths(scene)[0]),
+            picture=vectors.picture(
+                self._columns, estimates, mean=_or_own(self._truths(scene), estimates)[0]
+            ),
         )
         gap = metrics["reference_gap"]
         if gap > max(FALSE_AGREEMENT * metrics["disagreement"], ROUNDING * np.abs(estimates).max()):
@@ -127,6 +129,12 @@ class AverageScorer(Scorer):
                 f"The nodes agree, but on a value that is {gap:.2g} from the mean of the live nodes' rows."
             )
         return verdict
+
+
+def _or_own(answers: Floats, estimates: Floats) -> Floats:
+    """Relays that can reach no rows have no mean to be held to."""
+    unknown = np.isnan(answers)
+    return np.where(unknown, estimates, answers) if unknown.any() else answers
 
 
 PROBLEM = AverageProblem
