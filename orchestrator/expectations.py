@@ -43,6 +43,8 @@ def failures(result: "AlgorithmResult", expect: Expectations) -> list[str]:
         value = getattr(result, name) if name in COSTS else result.metrics.get(name)
         if value is None:
             found.append(f"{name} was not measured in this run")
+        elif result.unscored and name not in COSTS:
+            found.append(f"{name} leaves out {result.unscored} live nodes that had no estimate")
         elif bound.max is not None and value > bound.max:
             found.append(f"{name} is {value:.6g}, above {bound.max:g}")
         elif bound.min is not None and value < bound.min:

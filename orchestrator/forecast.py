@@ -9,6 +9,7 @@ from node_agent.runtime.host import Host
 from orchestrator.experiment import Experiment, Task
 from orchestrator.formatting import printable, rows_sentence, size
 from orchestrator.network.mixing import mixing_rate
+from orchestrator.observer import Listener, Observer
 
 #: Each algorithm is tried until one of these is reached.
 SAMPLE_ROUNDS, SAMPLE_S = 400, 0.5
@@ -43,19 +44,17 @@ def _lines(experiment: Experiment) -> Iterator[str]:
 def _cost(task: Task, trials: int) -> str:
     job, nodes = task.job, np.arange(task.job.topology.size)
     host = Host(job, task.algorithm, nodes, [task.data(node) for node in nodes.tolist()])
-    began, settled = time.perf_counter(), False
-    while (
-        not settled and host.round < min(job.rounds, SAMPLE_ROUNDS) and time.perf_counter() - began < SAMPLE_S
-    ):
+    observer, status = Observer(task, Listener()), ""
+    began = time.perf_counter()
+    while not status and host.round < SAMPLE_ROUNDS and time.perf_counter() - began < SAMPLE_S:
         host.emit(host.round + 1)
         host.absorb()
-        settled = (
-            job.records(host.round) and bool(host.snapshot().settled.all()) and not host.timeline.pending
-        )
+        status = observer.ending(host.snapshot()) if job.records(host.round) else ""
     seconds, sent = time.perf_counter() - began, int(host.snapshot().meter.bytes.sum())
     each = f" in each of {trials} trials" if trials > 1 else ""
-    if settled:
-        return f"settles in {host.round:,} rounds, {size(sent)} and {seconds:.2g} s of simulation{each}."
+    if status not in ("", "budget"):
+        ends = "settles" if status == "converged" else f"ends as {status}"
+        return f"{ends} in {host.round:,} rounds, {size(sent)} and {seconds:.2g} s of simulation{each}."
     budget = f"{task.allowance:,} rounds after its opening" if task.allowance else f"{job.rounds:,} rounds"
     return (
         f"at most {budget}{each}. Its first {host.round:,} took {size(sent / host.round)} "

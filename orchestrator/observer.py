@@ -5,6 +5,7 @@ It takes no part in the estimation. Every runner feeds it the same snapshots, so
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.timeline import Timeline
 from orchestrator.experiment import Task
 from orchestrator.network.graph import members_of, parts_of
-from orchestrator.problems.base import Metrics, Scene, Score
+from orchestrator.problems.base import Metrics, Scene, Score, Scorer
 
 #: An estimate this large has diverged, and its square is still finite.
 DIVERGED = 1e30
@@ -55,7 +56,6 @@ class Point:
 class Observer:
     def __init__(self, task: Task, listener: Listener) -> None:
         self.task, self.listener = task, listener
-        self.scorer = task.trial.instance.scorer(task.algorithm, task.job)
         self.status = ""  # empty while the run should go on
         self.history: list[Point] = []
         self.added_events: list[Event] = []
@@ -65,6 +65,22 @@ class Observer:
         self.timeline = Timeline(task.job.faults.events, task.job.topology.size)
         self._last_round = task.job.rounds
         self._grouping: tuple[tuple[int, bytes], list[Ints], Ints] | None = None
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.task.trial.instance.scorer(self.task.algorithm, self.task.job)
+
+    @cached_property
+    def broken(self) -> Mask:
+        """Edges that never work both ways, and that split a network which the user meant to be whole.
+
+        Scoring counts them as links, or total loss would make every node right about its own data.
+        """
+        network, steady = self.task.trial.network, self.task.job.topology.steady
+        if self.task.algorithm.central or self.task.trial.spec.network.allow_disconnected or steady.all():
+            return np.zeros_like(steady)
+        parts = parts_of(network.senders[steady], network.receivers[steady], network.size)
+        return np.not_equal(parts[network.senders], parts[network.receivers])
 
     def add_event(self, event: Event) -> None:
         """Tell of an unplanned event, before showing any snapshot of its round or later."""
@@ -92,13 +108,16 @@ class Observer:
             self.history.append(
                 Point(snapshot.round, *costs, int(snapshot.alive.sum()), score.metrics if score else {})
             )
-            self.status = self._ending(snapshot, groups, group_of)
+            self.status = self.ending(snapshot)
         self.listener.update(snapshot, scene, score)
         self.seconds += time.perf_counter() - began
         return bool(self.status)
 
-    def _ending(self, snapshot: Snapshot, groups: list[Ints], group_of: Ints) -> str:
+    def ending(self, snapshot: Snapshot) -> str:
+        """The status with which the run ends at this snapshot, if it does."""
         job, alive = self.task.job, snapshot.alive
+        self.timeline.advance(snapshot.round)
+        groups, group_of = self._groups(alive)
         if self.task.allowance and snapshot.ready[alive].all() and not self.timeline.pending:
             self._last_round = min(self._last_round, snapshot.round + self.task.allowance)
         out_of_rounds = snapshot.round >= self._last_round
@@ -107,8 +126,11 @@ class Observer:
         if not alive.any():
             return "stalled"
         statuses = sorted(status for node, status in snapshot.statuses.items() if alive[node])
-        if snapshot.settled[alive].all() and self._covers_its_group(snapshot, groups, group_of):
-            return statuses[0] if statuses else "converged"
+        if snapshot.settled[alive].all():
+            if self.broken.any() and snapshot.meter.messages.any():
+                return "stalled"
+            if self._covers_its_group(snapshot, groups, group_of):
+                return statuses[0] if statuses else "converged"
         if "stalled" in statuses or (self.task.algorithm.needs_walk and (len(groups) > 1 or not alive.all())):
             return "stalled"
         return "budget" if out_of_rounds else ""
@@ -128,7 +150,7 @@ class Observer:
             return [np.arange(network.size)], np.zeros(1, np.int64)
         if self._grouping is None or self._grouping[0] != key:
             senders, receivers = network.senders, network.receivers
-            works = self.task.job.topology.steady & alive[senders] & alive[receivers]
+            works = (self.task.job.topology.steady | self.broken) & alive[senders] & alive[receivers]
             works &= self.timeline.joined(senders, receivers)
             group_of = np.full(network.size, -1)
             parts = parts_of(senders[works], receivers[works], network.size)

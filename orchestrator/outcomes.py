@@ -1,7 +1,7 @@
 """From what an observer saw to an algorithm's result, and from several trials' results to one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -40,6 +40,7 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
         metrics=metrics,
         estimate=verdict.estimate,
         transport=record.transport,
+        unscored=_unscored(observer),
         notes=[*_remarks(observer), *record.notes, *verdict.notes],
         history=_history(observer),
         journals=[record.journal] if record.journal else [],
@@ -79,6 +80,7 @@ def combine(trials: Sequence[AlgorithmResult]) -> AlgorithmResult:
             for name in names
         },
         transport={name: sum(one.transport.get(name, 0) for one in trials) for name in first.transport},
+        unscored=max(one.unscored for one in trials),
         notes=mixed + list(dict.fromkeys(note for one in trials for note in one.notes))[:20],
         history={name: [value for one in trials for value in _column(one.history, name)] for name in columns},
         journals=[journal for one in trials for journal in one.journals],
@@ -97,6 +99,11 @@ def _column(table: Table, name: str) -> list[Any]:
     return table.get(name) or [None] * len(table["round"])
 
 
+def _unscored(observer: Observer) -> int:
+    last = observer.last
+    return int((last.alive & ~last.ready).sum()) if last and observer.status == "budget" else 0
+
+
 def _remarks(observer: Observer) -> list[str]:
     last, remarks = observer.last, []
     if observer.status == "diverged" and observer.scored and last and observer.scored[0].snapshot is not last:
@@ -105,14 +112,28 @@ def _remarks(observer: Observer) -> list[str]:
         remarks.append(
             "A dead or unreachable node stopped it." if last.alive.any() else "Every node is dead."
         )
-    if observer.status == "budget" and last and (waiting := int((last.alive & ~last.ready).sum())):
+    if waiting := _unscored(observer):
         remarks.append(f"{waiting} live nodes had no estimate yet, and are not scored; raise `rounds`.")
+    remarks += _splits(observer)
     device = observer.task.job.device
     if device and last and last.meter.airtime_s.max() > last.round * device.round_s:
         remarks.append("Some node's messages need more airtime than its rounds last; raise `device.round_s`.")
-    if late := sorted({event.round for event in observer.timeline.pending if observer.status == "budget"}):
-        remarks.append(f"The budget ended before the events of round {late[0]}.")
+    if observer.status in ("budget", "converged") and (late := observer.timeline.pending):
+        remarks.append(f"The budget ends before the events of round {late[0].round}.")
     return remarks
+
+
+def _splits(observer: Observer) -> Iterator[str]:
+    network = observer.task.trial.network
+    if observer.broken.any():
+        edge = int(observer.broken.argmax())
+        one, two = network.ids[network.receivers[edge]], network.ids[network.senders[edge]]
+        yield f"The network is split by links that never work both ways, as between {one} and {two}."
+    if observer.scored and len(groups := observer.scored[0].groups) > len(network.parts):
+        yield (
+            f"It ended with the live nodes in {len(groups):,} parts that cannot reach each other. "
+            "Each part is scored on its own data."
+        )
 
 
 def _history(observer: Observer) -> Table:

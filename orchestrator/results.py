@@ -42,6 +42,7 @@ class AlgorithmResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     airtime_s: float | None = None
     lifetime_s: float | None = None  # until the first battery ran out
     transport: dict[str, int] = {}  # MQTT's own traffic
+    unscored: int = 0  # live nodes that had no estimate when the budget ran out; the most in any trial
     notes: list[str] = []
     failures: list[str] = []  # expectations that did not hold
     # summary.json leaves out the rest.
