@@ -111,8 +111,8 @@ def _rivals(where: str, network: _Network) -> list[Claim]:
             where,
             f"Diffusion beats consensus EM on {network.nodes} nodes",
             source="lower MSD, with a consensus gain of 1/M",
-            test="lower MSD, with that gain",
-            ours=f"diffusion less consensus: {lead(own, msd[CONSENSUS])}; but {lead(own, msd[METROPOLIS])} "
+            test="lower MSD, at the gain of 1/M",
+            ours=f"diffusion less consensus: {lead(own, msd[CONSENSUS])}; and {lead(own, msd[METROPOLIS])} "
             "if consensus has Metropolis weights too",
             checks=[below(own, msd[CONSENSUS], MSD)],
             why="A hundred exchanges average well enough, even at that gain, while diffusion keeps the bias "
@@ -139,7 +139,7 @@ def _same_rate(network: _Network) -> Claim:
         "Asynchronous diffusion converges almost as fast as synchronous",
         source="almost the same rate",
         test="at each p = q, at most 1.5 times the rounds to come within 3 dB of the synchronous result",
-        ours="rounds at " + means({f"{chance}:": own for chance, own in rounds.items()}),
+        ours="rounds at " + means({f"p = q = {chance}:": own for chance, own in rounds.items()}),
         checks=[below(rounds[chance], 1.5 * rounds[1]) for chance in CHANCES],
         why="A node adapts in a share q of the rounds, so its mean step is q times as long and the time "
         "grows about as 1/q.",
@@ -153,7 +153,7 @@ def _slight_loss(network: _Network) -> Claim:
         "Asynchrony costs diffusion little accuracy",
         source="a slight degradation",
         test="at each p = q, under 1.5 dB in the end",
-        ours="; ".join(f"{chance}: {lead(msd[chance], msd[1])}" for chance in CHANCES),
+        ours="; ".join(f"p = q = {chance}: {lead(msd[chance], msd[1])}" for chance in CHANCES),
         checks=[below(msd[chance] - 1.5, msd[1], MSD) for chance in CHANCES],
         why="With few links and updates in a round, diffusion is still converging when its rounds end.",
     )
@@ -204,8 +204,8 @@ def _figures(number: int, network: _Network) -> list[Figure]:
         )
         for name, own, true in (("means", means, LINE.means), ("variances", variances, LINE.variances))
     ]
-    rivals = {label: trials for label, trials in runs.items() if label != "local-em"}
-    talkers = {label: trials for label, trials in rivals.items() if label != "central-em"}
+    talkers = {label: runs[label] for label in ("diffusion-em", "ddem", CONSENSUS, METROPOLIS, "tree-em")}
+    rivals = talkers | {"central-em": runs["central-em"]}
     faulty = {f"diffusion-em at {chance}": trials for chance, trials in network.diffusion().items()}
     faulty |= {"tree-em": runs["tree-em"], "tree-em at 0.8": network.faulty[0.8]["tree-em"]}
     panels = [

@@ -28,8 +28,12 @@ def curves(named: Mapping[str, Curve], x: Plain, y: Plain) -> Plain:
             if label.startswith("tree") and " " in label
             else "solid"
         )
-        traces.append(charts.band(label, one.x, one.low, one.high, colour) | {"opacity": 0.08})
-        traces.append(charts.line(label, one.x, one.mean, colour, dash))
+        shown = one.x > 0 if x.get("type") == "log" else np.isfinite(one.x)
+        mode = "lines" if shown.sum() > 1 else "markers"
+        traces.append(
+            charts.band(label, one.x[shown], one.low[shown], one.high[shown], colour) | {"opacity": 0.08}
+        )
+        traces.append(charts.line(label, one.x[shown], one.mean[shown], colour, dash, mode=mode))
     return charts.chart(traces, x, y)
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal
 
 import numpy as np
 
-from node_agent.arrays import Floats, Plain
+from node_agent.arrays import Floats, Mask, Plain
 from orchestrator.report.curves import Curve, curve
 from orchestrator.studies.comparison import figures_of
 from orchestrator.studies.runs import Outcome
@@ -61,6 +62,13 @@ class Trials:
     @property
     def first(self) -> Outcome:
         return self.outcomes[0]
+
+    @property
+    def stalls(self) -> Mask:
+        return np.array([outcome.result.status == "stalled" for outcome in self.outcomes])
+
+    def only(self, chosen: Mask) -> "Trials":
+        return Trials(self.scenario, list(compress(self.outcomes, chosen)))
 
     def final(self, name: str) -> Floats:
         """A metric or a cost at the end of each trial."""

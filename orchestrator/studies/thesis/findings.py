@@ -77,11 +77,14 @@ def always(condition: Mask) -> Check:
 
 
 def excess(values: Floats, other: Floats | float, metric: str = "") -> Interval:
-    """Over as many trials as both have."""
-    trials = min(len(values), len(other)) if isinstance(other, np.ndarray) else len(values)
-    found = difference(metric, values[:trials].tolist(), np.resize(other, trials).tolist())
-    assert found is not None
-    return found
+    """Paired by trial; but cases with different numbers of trials are independent, and their errors add."""
+    if not isinstance(other, np.ndarray) or len(other) == len(values):
+        found = difference(metric, values.tolist(), np.resize(other, len(values)).tolist())
+        assert found is not None
+        return found
+    own, rival = interval(metric, values.tolist()), interval(metric, other.tolist())
+    assert own and rival
+    return Interval(own.mean - rival.mean, float(np.hypot(own.margin or 0, rival.margin or 0)), own.trials)
 
 
 def mean(values: Floats, metric: str = "") -> str:

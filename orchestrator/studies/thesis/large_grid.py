@@ -8,7 +8,7 @@ from orchestrator.scenario import loading
 from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials
 from orchestrator.studies.thesis.findings import Claim, Findings, always, below, claim, mean, means
 from orchestrator.studies.thesis.mixtures import EXACT
-from orchestrator.studies.thesis.small_grid import GAP, errors
+from orchestrator.studies.thesis.small_grid import GAP, errors, stalls
 
 BUILDS = ("case C", "case C reversed")
 DQN_ROUNDS = 30  # in an iteration: three averages of ten exchanges
@@ -115,7 +115,8 @@ def _reversed(usual: _Build, reverse: _Build) -> Claim:
         test="both fall below 1% of their first error in 25 iterations, the reversed one further",
         ours=f"per cent of the first error left: {means(left)}",
         checks=[min(below(reverse.left(25), usual.left(25)), below(usual.left(25), 0.01))],
-        why="DQN is far from converging on these grids, so there is no time of convergence to compare.",
+        why="DQN is far from converging on these grids, so there is no time of convergence to compare."
+        + stalls(reverse.runs["dqn"]),
     )
 
 

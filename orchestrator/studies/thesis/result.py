@@ -37,7 +37,7 @@ class ThesisResult(msgspec.Struct, kw_only=True, tag="thesis", tag_field="kind")
         counts = Counter(claim.verdict for claim in self.claims if claim.where != "ours")
         verbs = {HOLDS: "hold", IN_PART: "hold in part", FAILS: "do not hold", UNDECIDED: "are undecided"}
         tally = [
-            f"{counts[verdict]} {verb if counts[verdict] > 1 else verdict}"
+            f"{counts[verdict]} {verb if counts[verdict] > 1 else verdict.replace(UNDECIDED, 'is undecided')}"
             for verdict, verb in verbs.items()
             if counts[verdict]
         ]

@@ -87,7 +87,7 @@ def _fewer_cycles(where: str, kind: str, runs: dict[str, Trials], label: str, ow
         f"{label.upper()} needs far fewer cycles than DEM on {kind} components",
         source=f"{own} against {plain}: {1 - own / plain:.0%} fewer",
         test="fewer; and by at least three quarters of that saving",
-        ours=f"{mean(saving)}% fewer: {means(cycles)}",
+        ours=f"{mean(saving)}% fewer; {means(cycles)}",
         checks=[below(-saving, 0), below(-saving, -75 * (1 - own / plain))],
         why=reasons[label],
     )

@@ -57,6 +57,10 @@ def cases(scale: Scale) -> dict[str, Case]:
 def conclude(evidence: Evidence) -> Findings:
     clean = evidence["case A, gossip"] | evidence["case A, exact"]
     spoilt = evidence["case B, gossip"] | evidence["case B, exact"] | evidence["case B, rejecting"]
+    stalled = stalls(spoilt["dqn"])
+    if not (lost := spoilt["dqn"].stalls).all():  # one such trial would swamp the means
+        spoilt = {label: trials.only(~lost) for label, trials in spoilt.items()}
+        stalled += " The figures leave those out, in its favour." * bool(stalled)
     return Findings(
         title="State estimation on IEEE 14",
         setting="Four areas, all linked, at the optimal dispatch, with SCADA and phasor meters of variance "
@@ -67,7 +71,7 @@ def conclude(evidence: Evidence) -> Findings:
             _fewer_iterations(clean),
             _less_time(clean),
             _fewer_bytes(clean),
-            _bad_data(spoilt),
+            _bad_data(spoilt, stalled),
         ],
         figures=[
             *(
@@ -91,6 +95,12 @@ def errors(title: str, runs: dict[str, Trials], metric: str, areas: int = 1, cap
         named, drawing.logarithmic("iteration"), charts.axis(names.title(metric), log=True)
     )
     return Figure(title, chart, caption)
+
+
+def stalls(dqn: Trials) -> str:
+    """A sentence to append, if there is cause."""
+    count, trials = int(dqn.stalls.sum()), len(dqn.outcomes)
+    return f" In {count} of {trials} trials DQN stalled, as our line search found no step." * bool(count)
 
 
 def _spent(runs: dict[str, Trials], cost: str) -> dict[str, Floats]:
@@ -153,7 +163,7 @@ def _fewer_bytes(runs: dict[str, Trials]) -> Claim:
     )
 
 
-def _bad_data(runs: dict[str, Trials]) -> Claim:
+def _bad_data(runs: dict[str, Trials], stalled: str) -> Claim:
     msd = {label: runs[label].final(MSD) for label in ("ggn", "dqn", REJECTING)}
     return claim(
         "Fig. 5.3",
@@ -164,7 +174,7 @@ def _bad_data(runs: dict[str, Trials]) -> Claim:
         checks=[below(msd["dqn"] + 0.5, msd["ggn"], MSD)],
         why="Both minimise the same cost, and GGN stops because it has reached the minimum: its gap to the "
         f"centralised estimate is {runs['ggn'].final(GAP).max():.0e} at worst. Rejecting bad data changes "
-        f"the error by {lead(msd[REJECTING], msd['dqn'])}.",
+        f"the error by {lead(msd[REJECTING], msd['dqn'])}.{stalled}",
     )
 
 

@@ -60,7 +60,8 @@ def conclude(evidence: Evidence) -> Findings:
         setting=f"The two-dimensional mixture on {scenario['network']['nodes']} nodes, for "
         f"{scenario['rounds']:,} rounds: once with its three components, and once with {TOO_MANY} from a "
         "random start and one set of weights. The paper's opening, which is all that we had, ends before its "
-        "filter and its experiments, so both are our choice.",
+        "filter and its experiments, so both are our choice. The claims on surplus components are the reason "
+        "that it gives for using VB, put to a test.",
         claims=[_converges(right), _robust(right, faulty), _prunes(surplus), _filter_prunes(surplus)],
         figures=[
             _by_round("Three components: gap to centralised VB", both, GAP, charts.axis("gap", log=True)),
@@ -88,7 +89,7 @@ def _converges(runs: dict[str, Trials]) -> Claim:
         "The consensus filter converges to centralised VB",
         source="proved",
         test="MSD within 0.5 dB of centralised VB's; and a gap under 0.05 standard deviations",
-        ours=f"{lead(msd[FILTER], msd['central-vb'])}; gap: {means(gaps)}",
+        ours=f"MSD less centralised VB's: {lead(msd[FILTER], msd['central-vb'])}; gap: {means(gaps)}",
         checks=[below(msd[FILTER] - 0.5, msd["central-vb"], MSD), below(gaps[FILTER], 0.05)],
         why="The proof is for the limit. The gap falls only as fast as the step does.",
     )
@@ -134,7 +135,7 @@ def _filter_prunes(runs: dict[str, Trials]) -> Claim:
         ours=f"components kept: {means(kept)}",
         checks=[below(kept[FILTER] - 0.5, kept["central-vb"])],
         why=f"Centralised VB takes {runs['central-vb'].final('iterations').mean():.0f} whole iterations to "
-        "settle. The filter's steps shrink as 1/t, so their sum grows only as log t, and stays far short of "
+        "settle. Our filter's steps shrink as 1/t, so their sum grows only as log t, and stays far short of "
         "that.",
     )
 
