@@ -72,7 +72,7 @@ def one_pass(rows: int, dimension: int, components: int, variational: bool) -> s
 
 
 def whole_fit(rows: int, dimension: int, components: int) -> str:
-    """`tree-em`, every message simulated, and `central-em`, at their defaults, against ten of scikit-learn's starts."""
+    """`tree-em`, every message simulated, and `central-em`, against ten of scikit-learn's starts."""
     from sklearn.mixture import GaussianMixture
 
     from orchestrator.experiment import Experiment
@@ -98,7 +98,7 @@ def main() -> None:
     for shape in PASSES:
         for variational in (False, True):
             print(one_pass(*shape, variational), flush=True)
-    print("\n| rows | d | J | scikit-learn, s | tree-em, ratio | central-em, ratio | our log-likelihood less its |")
+    print("\n| rows | d | J | scikit-learn, s | tree-em | central-em | our log-likelihood less its |")
     print("|---" * 7 + "|")
     for shape in ((10_000, 2, 5), (200_000, 2, 5), (50_000, 16, 10)):
         print(whole_fit(*shape), flush=True)

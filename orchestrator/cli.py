@@ -5,13 +5,27 @@ import os
 import pkgutil
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
 from node_agent.errors import InputError, RunError
-from orchestrator import commands
+from orchestrator import __version__, commands
 
 MOST_PROBLEMS = 30
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None: ...
 
 
 def build() -> typer.Typer:
@@ -22,6 +36,7 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
+    app.callback()(_options)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in sorted(names, key=lambda name: name != "run"):
         app.command(name)(importlib.import_module(f"orchestrator.commands.{name}").command)

@@ -15,7 +15,6 @@ from orchestrator.network.names import Names, listing
 from orchestrator.problems.base import Problem
 from orchestrator.scenario.schema import NetworkSpec
 
-DEFAULT_NODES = 20
 RANGE_MARGIN = 1.1
 #: Nodes exactly a range apart, as at 0.3 and 0.4 with a range of 0.1, are within it.
 ROUNDING = 1 + 1e-9
@@ -54,7 +53,11 @@ def build(spec: NetworkSpec, problem: Problem, folder: Path, seed: int, wander: 
 
 def _ids(spec: NetworkSpec, problem: Problem) -> list[str]:
     if problem.node_ids is None:
-        return [str(node) for node in range(spec.nodes or DEFAULT_NODES)]
+        if not spec.nodes and problem.default_nodes > limits.MAX_NODES:
+            raise InputError(
+                f"problem: {problem.default_nodes:,} nodes, past the limit of {limits.MAX_NODES:,}"
+            )
+        return [str(node) for node in range(spec.nodes or problem.default_nodes)]
     if spec.nodes not in (None, len(problem.node_ids)):
         raise InputError(
             f"network.nodes: is {spec.nodes}, but the problem has {len(problem.node_ids)}; leave it out"

@@ -125,6 +125,8 @@ class Problem(ABC):
 
     #: Where the data name the nodes. They come first in the network, which may add relays after them.
     node_ids: Sequence[str] | None = None
+    #: The network's size where neither the data nor `[network]` give one.
+    default_nodes: int = 20
     #: Pairs of node numbers (links, 2) that are the network unless `[network]` says otherwise.
     links: Ints | None = None
     rows_used: int | None = None

@@ -25,7 +25,7 @@ def gather(spec: TableSpec, folder: Path, extra: Sequence[str]) -> Readings:
     _check(spec, extra)
     paths = find_files(folder, spec.data or "")
     pile = _Pile(spec)
-    problems: list[str] = []
+    by_cause: dict[str, list[str]] = {}  # files of one kind tend to share their faults
     for path, name in zip(paths, _file_ids(paths, spec), strict=True):
         try:
             if spec.wide:
@@ -33,10 +33,13 @@ def gather(spec: TableSpec, folder: Path, extra: Sequence[str]) -> Readings:
             else:
                 _read_long(path, name, spec, [*spec.columns, *extra], pile)
         except InputError as error:
-            problems += error.problems
-        if len(problems) > files.MAX_PROBLEMS or pile.is_full:
+            for problem in error.problems:
+                by_cause.setdefault(problem.removeprefix(str(path)), []).append(problem)
+        if len(by_cause) > files.MAX_PROBLEMS or pile.is_full:
             break
-    files.refuse(problems)
+    files.refuse(
+        [one + f" (and in {len(more):,} more of the files)" * bool(more) for one, *more in by_cause.values()]
+    )
     return pile.readings(["value"] if spec.wide else list(spec.columns), len(extra))
 
 

@@ -112,6 +112,10 @@ def test_list_names_everything(consensor):
     assert set(consensor("list").stdout.split()) >= {"demo", "thesis", *registry.installed()}
 
 
+def test_version(consensor):
+    assert consensor("--version").stdout == f"{orchestrator.__version__}\n"
+
+
 def test_help_loads_nothing_heavy():
     code = "import sys, orchestrator.cli as cli; cli.build(); print({'numpy', 'rich'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -92,3 +92,16 @@ def test_results_survive_a_closed_terminal(tmp_path):
     finally:
         run.kill()
     assert orchestrator.load_results(tmp_path / "out").interrupted
+
+
+def test_a_relay_that_is_cut_off_does_not_spoil_a_least_squares_fit(tmp_path):
+    (tmp_path / "rows.csv").write_text("node,x,y\na,1,2\nb,2,4\nrelay,,\n")
+    table = {"data": tmp_path / "rows.csv", "node_column": "node", "columns": ["x"], "target": "y"}
+    scenario = {
+        "network": {"kind": "complete"},
+        "problem": {"kind": "linear", **table},
+        "faults": {"events": [{"round": 30, "partition": ["relay"]}]},
+    }
+    result = orchestrator.run(scenario)[0]
+    assert (result.status, list(result.node_estimates)) == ("converged", ["a", "b"])
+    assert result.estimate["coefficients"] == pytest.approx([2.0])

@@ -141,3 +141,19 @@ def test_every_bundled_scenario_meets_its_expectations(name):
     assert scenario.spec.description
     assert scenario.spec.expect or any(entry.expect for entry in scenario.entries)
     assert [(result.label, result.failures) for result in orchestrator.run(scenario) if result.failures] == []
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        {"kind": "linear", "noise_variance": [0.1, 0.2, 0.3]},
+        {
+            "kind": "mixture",
+            "means": [0, 5],
+            "groups": [{"nodes": size, "weights": [1, size]} for size in (1, 2)],
+        },
+    ],
+    ids=["linear", "mixture"],
+)
+def test_a_generated_problem_may_give_the_size_of_the_network(problem):
+    assert Experiment(loading.load({"problem": problem})).first.network.size == 3

@@ -223,3 +223,11 @@ def test_intel_and_telosb(shared):
     assert (mote.nodes, mote.rows_used) == (["1.0"], 43_047)
     motes = load("telosb/singlehop.csv", node_column="mote_id", columns=("humidity", "temperature"))
     assert (motes.nodes, motes.rows_used) == (["1", "2", "3", "4"], 18_914)
+
+
+def test_a_fault_that_many_files_share_is_named_once(tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.csv").write_text("t\n1\n")
+    with pytest.raises(InputError, match=r"a\.csv.*'u'.*and in 2 more of the files") as caught:
+        load_readings(TableSpec(data="*.csv", columns=["u"]), tmp_path)
+    assert len(caught.value.problems) == 1

@@ -50,7 +50,7 @@ class TreeLs(TreeAlgorithm, frozen=True, kw_only=True):
 
     def decide(self, local: Evidence, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
         coefficients, unique = NO_VALUES, False
-        if len(total.values):
+        if total.values.any():  # else only relays are within reach
             coefficients, unique = solve(_unpacked(total.values, len(local.factor)))
         if local.stream:
             return Parcel(coefficients, (int(unique), question.tags[-1] if question else 0, memory["round"]))
@@ -59,6 +59,8 @@ class TreeLs(TreeAlgorithm, frozen=True, kw_only=True):
     def descend(self, local: Evidence, memory: Plain, question: Parcel, children: Sequence[int]) -> Parcel:
         if len(question.values):
             memory.update(fit=question.values, unique=question.tags[0], until=question.tags[1])
+        elif question.final:
+            memory.pop("fit", None)
         return question
 
     def estimate(self, local: Evidence, memory: Plain) -> Report:

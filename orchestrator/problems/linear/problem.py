@@ -41,6 +41,8 @@ class LinearProblem(Problem):
             raise InputError(*problems)
         self._spec = spec
         self._readings = None
+        if isinstance(spec.noise_variance, list) and spec.noise_variance:
+            self.default_nodes = len(spec.noise_variance)
         if spec.data is not None and spec.target:
             readings = self._readings = load_readings(spec, folder, [spec.target])
             vectors.check_readings(readings.rows, [*readings.columns, spec.target])

@@ -59,6 +59,8 @@ class MixtureProblem(Problem):
             problems.append(f"problem.components: {shape}; the limit is {MOST_PARAMETERS:,}")
         if problems:
             raise InputError(*problems)
+        if nodes := sum(group.nodes or 0 for group in spec.groups or ()):
+            self.default_nodes = nodes
         self._settings: Plain = {
             "columns": columns,
             "components": components,
