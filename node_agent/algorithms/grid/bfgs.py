@@ -41,7 +41,13 @@ def learn(inverse: Plain, step: Floats, change: Floats) -> None:
 
 
 def direction(inverse: Plain, gradient: Floats) -> Floats:
-    """−H g; with limited memory, by the two-loop recursion."""
+    """−H g, cut to `LONGEST_STEP`."""
+    way = _newton_step(inverse, gradient)
+    return way * (LONGEST_STEP / max(LONGEST_STEP, abs(way).max(initial=0)))
+
+
+def _newton_step(inverse: Plain, gradient: Floats) -> Floats:
+    """With limited memory, by the two-loop recursion."""
     if not inverse["kept"]:
         return -(inverse["matrix"] @ gradient)
     result, shares = -gradient, []
@@ -71,7 +77,6 @@ def descend(
 ) -> tuple[Floats, Floats]:
     """One whole iteration from `x`, whose gradient is `slope`. Returns the new point and its gradient."""
     way, before = direction(inverse, slope), cost(x)
-    way *= LONGEST_STEP / max(LONGEST_STEP, abs(way).max(initial=0))
     step = armijo((cost(x + trial * way) - before for trial in TRIAL_STEPS), float(slope @ way)) * way
     new_slope = gradient(x + step)
     learn(inverse, step, new_slope - slope)
