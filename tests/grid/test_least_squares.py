@@ -147,3 +147,35 @@ def test_current_magnitudes_alone_add_to_the_fit(estimate, scan, save, voltages)
     assert voltages(result) == pytest.approx(
         Oracle(pypower_case("ieee14"), rows).solve(voltages(result)), abs=1e-7
     )
+
+
+@pytest.mark.parametrize("algorithm", EXACT)
+@pytest.mark.parametrize("shift", [150, 330])
+def test_a_vector_group_only_turns_the_angles_behind_it(estimate, scan, save, tmp_path, algorithm, shift):
+    case = pypower_case("ieee14")
+    case["branch"][7:10, 9] = shift  # the three transformers that feed buses 6 to 14
+    matrices = (
+        f"mpc.{name} = [{'; '.join(' '.join(map(str, row)) for row in case[name])}];"
+        for name in ("bus", "gen", "branch")
+    )
+    (tmp_path / "turned.m").write_text("\n".join(["mpc.baseMVA = 100;", *matrices]))
+    table = save(scan())
+    plain = estimate(algorithm, measurements=table).estimate
+    result = estimate(algorithm, case=tmp_path / "turned.m", measurements=table, areas=3)
+    assert (result.status, result.estimate["rejected"]) == ("converged", [])
+    assert result.estimate["vm"] == pytest.approx(plain["vm"], abs=1e-7)
+    lag = np.subtract(plain["va_deg"], result.estimate["va_deg"])
+    assert lag == pytest.approx([0] * 5 + [(shift + 180) % 360 - 180] * 9, abs=1e-5)
+
+
+def test_noise_may_take_an_idle_ammeter_below_zero(estimate, scan, save):
+    rows = [row for row in scan() if row["kind"] == "vm" or not {7, 8} & {row["bus"], row["to_bus"]}]
+    rows = [row for row in rows if row["bus"] not in (7, 8)]
+    line = {"bus": 7, "to_bus": 8, "sigma": 0.001}
+    rows += [{**line, "kind": "pf", "value": 0.001}, {**line, "kind": "qf", "value": 0.0005}]
+    rows += [row for row in scan() if (row["bus"], row["to_bus"]) == (4, 7)]
+    found = [
+        estimate(measurements=save([*rows, {**line, "kind": "im", "value": each}])) for each in (0, -0.002)
+    ]
+    assert [each.status for each in found] == ["converged"] * 2
+    assert found[1].estimate["vm"] == pytest.approx(found[0].estimate["vm"], abs=1e-9)

@@ -107,6 +107,8 @@ class Model:
         phasors = self._phasors(sigma < np.inf) if lone.any() else np.empty((0, 2), np.int64)
         size, angle = phasors.T
         lone[phasors] = False
+        if lone.any():  # a size below zero would put the minimum on a cusp, where no iteration settles
+            value = np.where(lone & (self.data["kind"] == IM), np.maximum(value, 0), value)
         sensitivity[angle] /= np.maximum(value[size], sigma[size])
         return Readings(value, np.maximum(sigma, FINEST * sensitivity), phasors, lone, sensitivity)
 

@@ -1,6 +1,8 @@
 """A power network as MATPOWER describes it: read, checked, and reduced to what is in service."""
 
 import importlib
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,6 +81,29 @@ class Case:
         _, island = connected_components(self.graph, directed=False)
         by_rank = np.argsort(self.bus[:, TYPE] != SLACK, kind="stable")
         return by_rank[np.unique(island[by_rank], return_index=True)[1]][island]
+
+    @cached_property
+    def no_load_angles(self) -> Floats:
+        """Each bus's reference angle in radians, turned by the transformers' vector groups on the way there.
+
+        A shifter inside a mesh of plain branches drives a flow round it instead, and is not counted.
+        """
+        ends, shift = self.ends[self.closed], self.branch[self.closed, SHIFT]
+        plain = ends[shift == 0]
+        mesh = sparse.csr_array((np.ones(len(plain)), tuple(plain.T)), shape=self.graph.shape)
+        _, zone = connected_components(mesh, directed=False)
+        steps = defaultdict(list)
+        for (near, far), lag in zip(zone[ends[shift != 0]], shift[shift != 0], strict=True):
+            steps[near].append((far, -lag))
+            steps[far].append((near, lag))
+        angle = {zone[row]: self.bus[row, VA] for row in np.unique(self.reference)}
+        reached = list(angle)
+        for near in reached:
+            for far, turn in steps[near]:
+                if far not in angle:
+                    angle[far] = angle[near] + math.remainder(turn, 360)
+                    reached.append(far)
+        return np.radians([angle[each] for each in range(len(angle))])[zone]
 
     @cached_property
     def shunts(self) -> Complexes:

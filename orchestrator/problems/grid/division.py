@@ -6,7 +6,6 @@ import numpy as np
 
 from node_agent.algorithms.grid.model import REFERENCE_SIGMA, VA
 from node_agent.arrays import Ints, Mask, Plain
-from orchestrator.problems.grid import case as columns
 from orchestrator.problems.grid.case import Case
 from orchestrator.problems.grid.measurements import Measurements, is_angle
 
@@ -16,7 +15,7 @@ class Division:
 
     def __init__(self, case: Case, measurements: Measurements, owner: Ints, reject: bool = True) -> None:
         self.case, self.measurements, self.owner, self.reject = case, measurements, owner, reject
-        self.start = np.radians(case.bus[case.reference, columns.VA])
+        self.start = case.no_load_angles
         references = np.unique(case.reference[case.energised])
         snapshot, channel = np.nonzero((measurements.sigma < np.inf) & is_angle(measurements.kind))
         measured = np.zeros((len(measurements.labels), len(references)), bool)
