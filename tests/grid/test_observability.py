@@ -96,3 +96,10 @@ def test_phasor_units_keep_the_angles_when_the_slack_dies(estimate):
     result = estimate(scenario={"faults": {"events": [{"round": 12, "crash": ["1"]}]}}, sensors="hybrid")
     assert (result.status, result.estimate["unobservable"]) == ("converged", [1, 2, 5])
     assert result.metrics["mse_va"] < 1e-4
+
+
+def test_a_series_names_the_snapshot_that_is_unobservable(estimate, scan, save):
+    rows = [{**row, "snapshot": hour} for hour in ("9h", "10h", "11h") for row in scan()]
+    result = estimate(measurements=save([row for row in rows if row["snapshot"] != "10h" or row["bus"] < 3]))
+    assert (result.status, result.estimate["unobservable"]) == ("unobservable", [])
+    assert "The unobservable buses are in snapshot 10h." in result.notes

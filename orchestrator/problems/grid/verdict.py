@@ -140,6 +140,8 @@ def _notes_on_buses(solutions: list[Solution]) -> list[str]:
         "Bus {} is out of service, and is left out.": ~live,
     }
     notes = [note.format(some(numbers[buses], 30)) for note, buses in groups.items() if buses.any()]
+    if len(labels) > 1 and (blind := [labels[one.snapshot] for one in solutions if one.blind.any()]):
+        notes.append(f"The unobservable buses are in snapshot {some(blind)}.")
     for outcome, trouble in _TROUBLE.items():
         if failed := [labels[one.snapshot] for one in solutions if OUTCOMES[one.outcome] == outcome]:
             which = f"snapshot {some(failed)}" if len(labels) > 1 else "this estimate"
