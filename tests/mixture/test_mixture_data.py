@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.mixture import GaussianMixture
 
 import orchestrator
@@ -217,3 +218,24 @@ def test_dry_hours_and_a_failing_mote_sit_on_the_floor_and_are_named(shared, nam
     result = orchestrator.run(real(shared, name, columns=columns, starts=3))[0]
     assert any(named in note for note in result.notes)
     assert parts(result.estimate)[2][:, 1, 1].min() == pytest.approx(step**2 / 12, rel=0.01)
+
+
+def test_a_better_optimum_than_plain_em_reaches_from_the_start_is_named(tmp_path):
+    rows = load_breast_cancer().data[:, :4]
+    means = rows[np.random.default_rng(3).choice(len(rows), 3, replace=False)]
+    start = {"means": means.tolist(), "covariances": [np.cov(rows.T).tolist()] * 3}
+    tree, centre = (
+        orchestrator.run(from_tables(tmp_path, np.array_split(rows, 4), name, mixing="shared", start=start))[
+            0
+        ]
+        for name in ("tree-em", "central-em")
+    )
+    assert tree.metrics["log_likelihood"] > centre.metrics["log_likelihood"] + 0.1
+    assert any("more likely" in note for note in tree.notes)
+    assert not any("likely" in note for note in centre.notes)
+
+
+def test_a_component_stuck_at_zero_is_said_to_be_near_zero(tmp_path):
+    rows = np.c_[load_iris().data, load_iris().target > 0]
+    result = orchestrator.run(from_tables(tmp_path, np.array_split(rows, 4), "tree-em", components=3))[0]
+    assert sum(" near 0:" in note for note in result.notes) == 1

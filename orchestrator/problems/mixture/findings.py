@@ -34,7 +34,8 @@ def remarks(fitting: Fitting, fit: Floats) -> list[str]:
         if weight * census.count < 0.5 + fitting.rule.concentration:
             notes.append(f"Component {component} is empty: the data need fewer components.")
         elif len(columns := on_floor[component].nonzero()[0]):
-            where = ", ".join(f"{names[column]} near {mean[column]:.6g}" for column in columns)
+            shown = np.where(mean**2 < 1e-6 * census.floor[0] * census.scale**2, 0, mean)  # not 1e-89
+            where = ", ".join(f"{names[column]} near {shown[column]:.6g}" for column in columns)
             notes.append(
                 f"Component {component} sits on the variance floor in {where}: its readings vary "
                 "less than the data's resolution, as with a stuck sensor, a repeated value or a lone outlier."

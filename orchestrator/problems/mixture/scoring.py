@@ -92,11 +92,7 @@ class MixtureScorer(Scorer):
                 nodes, tables, (self._group_of(scene, nodes) == self._group_of(scene, nodes)[0])
             )
             verdict.notes = findings.remarks(fitting, fit)
-            if (shortfall := self._shortfall(group, self._reference(group))) > AS_GOOD:
-                verdict.notes.append(
-                    f"It ended at a fixed point that is {shortfall:.2g} a row less likely than one that a "
-                    "centre found; reference_gap is to its own. Try more `starts`, or another `start`."
-                )
+            verdict.notes += self._notes_on_optimum(group)
             verdict.metrics |= self._analysis(group, fitting, fit)
             standard = self._standard(tables[:200])
             verdict.picture = findings.picture(
@@ -107,6 +103,20 @@ class MixtureScorer(Scorer):
                 None if self._truth is None else self._in_data_units(self._truth.mean(axis=0)),
             )
         return verdict
+
+    def _notes_on_optimum(self, group: Ints) -> list[str]:
+        shortfall = self._shortfall(group, self._reference(group))
+        if shortfall > AS_GOOD:
+            return [
+                f"It ended at a fixed point that is {shortfall:.2g} a row less likely than one that a "
+                "centre found; reference_gap is to its own. Try more `starts`, or another `start`."
+            ]
+        if shortfall < -AS_GOOD and self._references.settings["start"] is not None:
+            return [
+                f"It ended at a fixed point that is {-shortfall:.2g} a row more likely than the one that a "
+                "centre reaches from `start`; reference_gap is to its own."
+            ]
+        return []
 
     def _score(self, scene: Scene, nodes: Ints, tables: Floats, final: bool) -> Score:
         standard, group_of = self._standard(tables), self._group_of(scene, nodes)
