@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from node_agent.algorithms.grid.steering import identify
 from tests.grid.oracle import Oracle, pypower_case
 
 
@@ -18,6 +19,12 @@ def test_three_gross_errors_are_found_and_clean_runs_are_left_alone(estimate):
         assert len(spoilt["rejected"]) <= 4
         alarms += bool(estimate(scenario={"seed": seed}, case="ieee118", areas=8).estimate["rejected"])
     assert alarms <= 2
+
+
+def test_suspects_that_noise_could_have_swapped_are_both_rejected():
+    covariance = np.array([[1.0, 0.99], [0.99, 1.0]])
+    assert identify(np.array([8.0, 8.1]), covariance, 4.0) == ([0, 1], True)
+    assert identify(np.array([98.5, 100.0]), covariance, 4.0) == ([1], False)
 
 
 def test_errors_on_tie_lines_are_found_across_areas(estimate, scan, save):

@@ -163,8 +163,8 @@ def threshold_of(rows: int, false_alarms: float) -> float:
 def identify(residual: Floats, covariance: Floats, threshold: float) -> tuple[list[int], bool]:
     """Take out the largest normalised residual, update the others as a new fit would, and repeat.
 
-    Suspects that only check each other cannot be told apart. They all go, since keeping the wrong one would
-    leave an error that nothing could show; the second result says that this happened.
+    Suspects that mostly check each other, and score alike, cannot be told apart. They all go, since keeping
+    the wrong one would leave an error that nothing could show; the second result says that this happened.
     """
     bad: list[int] = []
     blinding, floor = False, threshold**2
@@ -183,7 +183,7 @@ def identify(residual: Floats, covariance: Floats, threshold: float) -> tuple[li
             residual - share * residual[worst],
             covariance - np.outer(share, covariance[worst]),
         )
-        alike = (covariance.diagonal() < 1e-3 * before) & (score > max(0, 0.99 * score[worst] - 9))
+        alike = (covariance.diagonal() < 0.1 * before) & (score > max(0, 0.99 * score[worst] - 9))
         alike[worst] = True
         bad += np.flatnonzero(alike).tolist()
         blinding |= bool(alike.sum() > 1)
