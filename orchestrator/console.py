@@ -116,7 +116,7 @@ def _columns(run: RunResult) -> dict[str, list[str]]:
         },
     }
     room = shutil.get_terminal_size((110, 24)).columns
-    spare = sorted(metrics[::-1], key=lambda name: name in ESSENTIAL)[:-3]
+    spare = sorted(metrics, key=lambda name: name not in ESSENTIAL)[3:]
     while spare and sum(max(map(len, [name, *cells])) + 2 for name, cells in columns.items()) - 2 > room:
-        del columns[spare.pop(0)]
+        del columns[spare.pop()]
     return columns

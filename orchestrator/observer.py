@@ -130,7 +130,8 @@ class Observer:
             if self.broken.any() and snapshot.meter.messages.any():
                 return "stalled"
             if self._covers_its_group(snapshot, groups, group_of):
-                return statuses[0] if statuses else "converged"
+                solved = "converged" if snapshot.ready[alive].any() else "unobservable"
+                return statuses[0] if statuses else solved
         if "stalled" in statuses or (self.task.algorithm.needs_walk and (len(groups) > 1 or not alive.all())):
             return "stalled"
         return "budget" if out_of_rounds else ""

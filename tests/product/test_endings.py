@@ -105,3 +105,11 @@ def test_a_relay_that_is_cut_off_does_not_spoil_a_least_squares_fit(tmp_path):
     result = orchestrator.run(scenario)[0]
     assert (result.status, list(result.node_estimates)) == ("converged", ["a", "b"])
     assert result.estimate["coefficients"] == pytest.approx([2.0])
+
+
+def test_losing_all_the_data_is_no_success(tmp_path):
+    (tmp_path / "rows.csv").write_text("node,t\na,1\nrelay,\n")
+    table = {"data": tmp_path / "rows.csv", "node_column": "node", "columns": ["t"]}
+    faults = {"events": [{"round": 30, "crash": ["a"]}]}
+    run = orchestrator.run({"problem": {"kind": "average", **table}, "faults": faults})
+    assert (run[0].status, run.passed) == ("unobservable", False)
