@@ -38,7 +38,7 @@ def _components(picture: Plain) -> str:
     fit, columns = picture["fit"], picture["columns"][:_MOST_COLUMNS]
     spreads = np.sqrt(np.diagonal(fit["covariances"], axis1=1, axis2=2))
     rows = [
-        [str(at + 1), f"{weight:.3f}", *(f"{mean[c]:.5g} ± {spread[c]:.3g}" for c in range(len(columns)))]
+        [str(at), f"{weight:.3f}", *(f"{mean[c]:.5g} ± {spread[c]:.3g}" for c in range(len(columns)))]
         for at, (weight, mean, spread) in enumerate(zip(fit["weights"], fit["means"], spreads, strict=True))
     ]
     return page.table(["component", "weight", *(f"{name}: mean ± s.d." for name in columns)], rows)
@@ -99,7 +99,7 @@ def _plane(one: Shown, pair: tuple[int, ...]) -> str:
     points, labels = np.array(picture["points"])[:, columns], np.array(picture["labels"])
     traces = []
     for at, ellipse in enumerate(_ellipses(picture["fit"], columns)):
-        name, colour = f"component {at + 1}", charts.colour(at)
+        name, colour = f"component {at}", charts.colour(at)
         marker = {"color": colour, "size": 4, "opacity": 0.35}
         traces.append(
             charts.points(name, *charts.xy(points[labels == at]), marker, hoverinfo="skip", showlegend=False)
