@@ -3,12 +3,12 @@
 import hashlib
 import secrets
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from broker.children import PYTHON, Children
 from broker.local import LocalBroker
-from node_agent.errors import InputError
+from node_agent.errors import InputError, RunError
 from node_agent.live.access import Access
 from orchestrator.experiment import Task
 from orchestrator.live.launcher import Launcher, Site
@@ -43,7 +43,8 @@ class Processes(Launcher):
 
     def tend(self) -> None:
         if self.broker and not self.broker.running:
-            self.broker.start()
+            with suppress(RunError):  # it may die again as it starts; the crew's time-out bounds the tries
+                self.broker.start()
 
 
 class MqttRunner(LiveRunner):

@@ -17,7 +17,8 @@ LAST_EVENT = 400
 def draw_scenario(draw, seed):
     free = seed % 5 == 4
     algorithm = "tree-average" if free else draw.choice(["tree-average", "tree-ls", "atc-lms", "push-sum"])
-    events = [{"round": LAST_EVENT, "heal": True}]  # so that no run is over before it is disturbed
+    # It changes nothing, but no run can end before it, and in lockstep a new stretch begins there.
+    events = [{"round": LAST_EVENT, "restart": ["0"]}]
     if draw.random() < 0.4:
         crash = draw.randint(1, 200)
         events += [
@@ -61,12 +62,13 @@ def test_soak(seed, monkeypatch):
         actions = {
             round: strike([one], 0.05) for round, one in zip(draw.sample(range(150), 3), victims, strict=True)
         }
+        actions[LAST_EVENT - 100] = lambda rig: [timer.join() for timer in timers]  # or a quick run escapes
     rig = Rig(scenario, actions, agents)
     live = rig.run()[0]
     for timer in timers:
         timer.join()
-    assert any("Agent" in note for note in live.notes) and any("broker" in note for note in live.notes)
     assert live.status in ("converged", "budget"), live.notes
+    assert any("Agent" in note for note in live.notes) and any("broker" in note for note in live.notes)
     alive = np.array(live.details.nodes["alive"])
     assert alive.all() or any("crashed" in note for note in live.notes)
     if live.algorithm.startswith("tree"):
