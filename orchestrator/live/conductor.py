@@ -86,7 +86,10 @@ class Conductor(ABC):
         if session != status.session or member.heard_at > sent_at + wait_s:
             wait_s = 2 * wait_s if session == status.session else FIRST_RESEND_S
             if wait_s > self.crew.spec.timeout_s + FIRST_RESEND_S:
-                raise RunError(f"Agent {name} does not hear its orders; check the broker's access rules.")
+                raise RunError(
+                    f"Agent {name} does not hear its orders; check the broker's access rules, "
+                    "and that no other run is using it."
+                )
             self._assignments[name] += 1
             if self._assignments[name] > MOST_ASSIGNMENTS:
                 raise RunError(f"Agent {name} keeps losing its job; does it have enough memory?")
