@@ -16,6 +16,8 @@ from orchestrator.problems.base import Verdict, decibels
 from orchestrator.results import AlgorithmResult, Details, Table
 from orchestrator.runners.base import Record
 
+LUCKY_DB = 0.5
+
 
 def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmResult:
     """One trial's result. Only a `detailed` one holds anything for each node."""
@@ -63,6 +65,10 @@ def combine(trials: Sequence[AlgorithmResult]) -> AlgorithmResult:
     """Means over trials; all else is the first trial's."""
     first = trials[0]
     if len(trials) == 1:
+        if first.metrics.get("msd_db", math.inf) < first.metrics.get("msd_central_db", -math.inf) - LUCKY_DB:
+            first.notes.append(
+                "On one draw of the data, an MSD can beat the centralised one by luck; raise `trials`."
+            )
         return first
     costs = {name: [value for one in trials if (value := getattr(one, name)) is not None] for name in COSTS}
     names = dict.fromkeys(name for one in trials for name in one.metrics)

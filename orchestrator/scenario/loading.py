@@ -179,6 +179,7 @@ def _problem(table: object, found: list[str]) -> tuple[str | None, Any]:
         return None, None
     keys = dict(table)
     kind = keys.pop("kind", None)
+    kind = kind.lower() if isinstance(kind, str) else kind
     if kind not in problems.KINDS:
         cause = "missing" if kind is None else f"unknown value {kind!r}"
         found.append(f"problem.kind: {cause}; {suggest(str(kind or ''), problems.KINDS)}")
@@ -208,7 +209,7 @@ def _entry(table: Plain, kind: str | None, folder: Path, where: str, found: list
     if spec is None:
         return None
     plugin = folder / spec.file if spec.file else None
-    algorithm_class = registry.find(spec.name, [plugin] if plugin else [])
+    algorithm_class = registry.find(spec.name, [plugin] if plugin else []) or registry.find(spec.name.lower())
     if algorithm_class is None:
         known = [name for name, one in registry.installed().items() if kind in (None, one.problem)]
         cause = f"{spec.file} defines no algorithm of that name" if plugin else suggest(spec.name, known)

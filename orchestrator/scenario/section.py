@@ -43,7 +43,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def convert(table: object, kind: type[S], where: str, problems: list[str]) -> S | None:
-    """`table` as a `kind`; or None, with what is wrong added to `problems`. `where` is its dotted key."""
+    """`table` as a `kind`; or None, with what is wrong added to `problems`. `where` is its dotted key.
+
+    A choice that is written in capitals is put in lower case, in `table` too.
+    """
     if found := list(_problems_in(table, kind, where)):
         problems += found
         return None
@@ -55,8 +58,7 @@ def convert(table: object, kind: type[S], where: str, problems: list[str]) -> S 
 
 
 def _problems_in(value: object, kind: Any, where: str) -> Iterator[str]:
-    options = get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
-    for option in options:
+    for option in _options(kind):
         if isinstance(value, dict) and isinstance(option, msgspec.StructMeta):
             yield from _problems_in_table(value, option, where)
             return
@@ -71,8 +73,7 @@ def _problems_in(value: object, kind: Any, where: str) -> Iterator[str]:
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        choices = [word for option in options if get_origin(option) is Literal for word in get_args(option)]
-        if choices and isinstance(value, str):
+        if (choices := _choices(kind)) and isinstance(value, str):
             yield f"{where}: unknown value {value!r}; {suggest(value, choices)}"
         else:
             yield f"{where}: {_in_words(str(error))}, got {value!r:.60}"
@@ -83,12 +84,22 @@ def _problems_in_table(table: dict[str, object], kind: Any, where: str) -> Itera
     prefix = f"{where}." if where else ""
     for key, value in table.items():
         if key in fields:
-            yield from _problems_in(value, fields[key].type, prefix + key)
+            if isinstance(value, str) and value.lower() in _choices(fields[key].type):
+                table[key] = value.lower()
+            yield from _problems_in(table[key], fields[key].type, prefix + key)
         else:
             yield f"{prefix}{key}: unknown key; {suggest(str(key), fields)}"
     yield from (
         f"{prefix}{key}: missing" for key, field in fields.items() if field.required and key not in table
     )
+
+
+def _options(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
+
+
+def _choices(kind: Any) -> list[str]:
+    return [word for option in _options(kind) if get_origin(option) is Literal for word in get_args(option)]
 
 
 def _in_words(message: str) -> str:

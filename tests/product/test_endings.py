@@ -113,3 +113,10 @@ def test_losing_all_the_data_is_no_success(tmp_path):
     faults = {"events": [{"round": 30, "crash": ["a"]}]}
     run = orchestrator.run({"problem": {"kind": "average", **table}, "faults": faults})
     assert (run[0].status, run.passed) == ("unobservable", False)
+
+
+def test_beating_the_centralised_msd_on_one_draw_is_put_down_to_luck():
+    run = orchestrator.run("demo")
+    for result in run:
+        lucky = result.metrics["msd_db"] < run["central-em"].metrics["msd_db"] - 0.5
+        assert any("luck" in note for note in result.notes) == lucky

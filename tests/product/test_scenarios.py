@@ -157,3 +157,14 @@ def test_every_bundled_scenario_meets_its_expectations(name):
 )
 def test_a_generated_problem_may_give_the_size_of_the_network(problem):
     assert Experiment(loading.load({"problem": problem})).first.network.size == 3
+
+
+def test_choices_and_names_may_be_in_capitals():
+    table = {"network": {"kind": "RING"}, "problem": {"kind": "Mixture", "mixing": "Shared"}}
+    scenario = loading.load(table | {"algorithms": [{"name": "DEM"}]})
+    assert (scenario.spec.network.kind, scenario.kind, scenario.problem.mixing) == (
+        "ring",
+        "mixture",
+        "shared",
+    )
+    assert scenario.entries[0].algorithm.name == "dem"
