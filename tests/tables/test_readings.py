@@ -24,7 +24,7 @@ SAVED = {
     "utf-16": CLEAN.encode("utf-16"),
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "header case": CLEAN.replace("station,t,p", " STATION, T ,P"),
     "commented header": "# " + CLEAN,
     "titles": "sep=,\nEach station t p\nExported:,2024\n,,\n" + CLEAN,
@@ -84,7 +84,7 @@ def test_skipped_rows_are_counted_and_an_empty_node_is_kept(save):
         ("a,1,2\nb,3,4\n", "has no header; name its 3 columns in `column_names`"),
         ("\n\n", "the file is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\x01\x02", "is not a text file"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged or cut short"),
         (b"PK\x03\x04 and no more", "is not a workbook that can be read"),
     ],
 )
