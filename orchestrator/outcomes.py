@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,7 +12,7 @@ from node_agent.arrays import Plain
 from orchestrator.expectations import COSTS, STATUSES
 from orchestrator.observer import Observer
 from orchestrator.problems.base import Verdict, decibels
-from orchestrator.results import AlgorithmResult, Details, Table
+from orchestrator.results import AlgorithmResult, Details, Table, stacked
 from orchestrator.runners.base import Record
 
 LUCKY_DB = 0.5
@@ -72,7 +71,6 @@ def combine(trials: Sequence[AlgorithmResult]) -> AlgorithmResult:
         return first
     costs = {name: [value for one in trials if (value := getattr(one, name)) is not None] for name in COSTS}
     names = dict.fromkeys(name for one in trials for name in one.metrics)
-    columns = dict.fromkeys(name for one in trials for name in one.history)
     statuses = [one.status for one in trials]
     status = max(statuses, key=STATUSES.index)
     mixed = [f"{statuses.count(status)} of {len(trials)} trials ended as {status}."] * (
@@ -88,7 +86,7 @@ def combine(trials: Sequence[AlgorithmResult]) -> AlgorithmResult:
         transport={name: sum(one.transport.get(name, 0) for one in trials) for name in first.transport},
         unscored=max(one.unscored for one in trials),
         notes=mixed + list(dict.fromkeys(note for one in trials for note in one.notes))[:20],
-        history={name: [value for one in trials for value in _column(one.history, name)] for name in columns},
+        history=stacked([one.history for one in trials]),
         journals=[journal for one in trials for journal in one.journals],
         **{name: fmean(values) for name, values in costs.items() if values},
     )
@@ -99,10 +97,6 @@ def mean_of(metric: str, values: Sequence[float]) -> float:
     return (
         decibels(fmean(10 ** (value / 10) for value in values)) if metric.endswith("_db") else fmean(values)
     )
-
-
-def _column(table: Table, name: str) -> list[Any]:
-    return table.get(name) or [None] * len(table["round"])
 
 
 def _unscored(observer: Observer) -> int:

@@ -1,6 +1,6 @@
 """What a run returns, and what its results folder holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,15 @@ FORMAT = 1
 
 #: Columns by name. A value that was not measured is None.
 Table = dict[str, list[Any]]
+
+
+def stacked(histories: Sequence[Table]) -> Table:
+    """One history under another, with None where one lacks a column."""
+    names = dict.fromkeys(name for history in histories for name in history)
+    return {
+        name: [value for one in histories for value in one.get(name) or [None] * len(one["round"])]
+        for name in names
+    }
 
 
 class Details(msgspec.Struct, kw_only=True):

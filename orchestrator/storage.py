@@ -14,9 +14,10 @@ import msgspec
 
 from node_agent.arrays import Plain
 from node_agent.errors import InputError, RunError
-from orchestrator.results import FORMAT, RunResult, Table
+from orchestrator.results import FORMAT, RunResult, Table, stacked
 
 LEAST_FREE_BYTES = 32 * 2**20
+_APART = ("scenario", "network", "out")
 _BULKY = ("history", "details", "journals", "node_estimates", "tables")
 
 
@@ -103,24 +104,17 @@ def write_json(path: Path, value: object, indent: int = -1) -> None:
 def history_table(result: RunResult) -> Table:
     """Every algorithm's history in one table."""
     last = ("messages", "bytes", "joules", "alive")
-    names = sorted(dict.fromkeys(name for one in result for name in one.history), key=last.__contains__)
+    columns = stacked([one.history for one in result])
     return {
         "algorithm": [one.label for one in result for _ in one.history["round"]],
-        **{
-            name: [
-                value
-                for one in result
-                for value in one.history.get(name) or [None] * len(one.history["round"])
-            ]
-            for name in names
-        },
+        **{name: columns[name] for name in sorted(columns, key=last.__contains__)},
     }
 
 
 def _write(result: RunResult, folder: Path) -> None:
     import tomli_w
 
-    summary = {name: getattr(result, name) for name in RunResult.__struct_fields__[:-3]}
+    summary = {name: value for name, value in msgspec.structs.asdict(result).items() if name not in _APART}
     summary["results"] = [
         {
             name: value

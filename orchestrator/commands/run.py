@@ -50,10 +50,11 @@ def command(
         if junit:
             write_junit(junit, [])  # so that a bad path is known before the work
         for scenario in loaded:
-            folder = _unused(Path("results") / f"{scenario.name}-{time.strftime('%Y%m%d-%H%M%S')}")
             if out:
                 repeats = sum(result.name == scenario.name for result in results)
                 folder = out / (scenario.name + f"-{repeats + 1}" * bool(repeats)) if len(loaded) > 1 else out
+            else:
+                folder = _unused(Path("results") / f"{scenario.name}-{time.strftime('%Y%m%d-%H%M%S')}")
             with console.progress(view, scenario.spec.trials) as listener:
                 result = api.run(
                     scenario,
