@@ -12,4 +12,4 @@ RUN python -m compileall -q /opt/consensor && chmod -R a+rX /opt/consensor
 
 ENV PYTHONPATH=/opt/consensor PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # It starts as root only to find who owns the project's folder, and then becomes that user.
-CMD ["python", "-m", "orchestrator.deploy.compose"]
+CMD ["python", "-m", "orchestrator.cli.compose"]

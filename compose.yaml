@@ -52,7 +52,7 @@ services:
   agent:
     build: node_agent
     pull_policy: build
-    command: [python, -m, node_agent.replica, /handover/socket]
+    command: [python, -m, node_agent.agent.replica, /handover/socket]
     depends_on:
       broker: {condition: service_started}
     networks: [radio]

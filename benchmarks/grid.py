@@ -18,7 +18,7 @@ import orchestrator
 from benchmarks import grid_peers
 from node_agent.arrays import Floats, Plain
 from node_agent.runtime.host import Host
-from orchestrator.experiment import Experiment, Task
+from orchestrator.core.experiment import Experiment, Task
 from orchestrator.scenario import loading
 
 SNAPSHOTS = 21

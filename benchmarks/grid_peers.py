@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from node_agent.algorithms.grid.model import KINDS, PF, QF, VM, P, Q
+from node_agent.algorithms.grid.maths.model import KINDS, PF, QF, VM, P, Q
 from node_agent.arrays import Floats
 from orchestrator.problems.grid import case as columns
 from orchestrator.problems.grid.case import Case

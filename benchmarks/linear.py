@@ -14,9 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from scipy.sparse import csr_array
 
-from orchestrator.experiment import Experiment, Task
-from orchestrator.observer import Listener, Observer
-from orchestrator.runners.base import Options, Record
+from orchestrator.core.experiment import Experiment, Task
+from orchestrator.core.observer import Listener, Observer, Record
+from orchestrator.runners.base import Options
 from orchestrator.runners.sim import Simulator
 from orchestrator.scenario import loading
 

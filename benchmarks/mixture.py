@@ -9,7 +9,7 @@ import numpy as np
 
 import orchestrator
 from node_agent.algorithms.mixture.central_em import CentralEM
-from node_agent.algorithms.mixture.site import Site
+from node_agent.algorithms.mixture.maths.local_data import Site
 from node_agent.arrays import Floats
 
 NODES = 100
@@ -75,7 +75,7 @@ def whole_fit(rows: int, dimension: int, components: int) -> str:
     """`tree-em`, every message simulated, and `central-em`, against ten of scikit-learn's starts."""
     from sklearn.mixture import GaussianMixture
 
-    from orchestrator.experiment import Experiment
+    from orchestrator.core.experiment import Experiment
     from orchestrator.scenario import loading
 
     means = clusters(1, dimension, components)[1].tolist()

@@ -20,12 +20,12 @@ import orchestrator
 from broker.children import Children
 from broker.local import LocalBroker
 from node_agent.algorithm import Message
-from node_agent.live import frames
+from node_agent.transport import frames
 from orchestrator import api
 from orchestrator.conformance import assert_same_result
-from orchestrator.experiment import Experiment
-from orchestrator.observer import Listener
-from orchestrator.results import AlgorithmResult
+from orchestrator.core.experiment import Experiment
+from orchestrator.core.observer import Listener
+from orchestrator.core.results import AlgorithmResult
 from orchestrator.runners.base import Options
 from orchestrator.runners.mqtt import MqttRunner
 from orchestrator.scenario import loading

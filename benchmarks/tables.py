@@ -16,7 +16,7 @@ import numpy as np
 COLUMNS = ["t", "u", "ff"]
 OURS = """
 from orchestrator.scenario.readings import TableSpec, load_readings
-import orchestrator.scenario.gathering, chardet
+import orchestrator.data.loader, chardet
 chardet.detect(b"loads its models")
 def job():
     keys = dict(wide=True) if wide else dict(node_column="station", columns=columns)

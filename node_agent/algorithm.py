@@ -16,8 +16,8 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain
-from node_agent.runtime.inbox import Inbox
-from node_agent.runtime.topology import View
+from node_agent.network.inbox import Inbox
+from node_agent.network.topology import View
 
 EVERYONE = -1
 NEVER = 2**60  # as a round

@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from node_agent.agent.config import Config, load_config
 from node_agent.errors import InputError, RunError
-from node_agent.live.config import Config, load_config
 
 HEALTHY_S = 15.0
 
@@ -53,7 +53,7 @@ def main() -> None:
             sys.exit(not _is_healthy(config))
         if problems := config.problems():
             raise InputError(*problems)
-        from node_agent.live.agent import Agent
+        from node_agent.agent.loop import Agent
 
         Agent(config).serve()
     except KeyboardInterrupt:

@@ -10,16 +10,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from node_agent.errors import InputError, RunError
+from node_agent.version import __version__
 
 if TYPE_CHECKING:
-    from orchestrator.api import run
-    from orchestrator.storage import load_results
+    from orchestrator.api import load_results, run
     from orchestrator.studies.api import study
 
-__all__ = ["InputError", "RunError", "load_results", "run", "study"]
-__version__ = "0.1.0"
+__all__ = ["InputError", "RunError", "__version__", "load_results", "run", "study"]
 
-_HOMES = {"run": "api", "load_results": "storage", "study": "studies.api"}
+_HOMES = {"run": "api", "load_results": "api", "study": "studies.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,15 +9,32 @@ import numpy
 import scipy
 
 from node_agent.errors import InputError, RunError
-from orchestrator import __version__, expectations, runners, storage
-from orchestrator.experiment import Experiment, Task
-from orchestrator.observer import Listener, Observer
-from orchestrator.outcomes import combine, result_of
-from orchestrator.results import AlgorithmResult, NetworkPicture, RunResult
-from orchestrator.runners.base import Options, Record, Runner
+from node_agent.version import __version__
+from orchestrator import runners
+from orchestrator.common.section import suggest
+from orchestrator.core import expectations, storage
+from orchestrator.core.aggregation import combine, result_of
+from orchestrator.core.experiment import Experiment, Task
+from orchestrator.core.observer import Listener, Observer, Record
+from orchestrator.core.results import AlgorithmResult, NetworkPicture, RunResult
+from orchestrator.runners.base import Options, Runner
 from orchestrator.runners.sim import Simulator
 from orchestrator.scenario import loading
-from orchestrator.scenario.section import suggest
+
+
+class Run(RunResult, kw_only=True):
+    """A run's result as users get it: one that can also show itself in a notebook."""
+
+    def to_dataframe(self, history: bool = False) -> Any:
+        """A pandas DataFrame with a row for each algorithm, or for each recorded round."""
+        from orchestrator.report.notebook import dataframe
+
+        return dataframe(self, history)
+
+    def _repr_html_(self) -> str:
+        from orchestrator.report.notebook import notebook_html
+
+        return notebook_html(self)
 
 
 def run(
@@ -31,7 +48,7 @@ def run(
     agents: int | None = None,
     fleet: str | Path | None = None,
     listener: Listener | None = None,
-) -> RunResult:
+) -> Run:
     """Run a TOML file, a bundled scenario or a dict, and return each algorithm's result.
 
     `overrides` are by dotted key, as with `--set`. Nothing is written unless `out` names a folder, and
@@ -54,10 +71,27 @@ def run(
         result = run_experiment(runner, on, listener or Listener())
         result.scenario = scenario.resolved(Path(out))
         save(result)
+    write_report(result, Path(out))
     return result
 
 
-def run_experiment(runner: Runner, on: str, listener: Listener) -> RunResult:
+def load_results(folder: str | Path) -> Run:
+    """Read a results folder back into the objects that `run` returned."""
+    return storage.load(Path(folder), Run)
+
+
+def write_report(result: RunResult, folder: Path) -> Path:
+    from orchestrator.report import render
+
+    path = folder / "report.html"
+    try:
+        path.write_text(render(result), encoding="utf-8")
+    except OSError as error:
+        raise RunError(f"{path}: {error.strerror}; `consensor report {folder}` writes it again") from error
+    return path
+
+
+def run_experiment(runner: Runner, on: str, listener: Listener) -> Run:
     experiment, scenario = runner.experiment, runner.experiment.scenario
     result = _empty_result(experiment, on)
     trials: dict[str, list[AlgorithmResult]] = {entry.label: [] for entry in scenario.entries}
@@ -103,10 +137,10 @@ def versions() -> dict[str, str]:
     return {"consensor": __version__, "python": platform.python_version(), **libraries}
 
 
-def _empty_result(experiment: Experiment, on: str) -> RunResult:
+def _empty_result(experiment: Experiment, on: str) -> Run:
     scenario, network = experiment.scenario, experiment.first.network
     positions = None if network.positions is None else network.positions.tolist()
-    return RunResult(
+    return Run(
         name=scenario.name,
         on=on,
         nodes=network.size,

@@ -22,8 +22,8 @@ from node_agent.runtime.host import Host
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
 from orchestrator import api
-from orchestrator.experiment import Experiment, Task
-from orchestrator.results import AlgorithmResult
+from orchestrator.core.experiment import Experiment, Task
+from orchestrator.core.results import AlgorithmResult
 from orchestrator.scenario import loading
 
 TOLERANCE = 1e-9

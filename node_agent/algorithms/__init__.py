@@ -1,1 +1,1 @@
-"""One algorithm a file, in a folder for each problem, beside that family's maths."""
+"""A folder for each problem, and in it a file for each algorithm. Subfolders hold what they share."""

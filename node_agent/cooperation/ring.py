@@ -14,7 +14,7 @@ import msgspec
 
 from node_agent.algorithm import NEVER, Message, NodeAlgorithm, Report, Tick
 from node_agent.arrays import NO_VALUES, Floats, Plain
-from node_agent.runtime.topology import View
+from node_agent.network.topology import View
 
 TOKEN, FINAL, ACK = range(3)
 #: A neighbour may still be in its opening, or have lost its own place; wait this many times `patience`.

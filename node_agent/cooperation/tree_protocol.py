@@ -19,14 +19,12 @@ The rules:
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from node_agent.algorithm import EVERYONE, NEVER, Message, Tick
 from node_agent.cooperation.tree_state import NOBODY, Parcel, TreeState
-from node_agent.runtime.topology import View
-
-if TYPE_CHECKING:
-    from node_agent.cooperation.tree import TreeAlgorithm
+from node_agent.network.topology import View
+from node_agent.runtime import keyed
 
 HELLO, QUESTION, CENSUS, FINAL, ANSWER, THANKS = range(6)
 #: A link may be quiet for this many times `patience` before its ends check on each other.
@@ -38,7 +36,7 @@ class TreeNode:
 
     __slots__ = ("algorithm", "local", "now", "state", "tick", "view")
 
-    def __init__(self, algorithm: "TreeAlgorithm", local: Any, state: TreeState, tick: Tick) -> None:
+    def __init__(self, algorithm: Any, local: Any, state: TreeState, tick: Tick) -> None:
         self.algorithm, self.local, self.state, self.tick = algorithm, local, state, tick
         self.view: View = local.view
         self.now = tick.round
@@ -194,7 +192,7 @@ class TreeNode:
             forward = self.algorithm.descend(self.local, state.memory, question, state.children)
             state.forward = {NOBODY: forward} if isinstance(forward, Parcel) else dict(forward)
         if not state.settled:
-            state.covers = self.view.membership
+            state.covers = keyed.membership(self.view.nodes)
         elif self.algorithm.once:
             state.retired = True
         else:

@@ -8,9 +8,9 @@ import numpy as np
 
 from node_agent.algorithm import EVERYONE, BatchAlgorithm, BatchState, BatchTick, Message, Report
 from node_agent.arrays import Floats, Ints, Mask, Plain
+from node_agent.network.inbox import EdgeSum, Inbox
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
-from node_agent.runtime.inbox import EdgeSum, Inbox
 from node_agent.runtime.link_faults import quantise
 
 

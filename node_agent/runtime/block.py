@@ -6,10 +6,10 @@ from typing import Protocol
 
 from node_agent.algorithm import Message, Report
 from node_agent.arrays import Mask, Plain
+from node_agent.network.topology import View
 from node_agent.runtime.energy import Meter
 from node_agent.runtime.link_faults import LinkFaults
 from node_agent.runtime.plan import Job
-from node_agent.runtime.topology import View
 
 
 @dataclass

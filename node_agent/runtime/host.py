@@ -14,6 +14,7 @@ import numpy as np
 
 from node_agent.algorithm import Algorithm, BatchAlgorithm, Message, NodeAlgorithm
 from node_agent.arrays import Ints, Mask, Plain
+from node_agent.network.topology import View
 from node_agent.runtime import wire
 from node_agent.runtime.batch_block import BatchBlock
 from node_agent.runtime.block import Block, Surroundings
@@ -24,7 +25,6 @@ from node_agent.runtime.node_faults import NodeFaults, rates_for
 from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.timeline import Timeline
-from node_agent.runtime.topology import View
 
 
 class Saved(msgspec.Struct):

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from node_agent.arrays import Floats, Ints, Mask
+from node_agent.network.topology import View
 from node_agent.runtime.keyed import ALL, Keyed, Pick
 from node_agent.runtime.node_faults import NodeFaults, rates_for
 from node_agent.runtime.plan import FaultPlan, Job, Movement
 from node_agent.runtime.timeline import Timeline
-from node_agent.runtime.topology import View
 
 
 def quantise(values: Floats, bits: int) -> Floats:

@@ -9,10 +9,10 @@ import numpy as np
 
 from node_agent.algorithm import EVERYONE, Message, NodeAlgorithm, Report, Tick
 from node_agent.arrays import NO_VALUES, Ints, Mask, Plain
+from node_agent.network.topology import View
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
 from node_agent.runtime.link_faults import quantise
-from node_agent.runtime.topology import View
 
 Delivery = tuple[int, Message]  # the row that receives it
 

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats, Plain
+from node_agent.network.topology import Topology
 from node_agent.runtime.energy import Device
-from node_agent.runtime.topology import Topology
 
 EventKind = Literal["crash", "restart", "partition", "heal", "cut", "sleep"]
 

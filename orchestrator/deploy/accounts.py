@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from broker.access import Account
 from node_agent.arrays import Ints
-from node_agent.live.topics import Topics, level
+from node_agent.transport.topics import Topics, level
+from orchestrator.core.experiment import Experiment
 from orchestrator.deploy.broker_tree import Address
-from orchestrator.experiment import Experiment
 from orchestrator.network.graph import Network
 
 #: For each node's id, in the network's order, the ids of its neighbours.

@@ -11,12 +11,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from node_agent.errors import InputError
-from orchestrator.live.grouping import place
+from orchestrator.common.section import Section, convert
+from orchestrator.deploy.placement import place
 from orchestrator.network.graph import Network
 from orchestrator.network.names import Names, listing
 from orchestrator.scenario.loading import read_toml
 from orchestrator.scenario.schema import NodeId
-from orchestrator.scenario.section import Section, convert
 
 PORT = 8883
 

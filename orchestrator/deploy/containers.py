@@ -16,9 +16,9 @@ from broker.access import Files
 from broker.local import free_port
 from node_agent.errors import InputError, RunError
 from orchestrator.deploy import engine
+from orchestrator.deploy.launcher import Launcher
 from orchestrator.deploy.reaper import reaping
 from orchestrator.deploy.testbed import HOST, PORT, Testbed
-from orchestrator.live.launcher import Launcher
 
 AGENT_USER, BROKER_USER = 10001, 1883
 #: As in compose.yaml, whose variables override them here too.

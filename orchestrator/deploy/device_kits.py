@@ -9,12 +9,12 @@ import numpy as np
 from broker.access import Account, Files
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
+from orchestrator.common.section import suggest
+from orchestrator.core.experiment import Experiment
 from orchestrator.deploy.agent_files import agent_files, agent_source, plugins_of
+from orchestrator.deploy.assignments import stored_job
 from orchestrator.deploy.broker_kits import TEMPLATES
-from orchestrator.experiment import Experiment
-from orchestrator.live.assignments import stored_job
 from orchestrator.scenario.loading import Entry, Scenario, load
-from orchestrator.scenario.section import suggest
 
 #: The keys of `[faults]` that say how a device should work, and not what might befall it.
 _DESIGN_CHOICES = ("duty_cycle", "bits")

@@ -7,14 +7,14 @@ import tomli_w
 
 from broker.access import Account, text
 from node_agent.errors import InputError
-from node_agent.live.topics import Topics, level
+from node_agent.transport.topics import Topics, level
 from orchestrator.deploy import accounts, fleet_folder
 from orchestrator.deploy.agent_files import credentials, inside
 from orchestrator.deploy.broker_kits import bridge_lines, broker_kit
 from orchestrator.deploy.broker_tree import Address, Broker, nodes_below
 from orchestrator.deploy.device_kits import DeviceKits
 from orchestrator.deploy.fleet_folder import AUTHORITY, MANIFEST, STANDING, Authority, Manifest
-from orchestrator.live.grouping import place
+from orchestrator.deploy.placement import place
 from orchestrator.network.names import Names
 
 #: Each kit holds the whole network's graph, so a fleet's folder grows with the square of its size.

@@ -15,10 +15,10 @@ from pathlib import Path
 import msgspec
 
 import broker
+from node_agent.agent.replica import Command, Kit, send
 from node_agent.errors import InputError, RunError
-from node_agent.replica import Command, Kit, send
+from orchestrator.deploy.launcher import Launcher
 from orchestrator.deploy.testbed import HOST, PORT, Testbed
-from orchestrator.live.launcher import Launcher
 
 LONGEST_LINE = 1000
 

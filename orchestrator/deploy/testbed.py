@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from broker.access import secured
 from node_agent.arrays import Ints
-from node_agent.live.access import Access
-from node_agent.live.topics import Topics
+from node_agent.transport.access import Access
+from node_agent.transport.topics import Topics
+from orchestrator.core.experiment import Experiment
 from orchestrator.deploy import accounts
 from orchestrator.deploy.agent_files import agent_files, plugins_of
-from orchestrator.experiment import Experiment
 
 #: The broker, as containers reach it.
 HOST, PORT = "broker", 1883

@@ -9,10 +9,10 @@ import numpy as np
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
-from orchestrator import limits
+from orchestrator.common import limits
 from orchestrator.network.graph import Network, matrix_of, parts_of
 from orchestrator.network.names import Names, listing
-from orchestrator.problems.base import Problem
+from orchestrator.problem import Problem
 from orchestrator.scenario.schema import NetworkSpec
 
 RANGE_MARGIN = 1.1
@@ -146,7 +146,7 @@ def _with_relays(problem: Problem, named: Sequence[str]) -> list[str]:
 
 
 def _from_positions(spec: NetworkSpec, problem: Problem, folder: Path, wander: float) -> Network:
-    from orchestrator.scenario.layouts import read_positions
+    from orchestrator.data.layouts import read_positions
 
     named, places = read_positions(folder / str(spec.file), spec.columns)
     ids = _with_relays(problem, named)
@@ -164,7 +164,7 @@ def _from_positions(spec: NetworkSpec, problem: Problem, folder: Path, wander: f
 
 
 def _from_edges(spec: NetworkSpec, problem: Problem, folder: Path) -> Network:
-    from orchestrator.scenario.layouts import read_edges
+    from orchestrator.data.layouts import read_edges
 
     rows = read_edges(folder / str(spec.file))
     _check_links(len(rows) / 2)

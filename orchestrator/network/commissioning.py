@@ -6,10 +6,10 @@ import numpy as np
 
 from node_agent.arrays import Floats, Mask
 from node_agent.cooperation.weights import Rule, edge_weights
+from node_agent.network.topology import Topology
 from node_agent.runtime.link_faults import in_reach
 from node_agent.runtime.node_faults import NodeFaults, rates_for
 from node_agent.runtime.plan import FaultPlan
-from node_agent.runtime.topology import Topology
 from orchestrator.network.graph import Network, matrix_of
 
 #: The chance, for the whole network, that calls to a live neighbour go unanswered for `patience` rounds.

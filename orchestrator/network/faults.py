@@ -90,7 +90,7 @@ class Planner:
 
     def _measured_delivery(self) -> Floats:
         """A row holds both ways unless the other way has its own. The table overrides an edges file."""
-        from orchestrator.scenario.layouts import read_edges
+        from orchestrator.data.layouts import read_edges
 
         network, table = self._network, self._spec.link_table
         delivery = self._by_edge(network.measured)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from orchestrator.scenario.section import suggest
+from orchestrator.common.section import suggest
 
 
 def listing(names: Sequence[str], most: int = 10) -> str:
@@ -17,7 +17,7 @@ class Names:
         self._ids = ids
 
     def find(self, name: str | int) -> int | None:
-        from orchestrator.scenario.tables import id_key
+        from orchestrator.data.tables import id_key
 
         exact = self._exact.get(str(name))
         return exact if exact is not None else self._by_key.get(id_key(str(name)))
@@ -38,6 +38,6 @@ class Names:
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
-        from orchestrator.scenario.tables import id_key
+        from orchestrator.data.tables import id_key
 
         return {id_key(name): number for number, name in enumerate(self._ids)}

@@ -1,4 +1,4 @@
-"""Offline HTML reports. `page` and `charts` serve any page; the other modules describe a run."""
+"""A run's offline HTML report."""
 
 from orchestrator.report.document import render
 

@@ -2,9 +2,10 @@
 
 import tomli_w
 
-from orchestrator.formatting import size
-from orchestrator.report import energy, faults, maps, page, pictures, progress, verdict
-from orchestrator.results import RunResult
+from orchestrator.common.formatting import size
+from orchestrator.core.results import RunResult
+from orchestrator.figures import maps, page
+from orchestrator.report import energy, faults, pictures, progress, verdict
 
 
 def render(run: RunResult) -> str:

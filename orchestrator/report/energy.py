@@ -3,9 +3,10 @@
 import numpy as np
 
 from node_agent.arrays import Plain
-from orchestrator.report import charts, page, progress
-from orchestrator.report.curves import outline
-from orchestrator.results import RunResult
+from orchestrator.core.results import RunResult
+from orchestrator.figures import charts, page
+from orchestrator.figures.curves import outline
+from orchestrator.report import progress
 
 _MOST_NAMED = 40
 

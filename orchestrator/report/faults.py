@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from node_agent.arrays import Plain
-from orchestrator.report import charts, names, page
-from orchestrator.report.curves import curve
-from orchestrator.report.progress import is_central
-from orchestrator.results import RunResult
+from orchestrator.core.results import RunResult
+from orchestrator.figures import charts, names, page
+from orchestrator.figures.choosing import is_central
+from orchestrator.figures.curves import curve
 
 _MOST_LANES, _MOST_ROWS = 14, 200
 _COLOURS = {"lasting": "#aab4c2", "dead": charts.RED, "asleep": "#6a4fc2", "severed": "#e07b00"}

@@ -4,10 +4,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from orchestrator.expectations import COSTS
-from orchestrator.report import page, pictures, progress, verdict
-from orchestrator.results import RunResult
-from orchestrator.storage import history_table
+from orchestrator.core.expectations import COSTS
+from orchestrator.core.results import RunResult
+from orchestrator.core.storage import history_table
+from orchestrator.figures import page
+from orchestrator.report import pictures, progress, verdict
 
 _FRAME = Markup(
     '<iframe sandbox="allow-scripts allow-downloads" title="Charts" srcdoc="{}" '

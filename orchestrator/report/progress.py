@@ -3,9 +3,10 @@
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.report import charts, names, page
-from orchestrator.report.curves import BAND, Curve, curve
-from orchestrator.results import AlgorithmResult, RunResult
+from orchestrator.core.results import RunResult
+from orchestrator.figures import charts, names, page
+from orchestrator.figures.choosing import is_central
+from orchestrator.figures.curves import BAND, Curve, curve
 
 #: Errors this small are rounding, and would flatten every other curve if the axis showed them.
 ROUNDING_DB, ROUNDING = -280.0, 1e-28
@@ -16,10 +17,6 @@ _NOT_METRICS = ("trial", "round", "messages", "bytes", "joules", "alive")
 _COSTS = {"round": "rounds", "bytes": "bytes sent", "joules": "energy (J)"}
 _FROM_CENTRAL = ("reference_gap", "disagreement")  # zero for a central algorithm, by definition
 _MOST_MARKS = 8
-
-
-def is_central(one: AlgorithmResult) -> bool:
-    return bool(one.details and one.details.central)
 
 
 def error_names(run: RunResult) -> list[str]:

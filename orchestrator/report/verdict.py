@@ -2,14 +2,13 @@
 
 from markupsafe import Markup
 
-from orchestrator import problems
-from orchestrator.formatting import figure, rows_sentence, size
-from orchestrator.report import charts, faults, names, page
-from orchestrator.report.progress import is_central
-from orchestrator.results import AlgorithmResult, RunResult
+from orchestrator import problem_registry
+from orchestrator.common.formatting import figure, rows_sentence, size
+from orchestrator.core.results import AlgorithmResult, RunResult
+from orchestrator.figures import charts, names, page
+from orchestrator.figures.choosing import SAME_ANSWER, is_central
+from orchestrator.report import faults
 
-#: A converged run with a gap no larger than this has the centralised answer.
-SAME_ANSWER = 1e-6
 _PLACES = {"sim": "in the simulator", "mqtt": "over MQTT", "docker": "in containers", "fleet": "on a fleet"}
 _TONES = {"converged": "good", "budget": "fair"}
 _RANKING = ("msd_steady_db", "msd_db", "reference_gap")
@@ -54,7 +53,7 @@ def table(run: RunResult) -> str:
     measured = dict.fromkeys(name for one in run for name in one.metrics)
     if any(map(is_central, run)):
         measured.pop("msd_central_db", None)  # it has a row of its own
-    metrics = [name for name in problems.find(run[0].problem).metric_names if name in measured]
+    metrics = [name for name in problem_registry.find(run[0].problem).metric_names if name in measured]
     costs = [name for name in _COSTS if any(getattr(one, name) is not None for one in run)]
     rows = [
         [

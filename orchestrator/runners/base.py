@@ -2,12 +2,11 @@
 
 from abc import abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from node_agent.arrays import Plain
-from orchestrator.experiment import Experiment, Task
-from orchestrator.observer import Observer
+from orchestrator.core.experiment import Experiment, Task
+from orchestrator.core.observer import Observer, Record
 
 
 @dataclass(frozen=True)
@@ -17,16 +16,6 @@ class Options:
     broker: str | None = None
     agents: int | None = None
     fleet: Path | None = None  # what `consensor provision` wrote
-
-
-@dataclass
-class Record:
-    """What a runner adds to the snapshots. It fills this in as it goes, so that Ctrl-C loses none of it."""
-
-    seconds: float = 0.0  # without start-up or scoring
-    notes: list[str] = field(default_factory=list)  # what happened that was not planned
-    transport: dict[str, int] = field(default_factory=dict)  # MQTT's own counts
-    journal: Plain | None = None  # what `consensor replay` needs; JSON types only
 
 
 class Runner(AbstractContextManager["Runner"]):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from node_agent.arrays import Ints
 from node_agent.errors import InputError
-from orchestrator.deploy.compose import HANDOVER_VARIABLE
+from orchestrator.deploy import HANDOVER_VARIABLE
+from orchestrator.deploy.launcher import Site
+from orchestrator.deploy.placement import place
 from orchestrator.deploy.testbed import BROKER_URL, Testbed
-from orchestrator.live.grouping import place
-from orchestrator.live.launcher import Site
-from orchestrator.live.runner import LiveRunner
 from orchestrator.network.graph import Network
+from orchestrator.runners.live.runner import LiveRunner
 
 #: Docker's bridge networks hold no more.
 MOST_CONTAINERS = 1000

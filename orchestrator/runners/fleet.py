@@ -3,17 +3,17 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from node_agent.agent.config import Config
 from node_agent.arrays import Ints
 from node_agent.errors import InputError
-from node_agent.live.access import Access
-from node_agent.live.config import Config
+from node_agent.transport.access import Access
 from orchestrator.deploy import fleet_folder
 from orchestrator.deploy.accounts import Neighbours, neighbours_in
-from orchestrator.live.grouping import place
-from orchestrator.live.launcher import Launcher, Site
-from orchestrator.live.runner import LiveRunner
+from orchestrator.deploy.launcher import Launcher, Site
+from orchestrator.deploy.placement import place
 from orchestrator.network.graph import Network
 from orchestrator.network.names import listing
+from orchestrator.runners.live.runner import LiveRunner
 
 
 class FleetRunner(LiveRunner):

@@ -9,12 +9,11 @@ from pathlib import Path
 from broker.children import PYTHON, Children
 from broker.local import LocalBroker
 from node_agent.errors import InputError, RunError
-from node_agent.live.access import Access
-from orchestrator.experiment import Task
-from orchestrator.live.launcher import Launcher, Site
-from orchestrator.live.runner import LiveRunner
-from orchestrator.observer import Observer
-from orchestrator.runners.base import Record
+from node_agent.transport.access import Access
+from orchestrator.core.experiment import Task
+from orchestrator.core.observer import Observer, Record
+from orchestrator.deploy.launcher import Launcher, Site
+from orchestrator.runners.live.runner import LiveRunner
 
 #: Each process takes some 40 MB.
 MAX_AGENTS = 256

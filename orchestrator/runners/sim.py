@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from node_agent.runtime.host import Host
-from orchestrator.experiment import Task
-from orchestrator.observer import Observer
-from orchestrator.runners.base import Record, Runner
+from orchestrator.core.experiment import Task
+from orchestrator.core.observer import Observer, Record
+from orchestrator.runners.base import Runner
 
 
 class Simulator(Runner):

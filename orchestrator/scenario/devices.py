@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from node_agent.runtime.energy import Device
-from orchestrator.scenario.section import Count, Positive, Section
+from orchestrator.common.section import Count, Positive, Section
 
 Watts = Annotated[float, Meta(ge=0, le=1e6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]

@@ -13,9 +13,10 @@ from node_agent import registry
 from node_agent.algorithm import Algorithm
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
-from orchestrator import limits, problems
+from orchestrator import problem_registry
+from orchestrator.common import limits
+from orchestrator.common.section import convert, suggest
 from orchestrator.scenario.schema import EntrySpec, Expectations, ScenarioSpec
-from orchestrator.scenario.section import convert, suggest
 
 BUNDLED = Path(__file__).parent / "bundled"
 
@@ -71,14 +72,16 @@ class Scenario:
 
     def files(self) -> list[Path]:
         """Every file of the user's that a run reads."""
-        from orchestrator.scenario.gathering import find_files
+        from orchestrator.data.loader import find_files
 
         paths = self._paths(self._filled_in())
         return [file for section, key in paths for file in find_files(self.folder, section[key])]
 
     def _paths(self, table: Plain) -> list[tuple[Plain, str]]:
         places = [(table["network"], "file"), (table["faults"], "link_table")]
-        places += [(table["problem"], key) for key in problems.find(self.kind).path_keys(self.problem)]
+        places += [
+            (table["problem"], key) for key in problem_registry.find(self.kind).path_keys(self.problem)
+        ]
         places += [(algorithm, "file") for algorithm in table["algorithms"]]
         return [(section, key) for section, key in places if section.get(key)]
 
@@ -119,7 +122,7 @@ def locate(source: str | Path, known: Mapping[str, Path]) -> Path:
 
 
 def read_toml(path: Path) -> Plain:
-    from orchestrator.scenario.tables import read_text
+    from orchestrator.data.tables import read_text
 
     if path.stat().st_size > limits.MAX_SCENARIO_BYTES:
         raise InputError(
@@ -180,15 +183,15 @@ def _problem(table: object, found: list[str]) -> tuple[str | None, Any]:
     keys = dict(table)
     kind = keys.pop("kind", None)
     kind = kind.lower() if isinstance(kind, str) else kind
-    if kind not in problems.KINDS:
+    if kind not in problem_registry.KINDS:
         cause = "missing" if kind is None else f"unknown value {kind!r}"
-        found.append(f"problem.kind: {cause}; {suggest(str(kind or ''), problems.KINDS)}")
+        found.append(f"problem.kind: {cause}; {suggest(str(kind or ''), problem_registry.KINDS)}")
         return None, None
-    return kind, convert(keys, problems.find(kind).Spec, "problem", found)
+    return kind, convert(keys, problem_registry.find(kind).Spec, "problem", found)
 
 
 def _default_algorithms(kind: str | None) -> list[Plain]:
-    return [{"name": problems.find(kind).default_algorithm}] if kind else []
+    return [{"name": problem_registry.find(kind).default_algorithm}] if kind else []
 
 
 def _entries(tables: object, kind: str | None, folder: Path, found: list[str]) -> list[Entry]:

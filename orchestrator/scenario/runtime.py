@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from orchestrator.scenario.section import Section
+from orchestrator.common.section import Section
 
 DAY_S = 86_400
 

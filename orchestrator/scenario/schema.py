@@ -7,10 +7,10 @@ from msgspec import Meta
 
 from node_agent.arrays import Plain
 from node_agent.cooperation.weights import Rule
-from orchestrator import limits
+from orchestrator.common import limits
+from orchestrator.common.section import Count, Positive, Probability, Section
 from orchestrator.scenario.devices import DeviceSpec
 from orchestrator.scenario.runtime import RuntimeSpec
-from orchestrator.scenario.section import Count, Positive, Probability, Section
 
 NodeId = str | int
 

@@ -8,17 +8,16 @@ import msgspec
 import tomli_w
 
 from node_agent.errors import InputError, RunError
-from orchestrator.results import FORMAT
+from orchestrator.core.results import FORMAT
+from orchestrator.core.storage import write_csv, write_json
 from orchestrator.scenario.loading import Source
-from orchestrator.storage import write_csv, write_json
 from orchestrator.studies import THESIS, definition, report
-from orchestrator.studies.comparison import TIMING, StudyResult, compare
+from orchestrator.studies.comparison import TIMING, StudyResult, compare, comparison_grid
 from orchestrator.studies.runs import Run, Setup
-from orchestrator.studies.tables import comparison_grid
 from orchestrator.studies.thesis import report as thesis_report
-from orchestrator.studies.thesis.evidence import QUICK, Scale
 from orchestrator.studies.thesis.reproduction import reproduce
 from orchestrator.studies.thesis.result import ThesisResult
+from orchestrator.studies.thesis.trial_results import QUICK, Scale
 from orchestrator.studies.workers import Execution, Progress
 
 Result = StudyResult | ThesisResult

@@ -8,16 +8,17 @@ from typing import Any
 import msgspec
 
 from node_agent.arrays import Plain
-from orchestrator import expectations
 from orchestrator.api import versions
-from orchestrator.expectations import COSTS
-from orchestrator.outcomes import combine
-from orchestrator.report.curves import Curve, curve
-from orchestrator.results import FORMAT, AlgorithmResult, Table
+from orchestrator.core import expectations
+from orchestrator.core.aggregation import combine
+from orchestrator.core.expectations import COSTS
+from orchestrator.core.results import FORMAT, AlgorithmResult, Table
+from orchestrator.figures.curves import Curve, curve
 from orchestrator.studies.definition import Point, Study, caption, metric_names, shown
 from orchestrator.studies.intervals import Interval, difference, interval
 from orchestrator.studies.runs import Run
 from orchestrator.studies.store import Store
+from orchestrator.studies.tables import Grid, endings, plus_minus
 
 #: The one figure that differs from one run of a study to the next.
 TIMING = "seconds"
@@ -96,8 +97,6 @@ class StudyResult(msgspec.Struct, kw_only=True, tag="sweep", tag_field="kind"):
         return dataframe(self.trials if trials else self.comparison())
 
     def _repr_markdown_(self) -> str:
-        from orchestrator.studies.tables import comparison_grid
-
         return comparison_grid(self).markdown()
 
 
@@ -212,3 +211,21 @@ def _cells(point: Plain) -> Plain:
 def _bounds(figure: Interval | None, name: str, prefix: str) -> Plain:
     values = (figure.mean, figure.low, figure.high) if figure else (None, None, None)
     return dict(zip((name, f"{prefix}low", f"{prefix}high"), values, strict=True))
+
+
+def comparison_grid(result: StudyResult) -> Grid:
+    def cells(row: Row) -> list[str]:
+        figures = [plus_minus(name, row.figures.get(name)) for name in result.columns]
+        if result.baseline:
+            first = result.columns[0]
+            figures.insert(1, plus_minus(first, row.differences.get(first), signed=True))
+        return [*map(shown, row.point.values()), row.label, endings(row.statuses), *figures]
+
+    columns = list(result.columns)
+    caption = f"Means over trials, ± half their {100 * result.confidence:g}% confidence interval."
+    if result.baseline:
+        columns.insert(1, f"less {result.baseline}")
+        caption += f" The difference in {columns[0]} from {result.baseline} is paired by trial."
+    short = [", ".join(key.rpartition(".")[2] for key in axis.split(",")) for axis in result.axes]
+    headings = [*(short if len(set(short)) == len(short) else result.axes), "algorithm", "trials", *columns]
+    return Grid(headings, [cells(row) for row in result.rows], len(result.axes) + 2, caption)

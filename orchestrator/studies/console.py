@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from node_agent.errors import RunError
-from orchestrator.formatting import printable
+from orchestrator.common.formatting import printable
 from orchestrator.studies.api import Result
-from orchestrator.studies.comparison import StudyResult
-from orchestrator.studies.tables import comparison_grid
+from orchestrator.studies.comparison import StudyResult, comparison_grid
 from orchestrator.studies.workers import Progress
 
 MOST_ROWS = 200

@@ -12,10 +12,10 @@ from msgspec import Meta
 
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
-from orchestrator import problems, studies
-from orchestrator.expectations import COSTS
+from orchestrator import problem_registry, studies
+from orchestrator.common.section import Section, convert, suggest
+from orchestrator.core.expectations import COSTS
 from orchestrator.scenario import loading
-from orchestrator.scenario.section import Section, convert, suggest
 
 DEFAULT_TRIALS = 10
 MAX_POINTS = 10_000
@@ -158,4 +158,4 @@ def _study_problems(points: list[Point], compare: CompareSpec) -> Iterator[str]:
 
 def metric_names(points: list[Point]) -> list[str]:
     kinds = dict.fromkeys(point.scenario.kind for point in points)
-    return list(dict.fromkeys(name for kind in kinds for name in problems.find(kind).metric_names))
+    return list(dict.fromkeys(name for kind in kinds for name in problem_registry.find(kind).metric_names))

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from node_agent.arrays import Floats
-from orchestrator.problems.base import decibels
+from orchestrator.problem import decibels
 
 
 class Interval(msgspec.Struct, frozen=True):

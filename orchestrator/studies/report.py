@@ -8,10 +8,9 @@ import numpy as np
 import tomli_w
 
 from node_agent.arrays import Plain
-from orchestrator.report import charts, names, page
-from orchestrator.studies.comparison import Row, StudyResult
+from orchestrator.figures import charts, names, page
+from orchestrator.studies.comparison import Row, StudyResult, comparison_grid
 from orchestrator.studies.definition import caption, shown
-from orchestrator.studies.tables import comparison_grid
 
 MOST_PANELS = 12
 MOST_ROWS = 2000

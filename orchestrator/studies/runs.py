@@ -15,12 +15,12 @@ from node_agent import registry
 from node_agent.arrays import Plain
 from node_agent.errors import InputError, RunError
 from node_agent.runtime.snapshot import Snapshot
-from orchestrator import __version__
-from orchestrator.experiment import Experiment, Task
-from orchestrator.observer import Listener, Observer
-from orchestrator.outcomes import result_of
-from orchestrator.results import AlgorithmResult
-from orchestrator.runners.base import Options, Record
+from node_agent.version import __version__
+from orchestrator.core.aggregation import result_of
+from orchestrator.core.experiment import Experiment, Task
+from orchestrator.core.observer import Listener, Observer, Record
+from orchestrator.core.results import AlgorithmResult
+from orchestrator.runners.base import Options
 from orchestrator.runners.sim import Simulator
 from orchestrator.scenario import loading
 
@@ -158,7 +158,7 @@ def _digest(scenario: loading.Scenario) -> str:
 
 @lru_cache
 def _family(kind: str) -> list[Path]:
-    return list((Path(registry.__file__).parent / "algorithms" / kind).glob("*.py"))
+    return list((Path(registry.__file__).parent / "algorithms" / kind).rglob("*.py"))
 
 
 def _file_digest(path: Path) -> str:

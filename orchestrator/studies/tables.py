@@ -3,17 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from orchestrator.formatting import figure, printable
-from orchestrator.report import page
-from orchestrator.studies.definition import shown
+from orchestrator.common.formatting import figure, printable
+from orchestrator.figures import page
 from orchestrator.studies.intervals import Interval
-
-if TYPE_CHECKING:
-    from orchestrator.studies.comparison import Row, StudyResult
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
@@ -104,24 +99,6 @@ def plus_minus(name: str, value: Interval | None, signed: bool = False) -> str:
 
 def endings(statuses: dict[str, int]) -> str:
     return ", ".join(f"{count} {status}" for status, count in statuses.items())
-
-
-def comparison_grid(result: "StudyResult") -> Grid:
-    def cells(row: "Row") -> list[str]:
-        figures = [plus_minus(name, row.figures.get(name)) for name in result.columns]
-        if result.baseline:
-            first = result.columns[0]
-            figures.insert(1, plus_minus(first, row.differences.get(first), signed=True))
-        return [*map(shown, row.point.values()), row.label, endings(row.statuses), *figures]
-
-    columns = list(result.columns)
-    caption = f"Means over trials, ± half their {100 * result.confidence:g}% confidence interval."
-    if result.baseline:
-        columns.insert(1, f"less {result.baseline}")
-        caption += f" The difference in {columns[0]} from {result.baseline} is paired by trial."
-    short = [", ".join(key.rpartition(".")[2] for key in axis.split(",")) for axis in result.axes]
-    headings = [*(short if len(set(short)) == len(short) else result.axes), "algorithm", "trials", *columns]
-    return Grid(headings, [cells(row) for row in result.rows], len(result.axes) + 2, caption)
 
 
 def _markdown(text: str) -> str:

@@ -18,7 +18,7 @@ import msgspec
 from cheroot import wsgi
 
 from node_agent.errors import InputError
-from orchestrator.report import page
+from orchestrator.figures import page
 from orchestrator.watch.watcher import Command, Speed, Watcher
 
 #: How long a run waits for its page to open: in a terminal, and under another program.

@@ -11,18 +11,19 @@ import numpy as np
 
 from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.errors import InputError
+from node_agent.network.topology import View
 from node_agent.runtime.link_faults import LinkFaults, positions_at
 from node_agent.runtime.node_faults import NodeFaults
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.timeline import Timeline
-from node_agent.runtime.topology import View
-from orchestrator.experiment import Task
-from orchestrator.formatting import printable, size
+from orchestrator.common.formatting import printable, size
+from orchestrator.core.experiment import Task
+from orchestrator.figures import maps
+from orchestrator.figures.placement import place
 from orchestrator.network.names import Names
-from orchestrator.problems.base import Scene, Score
-from orchestrator.report import faults, maps
-from orchestrator.report.placement import place
+from orchestrator.problem import Scene, Score
+from orchestrator.report import faults
 
 #: A browser can redraw this many several times a second. Of a larger network it gets a sample.
 MOST_NODES, MOST_LINKS = 2500, 10_000

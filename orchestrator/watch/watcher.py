@@ -13,12 +13,13 @@ from node_agent.arrays import Plain
 from node_agent.errors import InputError
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
-from orchestrator import limits
-from orchestrator.experiment import Task, Trial
-from orchestrator.formatting import figure, printable
-from orchestrator.observer import Listener
-from orchestrator.problems.base import Scene, Score
-from orchestrator.report import charts, names, progress
+from orchestrator.common import limits
+from orchestrator.common.formatting import figure, printable
+from orchestrator.core.experiment import Task, Trial
+from orchestrator.core.observer import Listener
+from orchestrator.figures import charts, names
+from orchestrator.problem import Scene, Score
+from orchestrator.report import progress
 from orchestrator.watch.stage import Stage
 
 Speed = Literal["paused", "slow", "normal", "full"]

@@ -10,11 +10,11 @@ import pytest
 
 import orchestrator
 from node_agent import registry
-from node_agent.live.checkpoints import read_checkpoint, unseal
-from node_agent.live.config import load_config
-from node_agent.live.protocol import Assign
+from node_agent.agent.checkpoints import read_checkpoint, unseal
+from node_agent.agent.config import load_config
 from node_agent.runtime.host import Host
-from orchestrator.experiment import Experiment
+from node_agent.transport.protocol import Assign
+from orchestrator.core.experiment import Experiment
 from orchestrator.scenario import loading
 
 STORED = Path(__file__).with_name("format-1")

@@ -10,8 +10,8 @@ On loss: the missing weight goes to the node itself. The sum of the masses is ke
 from typing import ClassVar
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.masses import Averaging, Holdings
-from node_agent.runtime.inbox import Inbox
+from node_agent.algorithms.average.bases.masses import Averaging, Holdings
+from node_agent.network.inbox import Inbox
 
 
 class Consensus(Averaging, frozen=True, kw_only=True):

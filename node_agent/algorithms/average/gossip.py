@@ -14,11 +14,11 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.masses import Averaging, Holdings
+from node_agent.algorithms.average.bases.masses import Averaging, Holdings
 from node_agent.arrays import Plain
-from node_agent.runtime.inbox import Inbox
+from node_agent.network.inbox import Inbox
+from node_agent.network.topology import View
 from node_agent.runtime.keyed import Keyed
-from node_agent.runtime.topology import View
 
 
 class Gossip(Averaging, frozen=True, kw_only=True):

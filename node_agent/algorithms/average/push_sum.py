@@ -15,10 +15,10 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.masses import Averaging, Holdings
+from node_agent.algorithms.average.bases.masses import Averaging, Holdings
 from node_agent.arrays import Floats, Plain
-from node_agent.runtime.inbox import Inbox
-from node_agent.runtime.topology import View
+from node_agent.network.inbox import Inbox
+from node_agent.network.topology import View
 
 _GROWING = "its totals grow without end, and their differences must be exact"
 #: A smaller share of the running total would be mostly rounding error, so the node waits for more weight.

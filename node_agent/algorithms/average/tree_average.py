@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from node_agent.algorithm import Local, Report, Tick
-from node_agent.algorithms.average.masses import mass_of
+from node_agent.algorithms.average.bases.masses import mass_of
 from node_agent.arrays import NO_VALUES, Plain
 from node_agent.cooperation.tree import Parcel, TreeAlgorithm
 

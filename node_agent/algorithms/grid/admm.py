@@ -8,10 +8,10 @@ from msgspec import Meta
 from scipy import sparse
 
 from node_agent.algorithm import Message, Report, Tick
-from node_agent.algorithms.grid.elimination import factorise, states_of
-from node_agent.algorithms.grid.objective import Descent, Objective, Positive, move
+from node_agent.algorithms.grid.bases.objective import Descent, Objective, Positive, move
+from node_agent.algorithms.grid.maths.elimination import factorise, states_of
 from node_agent.arrays import Floats, Ints, Plain
-from node_agent.runtime.topology import View
+from node_agent.network.topology import View
 
 RELINEARISE_EVERY = 25  # iterations, and at each of the first so many
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid import bfgs
-from node_agent.algorithms.grid.objective import Count, Descent, Objective, move
+from node_agent.algorithms.grid.bases.objective import Count, Descent, Objective, move
+from node_agent.algorithms.grid.maths import bfgs
 from node_agent.arrays import Plain
 
 

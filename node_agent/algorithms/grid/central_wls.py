@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from node_agent.algorithm import Message, Report, Tick
-from node_agent.algorithms.grid.least_squares import LeastSquares, Local, first_question, report_of
-from node_agent.algorithms.grid.waves import Do, Question, pack, unpack
+from node_agent.algorithms.grid.bases.least_squares import LeastSquares, Local, first_question, report_of
+from node_agent.algorithms.grid.maths.waves import Do, Question, pack, unpack
 from node_agent.arrays import Plain
 from node_agent.cooperation.tree import Parcel
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid import bfgs
-from node_agent.algorithms.grid.objective import Count, Descent, Objective, Positive, mix, move
+from node_agent.algorithms.grid.bases.objective import Count, Descent, Objective, Positive, mix, move
+from node_agent.algorithms.grid.maths import bfgs
 from node_agent.arrays import Floats, Plain
 
 

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from node_agent.algorithms.grid import bfgs
-from node_agent.algorithms.grid.objective import Count, Gossiping, Objective, move
+from node_agent.algorithms.grid.bases.objective import Count, Gossiping, Objective, move
+from node_agent.algorithms.grid.maths import bfgs
 from node_agent.arrays import Floats, Plain
 
 

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from node_agent.algorithms.grid.objective import Gossiping, Objective, Positive, move
-from node_agent.algorithms.grid.waves import symmetric, triangle
+from node_agent.algorithms.grid.bases.objective import Gossiping, Objective, Positive, move
+from node_agent.algorithms.grid.maths.waves import symmetric, triangle
 from node_agent.arrays import Floats, Plain
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid.objective import Descent, Objective, Positive, mix, move
+from node_agent.algorithms.grid.bases.objective import Descent, Objective, Positive, mix, move
 from node_agent.arrays import Plain
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.grid.least_squares import LeastSquares, Local, first_question, report_of
-from node_agent.algorithms.grid.steering import COLD
-from node_agent.algorithms.grid.waves import Answer, Do, Question, pack, unpack
+from node_agent.algorithms.grid.bases.least_squares import LeastSquares, Local, first_question, report_of
+from node_agent.algorithms.grid.maths.gauss_newton import COLD
+from node_agent.algorithms.grid.maths.waves import Answer, Do, Question, pack, unpack
 from node_agent.arrays import Plain
 from node_agent.cooperation.tree import Parcel, TreeAlgorithm
 

@@ -9,8 +9,8 @@ On loss: the missing weight goes to the node itself. An idle node skips the adap
 from typing import ClassVar
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.linear.lms import Learner, Lms
-from node_agent.runtime.inbox import Inbox
+from node_agent.algorithms.linear.bases.lms import Learner, Lms
+from node_agent.network.inbox import Inbox
 
 
 class AtcLms(Lms, frozen=True, kw_only=True):

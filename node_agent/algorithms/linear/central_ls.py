@@ -12,9 +12,9 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
-from node_agent.algorithms.linear.least_squares import Evidence, Forgetting, solve
+from node_agent.algorithms.linear.maths.least_squares import Evidence, Forgetting, solve
 from node_agent.arrays import NO_VALUES, Plain
-from node_agent.runtime.topology import View
+from node_agent.network.topology import View
 
 
 class CentralLs(NodeAlgorithm, frozen=True, kw_only=True):

@@ -12,10 +12,10 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.linear.lms import Learner, Lms
+from node_agent.algorithms.linear.bases.lms import Learner, Lms
 from node_agent.arrays import Plain
-from node_agent.runtime.inbox import Inbox
-from node_agent.runtime.topology import View
+from node_agent.network.inbox import Inbox
+from node_agent.network.topology import View
 
 
 class ConsensusLms(Lms, frozen=True, kw_only=True):

@@ -11,10 +11,10 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.linear.lms import Learner, StepSize
+from node_agent.algorithms.linear.bases.lms import Learner, StepSize
 from node_agent.arrays import Floats, Plain
 from node_agent.cooperation.ring import TokenAlgorithm
-from node_agent.runtime.topology import View
+from node_agent.network.topology import View
 
 
 class IncrementalLms(TokenAlgorithm, frozen=True, kw_only=True):

@@ -11,8 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.linear.lms import Learner, Lms
-from node_agent.runtime.inbox import Inbox
+from node_agent.algorithms.linear.bases.lms import Learner, Lms
+from node_agent.network.inbox import Inbox
 
 
 class LocalLms(Lms, frozen=True, kw_only=True):

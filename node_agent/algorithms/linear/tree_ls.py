@@ -14,10 +14,10 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.linear.least_squares import Evidence, Forgetting, merged, solve
+from node_agent.algorithms.linear.maths.least_squares import Evidence, Forgetting, merged, solve
 from node_agent.arrays import NO_VALUES, Floats, Mask, Plain
 from node_agent.cooperation.tree import Parcel, TreeAlgorithm
-from node_agent.runtime.topology import View
+from node_agent.network.topology import View
 
 
 class TreeLs(TreeAlgorithm, frozen=True, kw_only=True):

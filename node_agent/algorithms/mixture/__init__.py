@@ -9,7 +9,7 @@ the upper triangle of its covariance.
 """
 
 from node_agent.algorithm import Report
-from node_agent.algorithms.mixture.model import Mixture
+from node_agent.algorithms.mixture.maths.model import Mixture
 from node_agent.arrays import Plain
 
 __all__ = ["Mixture", "describe"]

@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.central import Central
-from node_agent.algorithms.mixture.site import Fitting
+from node_agent.algorithms.mixture.bases.central import Central
+from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.arrays import Floats
 
 

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.central import Central
+from node_agent.algorithms.mixture.bases.central import Central
 
 
 class CentralEM(Central, frozen=True, kw_only=True):

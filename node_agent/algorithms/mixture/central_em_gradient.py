@@ -4,9 +4,9 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from node_agent.algorithms.mixture import moments
-from node_agent.algorithms.mixture.central import Central
-from node_agent.algorithms.mixture.site import Fitting
+from node_agent.algorithms.mixture.bases.central import Central
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.arrays import Floats
 
 

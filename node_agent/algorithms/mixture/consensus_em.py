@@ -7,12 +7,12 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
-from node_agent.algorithms.mixture import moments
-from node_agent.algorithms.mixture.census import Census
-from node_agent.algorithms.mixture.mesh_em import MeshEM, fitting_of, flat, updated
-from node_agent.algorithms.mixture.site import Site, Tolerance
+from node_agent.algorithms.mixture.bases.mesh_em import MeshEM, fitting_of, flat, updated
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.column_summary import Census
+from node_agent.algorithms.mixture.maths.local_data import Site, Tolerance
 from node_agent.arrays import Floats, Ints, Mask
-from node_agent.runtime.inbox import Inbox
+from node_agent.network.inbox import Inbox
 
 #: An average of fewer rows than this is too little to fit to.
 LEAST_ROWS = 1e-9

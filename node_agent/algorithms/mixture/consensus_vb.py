@@ -6,11 +6,11 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
-from node_agent.algorithms.mixture.census import Census
-from node_agent.algorithms.mixture.mesh_em import MeshEM, fitting_of, flat, updated
-from node_agent.algorithms.mixture.site import Concentration, Site, concentration_or_default
+from node_agent.algorithms.mixture.bases.mesh_em import MeshEM, fitting_of, flat, updated
+from node_agent.algorithms.mixture.maths.column_summary import Census
+from node_agent.algorithms.mixture.maths.local_data import Concentration, Site, concentration_or_default
 from node_agent.arrays import Floats, Plain
-from node_agent.runtime.inbox import Inbox
+from node_agent.network.inbox import Inbox
 
 
 class ConsensusVB(MeshEM, frozen=True, kw_only=True):

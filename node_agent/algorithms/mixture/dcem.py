@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.ring_em import RingEM
-from node_agent.algorithms.mixture.site import Fitting
+from node_agent.algorithms.mixture.bases.ring_em import RingEM
+from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.arrays import Floats
 
 

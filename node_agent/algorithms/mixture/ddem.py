@@ -6,19 +6,19 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.mixture import moments
-from node_agent.algorithms.mixture.census import Census
-from node_agent.algorithms.mixture.mesh_em import fitting_of, flat, updated
-from node_agent.algorithms.mixture.parameter_mesh import (
+from node_agent.algorithms.mixture.bases.mesh_em import fitting_of, flat, updated
+from node_agent.algorithms.mixture.bases.parameter_mesh import (
     ParameterMesh,
     combined,
     common_part,
     own_statistics,
     valid,
 )
-from node_agent.algorithms.mixture.site import Site
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.column_summary import Census
+from node_agent.algorithms.mixture.maths.local_data import Site
 from node_agent.arrays import Floats
-from node_agent.runtime.inbox import Inbox
+from node_agent.network.inbox import Inbox
 
 #: A component that a neighbourhood has fewer rows of than this keeps its parameters.
 LEAST_ROWS = 1e-6

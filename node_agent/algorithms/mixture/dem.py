@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.ring_em import RingEM
+from node_agent.algorithms.mixture.bases.ring_em import RingEM
 
 
 class DEM(RingEM, frozen=True, kw_only=True):

@@ -5,18 +5,18 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.mixture import moments
-from node_agent.algorithms.mixture.mesh_em import fitting_of, updated
-from node_agent.algorithms.mixture.parameter_mesh import (
+from node_agent.algorithms.mixture.bases.mesh_em import fitting_of, updated
+from node_agent.algorithms.mixture.bases.parameter_mesh import (
     ParameterMesh,
     combined,
     common_part,
     own_statistics,
     valid,
 )
-from node_agent.algorithms.mixture.site import Fitting, Site
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.local_data import Fitting, Site
 from node_agent.arrays import Floats
-from node_agent.runtime.inbox import Inbox
+from node_agent.network.inbox import Inbox
 
 
 class DiffusionEM(ParameterMesh, frozen=True, kw_only=True):

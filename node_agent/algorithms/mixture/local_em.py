@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from node_agent.algorithm import NEVER, Message, NodeAlgorithm, Report, Tick
-from node_agent.algorithms.mixture import search
-from node_agent.algorithms.mixture.site import Fitting, Site, Tolerance
+from node_agent.algorithms.mixture.maths import search
+from node_agent.algorithms.mixture.maths.local_data import Fitting, Site, Tolerance
 from node_agent.arrays import NO_VALUES, Plain
-from node_agent.runtime.topology import View
+from node_agent.network.topology import View
 
 
 class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):

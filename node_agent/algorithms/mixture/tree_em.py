@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.tree_fit import TreeFit
+from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
 
 
 class TreeEM(TreeFit, frozen=True, kw_only=True):

@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.site import Concentration, concentration_or_default
-from node_agent.algorithms.mixture.tree_fit import TreeFit
+from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
+from node_agent.algorithms.mixture.maths.local_data import Concentration, concentration_or_default
 from node_agent.arrays import Plain
 
 

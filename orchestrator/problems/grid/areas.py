@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from node_agent.algorithms.grid.elimination import factorise
+from node_agent.algorithms.grid.maths.elimination import factorise
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
+from orchestrator.data.tables import read_table
 from orchestrator.problems.grid.case import AREA, Case, some
-from orchestrator.scenario.tables import read_table
 
 SLACK = 0.08  # how far a cut may stray from the even share, to cross fewer branches
 

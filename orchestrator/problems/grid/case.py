@@ -11,12 +11,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from node_agent.algorithms.grid.model import Complexes, as_complex
+from node_agent.algorithms.grid.maths.model import Complexes, as_complex
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
+from orchestrator.data.tables import read_text
 from orchestrator.problems.grid.matlab import interpret
 from orchestrator.problems.grid.matlab_tokens import Refusal
-from orchestrator.scenario.tables import read_text
 
 MAX_CHARACTERS = 64_000_000
 MAX_BUSES = 100_000

@@ -6,7 +6,7 @@ first snapshot fits the network badly as it is, and well once the slip is undone
 
 import numpy as np
 
-from node_agent.algorithms.grid.model import IA, IM, PF, QF, VA, VM, Model, P, Q
+from node_agent.algorithms.grid.maths.model import IA, IM, PF, QF, VA, VM, Model, P, Q
 from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
 from orchestrator.problems.grid.case import Case

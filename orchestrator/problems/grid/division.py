@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from node_agent.algorithms.grid.model import REFERENCE_SIGMA, VA
+from node_agent.algorithms.grid.maths.model import REFERENCE_SIGMA, VA
 from node_agent.arrays import Ints, Mask, Plain
 from orchestrator.problems.grid.case import Case
 from orchestrator.problems.grid.measurements import Measurements, is_angle

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from node_agent.algorithms.grid.model import IA, IM, PF, QF, VA, VM, Model, P, Q, voltages
+from node_agent.algorithms.grid.maths.model import IA, IM, PF, QF, VA, VM, Model, P, Q, voltages
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from orchestrator.problems.grid.case import GEN_P, LOAD_P, LOAD_Q, Case

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from node_agent.algorithms.grid.model import IA, IM, KINDS, PF, QF, VA, VM
+from node_agent.algorithms.grid.maths.model import IA, IM, KINDS, PF, QF, VA, VM
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
+from orchestrator.data.tables import Table, read_table
 from orchestrator.problems.grid.case import BASE_KV, Case, occurrences, some
-from orchestrator.scenario.tables import Table, read_table
 
 MAX_READINGS = 20_000_000  # snapshots × meters
 

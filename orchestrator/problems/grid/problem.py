@@ -12,16 +12,16 @@ from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
 from node_agent.runtime.plan import Job
-from orchestrator.problems.base import Instance, Problem, Scorer, Setting
+from orchestrator.common.section import Count, Positive, Section, suggest
+from orchestrator.problem import Instance, Problem, Scorer, Setting
 from orchestrator.problems.grid import areas, generation, power_flow
 from orchestrator.problems.grid.case import IEEE_CASES, Case, ieee_case, read_case
 from orchestrator.problems.grid.diagnosis import check_conventions
 from orchestrator.problems.grid.division import Division
-from orchestrator.problems.grid.fitness import refusals
 from orchestrator.problems.grid.measurements import read_measurements
+from orchestrator.problems.grid.preconditions import refusals
 from orchestrator.problems.grid.reference import References
 from orchestrator.problems.grid.scoring import GridScorer
-from orchestrator.scenario.section import Count, Positive, Section, suggest
 
 BUILT_IN = (*IEEE_CASES, *power_flow.NESTED)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from node_agent.algorithm import Tick
 from node_agent.algorithms.grid.central_wls import CentralWls
-from node_agent.algorithms.grid.waves import OUTCOMES
+from node_agent.algorithms.grid.maths.waves import OUTCOMES
 from node_agent.arrays import Floats, Ints, Plain
 from orchestrator.problems.grid.division import Division
 

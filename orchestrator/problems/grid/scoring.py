@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from node_agent.algorithm import Algorithm
+from node_agent.algorithms.grid.bases.least_squares import LeastSquares
 from node_agent.algorithms.grid.central_wls import CentralWls
-from node_agent.algorithms.grid.least_squares import LeastSquares
-from node_agent.algorithms.grid.model import Model, polar, wrapped
+from node_agent.algorithms.grid.maths.model import Model, polar, wrapped
 from node_agent.arrays import Floats, Ints, Plain
-from orchestrator.problems.base import Metrics, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problem import Metrics, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problems.grid.evaluation import verdict_of
 from orchestrator.problems.grid.reference import References
 from orchestrator.problems.grid.solution import Solution
-from orchestrator.problems.grid.verdict import verdict_of
 
 #: An algorithm that stops this far from the least-squares point has not converged, whatever it thinks.
 STALLED_GAP = 1e-3

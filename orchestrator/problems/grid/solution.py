@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from node_agent.algorithms.grid.model import Model, as_complex
+from node_agent.algorithms.grid.maths.model import Model, as_complex
 from node_agent.arrays import Floats, Ints, Mask, Plain
 from orchestrator.problems.grid.division import Division
 

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from node_agent.algorithm import Algorithm
+from node_agent.algorithms.linear.bases.lms import Lms
 from node_agent.algorithms.linear.incremental_lms import IncrementalLms
-from node_agent.algorithms.linear.lms import Lms
 from node_agent.algorithms.linear.samples import STEP_SHARE
 from node_agent.arrays import Floats, Plain
+from node_agent.network.topology import View
 from node_agent.runtime.node_faults import rates_for
 from node_agent.runtime.plan import Job
-from node_agent.runtime.topology import View
-from orchestrator.problems.base import decibels
+from orchestrator.problem import decibels
 from orchestrator.problems.linear.theory import Radio, Recursion, incremental_msd
 
 STRATEGIES = {"atc-lms": "atc", "cta-lms": "cta", "consensus-lms": "consensus", "local-lms": "local"}

@@ -10,12 +10,13 @@ from node_agent.algorithms.linear.samples import Stream
 from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
-from orchestrator.problems import vectors
-from orchestrator.problems.base import Instance, Problem, Setting
+from orchestrator.common.section import Count
+from orchestrator.data.loader import load_readings
+from orchestrator.data.spec import TableSpec
+from orchestrator.problem import Instance, Problem, Setting
 from orchestrator.problems.linear.streams import StreamInstance
 from orchestrator.problems.linear.tables import TableInstance
-from orchestrator.scenario.readings import TableSpec, load_readings
-from orchestrator.scenario.section import Count
+from orchestrator.problems.vectors import scoring as vectors
 
 Variance = Annotated[float, Meta(ge=0, le=1e12)]
 GENERATING = ("dimension", "noise_variance", "noise_spread_db", "drift", "samples_per_node")

@@ -10,8 +10,8 @@ from node_agent.algorithms.linear import describe
 from node_agent.algorithms.linear.tree_ls import TreeLs
 from node_agent.arrays import Floats
 from node_agent.runtime.plan import Job
-from orchestrator.problems import vectors
-from orchestrator.problems.base import Scene, Scorer, Verdict
+from orchestrator.problem import Scene, Scorer, Verdict
+from orchestrator.problems.vectors import scoring as vectors
 
 #: A run has diverged if it ends with predictions this many times larger than the readings.
 RUNAWAY = 1e3

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from node_agent.algorithm import Algorithm
+from node_agent.algorithms.linear.bases.lms import Lms
 from node_agent.algorithms.linear.incremental_lms import IncrementalLms
-from node_agent.algorithms.linear.least_squares import solve
-from node_agent.algorithms.linear.lms import Lms
+from node_agent.algorithms.linear.maths.least_squares import solve
 from node_agent.algorithms.linear.samples import Stream, shared_truth
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
-from orchestrator.problems import vectors
-from orchestrator.problems.base import Instance, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problem import Instance, Scene, Score, Scorer, Verdict, decibels
 from orchestrator.problems.linear import prediction
 from orchestrator.problems.linear.scoring import LinearScorer, largest_norm, vet_size
+from orchestrator.problems.vectors import scoring as vectors
 
 #: A stream never ends, so no algorithm settles on it; this is the budget unless a scenario gives one.
 ROUNDS = 2000

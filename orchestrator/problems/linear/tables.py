@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from node_agent.algorithm import Algorithm
+from node_agent.algorithms.linear.bases.lms import Lms
 from node_agent.algorithms.linear.incremental_lms import IncrementalLms
-from node_agent.algorithms.linear.least_squares import factor_of, solve
-from node_agent.algorithms.linear.lms import Lms
+from node_agent.algorithms.linear.maths.least_squares import factor_of, solve
 from node_agent.algorithms.linear.samples import Table, table_of
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
-from orchestrator.problems import vectors
-from orchestrator.problems.base import Instance, Scene, Score, Scorer, Verdict
+from orchestrator.problem import Instance, Scene, Score, Scorer, Verdict
 from orchestrator.problems.linear.scoring import LinearScorer, largest_norm, vet_size
+from orchestrator.problems.vectors import scoring as vectors
 
 #: Past this spread of the regressors' powers, LMS is told to be slow.
 SLOW_SPREAD = 100

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from node_agent.algorithms.mixture import moments
 from node_agent.algorithms.mixture.diffusion_em import DiffusionEM
-from node_agent.algorithms.mixture.site import Fitting
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.arrays import Floats
 from node_agent.runtime.node_faults import rates_for
 from node_agent.runtime.plan import Job

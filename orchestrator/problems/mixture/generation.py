@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from node_agent.algorithms.mixture.moments import Gaussians
+from node_agent.algorithms.mixture.maths.moments import Gaussians
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from node_agent.runtime import keyed

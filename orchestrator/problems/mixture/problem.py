@@ -6,17 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.algorithms.mixture import Mixture, moments, search
-from node_agent.algorithms.mixture.moments import Gaussians
+from node_agent.algorithms.mixture import Mixture
+from node_agent.algorithms.mixture.maths import moments, search
+from node_agent.algorithms.mixture.maths.moments import Gaussians
 from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
 from node_agent.runtime.plan import Job
-from orchestrator.problems.base import Instance, Problem, Scorer, Setting
+from orchestrator.data.loader import load_readings
+from orchestrator.problem import Instance, Problem, Scorer, Setting
 from orchestrator.problems.mixture.generation import Generator
 from orchestrator.problems.mixture.reference import References
 from orchestrator.problems.mixture.scoring import MixtureScorer
 from orchestrator.problems.mixture.spec import LARGEST_VALUE, MOST_COLUMNS, MixtureSpec, gaussians_from
-from orchestrator.scenario.readings import load_readings
 
 GENERATED_ONLY = ("means", "covariances", "samples_per_node", "groups")
 #: So that three mixtures fit in one message.

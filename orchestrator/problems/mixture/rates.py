@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from node_agent.algorithms.mixture.central import Central
-from node_agent.algorithms.mixture.ring_em import RingEM
-from node_agent.algorithms.mixture.site import Fitting, Site
+from node_agent.algorithms.mixture.bases.central import Central
+from node_agent.algorithms.mixture.bases.ring_em import RingEM
+from node_agent.algorithms.mixture.maths.local_data import Fitting, Site
 from node_agent.arrays import Floats, Ints
 from orchestrator.problems.mixture.reference import Reference
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from node_agent.algorithms.mixture import moments
-from node_agent.algorithms.mixture.site import Fitting, Site
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.local_data import Fitting, Site
 from node_agent.arrays import Floats, Ints, Plain
 
 TOLERANCE = 1e-10

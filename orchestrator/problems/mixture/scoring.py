@@ -5,17 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.algorithms.mixture import Mixture, moments
-from node_agent.algorithms.mixture.central import Central
+from node_agent.algorithms.mixture import Mixture
+from node_agent.algorithms.mixture.bases.central import Central
+from node_agent.algorithms.mixture.bases.ring_em import RingEM
+from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
 from node_agent.algorithms.mixture.diffusion_em import DiffusionEM
-from node_agent.algorithms.mixture.moments import Gaussians
-from node_agent.algorithms.mixture.ring_em import RingEM
-from node_agent.algorithms.mixture.site import Fitting
-from node_agent.algorithms.mixture.tree_fit import TreeFit
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.local_data import Fitting
+from node_agent.algorithms.mixture.maths.moments import Gaussians
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask
 from node_agent.runtime.plan import Job
-from orchestrator.problems.base import Metrics, Scene, Score, Scorer, Verdict, decibels
-from orchestrator.problems.mixture import findings, rates
+from orchestrator.problem import Metrics, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problems.mixture import diagnostics, rates
 from orchestrator.problems.mixture.diffusion_theory import steady_state
 from orchestrator.problems.mixture.matching import lined_up, stacked, widened
 from orchestrator.problems.mixture.reference import Reference, References
@@ -56,7 +57,7 @@ class MixtureScorer(Scorer):
         self._prior = algorithm.prior(references.settings) if hasattr(algorithm, "prior") else None
         self._whole = references.fitting(references.everyone, self._prior)
         self._race = algorithm.central or isinstance(algorithm, TreeFit)
-        self._scales = findings.msd_scales(self._whole.census)
+        self._scales = diagnostics.msd_scales(self._whole.census)
         self._trail: list[tuple[int, float, Floats]] = []  # iteration, gap and tables, for the observed rate
         self._local = self._whole.site.local_weights
         self._truth = None if truth is None else self._standard(self._true_tables(truth))
@@ -83,7 +84,7 @@ class MixtureScorer(Scorer):
         group = scene.groups[self._group_of(scene, nodes)[0]]
         first = Mixture.of_estimate(scene.snapshot.estimates[scene.rows[0]], self._whole.site.dimension)
         verdict = Verdict(first.to_dict(), score.metrics, score.errors)
-        verdict.tables = findings.labelled_readings(self._references, self._node_ids, nodes, tables)
+        verdict.tables = diagnostics.labelled_readings(self._references, self._node_ids, nodes, tables)
         if self._references.settings["components"] == "auto":
             verdict.metrics["components"] = len(first.weights)
         if self._references.sizes[group].any():
@@ -91,11 +92,11 @@ class MixtureScorer(Scorer):
             fit = self._pooled(
                 nodes, tables, (self._group_of(scene, nodes) == self._group_of(scene, nodes)[0])
             )
-            verdict.notes = findings.remarks(fitting, fit)
+            verdict.notes = diagnostics.remarks(fitting, fit)
             verdict.notes += self._notes_on_optimum(group)
             verdict.metrics |= self._analysis(group, fitting, fit)
             standard = self._standard(tables[:200])
-            verdict.picture = findings.picture(
+            verdict.picture = diagnostics.picture(
                 fitting,
                 first,
                 self._in_data_units(lined_up(standard, standard[0, : len(fit)])),

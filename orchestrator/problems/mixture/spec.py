@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from node_agent.algorithms.mixture.moments import Gaussians, diagonal, outer
+from node_agent.algorithms.mixture.maths.moments import Gaussians, diagonal, outer
 from node_agent.arrays import Floats
-from orchestrator.scenario.readings import TableSpec
-from orchestrator.scenario.section import Count, Positive, Section
+from orchestrator.common.section import Count, Positive, Section
+from orchestrator.data.spec import TableSpec
 
 MOST_COMPONENTS = 100
 MOST_COLUMNS = 128

@@ -5,10 +5,9 @@ from functools import partial
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.report import charts
+from orchestrator.figures import charts
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials
-from orchestrator.studies.thesis.findings import (
+from orchestrator.studies.thesis.claims import (
     Claim,
     Figure,
     Findings,
@@ -20,6 +19,7 @@ from orchestrator.studies.thesis.findings import (
     means,
 )
 from orchestrator.studies.thesis.mixtures import EXACT, LINE, asynchronous, field
+from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
 
 MSD = "msd_db"
 CHANCES = (0.8, 0.5, 0.3)

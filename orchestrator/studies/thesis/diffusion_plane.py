@@ -6,16 +6,16 @@ from itertools import pairwise
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.experiment import Experiment
-from orchestrator.problems.base import decibels
-from orchestrator.report import charts, maps
+from orchestrator.core.experiment import Experiment
+from orchestrator.figures import charts, maps
+from orchestrator.problem import decibels
 from orchestrator.scenario import loading
 from orchestrator.studies.intervals import interval
 from orchestrator.studies.runs import Outcome
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials, column
-from orchestrator.studies.thesis.findings import Claim, Figure, Findings, below, claim, mean, means
+from orchestrator.studies.thesis.claims import Claim, Figure, Findings, below, claim, mean, means
 from orchestrator.studies.thesis.mixtures import CLOSE, PLANE, RADIO_RANGE, asynchronous, field
+from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials, column
 
 RANGES = (0, RADIO_RANGE, 2.5)
 TRIALS = 10

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.report import charts
-from orchestrator.report.curves import Curve
+from orchestrator.figures import charts
+from orchestrator.figures.curves import Curve
 from orchestrator.studies.runs import Outcome
-from orchestrator.studies.thesis.findings import Figure
+from orchestrator.studies.thesis.claims import Figure
 from orchestrator.studies.thesis.mixtures import Truth
 
 

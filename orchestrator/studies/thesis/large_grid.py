@@ -3,12 +3,12 @@
 from functools import partial
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.experiment import Experiment
+from orchestrator.core.experiment import Experiment
 from orchestrator.scenario import loading
-from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials
-from orchestrator.studies.thesis.findings import Claim, Findings, always, below, claim, mean, means
+from orchestrator.studies.thesis.claims import Claim, Findings, always, below, claim, mean, means
 from orchestrator.studies.thesis.mixtures import EXACT
 from orchestrator.studies.thesis.small_grid import GAP, errors, stalls
+from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
 
 BUILDS = ("case C", "case C reversed")
 DQN_ROUNDS = 30  # in an iteration: three averages of ten exchanges

@@ -1,7 +1,7 @@
 """The thesis study's report."""
 
-from orchestrator.report import page
-from orchestrator.studies.thesis.findings import FAILS, HOLDS, IN_PART, UNDECIDED, Findings
+from orchestrator.figures import page
+from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, Findings
 from orchestrator.studies.thesis.result import HEADINGS, MARGINS, ThesisResult
 
 _TONES = {HOLDS: "good", IN_PART: "fair", FAILS: "bad", UNDECIDED: "fair"}

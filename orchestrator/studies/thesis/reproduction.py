@@ -16,8 +16,8 @@ from orchestrator.studies.thesis import (
     small_grid,
     variational,
 )
-from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials
 from orchestrator.studies.thesis.result import ThesisResult
+from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
 from orchestrator.studies.workers import Execution
 
 EXPERIMENTS = (ring, diffusion_line, diffusion_plane, small_grid, large_grid, variational)

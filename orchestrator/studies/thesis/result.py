@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from orchestrator.report import names
-from orchestrator.results import FORMAT, Table
+from orchestrator.core.results import FORMAT, Table
+from orchestrator.figures import names
 from orchestrator.studies.comparison import dataframe, table_of
 from orchestrator.studies.tables import Grid
-from orchestrator.studies.thesis.findings import FAILS, HOLDS, IN_PART, UNDECIDED, Claim, Findings
+from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, Claim, Findings
 
 HEADINGS = ["where", "claim", "source", "ours", "verdict", "why"]
 MARGINS = "Figures are means over trials, ± half their 95% confidence interval."

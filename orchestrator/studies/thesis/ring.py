@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from node_agent.arrays import Plain
-from orchestrator.report import charts
+from orchestrator.figures import charts
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials
-from orchestrator.studies.thesis.findings import Claim, Figure, Findings, always, below, claim, mean, means
+from orchestrator.studies.thesis.claims import Claim, Figure, Findings, always, below, claim, mean, means
 from orchestrator.studies.thesis.mixtures import CLOSE, OVERLAPPING, SEPARATED, Truth
+from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
 
 RING = ("dem", "demm", "dcem")
 MOST_CYCLES = 500

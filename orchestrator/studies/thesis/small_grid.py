@@ -5,11 +5,10 @@ from functools import partial
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.report import charts, names
+from orchestrator.figures import charts, names
 from orchestrator.studies.tables import Grid
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials
-from orchestrator.studies.thesis.findings import (
+from orchestrator.studies.thesis.claims import (
     Claim,
     Figure,
     Findings,
@@ -20,6 +19,7 @@ from orchestrator.studies.thesis.findings import (
     mean,
     means,
 )
+from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
 
 AREAS = [[1, 2, 5], [3, 4, 7, 8], [6, 11, 12, 13], [9, 10, 14]]
 GAIN = 0.5 / 3  # the thesis's β over the largest degree

@@ -10,12 +10,12 @@ import numpy as np
 
 from node_agent.arrays import Floats, Plain
 from node_agent.runtime import keyed
-from orchestrator.report import charts
+from orchestrator.figures import charts
 from orchestrator.studies.runs import Outcome
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.evidence import Case, Evidence, Scale, Trials
-from orchestrator.studies.thesis.findings import Claim, Figure, Findings, always, below, claim, lead, means
+from orchestrator.studies.thesis.claims import Claim, Figure, Findings, always, below, claim, lead, means
 from orchestrator.studies.thesis.mixtures import PLANE, asynchronous, field
+from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
 
 FILTER, MSD, GAP = "consensus-vb", "msd_db", "reference_gap"
 PAPER = "VB paper"

@@ -1,0 +1,87 @@
+"""What the averaging algorithms share. Each node holds a mass: a weight, then one sum for each column.
+
+A mass starts as the node's count of rows and their sums, and the estimate is sums / weight. So nodes may
+hold unequal tables or none, and new readings are simply added to the mass.
+
+A node is settled once its estimate has stayed within `tolerance` for the last tenth of the run, and no
+steady neighbour has been silent in that time. A tenth suits fast and slow networks alike.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from node_agent.algorithm import BatchAlgorithm, BatchReport, BatchState
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.network.inbox import Inbox
+from node_agent.network.topology import View
+
+CALM_SHARE = 0.1
+
+
+def mass_of(data: Plain) -> Floats:
+    rows = data["rows"]
+    return np.concatenate([[len(rows)], rows.sum(axis=0)])
+
+
+def means_of(masses: Floats) -> Floats:
+    """Zero where no weight has arrived yet."""
+    weights = masses[:, :1]
+    return masses[:, 1:] / np.where(weights > 0, weights, np.inf)
+
+
+class Holdings(NamedTuple):
+    view: View
+    masses: Floats  # (nodes, 1 + dimension), of the nodes' own rows
+    waits: Ints  # (nodes,) rounds in which each neighbour is sure to be heard
+    cache: Any = None  # the algorithm's own
+
+
+class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
+    problem: ClassVar[str] = "average"
+
+    tolerance: Annotated[float, Meta(ge=0, lt=1)] = 1e-11  # relative to each column's size
+
+    def default_rounds(self, nodes: int) -> int:
+        return 20_000
+
+    def prepare(self, data: Sequence[Plain], view: View) -> Holdings:
+        return Holdings(view, np.array([mass_of(own) for own in data]), np.full(len(data), view.patience))
+
+    def init(self, local: Holdings) -> BatchState:
+        nodes, means = len(local.masses), means_of(local.masses)
+        return {
+            "masses": local.masses,
+            "own": local.masses,  # as much of the node's own data as `masses` has taken in
+            "anchors": means,
+            "scales": np.abs(means),
+            "calm_since": np.zeros(nodes, np.int64),
+            "settled": np.zeros(nodes, bool),
+            "edge_heard": np.zeros(len(local.view.senders), np.int64),
+        }
+
+    def report(self, local: Holdings, state: BatchState) -> BatchReport:
+        return BatchReport(means_of(state["masses"]), state["settled"])
+
+    def finish_round(self, local: Holdings, state: BatchState, inbox: Inbox, round: int) -> BatchState:
+        """Take in any new readings, and decide who is settled."""
+        state = state | {"edge_heard": np.where(inbox.arrived, round, state["edge_heard"])}
+        if not np.array_equal(state["own"], local.masses):
+            state |= {"masses": state["masses"] + (local.masses - state["own"]), "own": local.masses}
+        return state | self._calm(local, state, round)
+
+    def _calm(self, local: Holdings, state: BatchState, round: int) -> BatchState:
+        view, means = local.view, means_of(state["masses"])
+        scales = np.maximum(state["scales"], np.abs(means))
+        moved = ~(np.abs(means - state["anchors"]) <= self.tolerance * scales).all(axis=1)
+        silent = view.steady & (round - state["edge_heard"] > local.waits[view.receivers])
+        moved[view.receivers[silent]] = True
+        calm_since = np.where(moved, round, state["calm_since"])
+        return {
+            "scales": scales,
+            "anchors": np.where(moved[:, None], means, state["anchors"]),
+            "calm_since": calm_since,
+            "settled": round - calm_since >= np.maximum(2 * local.waits, CALM_SHARE * round),
+        }

@@ -1,0 +1,1 @@
+"""The mathematics of AC state estimation."""

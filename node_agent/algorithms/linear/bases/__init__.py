@@ -1,0 +1,1 @@
+"""What several regression algorithms share."""

@@ -1,0 +1,158 @@
+"""The E-step and statistics kernel that every mixture algorithm runs on.
+
+A row is expanded to [1, y, upper triangle of y yᵀ]. Log-densities are then one matrix product and the
+statistics another. Nodes of about the same size share a bucket, padded with all-zero features that
+count for nothing, and work proceeds in tiles that fit the processor's cache.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from node_agent.algorithms.mixture.maths.moments import feature_count, pack, unpack, weighted
+from node_agent.arrays import Floats, Ints
+
+TILE_NUMBERS = 160_000
+MOST_TILE_ROWS = 4096
+LEAST_TILE_ROWS = 512
+MOST_PADDING = 1.25
+
+#: Expanded rows are kept up to this many columns, where they take four times the data's memory.
+#: Wider rows are expanded a tile at a time, on every pass; or not at all for a few components.
+WIDEST_KEPT = 6
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """Whole nodes of similar size. Tiles are (nodes, F, rows), or (nodes, 1 + d, rows) unexpanded."""
+
+    owners: Ints
+    stored: list[Floats]
+    expanded: bool
+
+    def tiles(self, components: int) -> Iterator[Floats]:
+        """In the form that is quickest for so many components."""
+        as_stored = self.expanded or 4 * components < self.stored[0].shape[1]
+        return iter(self.stored) if as_stored else map(_expand, self.stored)
+
+    def expect(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        tiles = self.tiles(coefficients[0, ..., 0].size)
+        statistics, likelihood = _expect_tile(coefficients, next(tiles))
+        for tile in tiles:
+            sums, score = _expect_tile(coefficients, tile)
+            statistics += sums
+            likelihood += score
+        return statistics, likelihood
+
+
+class Rows:
+    """The readings of one or many nodes, in standard units. `centre` and `scale` are (d,) or (nodes, d)."""
+
+    def __init__(self, tables: Sequence[Floats], centre: Floats, scale: Floats) -> None:
+        self.counts = np.array([len(table) for table in tables], dtype=np.float64)
+        shape = (len(tables), centre.shape[-1])
+        centres, scales = np.broadcast_to(centre, shape), np.broadcast_to(scale, shape)
+        tile_rows = min(max(TILE_NUMBERS // feature_count(shape[1]), LEAST_TILE_ROWS), MOST_TILE_ROWS)
+        self.buckets = [
+            _bucket(owners, [tables[owner] for owner in owners], centres[owners], scales[owners], tile_rows)
+            for owners in _similar_sizes(self.counts, tile_rows)
+        ]
+
+    def expect(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """One E-step under each node's weighted coefficients (nodes, ..., J, F).
+
+        Returns each node's statistics, of the same shape, and its log-likelihood (nodes, ...).
+        """
+        statistics = np.zeros(coefficients.shape)
+        likelihood = np.zeros(coefficients.shape[:-2])
+        for bucket in self.buckets:
+            statistics[bucket.owners], likelihood[bucket.owners] = bucket.expect(coefficients[bucket.owners])
+        return statistics, likelihood
+
+    def expect_together(self, coefficients: Floats, log_weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """The same for common components (..., J, F) and each node's log-weights (nodes, ..., J).
+
+        Returns the statistics and the log-likelihood summed over the nodes, and each node's counts.
+        """
+        statistics, counts = np.zeros(coefficients.shape), np.zeros(log_weights.shape)
+        likelihood = np.zeros(coefficients.shape[:-2])
+        for bucket in self.buckets:
+            sums, scores = bucket.expect(weighted(coefficients, log_weights[bucket.owners]))
+            statistics += sums.sum(axis=0)
+            likelihood += scores.sum(axis=0)
+            counts[bucket.owners] = sums[..., 0]
+        return statistics, likelihood, counts
+
+
+def relative_densities(logs: Floats) -> tuple[Floats, Floats]:
+    """Densities (..., J, rows) over each row's largest, computed in place, and that largest's logarithm."""
+    peak = logs.max(axis=-2, keepdims=True)
+    logs -= peak
+    np.maximum(logs, -200.0, out=logs)  # subnormal numbers would slow every later product
+    return np.exp(logs, out=logs), peak
+
+
+def log_densities(coefficients: Floats, tile: Floats) -> Floats:
+    """(nodes, K, rows) from coefficients (nodes or 1, K, F)."""
+    nodes, side, rows = tile.shape
+    if side == coefficients.shape[-1]:
+        return coefficients @ tile
+    forms = np.triu(unpack(coefficients)).reshape(len(coefficients), -1, side)
+    return np.einsum("nkar,nar->nkr", (forms @ tile).reshape(nodes, -1, side, rows), tile)
+
+
+def _sums(shares: Floats, tile: Floats, features: int) -> Floats:
+    nodes, side, rows = tile.shape
+    if side == features:
+        return shares @ tile.mT
+    scaled = (shares[:, :, None] * tile[:, None]).reshape(nodes, -1, rows)
+    return pack((scaled @ tile.mT).reshape(nodes, -1, side, side))
+
+
+def _expect_tile(coefficients: Floats, tile: Floats) -> tuple[Floats, Floats]:
+    (nodes, _, rows), (components, features) = tile.shape, coefficients.shape[-2:]
+    logs = log_densities(coefficients.reshape(nodes, -1, features), tile)
+    densities, peak = relative_densities(logs.reshape(nodes, -1, components, rows))
+    total = densities.sum(axis=2, keepdims=True)
+    peak += np.log(total)
+    densities *= np.reciprocal(total, out=total)
+    statistics = _sums(densities.reshape(nodes, -1, rows), tile, features)
+    likelihood = peak[:, :, 0] @ tile[:, 0, :, None]
+    return statistics.reshape(coefficients.shape), likelihood.reshape(coefficients.shape[:-2])
+
+
+def _similar_sizes(counts: Floats, tile_rows: int) -> Iterator[Ints]:
+    """Groups of nodes that fill about one tile, largest first. Empty nodes are in none."""
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    while len(order):
+        largest = counts[order[0]]
+        group = order[: max(1, int(tile_rows // largest))]
+        group = group[counts[group] * MOST_PADDING + 8 >= largest]
+        yield group
+        order = order[len(group) :]
+
+
+def _bucket(owners: Ints, tables: list[Floats], centres: Floats, scales: Floats, tile_rows: int) -> Bucket:
+    longest, dimension = tables[0].shape
+    tiles = []
+    for first in range(0, longest, tile_rows):
+        tile = np.zeros((len(tables), 1 + dimension, min(tile_rows, longest - first)))
+        for padded, table, centre, scale in zip(tile, tables, centres, scales, strict=True):
+            part = table[first : first + tile_rows]
+            padded[0, : len(part)] = 1
+            padded[1:, : len(part)] = (part.T - centre[:, None]) / scale[:, None]
+        tiles.append(_expand(tile) if dimension <= WIDEST_KEPT else tile)
+    return Bucket(owners, tiles, dimension <= WIDEST_KEPT)
+
+
+def _expand(tile: Floats) -> Floats:
+    nodes, side, rows = tile.shape
+    features = np.empty((nodes, feature_count(side - 1), rows))
+    features[:, :side] = tile
+    first = side
+    for column in range(1, side):
+        last = first + side - column
+        np.multiply(tile[:, column, None], tile[:, column:], out=features[:, first:last])
+        first = last
+    return features

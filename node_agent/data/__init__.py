@@ -1,0 +1,1 @@
+"""A node's readings: where they come from, and which of them it holds."""

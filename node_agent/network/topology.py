@@ -1,0 +1,98 @@
+"""Who hears whom, and the part of that which a node or a batch may see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from node_agent.arrays import Floats, Ints, Mask
+
+
+class Topology(msgspec.Struct, frozen=True, kw_only=True):
+    """Nodes are numbered from 0. Each link is two directed edges, sorted by receiver, then sender."""
+
+    offsets: Ints  # (nodes + 1,) where each node's in-edges begin
+    senders: Ints  # (edges,)
+    weights: Floats  # (edges,) the weight that the receiver gives the sender
+    steady: Mask  # (edges,) the link works well enough in both directions to carry a conversation
+    ranks: Ints  # (nodes,) 0 at the centre of the network, rising outwards; all different
+    walk: Ints  # a closed walk through all nodes, for algorithms that ask for one
+    patience: int  # rounds of unanswered calls after which a neighbour is surely gone
+    round_trip: int  # rounds from a message to its reply, when neither is lost
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+    def in_edges(self, nodes: Ints) -> tuple[Ints, Ints]:
+        """The indices of these nodes' in-edges, and where each node's begin among them."""
+        first = self.offsets[nodes]
+        degrees = self.offsets[nodes + 1] - first
+        offsets = np.concatenate([[0], np.cumsum(degrees)])
+        return np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], degrees), offsets
+
+
+@dataclass(frozen=True)
+class View:
+    """What some nodes know of the network: their own links, and a few commissioning constants.
+
+    Rows follow `nodes`. Edge arrays follow these nodes' in-edges.
+    """
+
+    nodes: Ints
+    offsets: Ints  # (rows + 1,)
+    senders: Ints  # (edges,) global numbers
+    sender_degrees: Ints
+    weights: Floats
+    steady: Mask
+    ranks: Ints  # (rows,)
+    size: int  # nodes in the whole network
+    walk: Ints
+    patience: int
+    round_trip: int
+    seed: int
+    rounds: int  # the budget
+
+    @classmethod
+    def of(cls, topology: Topology, nodes: Ints, seed: int, rounds: int) -> "View":
+        edges, offsets = topology.in_edges(nodes)
+        senders = topology.senders[edges]
+        return cls(
+            nodes=nodes,
+            offsets=offsets,
+            senders=senders,
+            sender_degrees=topology.offsets[senders + 1] - topology.offsets[senders],
+            weights=topology.weights[edges],
+            steady=topology.steady[edges],
+            ranks=topology.ranks[nodes],
+            size=topology.size,
+            walk=topology.walk,
+            patience=topology.patience,
+            round_trip=topology.round_trip,
+            seed=seed,
+            rounds=rounds,
+        )
+
+    @cached_property
+    def degrees(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def receivers(self) -> Ints:
+        """(edges,) the row that each in-edge leads to."""
+        return np.repeat(np.arange(len(self.nodes)), self.degrees)
+
+    @cached_property
+    def node(self) -> int:
+        """The number of the only node."""
+        return self.nodes.item()
+
+    @cached_property
+    def neighbours(self) -> dict[int, float]:
+        """The only node's neighbours, each with its mixing weight."""
+        return dict(zip(self.senders.tolist(), self.weights.tolist(), strict=True))
+
+    @cached_property
+    def steady_neighbours(self) -> frozenset[int]:
+        return frozenset(self.senders[self.steady].tolist())

@@ -1,0 +1,79 @@
+"""A frame: all that one node sends in one round."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from node_agent.algorithm import Message
+from node_agent.runtime.wire import WireError
+from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Round
+
+MAX_LETTERS = 4096
+
+
+class Letter(msgspec.Struct, array_like=True, gc=False):
+    values: bytes  # little-endian doubles
+    tags: tuple[int, ...]
+    to: int
+    opening: bool
+
+
+class Frame(msgspec.Struct, array_like=True, gc=False):
+    format: Literal[1]
+    run: str
+    attempt: int
+    round: Round
+    letters: Annotated[list[Letter], msgspec.Meta(max_length=MAX_LETTERS)]
+
+
+class Received(NamedTuple):
+    sender: int
+    attempt: int
+    round: int
+    messages: list[Message]
+
+
+class Rejected(WireError):
+    """Its text is the reason under which the frame is counted."""
+
+
+def pack(run: str, attempt: int, round: int, messages: Iterable[Message]) -> bytes:
+    """A diverging node's non-finite messages are left out, so that neighbours still accept its frame."""
+    letters = [
+        Letter(message.values.astype("<f8", copy=False).tobytes(), message.tags, message.to, message.opening)
+        for message in messages
+        if np.isfinite(message.values).all()
+    ]
+    raw = _encoder.encode(Frame(1, run, attempt, round, letters))
+    if len(raw) > MAX_MESSAGE_BYTES or len(letters) > MAX_LETTERS:
+        raise WireError(
+            f"a node's {len(letters)} messages of one round take {len(raw):,} bytes; "
+            f"the limits are {MAX_LETTERS} and {MAX_MESSAGE_BYTES:,}"
+        )
+    return raw
+
+
+def unpack(raw: bytes, run: str, sender: int) -> Received:
+    """The topic, which the broker guards, says who the sender is. Raises `Rejected`."""
+    if len(raw) > MAX_MESSAGE_BYTES:
+        raise Rejected("oversized")
+    try:
+        frame = _decoder.decode(raw)
+        messages = [
+            Message(np.frombuffer(one.values, "<f8"), one.tags, one.to, sender, frame.round, one.opening)
+            for one in frame.letters
+        ]
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise Rejected("malformed") from error
+    if frame.run != run:
+        raise Rejected("foreign")
+    for message in messages:
+        if not np.isfinite(message.values).all():
+            raise Rejected("non_finite")
+    return Received(sender, frame.attempt, frame.round, messages)
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=lambda number: number.item())  # a NumPy integer as a tag
+_decoder = msgspec.msgpack.Decoder(Frame)

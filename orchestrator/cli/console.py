@@ -1,0 +1,122 @@
+"""A run in the terminal: its progress bar and its table of results."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from node_agent.runtime.plan import Event
+from node_agent.runtime.snapshot import Snapshot
+from orchestrator import problem_registry
+from orchestrator.common.formatting import figure, printable, rows_sentence
+from orchestrator.core.experiment import Task
+from orchestrator.core.observer import Listener
+from orchestrator.core.results import RunResult
+from orchestrator.problem import Scene, Score
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+ESSENTIAL = ("msd_db", "reference_gap", "log_likelihood", "mse_vm", "mse_va")
+
+
+class ProgressBar(Listener):
+    """Shows progress, and passes everything on to another listener."""
+
+    def __init__(self, progress: "Progress", inner: Listener, trials: int) -> None:
+        self._progress, self._inner, self._trials = progress, inner, trials
+        self._bar = progress.add_task("starting", total=None, state="")
+        self.pace_s = inner.pace_s
+
+    def begin(self, task: Task) -> None:
+        trial = f", trial {task.trial.index + 1} of {self._trials}" if self._trials > 1 else ""
+        self._progress.reset(
+            self._bar, total=task.job.rounds, description=printable(task.entry.label) + trial, state=""
+        )
+        self._inner.begin(task)
+
+    def update(self, snapshot: Snapshot, scene: Scene | None, score: Score | None) -> None:
+        metrics = list(score.metrics.items())[:1] if score else []
+        state = f"round {snapshot.round:,}" + "".join(
+            f", {name} {figure(name, value)}" for name, value in metrics
+        )
+        self._progress.update(self._bar, completed=snapshot.round, state=state)
+        self._inner.update(snapshot, scene, score)
+        self.pace_s = self._inner.pace_s
+
+    def event(self, event: Event) -> None:
+        self._inner.event(event)
+
+    def commands(self) -> list[Event]:
+        return self._inner.commands()
+
+
+@contextmanager
+def progress(inner: Listener, trials: int) -> Iterator[Listener]:
+    if not sys.stderr.isatty():
+        yield inner
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    label, state = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[state]}"))
+    with Progress(
+        label, BarColumn(), TimeElapsedColumn(), state, console=Console(stderr=True), transient=True
+    ) as bar:
+        yield ProgressBar(bar, inner, trials)
+
+
+def show_result(run: RunResult) -> None:
+    lines = [
+        f"{run.name}: {run.nodes:,} nodes on {run.on}"
+        + f", means over {run.trials} trials" * (run.trials > 1)
+    ]
+    if run.rows_used is not None:
+        lines.append(rows_sentence(run.rows_used, run.rows_skipped))
+    print(*map(printable, lines + run.notes), sep="\n")
+    if run.results:
+        _show_table(run)
+    lines = [f"{one.label}: {note}" for one in run for note in one.notes]
+    lines += [f"FAILED {one.label}: {failure}" for one in run for failure in one.failures]
+    lines += ["Interrupted; the results so far are saved."] * run.interrupted
+    lines += [f"Report: {run.out / 'report.html'}"] if run.out else []
+    print(*map(printable, lines), sep="\n")
+
+
+def _show_table(run: RunResult) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    columns = _columns(run)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for name in columns:
+        table.add_column(name, justify="left" if name in ("algorithm", "status") else "right")
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False, width=400).print(
+        "", table, ""
+    )  # cuts no figure short
+
+
+def _columns(run: RunResult) -> dict[str, list[str]]:
+    """Metrics that a narrow terminal has no room for are left to the report."""
+    measured = {name for one in run for name in one.metrics}
+    metrics = [name for name in problem_registry.find(run[0].problem).metric_names if name in measured]
+    costs = ("rounds", "bytes", "joules", "lifetime_s", "seconds")
+    columns = {
+        "algorithm": [printable(one.label) for one in run],
+        "status": [one.status for one in run],
+        **{name: [figure(name, one.metrics.get(name)) for one in run] for name in metrics},
+        **{
+            name: [figure(name, getattr(one, name)) for one in run]
+            for name in costs
+            if any(getattr(one, name) is not None for one in run)
+        },
+    }
+    room = shutil.get_terminal_size((110, 24)).columns
+    spare = sorted(metrics, key=lambda name: name not in ESSENTIAL)[3:]
+    while spare and sum(max(map(len, [name, *cells])) + 2 for name, cells in columns.items()) - 2 > room:
+        del columns[spare.pop()]
+    return columns

@@ -1,0 +1,1 @@
+"""What every layer may use: limits, checked TOML tables, and figures as text."""

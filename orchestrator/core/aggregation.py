@@ -1,0 +1,186 @@
+"""From what an observer saw to an algorithm's result, and from several trials' results to one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import msgspec
+import numpy as np
+
+from node_agent import registry
+from node_agent.arrays import Plain
+from orchestrator.core.expectations import COSTS, STATUSES
+from orchestrator.core.observer import Observer, Record
+from orchestrator.core.results import AlgorithmResult, Details, Table, stacked
+from orchestrator.problem import Verdict, decibels
+
+LUCKY_DB = 0.5
+
+
+def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmResult:
+    """One trial's result. Only a `detailed` one holds anything for each node."""
+    task, last = observer.task, observer.last
+    verdict, metrics = Verdict({}), {}
+    if observer.scored:
+        scene, score = observer.scored
+        verdict = observer.scorer.conclude(scene)
+        score.metrics.update(verdict.metrics)
+        metrics = {name: float(value) for name, value in score.metrics.items() if math.isfinite(value)}
+    status = observer.status or "failed"
+    result = AlgorithmResult(
+        algorithm=task.algorithm.name,
+        label=task.entry.label,
+        problem=task.algorithm.problem,
+        status=status if status in ("failed", "diverged") else verdict.status or status,
+        rounds=last.round if last else 0,
+        iterations=int(last.iterations.max()) if last else 0,
+        messages=int(last.meter.messages.sum()) if last else 0,
+        bytes=int(last.meter.bytes.sum()) if last else 0,
+        seconds=record.seconds,
+        metrics=metrics,
+        estimate=verdict.estimate,
+        transport=record.transport,
+        unscored=_unscored(observer),
+        notes=[*_remarks(observer), *record.notes, *verdict.notes],
+        history=_history(observer),
+        journals=[record.journal] if record.journal else [],
+    )
+    if last and task.job.device:
+        result.joules, result.airtime_s = float(last.meter.joules.sum()), float(last.meter.airtime_s.sum())
+        if drained := last.meter.drained_at[last.meter.drained_at > 0].tolist():
+            result.lifetime_s = min(drained) * task.job.device.round_s
+    if detailed:
+        result.tables = {name: _listed(columns) for name, columns in verdict.tables.items()}
+        result.node_estimates = _node_estimates(observer)
+        nodes, central = _node_table(observer, verdict), task.algorithm.central
+        result.details = Details(
+            nodes=nodes, events=_events(observer), picture=verdict.picture, central=central
+        )
+    return result
+
+
+def combine(trials: Sequence[AlgorithmResult]) -> AlgorithmResult:
+    """Means over trials; all else is the first trial's."""
+    first = trials[0]
+    if len(trials) == 1:
+        if first.metrics.get("msd_db", math.inf) < first.metrics.get("msd_central_db", -math.inf) - LUCKY_DB:
+            first.notes.append(
+                "On one draw of the data, an MSD can beat the centralised one by luck; raise `trials`."
+            )
+        return first
+    costs = {name: [value for one in trials if (value := getattr(one, name)) is not None] for name in COSTS}
+    names = dict.fromkeys(name for one in trials for name in one.metrics)
+    statuses = [one.status for one in trials]
+    status = max(statuses, key=STATUSES.index)
+    mixed = [f"{statuses.count(status)} of {len(trials)} trials ended as {status}."] * (
+        len(set(statuses)) > 1
+    )
+    return msgspec.structs.replace(
+        first,
+        status=status,
+        metrics={
+            name: mean_of(name, [one.metrics[name] for one in trials if name in one.metrics])
+            for name in names
+        },
+        transport={name: sum(one.transport.get(name, 0) for one in trials) for name in first.transport},
+        unscored=max(one.unscored for one in trials),
+        notes=mixed + list(dict.fromkeys(note for one in trials for note in one.notes))[:20],
+        history=stacked([one.history for one in trials]),
+        journals=[journal for one in trials for journal in one.journals],
+        **{name: fmean(values) for name, values in costs.items() if values},
+    )
+
+
+def mean_of(metric: str, values: Sequence[float]) -> float:
+    """Decibels are averaged as powers."""
+    return (
+        decibels(fmean(10 ** (value / 10) for value in values)) if metric.endswith("_db") else fmean(values)
+    )
+
+
+def _unscored(observer: Observer) -> int:
+    last = observer.last
+    return int((last.alive & ~last.ready).sum()) if last and observer.status == "budget" else 0
+
+
+def _remarks(observer: Observer) -> list[str]:
+    last, remarks = observer.last, []
+    if observer.status == "diverged" and observer.scored and last and observer.scored[0].snapshot is not last:
+        remarks.append("It diverged; the figures are from the last round in which they were finite.")
+    if observer.status == "stalled" and last and (observer.task.algorithm.needs_walk or not last.alive.any()):
+        remarks.append(
+            "A dead or unreachable node stopped it." if last.alive.any() else "Every node is dead."
+        )
+    if waiting := _unscored(observer):
+        remarks.append(f"{waiting} live nodes had no estimate yet, and are not scored; raise `rounds`.")
+    remarks += _splits(observer)
+    device = observer.task.job.device
+    if device and last and last.meter.airtime_s.max() > last.round * device.round_s:
+        remarks.append("Some node's messages need more airtime than its rounds last; raise `device.round_s`.")
+    if observer.status in ("budget", "converged") and (late := observer.timeline.pending):
+        remarks.append(f"The budget ends before the events of round {late[0].round}.")
+    return remarks
+
+
+def _splits(observer: Observer) -> Iterator[str]:
+    network = observer.task.trial.network
+    if observer.broken.any():
+        edge = int(observer.broken.argmax())
+        one, two = network.ids[network.receivers[edge]], network.ids[network.senders[edge]]
+        yield f"The network is split by links that never work both ways, as between {one} and {two}."
+    if observer.scored and len(groups := observer.scored[0].groups) > len(network.parts):
+        yield (
+            f"It ended with the live nodes in {len(groups):,} parts that cannot reach each other. "
+            "Each part is scored on its own data."
+        )
+
+
+def _history(observer: Observer) -> Table:
+    points = observer.history
+    names = dict.fromkeys(name for point in points for name in point.metrics)
+    totals = ["messages", "bytes", *["joules"] * bool(observer.task.job.device), "alive"]
+    return {
+        "trial": [observer.task.trial.index] * len(points),
+        "round": [point.round for point in points],
+        **_listed({name: np.array([point.metrics.get(name, np.nan) for point in points]) for name in names}),
+        **{name: [getattr(point, name) for point in points] for name in totals},
+    }
+
+
+def _listed(columns: Plain) -> Table:
+    lists = {
+        name: column.tolist() if isinstance(column, np.ndarray) else column
+        for name, column in columns.items()
+    }
+    return {name: [None if value != value else value for value in column] for name, column in lists.items()}
+
+
+def _node_estimates(observer: Observer) -> dict[str, Plain]:
+    if observer.scored is None:
+        return {}
+    task, scene = observer.task, observer.scored[0]
+    ids = ["centre"] if task.algorithm.central else task.trial.network.ids
+    return {
+        ids[row]: registry.describe(task.algorithm.problem, task.data(row), scene.snapshot.report(row))
+        for row in scene.rows.tolist()
+    }
+
+
+def _node_table(observer: Observer, verdict: Verdict) -> Table:
+    last = observer.last
+    if last is None or observer.task.algorithm.central:
+        return {}
+    errors = np.full(len(last.nodes), np.nan)
+    if observer.scored:
+        scene, score = observer.scored
+        errors[scene.rows] = next((own for own in (verdict.errors, score.errors) if own is not None), np.nan)
+    totals = ["messages", "bytes", *["joules", "airtime_s"] * bool(observer.task.job.device)]
+    return _listed(
+        {"alive": last.alive, "error": errors, **{name: getattr(last.meter, name) for name in totals}}
+    )
+
+
+def _events(observer: Observer) -> list[Plain]:
+    planned = [{**msgspec.to_builtins(event), "planned": True} for event in observer.task.job.faults.events]
+    added = [{**msgspec.to_builtins(event), "planned": False} for event in observer.added_events]
+    return sorted(planned + added, key=lambda event: event["round"])

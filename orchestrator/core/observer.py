@@ -1,0 +1,181 @@
+"""Watches one task's snapshots: scores them, and says when there is no more to see.
+
+It takes no part in the estimation. Every runner feeds it the same snapshots, so all stop alike.
+"""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from node_agent.arrays import Ints, Mask, Plain
+from node_agent.runtime.keyed import membership
+from node_agent.runtime.plan import Event
+from node_agent.runtime.snapshot import Snapshot
+from node_agent.runtime.timeline import Timeline
+from orchestrator.core.experiment import Task
+from orchestrator.network.graph import members_of, parts_of
+from orchestrator.problem import Metrics, Scene, Score, Scorer
+
+#: An estimate this large has diverged, and its square is still finite.
+DIVERGED = 1e30
+
+
+class Listener:
+    """Follows a run as it goes, as a progress bar or the live view does."""
+
+    #: The least seconds that a round should take, so that a person can follow it.
+    pace_s: float = 0.0
+
+    def begin(self, task: Task) -> None: ...
+
+    def update(self, snapshot: Snapshot, scene: Scene | None, score: Score | None) -> None:
+        """`scene` and `score` are None until some node has an estimate."""
+
+    def event(self, event: Event) -> None:
+        """An unplanned event has been given its round."""
+
+    def commands(self) -> list[Event]:
+        """Events that the user has asked for since the last call. The runner decides their round."""
+        return []
+
+
+@dataclass
+class Point:
+    """One recorded round. Costs are running totals over all nodes."""
+
+    round: int
+    messages: int
+    bytes: int
+    joules: float
+    alive: int
+    metrics: Metrics
+
+
+@dataclass
+class Record:
+    """What a runner adds to the snapshots. It fills this in as it goes, so that Ctrl-C loses none of it."""
+
+    seconds: float = 0.0  # without start-up or scoring
+    notes: list[str] = field(default_factory=list)  # what happened that was not planned
+    transport: dict[str, int] = field(default_factory=dict)  # MQTT's own counts
+    journal: Plain | None = None  # what `consensor replay` needs; JSON types only
+
+
+class Observer:
+    def __init__(self, task: Task, listener: Listener) -> None:
+        self.task, self.listener = task, listener
+        self.status = ""  # empty while the run should go on
+        self.history: list[Point] = []
+        self.added_events: list[Event] = []
+        self.last: Snapshot | None = None
+        self.scored: tuple[Scene, Score] | None = None  # the last that was finite
+        self.seconds = 0.0  # spent here, which is not the algorithm's time
+        self.timeline = Timeline(task.job.faults.events, task.job.topology.size)
+        self._last_round = task.job.rounds
+        self._grouping: tuple[tuple[int, bytes], list[Ints], Ints] | None = None
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.task.trial.instance.scorer(self.task.algorithm, self.task.job)
+
+    @cached_property
+    def broken(self) -> Mask:
+        """Edges that never work both ways, and that split a network which the user meant to be whole.
+
+        Scoring counts them as links, or total loss would make every node right about its own data.
+        """
+        network, steady = self.task.trial.network, self.task.job.topology.steady
+        if self.task.algorithm.central or self.task.trial.spec.network.allow_disconnected or steady.all():
+            return np.zeros_like(steady)
+        parts = parts_of(network.senders[steady], network.receivers[steady], network.size)
+        return np.not_equal(parts[network.senders], parts[network.receivers])
+
+    def add_event(self, event: Event) -> None:
+        """Tell of an unplanned event, before showing any snapshot of its round or later."""
+        self.added_events.append(event)
+        self.timeline.add(event)
+        self.listener.event(event)
+
+    def see(self, snapshot: Snapshot) -> bool:
+        """Take a snapshot of all nodes, in order of round. True when the run is over."""
+        began = time.perf_counter()
+        self.last = snapshot
+        self.timeline.advance(snapshot.round)
+        rows = (snapshot.alive & snapshot.ready).nonzero()[0]
+        scene = score = None
+        if _has_diverged(snapshot, rows):
+            self.status = "diverged"
+        else:
+            groups, group_of = self._groups(snapshot.alive)
+            if len(rows):
+                scene = Scene(snapshot, rows, groups, group_of)
+                score = self.scorer.score(scene)
+                self.scored = scene, score
+            meter = snapshot.meter
+            costs = int(meter.messages.sum()), int(meter.bytes.sum()), float(meter.joules.sum())
+            self.history.append(
+                Point(snapshot.round, *costs, int(snapshot.alive.sum()), score.metrics if score else {})
+            )
+            self.status = self.ending(snapshot)
+        self.listener.update(snapshot, scene, score)
+        self.seconds += time.perf_counter() - began
+        return bool(self.status)
+
+    def ending(self, snapshot: Snapshot) -> str:
+        """The status with which the run ends at this snapshot, if it does."""
+        job, alive = self.task.job, snapshot.alive
+        self.timeline.advance(snapshot.round)
+        groups, group_of = self._groups(alive)
+        if self.task.allowance and snapshot.ready[alive].all() and not self.timeline.pending:
+            self._last_round = min(self._last_round, snapshot.round + self.task.allowance)
+        out_of_rounds = snapshot.round >= self._last_round
+        if not out_of_rounds and any(event.round <= job.rounds for event in self.timeline.pending):
+            return ""
+        if not alive.any():
+            return "stalled"
+        statuses = sorted(status for node, status in snapshot.statuses.items() if alive[node])
+        if snapshot.settled[alive].all():
+            if self.broken.any() and snapshot.meter.messages.any():
+                return "stalled"
+            if self._covers_its_group(snapshot, groups, group_of):
+                solved = "converged" if snapshot.ready[alive].any() else "unobservable"
+                return statuses[0] if statuses else solved
+        if "stalled" in statuses or (self.task.algorithm.needs_walk and (len(groups) > 1 or not alive.all())):
+            return "stalled"
+        return "budget" if out_of_rounds else ""
+
+    def _covers_its_group(self, snapshot: Snapshot, groups: list[Ints], group_of: Ints) -> bool:
+        """False while a node has yet to notice a crash or a heal, and holds an answer for other members."""
+        claims = snapshot.alive & (snapshot.covers != 0)
+        if not claims.any():
+            return True
+        expected = np.array([membership(group) for group in groups])
+        return bool((snapshot.covers == expected[group_of])[claims].all())
+
+    def _groups(self, alive: Mask) -> tuple[list[Ints], Ints]:
+        network = self.task.trial.network
+        key = self.timeline.version, alive.tobytes()
+        if self.task.algorithm.central:
+            return [np.arange(network.size)], np.zeros(1, np.int64)
+        if self._grouping is None or self._grouping[0] != key:
+            senders, receivers = network.senders, network.receivers
+            works = (self.task.job.topology.steady | self.broken) & alive[senders] & alive[receivers]
+            works &= self.timeline.joined(senders, receivers)
+            group_of = np.full(network.size, -1)
+            parts = parts_of(senders[works], receivers[works], network.size)
+            group_of[alive] = np.unique(parts[alive], return_inverse=True)[1]
+            self._grouping = key, members_of(group_of), group_of
+        return self._grouping[1:]
+
+
+def _has_diverged(snapshot: Snapshot, rows: Ints) -> bool:
+    estimates = snapshot.estimates
+    if not len(rows):
+        return False
+    if isinstance(estimates, list):
+        estimates = np.concatenate([estimates[row] for row in rows.tolist()])
+    elif len(rows) < len(estimates):
+        estimates = estimates[rows]
+    return not (estimates.min() > -DIVERGED and estimates.max() < DIVERGED)

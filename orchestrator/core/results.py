@@ -1,0 +1,115 @@
+"""What a run returns, and what its results folder holds."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from node_agent.arrays import Plain
+from orchestrator import problem_registry
+
+FORMAT = 1
+
+#: Columns by name. A value that was not measured is None.
+Table = dict[str, list[Any]]
+
+
+def stacked(histories: Sequence[Table]) -> Table:
+    """One history under another, with None where one lacks a column."""
+    names = dict.fromkeys(name for history in histories for name in history)
+    return {
+        name: [value for one in histories for value in one.get(name) or [None] * len(one["round"])]
+        for name in names
+    }
+
+
+class Details(msgspec.Struct, kw_only=True):
+    """What the first trial adds to an algorithm's summary. Lists follow the network's nodes."""
+
+    nodes: Table = {}  # alive, error, messages, bytes and, with a device, joules and airtime_s
+    events: list[Plain] = []  # round, kind, groups of node numbers, rounds, planned
+    picture: Plain = {}
+    central: bool = False
+
+
+class AlgorithmResult(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """With several trials, costs and metrics are means and the status is the worst."""
+
+    algorithm: str
+    label: str
+    problem: str
+    status: str
+    rounds: int | float
+    iterations: int | float
+    messages: int | float
+    bytes: int | float
+    seconds: float
+    metrics: dict[str, float]
+    estimate: Plain
+    joules: float | None = None
+    airtime_s: float | None = None
+    lifetime_s: float | None = None  # until the first battery ran out
+    transport: dict[str, int] = {}  # MQTT's own traffic
+    unscored: int = 0  # live nodes that had no estimate when the budget ran out; the most in any trial
+    notes: list[str] = []
+    failures: list[str] = []  # expectations that did not hold
+    # summary.json leaves out the rest.
+    history: Table = {}  # trial, round, the metrics, then running totals
+    node_estimates: dict[str, Plain] = {}
+    tables: dict[str, Table] = {}
+    details: Details | None = None
+    journals: list[Plain | None] = []  # by trial, for live runs
+
+    @property
+    def model(self) -> Any:
+        """For a mixture: the fit, with `predict`, `predict_proba` and `score_samples`."""
+        return problem_registry.find(self.problem).model(self.estimate)
+
+    def __repr__(self) -> str:
+        return f"<{self.label}: {self.status} after {self.rounds} rounds, {self.metrics}>"
+
+
+class NetworkPicture(msgspec.Struct, kw_only=True):
+    """The first trial's network."""
+
+    ids: list[str]
+    links: list[tuple[int, int]]
+    positions: list[tuple[float, float]] | None
+
+
+class RunResult(msgspec.Struct, kw_only=True):
+    """Iterate over it, or index it by position or label, for each algorithm's result."""
+
+    format: int = FORMAT
+    name: str
+    on: str
+    nodes: int
+    rows_used: int | None
+    rows_skipped: dict[str, int]
+    seed: int
+    trials: int
+    versions: dict[str, str]
+    notes: list[str]
+    interrupted: bool = False
+    results: list[AlgorithmResult]
+    # summary.json leaves out the rest.
+    scenario: Plain = {}
+    network: NetworkPicture | None = None
+    out: Path | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.interrupted and not any(result.failures for result in self.results)
+
+    def __iter__(self) -> Iterator[AlgorithmResult]:
+        return iter(self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __getitem__(self, key: int | str) -> AlgorithmResult:
+        return self.results[key] if isinstance(key, int) else {one.label: one for one in self.results}[key]
+
+    def __repr__(self) -> str:
+        return f"<{self.name} on {self.on}, {self.nodes} nodes: {self.results}>"

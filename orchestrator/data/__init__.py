@@ -1,0 +1,1 @@
+"""Users' files: tables of readings, positions and links."""

@@ -1,0 +1,104 @@
+"""What the linear and average problems share: every node estimates the same short vector."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.errors import InputError
+from orchestrator.data.spec import TableSpec
+from orchestrator.problem import Scene, decibels
+
+MAX_DIMENSION = 1000
+#: Numbers that a trial generates, or that an algorithm keeps, at once.
+MAX_VALUES = 50_000_000
+#: Readings must stay well below what the observer calls diverged.
+MAX_READING = 1e25
+
+Dimension = Annotated[int, Meta(ge=1, le=MAX_DIMENSION)]
+
+
+def misplaced_keys(spec: TableSpec, generating: Sequence[str], reading: Sequence[str] = ()) -> list[str]:
+    """Keys that would have no effect: those for tables without `data`, those for generating with it."""
+    unset = type(spec)()
+    if spec.data is None:
+        keys, reason = [*TableSpec.__struct_fields__, *reading], "needs `data`, the table to read"
+    else:
+        keys, reason = list(generating), "is for generated data; remove it or `data`"
+    return [f"problem.{key}: {reason}" for key in keys if getattr(spec, key) != getattr(unset, key)]
+
+
+def too_many(values: int) -> list[str]:
+    reason = f"the nodes would hold {values:,} numbers, and the limit is {MAX_VALUES:,}"
+    return [f"{reason}; use fewer nodes or a smaller problem"] if values > MAX_VALUES else []
+
+
+def check_generated_size(values: int) -> None:
+    if reasons := too_many(values):
+        raise InputError(f"problem: {reasons[0]}")
+
+
+def check_readings(rows: Sequence[Floats], columns: Sequence[str]) -> None:
+    if len(columns) > MAX_DIMENSION + 1:
+        raise InputError(f"problem.columns: {len(columns):,} columns, and the limit is {MAX_DIMENSION:,}")
+    largest = np.abs(np.concatenate(rows)).max(axis=0, initial=0.0)
+    if problems := [
+        f"problem.data: column {name!r} holds a value of size {size:.3g}, and the limit is {MAX_READING:g}; "
+        "if it marks a gap, list it under `missing`"
+        for name, size in zip(columns, largest, strict=True)
+        if size > MAX_READING
+    ]:
+        raise InputError(*problems)
+
+
+def numbered_columns(dimension: int) -> list[str]:
+    return [f"x{index + 1}" for index in range(dimension)]
+
+
+def with_relays(rows: Sequence[Floats], size: int) -> list[Floats]:
+    """An empty table for each node that the network adds to those in the data."""
+    return [*rows, *[rows[0][:0]] * (size - len(rows))]
+
+
+def estimates_of(scene: Scene) -> Floats:
+    """(rows, width)."""
+    estimates = scene.snapshot.estimates
+    if isinstance(estimates, list):
+        return np.array([estimates[row] for row in scene.rows.tolist()])
+    return estimates if len(scene.rows) == len(estimates) else estimates[scene.rows]
+
+
+def msd_db(errors: Floats) -> float:
+    return decibels(float(np.vdot(errors, errors)) / len(errors))
+
+
+def largest_of_rows(errors: Floats) -> Floats:
+    return np.abs(errors.T, order="C").max(axis=0)  # NumPy is slow to reduce along a short axis
+
+
+def disagreement(estimates: Floats) -> float:
+    """The widest range of one entry over the nodes."""
+    return float(np.ptp(np.ascontiguousarray(estimates.T), axis=1).max())
+
+
+def picture(columns: Sequence[str], estimates: Floats, **vectors: Floats) -> Plain:
+    vectors |= {"lowest": estimates.min(axis=0), "highest": estimates.max(axis=0)}
+    return {"columns": list(columns), **{name: vector.tolist() for name, vector in vectors.items()}}
+
+
+class GroupAnswers:
+    """The centralised answer on the data that each node can reach. Worked out again only on a change."""
+
+    def __init__(self, answer_of: Callable[[Ints], Floats]) -> None:
+        self._answer_of = answer_of
+        self._group_of: Ints = np.empty(0, np.int64)
+        self._answers: Floats = np.empty(0)
+
+    def __call__(self, scene: Scene) -> Floats:
+        """(rows, width), or one row for all."""
+        if not np.array_equal(scene.group_of, self._group_of):
+            self._group_of = scene.group_of
+            self._answers = np.array([self._answer_of(group) for group in scene.groups])
+        return self._answers if len(self._answers) == 1 else self._answers[scene.group_of[scene.rows]]

@@ -1,0 +1,1 @@
+from tests.orchestrator.data.conftest import *  # noqa: F403

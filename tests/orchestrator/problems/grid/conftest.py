@@ -1,0 +1,1 @@
+from tests.node_agent.algorithms.grid.conftest import *  # noqa: F403

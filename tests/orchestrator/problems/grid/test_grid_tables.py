@@ -1,0 +1,136 @@
+"""Users' tables of measurements and areas."""
+
+import numpy as np
+import pytest
+
+from node_agent.errors import InputError
+from tests.orchestrator.problems.grid.test_case_files import AWKWARD
+
+HEADER = "kind,bus,to_bus,circuit,value,sigma,unit\n"
+
+
+@pytest.fixture
+def awkward(tmp_path):
+    (tmp_path / "awkward.m").write_text(AWKWARD)
+    return tmp_path / "awkward.m"
+
+
+def scaled(rows, kinds, factor, **more):
+    return [
+        {**row, "value": row["value"] * factor, "sigma": row["sigma"] * abs(factor), **more}
+        if row["kind"] in kinds
+        else row
+        for row in rows
+    ]
+
+
+def test_units_give_the_same_estimate(estimate, scan, save, voltages, awkward):
+    rows = scan(case=awkward, sensors="hybrid")
+    expected = voltages(estimate(case=awkward, measurements=save(rows)))
+    for row in rows:
+        kv = 20 if row["bus"] in (31, 32) else 110
+        unit, factor = {
+            "p": ("MW", 100), "pf": ("kW", 1e5), "q": ("MVAr", 100), "qf": ("p.u.", 1), "vm": ("kV", kv),
+            "va": ("rad", np.pi / 180), "ia": ("deg", 1), "im": ("A", 1e5 / (3**0.5 * kv)),
+        }[row["kind"]]  # fmt: skip
+        row.update(unit=unit, value=row["value"] * factor, sigma=row["sigma"] * factor)
+    assert {row["unit"] for row in rows} >= {"A", "rad"}
+    assert voltages(estimate(case=awkward, measurements=save(rows))) == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "factor", "message"),
+    [
+        (("p", "q", "pf", "qf"), 100, "powers seem to be in MW"),
+        (("p", "q", "pf", "qf"), 1e5, "powers seem to be in kW"),
+        (("p", "q"), -1, "p and q seem to have the wrong sign"),
+        (("p",), -1, "p seems to have the wrong sign"),
+        (("pf", "qf"), -1, "pf and qf seem to have the wrong sign"),
+        (("va", "ia"), np.pi / 180, "in radians"),
+        (("vm",), 135, "vm is typically 13"),
+        (("vm",), 3**-0.5, "kV are between lines"),
+        (("im",), 1e5 / (3**0.5 * 135), "in amperes"),
+    ],
+)
+def test_a_wrong_unit_or_sign_is_named(estimate, scan, save, kinds, factor, message):
+    rows = scaled(scan(case="ieee30", sensors="hybrid"), kinds, factor)
+    with pytest.raises(InputError, match=rf"scan\.csv.*{message}"):
+        estimate(case="ieee30", measurements=save(rows))
+
+
+def test_all_faulty_rows_are_named_at_once(estimate, awkward, tmp_path):
+    faults = {
+        "volts,5,,,1,0.01,": "'kind': 'volts' must be one of",
+        "vm,6,,,1,0.01,": "'bus': '6' is not a bus",
+        "pf,5,,,1,0.01,": "'to_bus': it is needed",
+        "p,5,70,,1,0.01,": "'to_bus': '70' is only for",
+        "pf,5,31,,1,0.01,": "'to_bus': '31' has no branch",
+        "pf,5,70,,1,0.01,": "'circuit': it is needed where several",
+        "pf,5,70,4,1,0.01,": "'circuit': '4' is not one",
+        "vm,5,,,1,0,": "'sigma': '0' must be above zero",
+        "vm,5,,,1,0.01,MW": "'unit': 'MW' does not suit",
+        "im,70,12,,-1,0.01,": "'value': '-1' is a magnitude",
+        "pf,5,70,1,0.5,0.01,": "'value': '0.5' flows in a branch",
+    }
+    (tmp_path / "scan.csv").write_text(HEADER + "\n".join(faults))
+    with pytest.raises(InputError) as refusal:
+        estimate(case=awkward, measurements=tmp_path / "scan.csv")
+    for line, cause in enumerate(faults.values(), 2):
+        assert f"scan.csv, line {line}, column {cause}" in str(refusal.value)
+
+
+def test_kilovolts_need_a_base_voltage(estimate, tmp_path):
+    (tmp_path / "scan.csv").write_text(HEADER + "vm,1,,,140,1,kV\n")
+    with pytest.raises(InputError, match="baseKV"):
+        estimate(measurements=tmp_path / "scan.csv")
+
+
+def test_blank_readings_and_dead_equipment_are_skipped_but_keep_their_row_numbers(
+    estimate, scan, save, awkward
+):
+    idle = [
+        {"kind": "vm", "bus": 5, "value": "", "sigma": 0.01},
+        {"kind": "vm", "bus": 9, "value": 0, "sigma": 0.01},
+        {"kind": "pf", "bus": 40, "to_bus": 32, "value": 0.001, "sigma": 0.01},
+    ]
+    rows = idle + scan(case=awkward)
+    rows[3]["value"] += 0.1
+    assert estimate(case=awkward, measurements=save(rows)).estimate["rejected"] == [4]
+
+
+def test_a_european_spreadsheet_reads_as_the_clean_file(estimate, scan, save, tmp_path):
+    clean = save(scan())
+    header, *lines = clean.read_text().replace(",", ";").replace(".", ",").splitlines()
+    text = "\r\n".join(["Scan of 3 May;;", "", header.upper(), *(line.upper() + ";" for line in lines)])
+    (tmp_path / "saved.csv").write_bytes(text.encode("utf-8-sig"))
+    assert estimate(measurements=tmp_path / "saved.csv").estimate == estimate(measurements=clean).estimate
+
+
+def test_areas_from_a_table_or_a_list(estimate, save):
+    table = save(
+        [{"bus": bus, "area": "north" if bus % 2 else "south"} for bus in range(14, 0, -1)], "areas.csv"
+    )
+    result = estimate(areas=table)  # each is in many pieces
+    assert result.tables["buses"]["area"] == ["north", "south"] * 7
+    assert result.metrics["reference_gap"] < 1e-9
+    with pytest.raises(InputError) as refusal:
+        estimate(areas=[[1, 2, 3, 99], [3, *range(5, 15)]])
+    assert [problem.split(": ")[-1] for problem in refusal.value.problems] == [
+        "bus 99 is not in ieee14", "bus 3 is given two areas", "bus 4 has no area",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        ({"case": "ieee18"}, "did you mean 'ieee118'"),
+        ({"case": "absent.m"}, "absent.m"),
+        ({"areas": 15}, "from 1 to 14"),
+        ({"gross_errors": 83}, "only 82 measurements"),
+        ({"snapshots": 10**9}, "limit"),
+        ({"measurements": "scan.csv", "gross_errors": 1}, "for generated measurements"),
+    ],
+)
+def test_bad_keys(estimate, problem, message):
+    with pytest.raises(InputError, match=message):
+        estimate(**problem)

@@ -1,0 +1,1 @@
+from tests.node_agent.agent.conftest import *  # noqa: F403
