@@ -15,23 +15,25 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain
+from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain, shaped_like
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
+from node_agent.status import Status
 
 EVERYONE = -1
 NEVER = 2**60  # as a round
 
 
 class Message(msgspec.Struct, array_like=True, gc=False):
-    """What one node sends. Noise and quantisation touch `values`, never `tags`."""
+    """What one node sends. Noise and quantisation touch `values`, never `tags` or `packed`."""
 
     values: Floats = NO_VALUES
     tags: tuple[int, ...] = ()
     to: int = EVERYONE
     sender: int = -1  # the engine fills in these three
     sent: int = -1  # the sender's round
-    opening: bool = False
+    initialiser: bool = False
+    packed: bytes = b""  # the algorithm's own encoding, such as single-precision floats
 
 
 class Broadcast(NamedTuple):
@@ -64,9 +66,12 @@ class Report(msgspec.Struct):
     estimate: Floats
     settled: bool = False
     iterations: int | None = None  # left out: one a round
-    status: str = ""  # "stalled", "unobservable", "diverged" or "failed" ends the run once all are settled
+    status: Status | None = None  # a failure, which ends the run once all are settled
     covers: int = 0  # sum of `membership` over the nodes whose data the estimate holds, where it is known
     details: Plain = {}
+    contributors: int = 0  # how many nodes' data it holds; 0 where that is not known
+    rows: int = 0  # how many readings
+    newest: float = 0.0  # the time of the newest of them; 0 where they have no times
 
 
 class BatchReport(NamedTuple):
@@ -97,10 +102,10 @@ class Algorithm(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     refuses: ClassVar[Mapping[str, str]] = {}
 
     def default_rounds(self, nodes: int) -> int:
-        """The budget when a scenario gives none. It counts from the end of the opening and the last event."""
+        """The budget when a scenario gives none. It counts from the initialiser and the last event."""
         return 2000
 
-    def opening(self, data: Plain) -> "NodeAlgorithm | None":
+    def initialiser(self, data: Plain) -> "NodeAlgorithm | None":
         """An algorithm to run first. When it settles at a node, its report goes to `start`.
 
         `data` is some node's data: decide only by the settings that all nodes share.
@@ -117,7 +122,7 @@ class NodeAlgorithm(Algorithm, frozen=True, kw_only=True):
     def init(self, local: Any) -> Any:
         raise NotImplementedError
 
-    def start(self, local: Any, state: Any, opening: Report) -> Any:
+    def start(self, local: Any, state: Any, initialiser: Report) -> Any:
         raise NotImplementedError
 
     def emit(self, local: Any, state: Any, tick: Tick) -> tuple[Any, Sequence[Message]]:
@@ -133,6 +138,10 @@ class NodeAlgorithm(Algorithm, frozen=True, kw_only=True):
     def wake_at(self, local: Any, state: Any, tick: Tick) -> int:
         """The next round with something to do. Until then the node is parked, unless mail arrives."""
         return tick.round + 1
+
+    def load(self, local: Any, saved: Any, format: int) -> Any:
+        """The state, from the plain data that a checkpoint of this `format` holds for it."""
+        return shaped_like(self.init(local), saved)
 
 
 #: Arrays with a leading node axis; or a leading in-edge axis, where the key starts with "edge_".
@@ -151,8 +160,8 @@ class BatchAlgorithm(Algorithm, frozen=True, kw_only=True):
     def init(self, local: Any) -> BatchState:
         raise NotImplementedError
 
-    def start(self, local: Any, state: BatchState, openings: Mapping[int, Report]) -> BatchState:
-        """Start the rows that are the keys of `openings`."""
+    def start(self, local: Any, state: BatchState, initialisers: Mapping[int, Report]) -> BatchState:
+        """Start the rows that are the keys of `initialisers`."""
         raise NotImplementedError
 
     def emit(self, local: Any, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
@@ -164,3 +173,7 @@ class BatchAlgorithm(Algorithm, frozen=True, kw_only=True):
 
     def report(self, local: Any, state: BatchState) -> BatchReport:
         raise NotImplementedError
+
+    def load(self, local: Any, saved: BatchState, format: int) -> BatchState:
+        """The state, from what a checkpoint of this `format` holds for it."""
+        return saved

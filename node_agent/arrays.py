@@ -1,7 +1,8 @@
 """Names for the array types that the whole code base passes around."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,3 +14,22 @@ Mask = NDArray[np.bool_]
 Plain = dict[str, Any]
 
 NO_VALUES: Floats = np.empty(0)
+
+T = TypeVar("T")
+
+
+def check_array(kind: type, value: object) -> np.ndarray:
+    """msgspec's `dec_hook` for fields that hold arrays."""
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"expected an array, got {type(value).__name__}")
+    return value
+
+
+def convert(plain: object, kind: type[T]) -> T:
+    """Plain data, arrays included, as a Struct. Raises `msgspec.ValidationError`."""
+    return msgspec.convert(plain, kind, dec_hook=check_array)
+
+
+def shaped_like(example: T, plain: Any) -> T:
+    """`plain` as a Struct of the example's type, or unchanged if the example is plain too."""
+    return convert(plain, type(example)) if isinstance(example, msgspec.Struct) else plain

@@ -9,6 +9,7 @@ import numpy
 import scipy
 
 from node_agent.errors import InputError, RunError
+from node_agent.status import Status
 from node_agent.version import __version__
 from orchestrator import runners
 from orchestrator.common.section import suggest
@@ -122,7 +123,7 @@ def run_task(
     try:
         runner.run(task, observer, record)
     except RunError as error:
-        observer.status = "failed"
+        observer.status = Status.FAILED
         record.notes.append(str(error))
     except KeyboardInterrupt:
         record.notes.append("Interrupted.")

@@ -14,6 +14,7 @@ from node_agent.algorithm import Algorithm
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
+from node_agent.status import Status
 
 Metrics = dict[str, float]
 #: Columns by name, each a list or an array.
@@ -43,7 +44,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Scene:
+class ScoringInput:
     """A snapshot with what only the orchestrator knows.
 
     A central algorithm's has one row, and its single group holds every node.
@@ -60,33 +61,33 @@ class Score:
     """`metrics` must be finite. Those that end in `_db` are averaged over trials as powers."""
 
     metrics: Metrics
-    errors: Floats | None = None  # one for each of `scene.rows`, to colour the network by; 0 is perfect
+    errors: Floats | None = None  # one for each of `seen.rows`, to colour the network by; 0 is perfect
 
 
 @dataclass
-class Verdict:
-    """What a scorer makes of a run's last scene."""
+class Evaluation:
+    """What a scorer makes of a run's last seen."""
 
     estimate: Plain  # for summary.json, in the data's own units; JSON types only
-    metrics: Metrics = field(default_factory=dict)  # those too dear to compute for every scene
+    metrics: Metrics = field(default_factory=dict)  # those too dear to compute for every seen
     errors: Floats | None = None  # replaces the last score's
     notes: list[str] = field(default_factory=list)  # sentences that the user should read
     tables: dict[str, Columns] = field(default_factory=dict)  # each is saved as CSV
     picture: Plain = field(default_factory=dict)  # what the report draws for this kind; keep it small
-    status: str = ""  # replaces the run's
+    status: Status | None = None  # replaces the run's
 
 
 class Scorer(ABC):
     @abstractmethod
-    def score(self, scene: Scene) -> Score:
+    def score(self, seen: ScoringInput) -> Score:
         """Called for each recorded round; keep it cheap.
 
         The returned `metrics` dict is kept as it is, so `conclude` may add to it with hindsight.
         """
 
     @abstractmethod
-    def conclude(self, scene: Scene) -> Verdict:
-        """Called once, with the last scene that was scored."""
+    def conclude(self, seen: ScoringInput) -> Evaluation:
+        """Called once, with the last seen that was scored."""
 
 
 class Instance(ABC):

@@ -4,8 +4,8 @@ import math
 import secrets
 import time
 
-from node_agent.agent.recovery import Guard, Turn
-from node_agent.agent.session import Station, Work
+from node_agent.agent.recovery import Recovery, Turn
+from node_agent.agent.session import Context, Session
 from node_agent.transport.frames import Received
 from node_agent.transport.protocol import HEARTBEAT_S, Assign, Go, Status
 
@@ -14,11 +14,11 @@ CHECKPOINT_S = 5.0
 MOST_FRAMES = 16
 
 
-class FreeRunning(Work):
+class FreeRunning(Session):
     """A `stored` job starts by itself, and has no last round."""
 
-    def __init__(self, assign: Assign, station: Station, stored: bool = False) -> None:
-        super().__init__(assign, station)
+    def __init__(self, assign: Assign, context: Context, stored: bool = False) -> None:
+        super().__init__(assign, context)
         self.stored, self._slot = stored, "stored" if stored else "free"
         self._life = secrets.randbits(31)  # takes the place of the attempt in frames
         self._mail: dict[int, list[Received]] = {}
@@ -27,7 +27,7 @@ class FreeRunning(Work):
         self._state_round, self._all_alive = 0, True
         if checkpoint := self.load(self._slot):
             self.host, self._state_round = self.new_host(checkpoint.state), checkpoint.round
-        self._guard = Guard(self.host, self.new_host, self.link.counts)
+        self._recovery = Recovery(self.host, self.new_host, self.link.counts)
         if stored:
             # Go past any round that neighbours may have heard since the checkpoint.
             unsaved = math.ceil(CHECKPOINT_S / assign.round_s) + 2
@@ -35,18 +35,18 @@ class FreeRunning(Work):
 
     def go(self, order: Go) -> None:
         if not self.attempt:
-            self._guard.last = order.last
+            self._recovery.last = order.last
             resumed = self._state_round + 2 if self._state_round else 1  # nodes notice a skipped round
             self._start(order.attempt, max(min(max(order.first, resumed), order.last), self._state_round + 1))
 
     def take(self, frame: Received) -> None:
         life, round, heard = self._newest.get(frame.sender, (-1, 0, 0))
         # What a sender last said counts only for a while, so that one wrong round cannot shut it out.
-        recent = self._guard.round - heard <= self.assign.job.topology.patience // 2
+        recent = self._recovery.round - heard <= self.assign.job.topology.patience // 2
         if recent and frame.attempt == life and frame.round <= round:
-            self.station.ignore("stale")
+            self.context.ignore("stale")
             return
-        self._newest[frame.sender] = frame.attempt, frame.round, self._guard.round
+        self._newest[frame.sender] = frame.attempt, frame.round, self._recovery.round
         waiting = self._mail.setdefault(frame.sender, [])
         waiting.append(frame)
         del waiting[:-MOST_FRAMES]
@@ -66,16 +66,18 @@ class FreeRunning(Work):
 
     def end(self) -> None:
         if self.stored and self._state_round:
-            self.save(self._slot, self._state_round, self._guard.state)
+            self.save(self._slot, self._state_round, self._recovery.state)
 
     def _start(self, attempt: int, round: int) -> None:
-        self.attempt, self._guard.round, self._tick_at = attempt, round, time.monotonic()
+        self.attempt, self._recovery.round, self._tick_at = attempt, round, time.monotonic()
 
     def _tick(self) -> None:
         mail, self._mail = [frame for own in self._mail.values() for frame in own], {}
-        readings = self.station.readings
-        turn = self._guard.turn(mail, self.take_readings(readings) if readings and readings.changed else None)
-        self.host = self._guard.host
+        readings = self.context.readings
+        turn = self._recovery.turn(
+            mail, self.take_readings(readings) if readings and readings.changed else None
+        )
+        self.host = self._recovery.host
         fresh_round = turn.snapshot.round > self._state_round
         self._keep(turn)
         if not self.link.congested:

@@ -1,30 +1,30 @@
 """Lockstep: a round ends when every neighbour's frame has come, so results equal the simulator's.
 
-The orchestrator hands out a stretch of rounds at a time. The agent plays it, saves its state and reports.
-If anything goes wrong, anywhere, all agents play the stretch again from the state before it.
+The orchestrator hands out a batch of rounds at a time. The agent plays it, saves its state and reports.
+If anything goes wrong, anywhere, all agents play the batch again from the state before it.
 """
 
 import math
 import time
 from collections import deque
 
-from node_agent.agent.session import Station, Work
+from node_agent.agent.session import Context, Session
 from node_agent.algorithm import Message
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.transport.frames import Received
 from node_agent.transport.protocol import Assign, Go, Status
 
-#: One holds the state that the stretch began from, and the other takes the state that it ends in.
+#: One holds the state that the batch began from, and the other takes the state that it ends in.
 SLOTS = ("lockstep-a", "lockstep-b")
 #: The longest that an agent with nobody to wait for goes without looking at its mail.
 BUSY_S = 0.05
 
 
-class Lockstep(Work):
-    def __init__(self, assign: Assign, station: Station) -> None:
-        super().__init__(assign, station)
+class Lockstep(Session):
+    def __init__(self, assign: Assign, context: Context) -> None:
+        super().__init__(assign, context)
         self._saved = {slot: checkpoint for slot in SLOTS if (checkpoint := self.load(slot))}
-        self._stretch: Go | None = None  # while it is being played
+        self._batch: Go | None = None  # while it is being played
         self._events_added = 0
         self._expected: set[int] = set()
         self._mail: dict[int, dict[int, list[Message]]] = {}  # by round, then sender
@@ -35,13 +35,13 @@ class Lockstep(Work):
     def go(self, order: Go) -> None:
         states = {0: None} | {saved.round: saved.state for saved in self._saved.values()}
         if order.attempt <= self.attempt or order.base not in states or order.first <= order.base:
-            self.station.ignore("stale")
+            self.context.ignore("stale")
             return
-        spoilt = self.problem or self._stretch or self.host.round != order.base
-        self.attempt, self.problem, self._stretch = order.attempt, "", order
+        spoilt = self.problem or self._batch or self.host.round != order.base
+        self.attempt, self.problem, self._batch = order.attempt, "", order
         if spoilt:
             self.host, self._events_added = self.new_host(states[order.base]), 0
-        if (readings := self.station.readings) and readings.streaming and (readings.changed or spoilt):
+        if (readings := self.context.readings) and readings.streaming and (readings.changed or spoilt):
             self.host.update_data(self.assign.nodes[0], self.take_readings(readings))
         for event in order.events[self._events_added :]:
             self.host.timeline.add(event)
@@ -55,46 +55,46 @@ class Lockstep(Work):
         self._begin_round(order)
 
     def take(self, frame: Received) -> None:
-        due = self._stretch and frame.attempt == self.attempt and 0 <= frame.round - self._round <= 1
+        due = self._batch and frame.attempt == self.attempt and 0 <= frame.round - self._round <= 1
         if frame.attempt > self.attempt:
             self._early.append(frame)
         elif due and frame.sender in self._expected and frame.sender not in self._mail.get(frame.round, ()):
             self._mail.setdefault(frame.round, {})[frame.sender] = frame.messages
         else:
-            self.station.ignore("stale")
+            self.context.ignore("stale")
 
     def advance(self) -> float:
         until = time.monotonic() + BUSY_S
-        while self._stretch and not self.problem:
+        while self._batch and not self.problem:
             if len(self._mail.get(self._round, ())) < len(self._expected):
                 break
             if time.monotonic() > until:
                 return 0.0
             self.host.absorb([message for own in self._mail.pop(self._round, {}).values() for message in own])
-            if self.assign.job.records(self._round) and self._round < self._stretch.last:
+            if self.assign.job.records(self._round) and self._round < self._batch.last:
                 self._snapshots.append(self.host.snapshot())
             self._round += 1
-            self._begin_round(self._stretch)
+            self._begin_round(self._batch)
         return math.inf
 
     def fill_in(self, status: Status) -> None:
         super().fill_in(status)
         status.saved = [saved.round for saved in self._saved.values()]
-        if self._stretch:
+        if self._batch:
             missing = sorted(self._expected.difference(self._mail.get(self._round, ())))
             status.waiting_for = [self.assign.ids[node] for node in missing[:5]]
 
     def end(self) -> None:
-        if self._snapshots and not self.station.config.temporary:
+        if self._snapshots and not self.context.config.temporary:
             self.publish_estimates(self._snapshots[-1], now_or_never=True)
 
-    def _begin_round(self, stretch: Go) -> None:
-        if self._round <= stretch.last:
+    def _begin_round(self, batch: Go) -> None:
+        if self._round <= batch.last:
             self.send(self.host.emit(self._round), self.attempt, silent_too=True)
             return
-        self._stretch = None
+        self._batch = None
         if self.host.round:
-            keep = next((slot for slot, saved in self._saved.items() if saved.round == stretch.base), None)
+            keep = next((slot for slot, saved in self._saved.items() if saved.round == batch.base), None)
             slot = next(slot for slot in SLOTS if slot != keep)
             self._saved = {keep: self._saved[keep]} if keep else {}
             self._saved[slot] = self.save(slot, self.host.round, self.host.save())

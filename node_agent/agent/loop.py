@@ -14,7 +14,7 @@ from node_agent.agent.checkpoints import unseal
 from node_agent.agent.config import Config
 from node_agent.agent.free import FreeRunning
 from node_agent.agent.lockstep import Lockstep
-from node_agent.agent.session import Station, Work, in_words, log
+from node_agent.agent.session import Context, Session, in_words, log
 from node_agent.errors import InputError, RunError
 from node_agent.runtime import wire
 from node_agent.transport import frames
@@ -42,10 +42,10 @@ class Agent:
             from node_agent.agent.readings import Readings
 
             readings = Readings(config)
-        self._station = Station(config, self._link, self._topics, readings)
+        self._context = Context(config, self._link, self._topics, readings)
         self._orders, self._joiner = self._topics.order(self._name), Joiner()
         self._stored = _read_job(Path(config.job)) if config.job else None
-        self._work: Work | None = None
+        self._work: Session | None = None
         self._refused = ("", "")  # a run, and why
         self._session, self._status_at, self._complain_at = "", 0.0, time.monotonic() + CONNECT_S / 2
         self._moved = (0, 0), 0.0  # the work's attempt and round, and since when
@@ -90,11 +90,11 @@ class Agent:
             if work and topic in work.senders:
                 work.take(frames.unpack(payload, work.assign.run, work.senders[topic]))
             elif topic != self._orders:
-                self._station.ignore("foreign")
+                self._context.ignore("foreign")
             elif whole := self._joiner.add(payload):
                 self._obey(wire.decode(whole, _ORDER))
         except wire.WireError as error:
-            self._station.ignore(str(error) if isinstance(error, frames.Rejected) else "malformed")
+            self._context.ignore(str(error) if isinstance(error, frames.Rejected) else "malformed")
 
     def _obey(self, order: Order) -> None:
         work = self._work
@@ -103,7 +103,7 @@ class Agent:
                 self._accept(order)
             self._status_at = 0.0
         elif work is None or order.run != work.assign.run or work.assign is self._stored:
-            self._station.ignore("stale")
+            self._context.ignore("stale")
         elif isinstance(order, Go):
             try:
                 work.go(order)
@@ -114,20 +114,20 @@ class Agent:
 
     def _accept(self, assign: Assign) -> None:
         try:
-            work = (FreeRunning if assign.job.faults.free_running else Lockstep)(assign, self._station)
+            work = (FreeRunning if assign.job.faults.free_running else Lockstep)(assign, self._context)
         except Exception as error:  # whatever an algorithm makes of these parameters and data
             self._refused = assign.run, in_words(error)
             log.warning("refused a job: %s", self._refused[1])
         else:
             self._take_up(work)
 
-    def _stored_work(self) -> Work | None:
+    def _stored_work(self) -> Session | None:
         try:
-            return FreeRunning(self._stored, self._station, stored=True) if self._stored else None
+            return FreeRunning(self._stored, self._context, stored=True) if self._stored else None
         except Exception as error:
             raise InputError(f"{self._config.job}: this agent cannot run it: {in_words(error)}") from error
 
-    def _take_up(self, work: Work | None) -> None:
+    def _take_up(self, work: Session | None) -> None:
         if self._work and self._work is not work:
             with suppress(Exception):
                 self._work.end()
@@ -147,9 +147,9 @@ class Agent:
             self._stumble(self._work, error)
             return 0.0
 
-    def _stumble(self, work: Work, error: Exception) -> None:
+    def _stumble(self, work: Session, error: Exception) -> None:
         work.problem, self._status_at = in_words(error), 0.0
-        self._station.ignore("unfit")
+        self._context.ignore("unfit")
         log.warning("round %d raised %s", work.host.round, work.problem)
 
     def _keep_in_touch(self) -> float:
@@ -158,7 +158,7 @@ class Agent:
         if now < self._status_at and self._session == self._link.session:
             return self._status_at - now
         self._log_connection()
-        if readings := self._station.readings:
+        if readings := self._context.readings:
             if readings.failure:
                 raise readings.failure
             if news := readings.news():

@@ -27,7 +27,7 @@ class Turn(NamedTuple):
     outgoing: list[Message]
 
 
-class Guard:
+class Recovery:
     """`round` is the next to begin; none after `last` does. `counts` is told what had to be done."""
 
     def __init__(self, host: Host, new_host: Callable[[], Host], counts: Counter[str]) -> None:

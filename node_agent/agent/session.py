@@ -37,7 +37,7 @@ ESTIMATES_PER_S = 100
 
 
 @dataclass(frozen=True)
-class Station:
+class Context:
     """What an agent lends to its work."""
 
     config: Config
@@ -49,14 +49,14 @@ class Station:
         self.link.counts[f"ignored_{reason}"] += messages
 
 
-class Work(ABC):
+class Session(ABC):
     """Building one raises if the job cannot run here."""
 
-    def __init__(self, assign: Assign, station: Station) -> None:
-        self.assign, self.station, self.link = assign, station, station.link
+    def __init__(self, assign: Assign, context: Context) -> None:
+        self.assign, self.context, self.link = assign, context, context.link
         self.attempt = 0
         self.problem = ""  # what made the attempt stumble
-        config, job = station.config, assign.job
+        config, job = context.config, assign.job
         ids = [assign.ids[node] for node in assign.nodes]
         if config.nodes and set(ids) != set(config.nodes):
             raise InputError(f"it hosts {', '.join(config.nodes)}, and the job is for {', '.join(ids)}")
@@ -64,10 +64,10 @@ class Work(ABC):
         if kind is None:
             raise InputError(f"it has no algorithm {job.algorithm!r}; start it with --plugin FILE")
         self.algorithm = msgspec.convert(job.parameters, kind)
-        self.data = [station.readings.replace_in(assign.data[0])] if station.readings else assign.data
+        self.data = [context.readings.replace_in(assign.data[0])] if context.readings else assign.data
         self.host = self.new_host()
-        self.senders = {station.topics.frame(assign.ids[node]): node for node in self.host.remote_neighbours}
-        self._frame_topics = {node: station.topics.frame(assign.ids[node]) for node in self.host.boundary}
+        self.senders = {context.topics.frame(assign.ids[node]): node for node in self.host.remote_neighbours}
+        self._frame_topics = {node: context.topics.frame(assign.ids[node]) for node in self.host.boundary}
         self._estimates_at = 0.0
         self._unfit = 0  # the host's count at the last report
 
@@ -113,11 +113,11 @@ class Work(ABC):
 
     def report(self, snapshots: list[Snapshot]) -> None:
         if unfit := self.host.ignored - self._unfit:
-            self.station.ignore("wrong_length", max(unfit, 0))
+            self.context.ignore("wrong_length", max(unfit, 0))
             self._unfit = self.host.ignored
         counts = dict(self.link.counts)
         self.link.counts.clear()
-        topic = self.station.topics.report(self.station.config.agent_name)
+        topic = self.context.topics.report(self.context.config.agent_name)
         for piece in pieces_of(
             Progress(run=self.assign.run, attempt=self.attempt, snapshots=snapshots, counts=counts)
         ):
@@ -132,7 +132,7 @@ class Work(ABC):
             with suppress(ValueError, IndexError):  # an estimate that makes no sense is not worth telling
                 document = self._describe(id, snapshot, row)
                 self.link.publish(
-                    self.station.topics.estimate(id), document, not self.station.config.temporary
+                    self.context.topics.estimate(id), document, not self.context.config.temporary
                 )
 
     def _describe(self, id: str, snapshot: Snapshot, row: int) -> bytes:
@@ -152,7 +152,7 @@ class Work(ABC):
         """A full disk costs the checkpoint, not the run."""
         checkpoint = Checkpoint(self.assign.run, self.assign.nodes, round, state)
         try:
-            write_checkpoint(self._path(slot), checkpoint, durable=not self.station.config.temporary)
+            write_checkpoint(self._path(slot), checkpoint, durable=not self.context.config.temporary)
         except OSError as error:
             self.link.counts["failed_checkpoints"] += 1
             log.warning("%s: not saved: %s", self._path(slot), error.strerror)
@@ -166,7 +166,7 @@ class Work(ABC):
             return None
 
     def _path(self, slot: str) -> Path:
-        return self.station.config.state_folder / f"{slot}.checkpoint"
+        return self.context.config.state_folder / f"{slot}.checkpoint"
 
 
 def in_words(error: Exception) -> str:

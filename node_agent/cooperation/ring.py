@@ -13,16 +13,17 @@ from typing import Any, ClassVar
 import msgspec
 
 from node_agent.algorithm import NEVER, Message, NodeAlgorithm, Report, Tick
-from node_agent.arrays import NO_VALUES, Floats, Plain
+from node_agent.arrays import NO_VALUES, Floats, convert, shaped_like
 from node_agent.network.topology import View
+from node_agent.status import Status
 
 TOKEN, FINAL, ACK = range(3)
-#: A neighbour may still be in its opening, or have lost its own place; wait this many times `patience`.
+#: A neighbour may still be in its initialiser, or have lost its own place; wait this many times `patience`.
 STALL_AFTER = 8
 
 
 class RingState(msgspec.Struct):
-    memory: Plain
+    memory: Any
     hop: int = -1  # the last one taken
     token: Floats = NO_VALUES
     final_hop: int = -1  # the hop at which the token became final
@@ -45,21 +46,26 @@ class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
         "battery": "the token stops at the first drained node",
     }
 
-    def remember(self, local: Any) -> Plain:
+    def remember(self, local: Any) -> Any:
+        """The node's first memory: a Struct, or plain data."""
         return {}
 
-    def begin(self, local: Any, memory: Plain, opening: Report) -> None:
-        """Take in the result of the opening, if the algorithm has one."""
+    def load_memory(self, local: Any, saved: Any, format: int) -> Any:
+        """The memory, from the plain data that a checkpoint of this `format` holds for it."""
+        return shaped_like(self.remember(local), saved)
+
+    def begin(self, local: Any, memory: Any, initialiser: Report) -> None:
+        """Take in the result of the initialiser, if the algorithm has one."""
         raise NotImplementedError
 
-    def visit(self, local: Any, memory: Plain, token: Floats, lap: int, tick: Tick) -> tuple[Floats, bool]:
+    def visit(self, local: Any, memory: Any, token: Floats, lap: int, tick: Tick) -> tuple[Floats, bool]:
         """Return the token to pass on, and whether it is final. The very first token is empty."""
         raise NotImplementedError
 
-    def finish(self, local: Any, memory: Plain, token: Floats) -> None:
+    def finish(self, local: Any, memory: Any, token: Floats) -> None:
         """Take in the final token."""
 
-    def estimate(self, local: Any, memory: Plain) -> Report:
+    def estimate(self, local: Any, memory: Any) -> Report:
         raise NotImplementedError
 
     def default_rounds(self, nodes: int) -> int:
@@ -69,9 +75,12 @@ class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
         first = local.view.node == local.view.walk[0]
         return RingState(self.remember(local), hop=0 if first else -1, holding=bool(first))
 
-    def start(self, local: Any, state: RingState, opening: Report) -> RingState:
-        self.begin(local, state.memory, opening)
+    def start(self, local: Any, state: RingState, initialiser: Report) -> RingState:
+        self.begin(local, state.memory, initialiser)
         return state
+
+    def load(self, local: Any, saved: Any, format: int) -> RingState:
+        return convert(saved | {"memory": self.load_memory(local, saved["memory"], format)}, RingState)
 
     def emit(self, local: Any, state: RingState, tick: Tick) -> tuple[RingState, Sequence[Message]]:
         view: View = local.view
@@ -109,7 +118,7 @@ class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
             self.estimate(local, state.memory),
             settled=state.final_hop >= 0 and not state.holding,
             iterations=max(state.hop, 0) // len(local.view.walk),
-            status="stalled" if state.stalled else "",
+            status=Status.STALLED if state.stalled else None,
         )
 
     def _work(self, local: Any, state: RingState, tick: Tick) -> None:

@@ -12,50 +12,63 @@ from typing import Any, ClassVar
 import msgspec
 
 from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
-from node_agent.arrays import Plain
+from node_agent.arrays import convert, shaped_like
 from node_agent.cooperation.tree_protocol import TreeNode
-from node_agent.cooperation.tree_state import Parcel, TreeState
+from node_agent.cooperation.tree_state import Payload, TreeState
 
-__all__ = ["Parcel", "TreeAlgorithm"]
+__all__ = ["Payload", "TreeAlgorithm"]
 
 _EXACT = "its sums must arrive exactly as they were sent"
 
 
 class TreeAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
-    """Write `remember`, `answer`, `decide`, `descend` and `estimate`. `local` must have a `view`.
+    """Write `remember`, `convergecast`, `decide`, `descend` and `estimate`. `local` must have a `view`.
 
     `memory` is the node's own plain data; change it in place. `question` is None in a census.
     """
 
     refuses: ClassVar[Mapping[str, str]] = {"noise": _EXACT, "bits": _EXACT}
-    #: For openings: the first final parcel stands for good. A node that holds it goes quiet, and hands
-    #: it to any neighbour that still asks, so `descend` must pass a final parcel on unchanged.
+    #: For initialisers: the first final payload stands for good. A node that holds it goes quiet, and hands
+    #: it to any neighbour that still asks, so `descend` must pass a final payload on unchanged.
     once: ClassVar[bool] = False
 
-    def remember(self, local: Any) -> Plain:
+    def remember(self, local: Any) -> Any:
+        """The node's first memory: a Struct, or plain data."""
         return {}
 
-    def answer(
-        self, local: Any, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
-    ) -> Parcel:
+    def load_memory(self, local: Any, saved: Any, format: int) -> Any:
+        """The memory, from the plain data that a checkpoint of this `format` holds for it."""
+        return shaped_like(self.remember(local), saved)
+
+    def convergecast(
+        self, local: Any, memory: Any, question: Payload | None, answers: Mapping[int, Payload], tick: Tick
+    ) -> Payload:
         """This subtree's answer, from the node's own data and its children's `answers`, in order of child."""
         raise NotImplementedError
 
-    def decide(self, local: Any, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
+    def decide(self, local: Any, memory: Any, question: Payload | None, total: Payload) -> Payload:
         """At the root: the next question, from the whole tree's answer. A `final` one gets no answer."""
         raise NotImplementedError
 
     def descend(
-        self, local: Any, memory: Plain, question: Parcel, children: Sequence[int]
-    ) -> Parcel | Mapping[int, Parcel]:
-        """Take in a question, at the root too. Return one parcel to broadcast, or one for each child."""
+        self, local: Any, memory: Any, question: Payload, children: Sequence[int]
+    ) -> Payload | Mapping[int, Payload]:
+        """Take in a question, at the root too. Return one payload to broadcast, or one for each child."""
         raise NotImplementedError
 
-    def estimate(self, local: Any, memory: Plain) -> Report:
+    def estimate(self, local: Any, memory: Any) -> Report:
         """The tree fills in `settled` and `covers`, and `iterations` (the waves seen) if it is left out."""
         raise NotImplementedError
 
-    def is_stale(self, local: Any, memory: Plain, tick: Tick) -> bool:
+    def row_count(self, local: Any, memory: Any) -> int:
+        """How many readings this node puts into a wave."""
+        return 0
+
+    def newest(self, local: Any, memory: Any) -> float:
+        """The time of the newest of them; 0 where they have no times."""
+        return 0.0
+
+    def is_stale(self, local: Any, memory: Any, tick: Tick) -> bool:
         """Whether a node that has just settled already has more to tell, as with an endless stream."""
         return False
 
@@ -64,6 +77,9 @@ class TreeAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
 
     def init(self, local: Any) -> TreeState:
         return TreeState(self.remember(local))
+
+    def load(self, local: Any, saved: Any, format: int) -> TreeState:
+        return convert(saved | {"memory": self.load_memory(local, saved["memory"], format)}, TreeState)
 
     def emit(self, local: Any, state: TreeState, tick: Tick) -> tuple[TreeState, Sequence[Message]]:
         return state, TreeNode(self, local, state, tick).speak()

@@ -22,7 +22,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from node_agent.algorithm import EVERYONE, NEVER, Message, Tick
-from node_agent.cooperation.tree_state import NOBODY, Parcel, TreeState
+from node_agent.cooperation.tree_state import NOBODY, Payload, TreeState
 from node_agent.network.topology import View
 from node_agent.runtime import keyed
 
@@ -152,7 +152,9 @@ class TreeNode:
         elif kind == ANSWER:
             self._hear_hello(sender, self.view.node, False, ())
             if wave == state.wave and sender in state.children:
-                self._take_answer(sender, rest[0], Parcel(message.values, tuple(rest[1:])))
+                self._take_answer(
+                    sender, rest[0], Payload(message.values, tuple(rest[1:]), packed=message.packed)
+                )
         elif sender != state.parent or wave < state.wave:
             return
         elif kind == THANKS:
@@ -165,7 +167,7 @@ class TreeNode:
     def _wants_me(self, question: Message) -> bool:
         return self.view.node in question.tags[5 : 5 + question.tags[4]]
 
-    def _take_answer(self, child: int, covers: int, answer: Parcel) -> None:
+    def _take_answer(self, child: int, covers: int, answer: Payload) -> None:
         state = self.state
         state.owes_thanks.add(child)
         if not (state.answered or state.settled or child in state.answers):
@@ -175,22 +177,22 @@ class TreeNode:
     def _take_question(self, message: Message) -> None:
         kind, _, _, wave, wanted = message.tags[:5]
         tags = message.tags[5 + wanted :]
-        question = None if kind == CENSUS else Parcel(message.values, tags)
+        question = None if kind == CENSUS else Payload(message.values, tags, packed=message.packed)
         if kind == FINAL:
-            self.state.covers, question = tags[0], Parcel(message.values, tags[1:], final=True)
+            self.state.covers, question = tags[0], Payload(message.values, tags[1:], True, message.packed)
         self._begin_wave(wave, question)
         self.state.owes_receipt = True
 
-    def _begin_wave(self, wave: int, question: Parcel | None) -> None:
+    def _begin_wave(self, wave: int, question: Payload | None) -> None:
         state = self.state
         state.wave, state.question, state.settled = wave, question, question is not None and question.final
         state.answers, state.answered, state.unconfirmed, state.stale = {}, False, None, False
-        state.unasked, state.forward = set(state.children), {NOBODY: Parcel()}
+        state.unasked, state.forward = set(state.children), {NOBODY: Payload()}
         state.owes_thanks, state.question_at, state.began_at = set(), 0, self.now
         if question is not None:
             state.waves += 1
             forward = self.algorithm.descend(self.local, state.memory, question, state.children)
-            state.forward = {NOBODY: forward} if isinstance(forward, Parcel) else dict(forward)
+            state.forward = {NOBODY: forward} if isinstance(forward, Payload) else dict(forward)
         if not state.settled:
             state.covers = keyed.membership(self.view.nodes)
         elif self.algorithm.once:
@@ -217,7 +219,7 @@ class TreeNode:
         if not state.sealed or state.settled or state.answered or len(state.answers) < len(state.children):
             return
         answers = {child: state.answers[child] for child in state.children}
-        total = algorithm.answer(self.local, state.memory, state.question, answers, self.tick)
+        total = algorithm.convergecast(self.local, state.memory, state.question, answers, self.tick)
         state.new_data &= state.question is not None
         state.answered, state.answers = True, {}
         if state.parent == NOBODY:
@@ -232,12 +234,14 @@ class TreeNode:
     def _tags(self, kind: int, *rest: int) -> tuple[int, ...]:
         return kind, self.state.epoch, self.state.root, self.state.wave, *rest
 
-    def _question(self, parcel: Parcel, to: int) -> Message:
+    def _question(self, payload: Payload, to: int) -> Message:
         state = self.state
         wanted = sorted(state.unasked) if to == EVERYONE else [to]
         kind = FINAL if state.settled else CENSUS if state.question is None else QUESTION
-        tags = (state.covers, *parcel.tags) if state.settled else parcel.tags
-        return Message(parcel.values, self._tags(kind, len(wanted), *wanted, *tags), to)
+        tags = (state.covers, *payload.tags) if state.settled else payload.tags
+        return Message(
+            payload.values, self._tags(kind, len(wanted), *wanted, *tags), to, packed=payload.packed
+        )
 
     def _questions(self) -> list[Message]:
         state = self.state
@@ -255,7 +259,7 @@ class TreeNode:
             return []
         state.answer_at, state.owes_receipt = self.now + self.view.round_trip, False
         tags = self._tags(ANSWER, state.covers, *state.unconfirmed.tags)
-        return [Message(state.unconfirmed.values, tags, state.parent)]
+        return [Message(state.unconfirmed.values, tags, state.parent, packed=state.unconfirmed.packed)]
 
     def _hello(self, silent: Sequence[int]) -> list[Message]:
         state = self.state
@@ -284,7 +288,7 @@ class TreeNode:
             state.answer_at if state.unconfirmed is not None else NEVER,
         )
 
-    # An opening that has its result
+    # An initialiser that has its result
 
     def _hear_result(self, inbox: Sequence[Message]) -> None:
         state = self.state

@@ -1,26 +1,29 @@
 """What a node of the self-healing tree remembers."""
 
+from typing import Any
+
 import msgspec
 
-from node_agent.arrays import NO_VALUES, Floats, Plain
+from node_agent.arrays import NO_VALUES, Floats
 
 NOBODY = -1
 
 
-class Parcel(msgspec.Struct):
+class Payload(msgspec.Struct):
     """A question or an answer. Each value costs 8 bytes; a small tag costs one."""
 
     values: Floats = NO_VALUES
     tags: tuple[int, ...] = ()
     final: bool = False  # set by the root; the tree carries it down
+    packed: bytes = b""  # the algorithm's own encoding; each byte costs one
 
 
 class TreeState(msgspec.Struct):
-    memory: Plain
+    memory: Any
     waves: int = 0  # questions seen, over all trees
     wake_at: int = 0
     new_data: bool = False  # since this node's last census answer
-    retired: bool = False  # an opening that has its result
+    retired: bool = False  # an initialiser that has its result
     wary_until: int = 0  # after a restart, see `TreeNode.speak`
 
     # The tree. Its name is (epoch, root); a later epoch wins, then the root of lower rank.
@@ -36,15 +39,15 @@ class TreeState(msgspec.Struct):
 
     # The wave.
     wave: int = 0
-    question: Parcel | None = None
+    question: Payload | None = None
     settled: bool = False  # the question is final
     stale: bool = False  # settled, but this subtree has new data
     covers: int = 0  # checksum of this subtree; of the whole tree once settled
-    forward: dict[int, Parcel] = {}  # by child, or under NOBODY for all
+    forward: dict[int, Payload] = {}  # by child, or under NOBODY for all
     unasked: set[int] = set()  # children that have not confirmed the question
-    answers: dict[int, Parcel] = {}
+    answers: dict[int, Payload] = {}
     answered: bool = False
-    unconfirmed: Parcel | None = None  # the answer, until the parent confirms it
+    unconfirmed: Payload | None = None  # the answer, until the parent confirms it
 
     # What is owed, and when to repeat.
     owes_hello: bool = False

@@ -14,7 +14,7 @@ from node_agent.runtime.block import Surroundings
 from node_agent.runtime.link_faults import quantise
 
 
-class Parcels(msgspec.Struct):
+class InFlight(msgspec.Struct):
     """Payloads on their way, one for each of `edges`."""
 
     edges: Ints
@@ -24,7 +24,7 @@ class Parcels(msgspec.Struct):
 
 class Saved(msgspec.Struct):
     state: BatchState
-    in_flight: dict[int, list[Parcels]]
+    in_flight: dict[int, list[InFlight]]
 
 
 class BatchBlock:
@@ -35,7 +35,7 @@ class BatchBlock:
         self._algorithm, self._around, self._data = algorithm, around, list(data)
         self._local = algorithm.prepare(self._data, view)
         self._state = self._emitted = algorithm.init(self._local)
-        self._in_flight: dict[int, list[Parcels]] = {}
+        self._in_flight: dict[int, list[InFlight]] = {}
         remote = np.setdiff1d(view.senders, view.nodes)
         self._remote_rows = {node: row for row, node in enumerate(remote.tolist(), len(view.nodes))}
         table_rows = np.zeros(view.size, np.int64)
@@ -105,15 +105,15 @@ class BatchBlock:
         copies, due = links.arrivals(round, edges)
         for arrival in np.unique(due).tolist():
             some = copies[due == arrival]
-            parcels = Parcels(edges[some], fresh.sent[edges[some]], heard[some])
-            self._in_flight.setdefault(arrival, []).append(parcels)
+            payloads = InFlight(edges[some], fresh.sent[edges[some]], heard[some])
+            self._in_flight.setdefault(arrival, []).append(payloads)
         table, sent = np.zeros((len(fresh.arrived), heard.shape[1])), np.full(len(fresh.arrived), -1)
-        for parcels in self._in_flight.pop(round, ()):
-            if parcels.values.shape[1] == table.shape[1]:
-                newer = parcels.sent > sent[parcels.edges]
-                table[parcels.edges[newer]], sent[parcels.edges[newer]] = (
-                    parcels.values[newer],
-                    parcels.sent[newer],
+        for payloads in self._in_flight.pop(round, ()):
+            if payloads.values.shape[1] == table.shape[1]:
+                newer = payloads.sent > sent[payloads.edges]
+                table[payloads.edges[newer]], sent[payloads.edges[newer]] = (
+                    payloads.values[newer],
+                    payloads.sent[newer],
                 )
         return Inbox(sent >= 0, sent, table, self._own_row_sum)
 
@@ -122,8 +122,8 @@ class BatchBlock:
         edges = len(self._edge_sum.sources)
         return EdgeSum(self._around.view, np.arange(edges), edges)
 
-    def start(self, openings: Mapping[int, Report]) -> None:
-        self._state = self._algorithm.start(self._local, dict(self._state), openings)
+    def start(self, initialisers: Mapping[int, Report]) -> None:
+        self._state = self._algorithm.start(self._local, dict(self._state), initialisers)
 
     def resume(self, rows: Mask) -> None:
         """A batched algorithm treats a restart as a long sleep."""
@@ -141,6 +141,9 @@ class BatchBlock:
             "settled": np.zeros(nodes, bool) if settled is None else settled,
             "iterations": np.full(nodes, round if iterations is None else iterations),
             "covers": np.zeros(nodes, np.int64),
+            "contributors": np.zeros(nodes, np.int64),
+            "rows": np.zeros(nodes, np.int64),
+            "newest": np.zeros(nodes),
             "statuses": {},
             "details": {},
         }
@@ -148,8 +151,9 @@ class BatchBlock:
     def save(self) -> bytes:
         return wire.encode(Saved(self._state, self._in_flight))
 
-    def restore(self, raw: bytes) -> None:
+    def restore(self, raw: bytes, format: int) -> None:
         saved = wire.decode(raw, Saved)
+        saved.state = self._algorithm.load(self._local, saved.state, format)
         if {name: np.shape(array)[:1] for name, array in saved.state.items()} != {
             name: array.shape[:1] for name, array in self._state.items()
         }:

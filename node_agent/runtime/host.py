@@ -26,6 +26,9 @@ from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.timeline import Timeline
 
+#: Raised when the layout of any built-in algorithm's state changes; its `load` reads the earlier ones.
+STATE_FORMAT = 2
+
 
 class Saved(msgspec.Struct):
     round: int
@@ -33,7 +36,8 @@ class Saved(msgspec.Struct):
     started: Mask
     meter: Meter
     main: bytes
-    opening: bytes
+    initialiser: bytes = msgspec.field(name="opening")
+    format: int = 1
 
 
 class Host:
@@ -52,10 +56,12 @@ class Host:
         links = LinkFaults(job, view, self.timeline, self._faults)
         self._around = Surroundings(job, view, links, Meter.zero(len(nodes)), boundary)
         self._main = _block(algorithm, self._around, data)
-        opening = algorithm.opening(data[0])
-        self._opening = NodeBlock(opening, self._around, data, opening=True) if opening else None
-        self._blocks: list[Block] = [self._main, self._opening] if self._opening else [self._main]
-        self._started = np.full(len(nodes), opening is None)
+        initialiser = algorithm.initialiser(data[0])
+        self._initialiser = (
+            NodeBlock(initialiser, self._around, data, initialiser=True) if initialiser else None
+        )
+        self._blocks: list[Block] = [self._main, self._initialiser] if self._initialiser else [self._main]
+        self._started = np.full(len(nodes), initialiser is None)
         self._alive = self._awake = np.ones(len(nodes), bool)
         self._idle = ~self._alive
         self._main_runs, self._hears_late = False, bool(self.remote_neighbours) and not links.prompt
@@ -82,18 +88,20 @@ class Host:
         self._main_runs = self._main_runs or bool(self._started.any()) or self._hears_late
         with np.errstate(all="ignore"):  # divergence is reported as a status
             main = self._main.emit(round, self._awake & self._started, self._idle) if self._main_runs else []
-            return main + self._opening.emit(round, self._awake, self._idle) if self._opening else main
+            return (
+                main + self._initialiser.emit(round, self._awake, self._idle) if self._initialiser else main
+            )
 
     def absorb(self, incoming: Sequence[Message] = ()) -> None:
         """End the round. Pass each message once; only the order of one sender's messages matters."""
-        main = [message for message in incoming if not message.opening]
+        main = [message for message in incoming if not message.initialiser]
         with np.errstate(all="ignore"):
             if self._main_runs:
                 self._main.absorb(self.round, self._awake & self._started, self._idle, main)
-            if self._opening:
-                opening = [message for message in incoming if message.opening]
-                self._opening.absorb(self.round, self._awake, self._idle, opening)
-                self._start_settled(self._opening)
+            if self._initialiser:
+                initialiser = [message for message in incoming if message.initialiser]
+                self._initialiser.absorb(self.round, self._awake, self._idle, initialiser)
+                self._start_settled(self._initialiser)
 
     def update_data(self, node: int, data: Plain) -> None:
         """Replace a node's data between rounds."""
@@ -110,9 +118,17 @@ class Host:
 
     def save(self) -> bytes:
         """The state between two rounds."""
-        opening = self._opening.save() if self._opening else b""
+        initialiser = self._initialiser.save() if self._initialiser else b""
         return wire.encode(
-            Saved(self.round, self._alive, self._started, self._around.meter, self._main.save(), opening)
+            Saved(
+                self.round,
+                self._alive,
+                self._started,
+                self._around.meter,
+                self._main.save(),
+                initialiser,
+                STATE_FORMAT,
+            )
         )
 
     def restore(self, raw: bytes) -> None:
@@ -123,9 +139,9 @@ class Host:
             one.dtype != bool for one in masks
         ):
             raise wire.WireError("the saved state is for other nodes")
-        self._main.restore(saved.main)
-        if self._opening:
-            self._opening.restore(saved.opening)
+        self._main.restore(saved.main, saved.format)
+        if self._initialiser:
+            self._initialiser.restore(saved.initialiser, saved.format)
         self.round, self._alive, self._started = saved.round, saved.alive, saved.started
         self._around.meter = saved.meter
 
@@ -145,8 +161,8 @@ class Host:
                 block.resume(back)
         self._alive = alive
 
-    def _start_settled(self, opening: NodeBlock) -> None:
-        reports = {row: opening.report_of(row) for row in opening.touched if not self._started[row]}
+    def _start_settled(self, initialiser: NodeBlock) -> None:
+        reports = {row: initialiser.report_of(row) for row in initialiser.touched if not self._started[row]}
         if settled := {row: report for row, report in reports.items() if report.settled}:
             self._main.start(settled)
             self._started[list(settled)] = True

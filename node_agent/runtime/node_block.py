@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,6 +12,7 @@ from node_agent.network.topology import View
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
 from node_agent.runtime.link_faults import quantise
+from node_agent.status import Status
 
 Delivery = tuple[int, Message]  # the row that receives it
 
@@ -32,21 +32,25 @@ class ReportTable:
         self.outdated = set(range(len(nodes)))  # rows
         self._nodes = nodes
         self._estimates = [NO_VALUES] * len(nodes)
-        self._numbers = np.zeros((len(nodes), 4), np.int64)  # size, settled, iterations or -1, covers
-        self._statuses: dict[int, str] = {}
+        self._numbers = np.zeros((len(nodes), 6), np.int64)  # in the order that `fields` takes them
+        self._newest = np.zeros(len(nodes))
+        self._statuses: dict[int, Status] = {}
         self._details: dict[int, Plain] = {}
 
     def fields(self, round: int, report_of: Callable[[int], Report]) -> Plain:
         for row in self.outdated:
             self._take(row, report_of(row))
         self.outdated = set()
-        sizes, settled, iterations, covers = self._numbers.T
+        sizes, settled, iterations, covers, contributors, rows = self._numbers.T
         return {
             "estimates": list(self._estimates),
             "ready": sizes > 0,
             "settled": settled > 0,
             "iterations": np.where(iterations < 0, round, iterations),
             "covers": covers.copy(),
+            "contributors": contributors.copy(),
+            "rows": rows.copy(),
+            "newest": self._newest.copy(),
             "statuses": dict(sorted(self._statuses.items())),
             "details": dict(sorted(self._details.items())),
         }
@@ -54,21 +58,29 @@ class ReportTable:
     def _take(self, row: int, report: Report) -> None:
         node, iterations = self._nodes[row], -1 if report.iterations is None else report.iterations
         estimate = self._estimates[row] = np.array(report.estimate, np.float64).ravel()
-        self._numbers[row] = len(estimate), report.settled, iterations, report.covers
+        self._numbers[row] = (
+            len(estimate),
+            report.settled,
+            iterations,
+            report.covers,
+            report.contributors,
+            report.rows,
+        )
+        self._newest[row] = report.newest
         self._statuses.pop(node, None)
         self._details.pop(node, None)
         if report.status:
-            self._statuses[node] = report.status
+            self._statuses[node] = Status(report.status)
         if report.details:
             self._details[node] = dict(report.details)
 
 
 class NodeBlock:
     def __init__(
-        self, algorithm: NodeAlgorithm, around: Surroundings, data: Sequence[Plain], opening: bool = False
+        self, algorithm: NodeAlgorithm, around: Surroundings, data: Sequence[Plain], initialiser: bool = False
     ) -> None:
         job, view = around.job, around.view
-        self._algorithm, self._around, self._opening = algorithm, around, opening
+        self._algorithm, self._around, self._initialiser = algorithm, around, initialiser
         self._nodes: list[int] = view.nodes.tolist()
         self._views = [View.of(job.topology, node, job.seed, job.rounds) for node in view.nodes[:, None]]
         self._locals = [algorithm.prepare(*own) for own in zip(data, self._views, strict=True)]
@@ -100,7 +112,13 @@ class NodeBlock:
                 values = quantise(np.array(message.values, np.float64).ravel(), bits)
                 values.flags.writeable = False
                 sent = Message(
-                    values, tuple(message.tags), message.to, self._nodes[row], round, self._opening
+                    values,
+                    tuple(message.tags),
+                    message.to,
+                    self._nodes[row],
+                    round,
+                    self._initialiser,
+                    message.packed,
                 )
                 around.meter.count_sent(row, wire.message_bytes(sent, bits), around.job.device)
                 self._sent.append(sent)
@@ -155,10 +173,10 @@ class NodeBlock:
             self._in_flight.setdefault(arrival, []).append(delivery)
         return []
 
-    def start(self, openings: Mapping[int, Report]) -> None:
-        for row, opening in openings.items():
-            self._states[row] = self._algorithm.start(self._locals[row], self._states[row], opening)
-        self._reports.outdated.update(openings)
+    def start(self, initialisers: Mapping[int, Report]) -> None:
+        for row, initialiser in initialisers.items():
+            self._states[row] = self._algorithm.start(self._locals[row], self._states[row], initialiser)
+        self._reports.outdated.update(initialisers)
 
     def resume(self, rows: Mask) -> None:
         self._resumed.update(rows.nonzero()[0].tolist())
@@ -180,11 +198,16 @@ class NodeBlock:
         states = [wire.encode(state) for state in self._states]
         return wire.encode(Saved(states, self._wake, self._resumed, self._new_data, self._in_flight))
 
-    def restore(self, raw: bytes) -> None:
+    def restore(self, raw: bytes, format: int) -> None:
         saved = wire.decode(raw, Saved)
         if not len(saved.states) == len(saved.wake) == len(self._nodes):
             raise wire.WireError("the saved state is for other nodes")
-        kind: Any = type(self._states[0]) if isinstance(self._states[0], msgspec.Struct) else Any
-        self._states = [wire.decode(state, kind) for state in saved.states]
+        try:
+            self._states = [
+                self._algorithm.load(local, wire.decode(state, object), format)
+                for local, state in zip(self._locals, saved.states, strict=True)
+            ]
+        except (msgspec.ValidationError, KeyError, TypeError) as error:
+            raise wire.WireError(f"the saved state is not this algorithm's: {error}") from error
         self._wake, self._resumed, self._new_data = saved.wake, saved.resumed, saved.new_data
         self._in_flight, self._reports = saved.in_flight, ReportTable(self._nodes)

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithm import Report
-from node_agent.arrays import Ints, Mask, Plain
+from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.runtime.energy import Meter
+from node_agent.status import Status
 
 
 class Snapshot(msgspec.Struct, kw_only=True):
@@ -21,8 +22,11 @@ class Snapshot(msgspec.Struct, kw_only=True):
     settled: Mask
     iterations: Ints
     covers: Ints
+    contributors: Ints
+    rows: Ints
+    newest: Floats
     estimates: Any  # a (nodes, width) array from a batch, else a list of vectors
-    statuses: dict[int, str]  # by node, only where there is one
+    statuses: dict[int, Status]  # by node, only where there is one
     details: dict[int, Plain]  # likewise
     meter: Meter
 
@@ -32,8 +36,11 @@ class Snapshot(msgspec.Struct, kw_only=True):
             estimate=self.estimates[row],
             settled=bool(self.settled[row]),
             iterations=int(self.iterations[row]),
-            status=self.statuses.get(node, ""),
+            status=self.statuses.get(node),
             covers=int(self.covers[row]),
+            contributors=int(self.contributors[row]),
+            rows=int(self.rows[row]),
+            newest=float(self.newest[row]),
             details=self.details.get(node, {}),
         )
 
@@ -49,7 +56,18 @@ class Snapshot(msgspec.Struct, kw_only=True):
             rows = [row for piece in pieces for row in piece]
             return [rows[index] for index in order]
 
-        by_node = ("nodes", "alive", "ready", "settled", "iterations", "covers", "estimates")
+        by_node = (
+            "nodes",
+            "alive",
+            "ready",
+            "settled",
+            "iterations",
+            "covers",
+            "contributors",
+            "rows",
+            "newest",
+            "estimates",
+        )
         return cls(
             round=max(part.round for part in parts),
             statuses={node: status for part in parts for node, status in part.statuses.items()},

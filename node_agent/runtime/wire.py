@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithm import Message
+from node_agent.arrays import check_array
 
 #: What a radio would add to each message: sender, addressee, round and length, two bytes each.
 HEADER_BYTES = 8
@@ -32,9 +33,9 @@ def payload_bytes(values: int, bits: int) -> int:
 
 
 def message_bytes(message: Message, bits: int) -> int:
-    """Header, tags as a MessagePack list, and values."""
+    """Header, tags as a MessagePack list, values and packed bytes."""
     tag_bytes = len(_encoder.encode(message.tags)) if message.tags else 0
-    return HEADER_BYTES + tag_bytes + payload_bytes(len(message.values), bits)
+    return HEADER_BYTES + tag_bytes + len(message.packed) + payload_bytes(len(message.values), bits)
 
 
 def encode(value: object) -> bytes:
@@ -44,7 +45,9 @@ def encode(value: object) -> bytes:
 
 def decode(raw: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.msgpack.decode(raw, type=kind, ext_hook=_unpack_array, dec_hook=_check_array)
+        return msgspec.msgpack.decode(
+            raw, type=Any if kind is object else kind, ext_hook=_unpack_array, dec_hook=check_array
+        )
     except (ValueError, TypeError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise WireError(str(error)) from error
 
@@ -66,12 +69,6 @@ def _unpack_array(code: int, raw: memoryview) -> np.ndarray:
     if code != _ARRAY or dtype not in _DTYPES.values():
         raise ValueError("unknown extension type")
     return np.frombuffer(body, "<" + dtype).reshape(shape).copy()
-
-
-def _check_array(kind: type, value: Any) -> np.ndarray:
-    if not isinstance(value, np.ndarray):
-        raise TypeError(f"expected an array, got {type(value).__name__}")
-    return value
 
 
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack_numpy)

@@ -10,14 +10,15 @@ from node_agent.algorithm import Message
 from node_agent.runtime.wire import WireError
 from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Round
 
-MAX_LETTERS = 4096
+MAX_MESSAGES = 4096
 
 
-class Letter(msgspec.Struct, array_like=True, gc=False):
+class FramedMessage(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     values: bytes  # little-endian doubles
     tags: tuple[int, ...]
     to: int
-    opening: bool
+    initialiser: bool
+    packed: bytes = b""
 
 
 class Frame(msgspec.Struct, array_like=True, gc=False):
@@ -25,7 +26,7 @@ class Frame(msgspec.Struct, array_like=True, gc=False):
     run: str
     attempt: int
     round: Round
-    letters: Annotated[list[Letter], msgspec.Meta(max_length=MAX_LETTERS)]
+    messages: Annotated[list[FramedMessage], msgspec.Meta(max_length=MAX_MESSAGES)]
 
 
 class Received(NamedTuple):
@@ -41,16 +42,22 @@ class Rejected(WireError):
 
 def pack(run: str, attempt: int, round: int, messages: Iterable[Message]) -> bytes:
     """A diverging node's non-finite messages are left out, so that neighbours still accept its frame."""
-    letters = [
-        Letter(message.values.astype("<f8", copy=False).tobytes(), message.tags, message.to, message.opening)
+    framed = [
+        FramedMessage(
+            message.values.astype("<f8", copy=False).tobytes(),
+            message.tags,
+            message.to,
+            message.initialiser,
+            message.packed,
+        )
         for message in messages
         if np.isfinite(message.values).all()
     ]
-    raw = _encoder.encode(Frame(1, run, attempt, round, letters))
-    if len(raw) > MAX_MESSAGE_BYTES or len(letters) > MAX_LETTERS:
+    raw = _encoder.encode(Frame(1, run, attempt, round, framed))
+    if len(raw) > MAX_MESSAGE_BYTES or len(framed) > MAX_MESSAGES:
         raise WireError(
-            f"a node's {len(letters)} messages of one round take {len(raw):,} bytes; "
-            f"the limits are {MAX_LETTERS} and {MAX_MESSAGE_BYTES:,}"
+            f"a node's {len(framed)} messages of one round take {len(raw):,} bytes; "
+            f"the limits are {MAX_MESSAGES} and {MAX_MESSAGE_BYTES:,}"
         )
     return raw
 
@@ -62,8 +69,16 @@ def unpack(raw: bytes, run: str, sender: int) -> Received:
     try:
         frame = _decoder.decode(raw)
         messages = [
-            Message(np.frombuffer(one.values, "<f8"), one.tags, one.to, sender, frame.round, one.opening)
-            for one in frame.letters
+            Message(
+                np.frombuffer(one.values, "<f8"),
+                one.tags,
+                one.to,
+                sender,
+                frame.round,
+                one.initialiser,
+                one.packed,
+            )
+            for one in frame.messages
         ]
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise Rejected("malformed") from error

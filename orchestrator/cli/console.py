@@ -13,7 +13,7 @@ from orchestrator.common.formatting import figure, printable, rows_sentence
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Listener
 from orchestrator.core.results import RunResult
-from orchestrator.problem import Scene, Score
+from orchestrator.problem import Score, ScoringInput
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -36,13 +36,13 @@ class ProgressBar(Listener):
         )
         self._inner.begin(task)
 
-    def update(self, snapshot: Snapshot, scene: Scene | None, score: Score | None) -> None:
+    def update(self, snapshot: Snapshot, seen: ScoringInput | None, score: Score | None) -> None:
         metrics = list(score.metrics.items())[:1] if score else []
         state = f"round {snapshot.round:,}" + "".join(
             f", {name} {figure(name, value)}" for name, value in metrics
         )
         self._progress.update(self._bar, completed=snapshot.round, state=state)
-        self._inner.update(snapshot, scene, score)
+        self._inner.update(snapshot, seen, score)
         self.pace_s = self._inner.pace_s
 
     def event(self, event: Event) -> None:
@@ -107,7 +107,7 @@ def _columns(run: RunResult) -> dict[str, list[str]]:
     costs = ("rounds", "bytes", "joules", "lifetime_s", "seconds")
     columns = {
         "algorithm": [printable(one.label) for one in run],
-        "status": [one.status for one in run],
+        "status": [str(one.status) for one in run],
         **{name: [figure(name, one.metrics.get(name)) for one in run] for name in metrics},
         **{
             name: [figure(name, getattr(one, name)) for one in run]

@@ -9,10 +9,11 @@ import numpy as np
 
 from node_agent import registry
 from node_agent.arrays import Plain
-from orchestrator.core.expectations import COSTS, STATUSES
+from node_agent.status import Status
+from orchestrator.core.expectations import COSTS
 from orchestrator.core.observer import Observer, Record
 from orchestrator.core.results import AlgorithmResult, Details, Table, stacked
-from orchestrator.problem import Verdict, decibels
+from orchestrator.problem import Evaluation, decibels
 
 LUCKY_DB = 0.5
 
@@ -20,28 +21,28 @@ LUCKY_DB = 0.5
 def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmResult:
     """One trial's result. Only a `detailed` one holds anything for each node."""
     task, last = observer.task, observer.last
-    verdict, metrics = Verdict({}), {}
+    evaluation, metrics = Evaluation({}), {}
     if observer.scored:
-        scene, score = observer.scored
-        verdict = observer.scorer.conclude(scene)
-        score.metrics.update(verdict.metrics)
+        seen, score = observer.scored
+        evaluation = observer.scorer.conclude(seen)
+        score.metrics.update(evaluation.metrics)
         metrics = {name: float(value) for name, value in score.metrics.items() if math.isfinite(value)}
-    status = observer.status or "failed"
+    status = observer.status or Status.FAILED
     result = AlgorithmResult(
         algorithm=task.algorithm.name,
         label=task.entry.label,
         problem=task.algorithm.problem,
-        status=status if status in ("failed", "diverged") else verdict.status or status,
+        status=status if status in (Status.FAILED, Status.DIVERGED) else evaluation.status or status,
         rounds=last.round if last else 0,
         iterations=int(last.iterations.max()) if last else 0,
         messages=int(last.meter.messages.sum()) if last else 0,
         bytes=int(last.meter.bytes.sum()) if last else 0,
         seconds=record.seconds,
         metrics=metrics,
-        estimate=verdict.estimate,
+        estimate=evaluation.estimate,
         transport=record.transport,
         unscored=_unscored(observer),
-        notes=[*_remarks(observer), *record.notes, *verdict.notes],
+        notes=[*_remarks(observer), *record.notes, *evaluation.notes],
         history=_history(observer),
         journals=[record.journal] if record.journal else [],
     )
@@ -50,11 +51,11 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
         if drained := last.meter.drained_at[last.meter.drained_at > 0].tolist():
             result.lifetime_s = min(drained) * task.job.device.round_s
     if detailed:
-        result.tables = {name: _listed(columns) for name, columns in verdict.tables.items()}
+        result.tables = {name: _listed(columns) for name, columns in evaluation.tables.items()}
         result.node_estimates = _node_estimates(observer)
-        nodes, central = _node_table(observer, verdict), task.algorithm.central
+        nodes, central = _node_table(observer, evaluation), task.algorithm.central
         result.details = Details(
-            nodes=nodes, events=_events(observer), picture=verdict.picture, central=central
+            nodes=nodes, events=_events(observer), picture=evaluation.picture, central=central
         )
     return result
 
@@ -71,7 +72,7 @@ def combine(trials: Sequence[AlgorithmResult]) -> AlgorithmResult:
     costs = {name: [value for one in trials if (value := getattr(one, name)) is not None] for name in COSTS}
     names = dict.fromkeys(name for one in trials for name in one.metrics)
     statuses = [one.status for one in trials]
-    status = max(statuses, key=STATUSES.index)
+    status = Status.worst(statuses)
     mixed = [f"{statuses.count(status)} of {len(trials)} trials ended as {status}."] * (
         len(set(statuses)) > 1
     )
@@ -100,14 +101,23 @@ def mean_of(metric: str, values: Sequence[float]) -> float:
 
 def _unscored(observer: Observer) -> int:
     last = observer.last
-    return int((last.alive & ~last.ready).sum()) if last and observer.status == "budget" else 0
+    return int((last.alive & ~last.ready).sum()) if last and observer.status == Status.BUDGET else 0
 
 
 def _remarks(observer: Observer) -> list[str]:
     last, remarks = observer.last, []
-    if observer.status == "diverged" and observer.scored and last and observer.scored[0].snapshot is not last:
+    if (
+        observer.status == Status.DIVERGED
+        and observer.scored
+        and last
+        and observer.scored[0].snapshot is not last
+    ):
         remarks.append("It diverged; the figures are from the last round in which they were finite.")
-    if observer.status == "stalled" and last and (observer.task.algorithm.needs_walk or not last.alive.any()):
+    if (
+        observer.status == Status.STALLED
+        and last
+        and (observer.task.algorithm.needs_walk or not last.alive.any())
+    ):
         remarks.append(
             "A dead or unreachable node stopped it." if last.alive.any() else "Every node is dead."
         )
@@ -117,7 +127,7 @@ def _remarks(observer: Observer) -> list[str]:
     device = observer.task.job.device
     if device and last and last.meter.airtime_s.max() > last.round * device.round_s:
         remarks.append("Some node's messages need more airtime than its rounds last; raise `device.round_s`.")
-    if observer.status in ("budget", "converged") and (late := observer.timeline.pending):
+    if observer.status in (Status.BUDGET, Status.CONVERGED) and (late := observer.timeline.pending):
         remarks.append(f"The budget ends before the events of round {late[0].round}.")
     return remarks
 
@@ -158,22 +168,24 @@ def _listed(columns: Plain) -> Table:
 def _node_estimates(observer: Observer) -> dict[str, Plain]:
     if observer.scored is None:
         return {}
-    task, scene = observer.task, observer.scored[0]
+    task, seen = observer.task, observer.scored[0]
     ids = ["centre"] if task.algorithm.central else task.trial.network.ids
     return {
-        ids[row]: registry.describe(task.algorithm.problem, task.data(row), scene.snapshot.report(row))
-        for row in scene.rows.tolist()
+        ids[row]: registry.describe(task.algorithm.problem, task.data(row), seen.snapshot.report(row))
+        for row in seen.rows.tolist()
     }
 
 
-def _node_table(observer: Observer, verdict: Verdict) -> Table:
+def _node_table(observer: Observer, evaluation: Evaluation) -> Table:
     last = observer.last
     if last is None or observer.task.algorithm.central:
         return {}
     errors = np.full(len(last.nodes), np.nan)
     if observer.scored:
-        scene, score = observer.scored
-        errors[scene.rows] = next((own for own in (verdict.errors, score.errors) if own is not None), np.nan)
+        seen, score = observer.scored
+        errors[seen.rows] = next(
+            (own for own in (evaluation.errors, score.errors) if own is not None), np.nan
+        )
     totals = ["messages", "bytes", *["joules", "airtime_s"] * bool(observer.task.job.device)]
     return _listed(
         {"alive": last.alive, "error": errors, **{name: getattr(last.meter, name) for name in totals}}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from node_agent.runtime.host import Host
+from node_agent.status import Status
 from orchestrator.common.formatting import printable, rows_sentence, size
 from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer
@@ -15,7 +16,7 @@ from orchestrator.network.mixing import mixing_rate
 SAMPLE_ROUNDS, SAMPLE_S = 400, 0.5
 
 
-def forecast(experiment: Experiment) -> Iterator[str]:
+def dry_run(experiment: Experiment) -> Iterator[str]:
     return map(printable, _lines(experiment))
 
 
@@ -44,18 +45,20 @@ def _lines(experiment: Experiment) -> Iterator[str]:
 def _cost(task: Task, trials: int) -> str:
     job, nodes = task.job, np.arange(task.job.topology.size)
     host = Host(job, task.algorithm, nodes, [task.data(node) for node in nodes.tolist()])
-    observer, status = Observer(task, Listener()), ""
+    observer, status = Observer(task, Listener()), None
     began = time.perf_counter()
     while not status and host.round < SAMPLE_ROUNDS and time.perf_counter() - began < SAMPLE_S:
         host.emit(host.round + 1)
         host.absorb()
-        status = observer.ending(host.snapshot()) if job.records(host.round) else ""
+        status = observer.ending(host.snapshot()) if job.records(host.round) else None
     seconds, sent = time.perf_counter() - began, int(host.snapshot().meter.bytes.sum())
     each = f" in each of {trials} trials" if trials > 1 else ""
-    if status not in ("", "budget"):
-        ends = "settles" if status == "converged" else f"ends as {status}"
+    if status not in (None, Status.BUDGET):
+        ends = "settles" if status == Status.CONVERGED else f"ends as {status}"
         return f"{ends} in {host.round:,} rounds, {size(sent)} and {seconds:.2g} s of simulation{each}."
-    budget = f"{task.allowance:,} rounds after its opening" if task.allowance else f"{job.rounds:,} rounds"
+    budget = (
+        f"{task.allowance:,} rounds after its initialiser" if task.allowance else f"{job.rounds:,} rounds"
+    )
     return (
         f"at most {budget}{each}. Its first {host.round:,} took {size(sent / host.round)} "
         f"and {1000 * seconds / host.round:.2g} ms of simulation each."

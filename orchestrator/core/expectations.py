@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from node_agent.status import Status
 from orchestrator.common.section import suggest
 from orchestrator.scenario.loading import Scenario
 from orchestrator.scenario.schema import Bound, Expectations
@@ -10,7 +11,6 @@ from orchestrator.scenario.schema import Bound, Expectations
 if TYPE_CHECKING:
     from orchestrator.core.results import AlgorithmResult
 
-STATUSES = ("converged", "budget", "diverged", "stalled", "unobservable", "failed")
 COSTS = ("rounds", "iterations", "messages", "bytes", "seconds", "joules", "airtime_s", "lifetime_s")
 
 
@@ -21,10 +21,8 @@ def unknown_names(scenario: Scenario, metrics: Iterable[str]) -> list[str]:
         for name, wanted in table.items():
             if name not in known:
                 problems.append(f"{where}.{name}: unknown metric; {suggest(name, known)}")
-            elif name == "status" and wanted not in STATUSES:
-                problems.append(
-                    f"{where}.status: unknown status {wanted!r}; {suggest(str(wanted), STATUSES)}"
-                )
+            elif name == "status" and wanted not in list(Status):
+                problems.append(f"{where}.status: unknown status {wanted!r}; {suggest(str(wanted), Status)}")
             elif name != "status" and (isinstance(wanted, str) or wanted == Bound()):
                 problems.append(f"{where}.{name}: expected a bound, such as {{ max = 1e-6 }}")
     return problems
@@ -33,7 +31,7 @@ def unknown_names(scenario: Scenario, metrics: Iterable[str]) -> list[str]:
 def failures(result: "AlgorithmResult", expect: Expectations) -> list[str]:
     """What did not hold. A run that ends badly fails unless that status is expected."""
     found = []
-    if result.status != expect.get("status", result.status if result.status in STATUSES[:2] else "converged"):
+    if result.status != expect.get("status", result.status if result.status.sound else Status.CONVERGED):
         found.append(
             f"status is {result.status}" + (f", not {expect['status']}" if "status" in expect else "")
         )

@@ -69,8 +69,8 @@ class Trial:
         rounds, allowance = entry.rounds or spec.rounds, None
         if rounds is None:
             rounds = self.instance.budget(algorithm) or algorithm.default_rounds(self.network.size)
-            if not algorithm.central and (opening := algorithm.opening(self.instance.node_data(0))):
-                allowance, rounds = rounds, rounds + opening.default_rounds(self.network.size)
+            if not algorithm.central and (initialiser := algorithm.initialiser(self.instance.node_data(0))):
+                allowance, rounds = rounds, rounds + initialiser.default_rounds(self.network.size)
             rounds += max((event.round for event in faults.events), default=0)
         job = Job(
             algorithm=algorithm.name,

@@ -14,9 +14,10 @@ from node_agent.runtime.keyed import membership
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.timeline import Timeline
+from node_agent.status import Status
 from orchestrator.core.experiment import Task
 from orchestrator.network.graph import members_of, parts_of
-from orchestrator.problem import Metrics, Scene, Score, Scorer
+from orchestrator.problem import Metrics, Score, Scorer, ScoringInput
 
 #: An estimate this large has diverged, and its square is still finite.
 DIVERGED = 1e30
@@ -30,8 +31,8 @@ class Listener:
 
     def begin(self, task: Task) -> None: ...
 
-    def update(self, snapshot: Snapshot, scene: Scene | None, score: Score | None) -> None:
-        """`scene` and `score` are None until some node has an estimate."""
+    def update(self, snapshot: Snapshot, seen: ScoringInput | None, score: Score | None) -> None:
+        """`seen` and `score` are None until some node has an estimate."""
 
     def event(self, event: Event) -> None:
         """An unplanned event has been given its round."""
@@ -66,11 +67,11 @@ class Record:
 class Observer:
     def __init__(self, task: Task, listener: Listener) -> None:
         self.task, self.listener = task, listener
-        self.status = ""  # empty while the run should go on
+        self.status: Status | None = None  # None while the run should go on
         self.history: list[Point] = []
         self.added_events: list[Event] = []
         self.last: Snapshot | None = None
-        self.scored: tuple[Scene, Score] | None = None  # the last that was finite
+        self.scored: tuple[ScoringInput, Score] | None = None  # the last that was finite
         self.seconds = 0.0  # spent here, which is not the algorithm's time
         self.timeline = Timeline(task.job.faults.events, task.job.topology.size)
         self._last_round = task.job.rounds
@@ -104,26 +105,26 @@ class Observer:
         self.last = snapshot
         self.timeline.advance(snapshot.round)
         rows = (snapshot.alive & snapshot.ready).nonzero()[0]
-        scene = score = None
+        seen = score = None
         if _has_diverged(snapshot, rows):
-            self.status = "diverged"
+            self.status = Status.DIVERGED
         else:
             groups, group_of = self._groups(snapshot.alive)
             if len(rows):
-                scene = Scene(snapshot, rows, groups, group_of)
-                score = self.scorer.score(scene)
-                self.scored = scene, score
+                seen = ScoringInput(snapshot, rows, groups, group_of)
+                score = self.scorer.score(seen)
+                self.scored = seen, score
             meter = snapshot.meter
             costs = int(meter.messages.sum()), int(meter.bytes.sum()), float(meter.joules.sum())
             self.history.append(
                 Point(snapshot.round, *costs, int(snapshot.alive.sum()), score.metrics if score else {})
             )
             self.status = self.ending(snapshot)
-        self.listener.update(snapshot, scene, score)
+        self.listener.update(snapshot, seen, score)
         self.seconds += time.perf_counter() - began
         return bool(self.status)
 
-    def ending(self, snapshot: Snapshot) -> str:
+    def ending(self, snapshot: Snapshot) -> Status | None:
         """The status with which the run ends at this snapshot, if it does."""
         job, alive = self.task.job, snapshot.alive
         self.timeline.advance(snapshot.round)
@@ -132,19 +133,21 @@ class Observer:
             self._last_round = min(self._last_round, snapshot.round + self.task.allowance)
         out_of_rounds = snapshot.round >= self._last_round
         if not out_of_rounds and any(event.round <= job.rounds for event in self.timeline.pending):
-            return ""
+            return None
         if not alive.any():
-            return "stalled"
-        statuses = sorted(status for node, status in snapshot.statuses.items() if alive[node])
+            return Status.STALLED
+        statuses = [status for node, status in snapshot.statuses.items() if alive[node]]
         if snapshot.settled[alive].all():
             if self.broken.any() and snapshot.meter.messages.any():
-                return "stalled"
+                return Status.STALLED
             if self._covers_its_group(snapshot, groups, group_of):
-                solved = "converged" if snapshot.ready[alive].any() else "unobservable"
-                return statuses[0] if statuses else solved
-        if "stalled" in statuses or (self.task.algorithm.needs_walk and (len(groups) > 1 or not alive.all())):
-            return "stalled"
-        return "budget" if out_of_rounds else ""
+                solved = Status.CONVERGED if snapshot.ready[alive].any() else Status.UNOBSERVABLE
+                return Status.worst(statuses) if statuses else solved
+        if Status.STALLED in statuses or (
+            self.task.algorithm.needs_walk and (len(groups) > 1 or not alive.all())
+        ):
+            return Status.STALLED
+        return Status.BUDGET if out_of_rounds else None
 
     def _covers_its_group(self, snapshot: Snapshot, groups: list[Ints], group_of: Ints) -> bool:
         """False while a node has yet to notice a crash or a heal, and holds an answer for other members."""

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from node_agent.arrays import Plain
+from node_agent.status import Status
 from orchestrator import problem_registry
 
 FORMAT = 1
@@ -39,7 +40,7 @@ class AlgorithmResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     algorithm: str
     label: str
     problem: str
-    status: str
+    status: Status
     rounds: int | float
     iterations: int | float
     messages: int | float

@@ -30,7 +30,7 @@ class Launcher:
 
 
 @dataclass(frozen=True)
-class Site:
+class Deployment:
     access: Access
     fleet: str
     launcher: Launcher

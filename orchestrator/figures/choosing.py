@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from node_agent.arrays import Plain
+from node_agent.status import Status
 from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.figures import charts
 
@@ -29,7 +30,7 @@ def estimates(run: RunResult) -> list[Shown]:
     shown = [
         Shown(one, one.details.picture, charts.colour(at))
         for at, one in enumerate(run)
-        if one.details and one.estimate and one.status != "diverged"
+        if one.details and one.estimate and one.status != Status.DIVERGED
     ]
     return sorted(shown, key=lambda one: (is_central(one.result), _gap(one.result)))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from node_agent.arrays import Floats, Ints, Mask, Plain
+from node_agent.status import Status
 from orchestrator.core.results import RunResult
 from orchestrator.figures import charts, names, page
 from orchestrator.figures.placement import place
@@ -28,7 +29,7 @@ def section(run: RunResult) -> str:
     links = np.array(run.network.links if needs_links else [], np.int64).reshape(-1, 2)
     positions = np.array(run.network.positions) if run.network.positions else place(len(ids), links)
     errors = {label: np.array(table["error"], float) for label, table in nodes.items()}
-    sound = [own for label, own in errors.items() if run[label].status != "diverged"]
+    sound = [own for label, own in errors.items() if run[label].status != Status.DIVERGED]
     colours = _colour_axis(np.concatenate([[], *sound]))
     wires = wiring(positions, links) if run.nodes <= MOST_NODES else []
     figures = []

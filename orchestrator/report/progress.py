@@ -3,6 +3,7 @@
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
+from node_agent.status import Status
 from orchestrator.core.results import RunResult
 from orchestrator.figures import charts, names, page
 from orchestrator.figures.choosing import is_central
@@ -73,7 +74,8 @@ def figure(run: RunResult, metric: str, cost: str) -> str:
 def _curves(run: RunResult, metric: str, cost: str) -> dict[int, Curve]:
     """By place in the run. What is central, or settles alone, is a level unless nothing else is drawn."""
     levels = [
-        is_central(one) or (cost == "round" and one.status == "converged" and not one.bytes) for one in run
+        is_central(one) or (cost == "round" and one.status == Status.CONVERGED and not one.bytes)
+        for one in run
     ]
     everything = all(levels) and cost == "round"
     found = {
@@ -86,7 +88,7 @@ def _traces(run: RunResult, at: int, own: Curve, metric: str, foot: float) -> li
     """The end is marked no lower than `foot`, so that a curve below the axis still shows."""
     label, colour = run[at].label, charts.colour(at)
     mean, low, high = (drawable(values, metric) for values in (own.mean, own.low, own.high))
-    symbol = "circle" if run[at].status in ("converged", "budget") else "x"
+    symbol = "circle" if run[at].status in (Status.CONVERGED, Status.BUDGET) else "x"
     end = {"color": colour} | (
         {"size": 12, "symbol": "triangle-down"} if mean[-1] < foot else {"size": 8, "symbol": symbol}
     )
@@ -135,7 +137,7 @@ def _error_axis(
     """An axis that neither an exact answer nor a diverging one can stretch, its foot, and a caption."""
     log = names.is_logarithmic(metric)
     axis = charts.axis(names.title(metric), log)
-    diverged = [at for at in curves if run[at].status == "diverged"] if len(curves) > 1 else []
+    diverged = [at for at in curves if run[at].status == Status.DIVERGED] if len(curves) > 1 else []
     parts = [
         own.mean[:1] if at in diverged else [*own.low, *own.mean, *own.high] for at, own in curves.items()
     ]

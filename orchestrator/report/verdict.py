@@ -2,6 +2,7 @@
 
 from markupsafe import Markup
 
+from node_agent.status import Status
 from orchestrator import problem_registry
 from orchestrator.common.formatting import figure, rows_sentence, size
 from orchestrator.core.results import AlgorithmResult, RunResult
@@ -10,7 +11,7 @@ from orchestrator.figures.choosing import SAME_ANSWER, is_central
 from orchestrator.report import faults
 
 _PLACES = {"sim": "in the simulator", "mqtt": "over MQTT", "docker": "in containers", "fleet": "on a fleet"}
-_TONES = {"converged": "good", "budget": "fair"}
+_TONES = {Status.CONVERGED: "good", Status.BUDGET: "fair"}
 _RANKING = ("msd_steady_db", "msd_db", "reference_gap")
 _COSTS = ("rounds", "messages", "bytes", "joules", "airtime_s", "lifetime_s", "seconds")
 
@@ -70,7 +71,7 @@ def table(run: RunResult) -> str:
 def notes(run: RunResult) -> str:
     used = {"bytes", *(name for one in run for name in one.metrics)}
     meanings = [words for name, words in names.MEANINGS.items() if name in used and run.results]
-    if any(one.status == "budget" for one in run):
+    if any(one.status == Status.BUDGET for one in run):
         meanings.append("“budget” means that it ran for all the rounds it was given.")
     if run.trials > 1:
         meanings.append("Curves and this table cover every trial; the other pictures show the first.")
@@ -88,7 +89,7 @@ def _swatch(at: int) -> str:
 
 def _exact(run: RunResult) -> list[AlgorithmResult]:
     """The networked algorithms that found the centralised answer, cheapest first."""
-    settled = [one for one in run if one.status == "converged" and not is_central(one)]
+    settled = [one for one in run if one.status == Status.CONVERGED and not is_central(one)]
     same = [one for one in settled if one.metrics.get("reference_gap", 1.0) <= SAME_ANSWER]
     return sorted(same, key=lambda one: one.bytes)
 

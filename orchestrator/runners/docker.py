@@ -8,7 +8,7 @@ from pathlib import Path
 from node_agent.arrays import Ints
 from node_agent.errors import InputError
 from orchestrator.deploy import HANDOVER_VARIABLE
-from orchestrator.deploy.launcher import Site
+from orchestrator.deploy.launcher import Deployment
 from orchestrator.deploy.placement import place
 from orchestrator.deploy.testbed import BROKER_URL, Testbed
 from orchestrator.network.graph import Network
@@ -27,7 +27,7 @@ class DockerRunner(LiveRunner):
     def _placement(self) -> dict[str, Ints]:
         return place(self.experiment.first.network, self.options.agents)
 
-    def launch(self, stack: ExitStack) -> Site:
+    def launch(self, stack: ExitStack) -> Deployment:
         if self.options.broker or self.options.fleet:
             raise InputError("--on docker starts its own broker, so it takes neither --broker nor --fleet")
         if len(self._placement) > MOST_CONTAINERS:
@@ -38,12 +38,12 @@ class DockerRunner(LiveRunner):
 
             replicas = Replicas(testbed, Path(handover))
             replicas.wait(self.experiment.scenario.spec.runtime.wait_s)
-            return Site(testbed.access(BROKER_URL), testbed.name, replicas)
+            return Deployment(testbed.access(BROKER_URL), testbed.name, replicas)
         from orchestrator.deploy.containers import Containers
 
         alone = {name for name, nodes in self._placement.items() if len(nodes) == 1}
         containers = Containers(testbed, alone, stack)
-        return Site(testbed.access(f"mqtt://127.0.0.1:{containers.port}"), testbed.name, containers)
+        return Deployment(testbed.access(f"mqtt://127.0.0.1:{containers.port}"), testbed.name, containers)
 
 
 RUNNER = DockerRunner

@@ -9,7 +9,7 @@ from node_agent.errors import InputError
 from node_agent.transport.access import Access
 from orchestrator.deploy import fleet_folder
 from orchestrator.deploy.accounts import Neighbours, neighbours_in
-from orchestrator.deploy.launcher import Launcher, Site
+from orchestrator.deploy.launcher import Deployment, Launcher
 from orchestrator.deploy.placement import place
 from orchestrator.network.graph import Network
 from orchestrator.network.names import listing
@@ -20,17 +20,17 @@ class FleetRunner(LiveRunner):
     def placement(self, network: Network) -> dict[str, Ints]:
         return place(network, network.size)
 
-    def launch(self, stack: ExitStack) -> Site:
+    def launch(self, stack: ExitStack) -> Deployment:
         options = self.options
         if options.agents:
             raise InputError("--agents: a fleet has one agent for each node")
         if options.fleet:
             return self._provisioned(options.fleet)
         if options.broker:
-            return Site(Access.from_environment(options.broker), Config().fleet, Launcher())
+            return Deployment(Access.from_environment(options.broker), Config().fleet, Launcher())
         raise InputError("--on fleet needs --fleet DIR, which `consensor provision` writes, or --broker URL")
 
-    def _provisioned(self, folder: Path) -> Site:
+    def _provisioned(self, folder: Path) -> Deployment:
         manifest = fleet_folder.read(folder / fleet_folder.MANIFEST, fleet_folder.Manifest)
         if problem := _misfit(neighbours_in(self.experiment), manifest.neighbours):
             raise InputError(
@@ -42,7 +42,7 @@ class FleetRunner(LiveRunner):
             credentials=str(folder / "orchestrator" / "credentials.toml"),
             ca=str(folder / "orchestrator" / "ca.crt"),
         )
-        return Site(config.access(), manifest.name, Launcher())
+        return Deployment(config.access(), manifest.name, Launcher())
 
 
 def _misfit(needed: Neighbours, allowed: Neighbours) -> str:

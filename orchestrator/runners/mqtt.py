@@ -12,7 +12,7 @@ from node_agent.errors import InputError, RunError
 from node_agent.transport.access import Access
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Observer, Record
-from orchestrator.deploy.launcher import Launcher, Site
+from orchestrator.deploy.launcher import Deployment, Launcher
 from orchestrator.runners.live.runner import LiveRunner
 
 #: Each process takes some 40 MB.
@@ -42,12 +42,12 @@ class Processes(Launcher):
 
     def tend(self) -> None:
         if self.broker and not self.broker.running:
-            with suppress(RunError):  # it may die again as it starts; the crew's time-out bounds the tries
+            with suppress(RunError):  # it may die again as it starts; the pool's time-out bounds the tries
                 self.broker.start()
 
 
 class MqttRunner(LiveRunner):
-    def launch(self, stack: ExitStack) -> Site:
+    def launch(self, stack: ExitStack) -> Deployment:
         url, size = self.options.broker, self.experiment.first.network.size
         if self.options.fleet:
             raise InputError("--fleet needs --on fleet")
@@ -57,7 +57,7 @@ class MqttRunner(LiveRunner):
         broker = None if url else LocalBroker(children)
         access = Access(broker.url) if broker else Access.from_environment(url or "")
         self.processes = Processes(children, access, broker, self.plugins)
-        return Site(access, self.processes.fleet, self.processes)
+        return Deployment(access, self.processes.fleet, self.processes)
 
     def run(self, task: Task, observer: Observer, record: Record) -> None:
         super().run(task, observer, record)

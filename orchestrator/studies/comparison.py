@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from node_agent.arrays import Plain
+from node_agent.status import Status
 from orchestrator.api import versions
 from orchestrator.core import expectations
 from orchestrator.core.aggregation import combine
@@ -190,7 +191,7 @@ def _failures(point: Point, label: str, combined: AlgorithmResult) -> list[str]:
     """Divergence or a stall is a finding, unless the study expects a status."""
     entry = next(entry for entry in point.scenario.entries if entry.label == label)
     expect = point.scenario.spec.expect | entry.expect
-    if combined.status != "failed":
+    if combined.status != Status.FAILED:
         expect = {"status": combined.status, **expect}
     return expectations.failures(combined, expect)
 

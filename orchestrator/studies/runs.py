@@ -15,6 +15,7 @@ from node_agent import registry
 from node_agent.arrays import Plain
 from node_agent.errors import InputError, RunError
 from node_agent.runtime.snapshot import Snapshot
+from node_agent.status import Status
 from node_agent.version import __version__
 from orchestrator.core.aggregation import result_of
 from orchestrator.core.experiment import Experiment, Task
@@ -115,7 +116,7 @@ def _simulate(experiment: Experiment, task: Task, setup: Setup) -> Outcome:
     try:
         Simulator(experiment, Options()).run(task, recorder, record)
     except RunError as error:
-        recorder.status = "failed"
+        recorder.status = Status.FAILED
         record.notes.append(str(error))
     result = result_of(recorder, record, setup.detailed)
     result.tables = {}  # a row for each reading would swamp the store

@@ -22,7 +22,7 @@ from orchestrator.core.experiment import Task
 from orchestrator.figures import maps
 from orchestrator.figures.placement import place
 from orchestrator.network.names import Names
-from orchestrator.problem import Scene, Score
+from orchestrator.problem import Score, ScoringInput
 from orchestrator.report import faults
 
 #: A browser can redraw this many several times a second. Of a larger network it gets a sample.
@@ -36,7 +36,7 @@ class Stage:
 
     def __init__(self, task: Task, number: int) -> None:
         self.task, self.number, self._network = task, number, task.trial.network
-        self.latest: tuple[Snapshot, Scene | None, Score | None] | None = None
+        self.latest: tuple[Snapshot, ScoringInput | None, Score | None] | None = None
         self.added: list[Event] = []
         self._timeline, self._added_seen = Timeline(task.job.faults.events, self._network.size), 0
         self._shown: Ints = np.arange(0, self._network.size, math.ceil(self._network.size / MOST_NODES))
@@ -61,7 +61,7 @@ class Stage:
     def frame(self) -> Plain | None:
         if self.latest is None:
             return None
-        snapshot, scene, score = self.latest
+        snapshot, seen, score = self.latest
         round, job, alive = snapshot.round, self.task.job, snapshot.alive
         for event in self.added[self._added_seen :]:
             self._timeline.add(event)
@@ -78,7 +78,7 @@ class Stage:
             "links": self._link_states(round, awake),
             "positions": movement and positions_at(movement, job.seed, round)[self._shown].tolist(),
             "events": self._events(round),
-            **self._errors(scene, score),
+            **self._errors(seen, score),
         }
 
     def event_for(self, kind: str, names: list[str], rounds: int) -> Event:
@@ -128,11 +128,11 @@ class Stage:
         conditions = [~self._timeline.joined(one, two), ~(awake[one] & awake[two]), dropping]
         return "".join(np.select(conditions, ["c", "o", "l"], "u"))
 
-    def _errors(self, scene: Scene | None, score: Score | None) -> Plain:
+    def _errors(self, seen: ScoringInput | None, score: Score | None) -> Plain:
         """The colour scale hangs from the largest error so far, so colours cool as the run goes."""
         errors: Floats = np.full(self._network.size, np.nan)
-        if scene and score and score.errors is not None:
-            errors[scene.rows] = score.errors
+        if seen and score and score.errors is not None:
+            errors[seen.rows] = score.errors
         powers = np.log10(np.maximum(errors, maps.EXACT))
         if np.isfinite(powers).any():
             self._top_power = max(self._top_power, math.ceil(powers[np.isfinite(powers)].max()))

@@ -18,7 +18,7 @@ from orchestrator.common.formatting import figure, printable
 from orchestrator.core.experiment import Task, Trial
 from orchestrator.core.observer import Listener
 from orchestrator.figures import charts, names
-from orchestrator.problem import Scene, Score
+from orchestrator.problem import Score, ScoringInput
 from orchestrator.report import progress
 from orchestrator.watch.stage import Stage
 
@@ -83,14 +83,14 @@ class Watcher(Listener):
             self._steerable = task.trial.index == 0 and not task.algorithm.central
             self._queue, self._commanded, self._patience_s, self.pace_s = [], 0, 0.0, 0.0
 
-    def update(self, snapshot: Snapshot, scene: Scene | None, score: Score | None) -> None:
+    def update(self, snapshot: Snapshot, seen: ScoringInput | None, score: Score | None) -> None:
         with self._changed:
             if score:
                 self._trails[-1].add(snapshot.round, score)
             if self._trails[-1].central or self._stage is None:
                 return
             before = self._stage.latest[0].round if self._stage.latest else 0
-            self._stage.latest = snapshot, scene, score
+            self._stage.latest = snapshot, seen, score
             while self._speed == "paused" and self._runner_listens and self._watched():
                 self._changed.wait(0.25)
             paced = self._watched() and self._steerable

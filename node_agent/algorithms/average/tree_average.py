@@ -12,25 +12,30 @@ from typing import ClassVar
 from node_agent.algorithm import Local, Report, Tick
 from node_agent.algorithms.average.bases.masses import mass_of
 from node_agent.arrays import NO_VALUES, Plain
-from node_agent.cooperation.tree import Parcel, TreeAlgorithm
+from node_agent.cooperation.tree import Payload, TreeAlgorithm
 
 
 class TreeAverage(TreeAlgorithm, frozen=True, kw_only=True):
     name: ClassVar[str] = "tree-average"
     problem: ClassVar[str] = "average"
 
-    def answer(
-        self, local: Local, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
-    ) -> Parcel:
-        return Parcel(sum((answer.values for answer in answers.values()), mass_of(local.data)))
+    def convergecast(
+        self,
+        local: Local,
+        memory: Plain,
+        broadcast: Payload | None,
+        answers: Mapping[int, Payload],
+        tick: Tick,
+    ) -> Payload:
+        return Payload(sum((answer.values for answer in answers.values()), mass_of(local.data)))
 
-    def decide(self, local: Local, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
+    def decide(self, local: Local, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
         count, sums = total.values[0], total.values[1:]
-        return Parcel(sums / count if count else NO_VALUES, final=True)
+        return Payload(sums / count if count else NO_VALUES, final=True)
 
-    def descend(self, local: Local, memory: Plain, question: Parcel, children: Sequence[int]) -> Parcel:
-        memory["mean"] = question.values
-        return question
+    def descend(self, local: Local, memory: Plain, broadcast: Payload, children: Sequence[int]) -> Payload:
+        memory["mean"] = broadcast.values
+        return broadcast
 
     def estimate(self, local: Local, memory: Plain) -> Report:
         return Report(memory.get("mean", NO_VALUES))

@@ -7,7 +7,7 @@ from node_agent.algorithm import Message, Report, Tick
 from node_agent.algorithms.grid.bases.least_squares import LeastSquares, Local, first_question, report_of
 from node_agent.algorithms.grid.maths.waves import Do, Question, pack, unpack
 from node_agent.arrays import Plain
-from node_agent.cooperation.tree import Parcel
+from node_agent.cooperation.tree import Payload
 
 
 class CentralWls(LeastSquares, frozen=True, kw_only=True):
@@ -28,7 +28,7 @@ class CentralWls(LeastSquares, frozen=True, kw_only=True):
         return _ask(local, state, first_question(local, state["work"]))
 
     def absorb(self, local: Local, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        asked = unpack(Question, Parcel(state["values"], tuple(state["tags"])))
+        asked = unpack(Question, Payload(state["values"], tuple(state["tags"])))
         if asked.do & Do.REST:
             return state
         total = local.area.answer(state["work"], asked, [])

@@ -8,7 +8,7 @@ from node_agent.algorithms.grid.bases.least_squares import LeastSquares, Local, 
 from node_agent.algorithms.grid.maths.gauss_newton import COLD
 from node_agent.algorithms.grid.maths.waves import Answer, Do, Question, pack, unpack
 from node_agent.arrays import Plain
-from node_agent.cooperation.tree import Parcel, TreeAlgorithm
+from node_agent.cooperation.tree import Payload, TreeAlgorithm
 
 
 class TreeWls(LeastSquares, TreeAlgorithm, frozen=True, kw_only=True):
@@ -26,32 +26,39 @@ class TreeWls(LeastSquares, TreeAlgorithm, frozen=True, kw_only=True):
     def remember(self, local: Local) -> Plain:
         return {"work": local.area.start(), "progress": {}, "asked": 0}
 
-    def answer(
-        self, local: Local, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
-    ) -> Parcel:
-        if question is None:  # the census is the first wave of a cold start
+    def convergecast(
+        self,
+        local: Local,
+        memory: Plain,
+        broadcast: Payload | None,
+        answers: Mapping[int, Payload],
+        tick: Tick,
+    ) -> Payload:
+        if broadcast is None:  # the census is the first wave of a cold start
             asked = first_question(local, memory["work"])
             local.area.obey(memory["work"], asked)
             memory["asked"] = asked.do
         else:
-            asked = unpack(Question, question)
+            asked = unpack(Question, broadcast)
         children = [unpack(Answer, answer) for answer in answers.values()]
         return pack(local.area.answer(memory["work"], asked, children))
 
-    def decide(self, local: Local, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
-        asked = Question(COLD) if question is None else unpack(Question, question)
+    def decide(self, local: Local, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
+        asked = Question(COLD) if broadcast is None else unpack(Question, broadcast)
         following = local.steering.next_question(memory["progress"], asked, unpack(Answer, total))
         return pack(following, final=bool(following.do & Do.REST))
 
     def descend(
-        self, local: Local, memory: Plain, question: Parcel, children: Sequence[int]
-    ) -> Parcel | Mapping[int, Parcel]:
-        asked = unpack(Question, question)
+        self, local: Local, memory: Plain, broadcast: Payload, children: Sequence[int]
+    ) -> Payload | Mapping[int, Payload]:
+        asked = unpack(Question, broadcast)
         parcels = local.area.obey(memory["work"], asked)
         memory["asked"] = asked.do
         if not parcels:
-            return question
-        return {child: pack(parcel, question.final) for child, parcel in zip(children, parcels, strict=True)}
+            return broadcast
+        return {
+            child: pack(payload, broadcast.final) for child, payload in zip(children, parcels, strict=True)
+        }
 
     def estimate(self, local: Local, memory: Plain) -> Report:
         return report_of(local, memory["work"], memory["asked"])

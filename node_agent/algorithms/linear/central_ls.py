@@ -15,6 +15,7 @@ from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
 from node_agent.algorithms.linear.maths.least_squares import Evidence, Forgetting, solve
 from node_agent.arrays import NO_VALUES, Plain
 from node_agent.network.topology import View
+from node_agent.status import Status
 
 
 class CentralLs(NodeAlgorithm, frozen=True, kw_only=True):
@@ -40,4 +41,4 @@ class CentralLs(NodeAlgorithm, frozen=True, kw_only=True):
         coefficients, unique = solve(local.until(state["round"], state))
         if local.stream:
             return Report(coefficients)
-        return Report(coefficients, settled=True, status="" if unique else "unobservable")
+        return Report(coefficients, settled=True, status=None if unique else Status.UNOBSERVABLE)

@@ -2,7 +2,7 @@
 
 Source: ours.
 Update: each subtree answers with the factor of its rows; the root solves. A stream never ends, so there
-    each question brings the last fit and asks for all samples up to the root's present round.
+    each broadcast brings the last fit and asks for all samples up to the root's present round.
 Sends: (dimension + 1)(dimension + 2) / 2 values up, and the coefficients down.
 On loss: repeats until acknowledged. New data, a crash or a heal starts another wave.
 """
@@ -16,8 +16,9 @@ import numpy as np
 from node_agent.algorithm import Report, Tick
 from node_agent.algorithms.linear.maths.least_squares import Evidence, Forgetting, merged, solve
 from node_agent.arrays import NO_VALUES, Floats, Mask, Plain
-from node_agent.cooperation.tree import Parcel, TreeAlgorithm
+from node_agent.cooperation.tree import Payload, TreeAlgorithm
 from node_agent.network.topology import View
+from node_agent.status import Status
 
 
 class TreeLs(TreeAlgorithm, frozen=True, kw_only=True):
@@ -31,44 +32,46 @@ class TreeLs(TreeAlgorithm, frozen=True, kw_only=True):
     def prepare(self, data: Plain, view: View) -> Evidence:
         return Evidence.of(data, view, view.nodes, self.forgetting)
 
-    def answer(
+    def convergecast(
         self,
         local: Evidence,
         memory: Plain,
-        question: Parcel | None,
-        answers: Mapping[int, Parcel],
+        broadcast: Payload | None,
+        answers: Mapping[int, Payload],
         tick: Tick,
-    ) -> Parcel:
+    ) -> Payload:
         memory["round"] = tick.round
-        if local.stream and question is None:
-            return Parcel()
-        factor = local.until(question.tags[-1] if question else 0, memory)
+        if local.stream and broadcast is None:
+            return Payload()
+        factor = local.until(broadcast.tags[-1] if broadcast else 0, memory)
         if answers:
             theirs = [_unpacked(answer.values, len(factor)) for answer in answers.values()]
             factor = merged(factor, [np.concatenate(theirs)])
-        return Parcel(factor[_upper(len(factor))])
+        return Payload(factor[_upper(len(factor))])
 
-    def decide(self, local: Evidence, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
+    def decide(self, local: Evidence, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
         coefficients, unique = NO_VALUES, False
         if total.values.any():  # else only relays are within reach
             coefficients, unique = solve(_unpacked(total.values, len(local.factor)))
         if local.stream:
-            return Parcel(coefficients, (int(unique), question.tags[-1] if question else 0, memory["round"]))
-        return Parcel(coefficients, (int(unique), 0, 0), final=True)
+            return Payload(
+                coefficients, (int(unique), broadcast.tags[-1] if broadcast else 0, memory["round"])
+            )
+        return Payload(coefficients, (int(unique), 0, 0), final=True)
 
-    def descend(self, local: Evidence, memory: Plain, question: Parcel, children: Sequence[int]) -> Parcel:
-        if len(question.values):
-            memory.update(fit=question.values, unique=question.tags[0], until=question.tags[1])
-        elif question.final:
+    def descend(self, local: Evidence, memory: Plain, broadcast: Payload, children: Sequence[int]) -> Payload:
+        if len(broadcast.values):
+            memory.update(fit=broadcast.values, unique=broadcast.tags[0], until=broadcast.tags[1])
+        elif broadcast.final:
             memory.pop("fit", None)
-        return question
+        return broadcast
 
     def estimate(self, local: Evidence, memory: Plain) -> Report:
         if "fit" not in memory:
             return Report(NO_VALUES)
         if local.stream:
             return Report(memory["fit"], details={"until": memory["until"]})
-        return Report(memory["fit"], status="" if memory["unique"] else "unobservable")
+        return Report(memory["fit"], status=None if memory["unique"] else Status.UNOBSERVABLE)
 
 
 @cache

@@ -11,7 +11,7 @@ from node_agent.network.topology import View
 
 
 class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
-    """The thesis's baseline without cooperation: the opening's seeding and then accelerated EM, on a
+    """The thesis's baseline without cooperation: the initialiser's seeding and then accelerated EM, on a
     node's own rows, one step a round.
 
     It sends nothing. A node without rows has no estimate.

@@ -13,7 +13,7 @@ from node_agent.runtime import keyed
 from node_agent.runtime.plan import Job
 from orchestrator.data.loader import load_readings
 from orchestrator.data.spec import TableSpec
-from orchestrator.problem import Instance, Problem, Scene, Score, Scorer, Setting, Verdict
+from orchestrator.problem import Evaluation, Instance, Problem, Score, Scorer, ScoringInput, Setting
 from orchestrator.problems.vectors import scoring as vectors
 
 #: Nodes agree on a wrong mean if they are this much nearer each other than it, and it is no rounding error.
@@ -106,30 +106,28 @@ class AverageScorer(Scorer):
             vectors.GroupAnswers(instance.true_mean),
         )
 
-    def score(self, scene: Scene) -> Score:
-        estimates = vectors.estimates_of(scene)
-        gaps = vectors.largest_of_rows(estimates - _or_own(self._means(scene), estimates))
+    def score(self, seen: ScoringInput) -> Score:
+        estimates = vectors.estimates_of(seen)
+        gaps = vectors.largest_of_rows(estimates - _or_own(self._means(seen), estimates))
         metrics = {
-            "msd_db": vectors.msd_db(estimates - _or_own(self._truths(scene), estimates)),
+            "msd_db": vectors.msd_db(estimates - _or_own(self._truths(seen), estimates)),
             "reference_gap": float(gaps.max()),
             "disagreement": vectors.disagreement(estimates),
         }
         return Score(metrics, gaps)
 
-    def conclude(self, scene: Scene) -> Verdict:
-        estimates, metrics = vectors.estimates_of(scene), self.score(scene).metrics
-        verdict = Verdict(
+    def conclude(self, seen: ScoringInput) -> Evaluation:
+        estimates, metrics = vectors.estimates_of(seen), self.score(seen).metrics
+        evaluation = Evaluation(
             {"mean": estimates[0].tolist()},
-            picture=vectors.picture(
-                self._columns, estimates, mean=_or_own(self._truths(scene), estimates)[0]
-            ),
+            picture=vectors.picture(self._columns, estimates, mean=_or_own(self._truths(seen), estimates)[0]),
         )
         gap = metrics["reference_gap"]
         if gap > max(FALSE_AGREEMENT * metrics["disagreement"], ROUNDING * np.abs(estimates).max()):
-            verdict.notes.append(
+            evaluation.notes.append(
                 f"The nodes agree, but on a value that is {gap:.2g} from the mean of the live nodes' rows."
             )
-        return verdict
+        return evaluation
 
 
 def _or_own(answers: Floats, estimates: Floats) -> Floats:

@@ -7,7 +7,7 @@ from node_agent.algorithms.grid.maths.gauss_newton import threshold_of
 from node_agent.algorithms.grid.maths.model import KINDS, wrapped
 from node_agent.algorithms.grid.maths.waves import CRITICAL, OUTCOMES
 from node_agent.arrays import Floats, Ints, Plain
-from orchestrator.problem import Columns, Verdict
+from orchestrator.problem import Columns, Evaluation
 from orchestrator.problems.grid.case import some
 from orchestrator.problems.grid.measurements import is_angle
 from orchestrator.problems.grid.solution import Solution
@@ -25,7 +25,7 @@ def verdict_of(
     truth: list[Floats] | None,
     planted: Ints,
     false_alarms: float,
-) -> Verdict:
+) -> Evaluation:
     """Tables have a `snapshot` column where there are several, and NaN for what is not determined.
 
     - `buses`: bus, area, vm, va_deg, vm_error, va_deg_error, observable; true_vm and true_va_deg if known.
@@ -62,7 +62,7 @@ def verdict_of(
         *_notes_on_buses(solutions),
         *_notes_on_rows(estimate, rows, threshold, division.reject and checked),
     ]
-    return Verdict(estimate, notes=notes, tables=tables, picture=picture)
+    return Evaluation(estimate, notes=notes, tables=tables, picture=picture)
 
 
 def _stacked(parts: list[Columns], solutions: list[Solution]) -> Columns:

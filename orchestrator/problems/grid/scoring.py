@@ -11,7 +11,8 @@ from node_agent.algorithms.grid.bases.least_squares import LeastSquares
 from node_agent.algorithms.grid.central_wls import CentralWls
 from node_agent.algorithms.grid.maths.model import Model, polar, wrapped
 from node_agent.arrays import Floats, Ints, Plain
-from orchestrator.problem import Metrics, Scene, Score, Scorer, Verdict, decibels
+from node_agent.status import Status
+from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.grid.evaluation import verdict_of
 from orchestrator.problems.grid.reference import References
 from orchestrator.problems.grid.solution import Solution
@@ -49,15 +50,15 @@ class GridScorer(Scorer):
         self._costs: dict[int, tuple[tuple[bytes, int], float]] = {}
         self._model = cache(lambda row: Model(division.pooled() if algorithm.central else division.area(row)))
 
-    def score(self, scene: Scene) -> Score:
-        held = {row: self._held(scene, row) for row in scene.rows.tolist()}
-        references = [self._reference(group)[0] for group in scene.groups]
+    def score(self, seen: ScoringInput) -> Score:
+        held = {row: self._held(seen, row) for row in seen.rows.tolist()}
+        references = [self._reference(group)[0] for group in seen.groups]
         scored = 0 * np.fmax.reduce(references)  # NaN wherever the measurements leave the state open
         owners = np.full_like(scored, np.nan)
         for one in held.values():
             own = slice(one.model.data["owned"])
             owners[one.bus[own]] = one.local[own] + scored[one.bus[own]]
-        gaps = [_largest(one.voltage - references[scene.group_of[row]][one.bus]) for row, one in held.items()]
+        gaps = [_largest(one.voltage - references[seen.group_of[row]][one.bus]) for row, one in held.items()]
         copies, bus = (
             np.concatenate([getattr(one, part) for one in held.values()]) for part in ("voltage", "bus")
         )
@@ -72,8 +73,8 @@ class GridScorer(Scorer):
             metrics |= _mean_squares(whole or [owners - truth])
         return Score(metrics, np.array(gaps))
 
-    def conclude(self, scene: Scene) -> Verdict:
-        held = {row: self._held(scene, row) for row in scene.rows.tolist()}
+    def conclude(self, seen: ScoringInput) -> Evaluation:
+        held = {row: self._held(seen, row) for row in seen.rows.tolist()}
         snapshots, finished = (
             len(self._division.measurements.labels),
             all(one.series for one in held.values()),
@@ -86,34 +87,33 @@ class GridScorer(Scorer):
                 solution.add_result(one.model, one.series[solution.snapshot])
             else:
                 solution.add_estimate(
-                    one.model, one.local, self._reference(scene.groups[scene.group_of[row]])[0]
+                    one.model, one.local, self._reference(seen.groups[seen.group_of[row]])[0]
                 )
-        verdict = verdict_of(solutions, self._ids, self._truth, self._planted, self._false_alarms)
+        evaluation = verdict_of(solutions, self._ids, self._truth, self._planted, self._false_alarms)
         if not self._exact:
-            self._vouch(scene, verdict, solutions[-1])
-        return verdict
+            self._vouch(seen, evaluation, solutions[-1])
+        return evaluation
 
-    def _vouch(self, scene: Scene, verdict: Verdict, solution: Solution) -> None:
+    def _vouch(self, seen: ScoringInput, evaluation: Evaluation, solution: Solution) -> None:
         """Say what the sources' algorithms cannot find out for themselves."""
         if solution.blind.any():
-            verdict.status = "unobservable"
+            evaluation.status = Status.UNOBSERVABLE
         elif (
-            scene.snapshot.settled[scene.rows].all()
-            and self.score(scene).metrics["reference_gap"] > STALLED_GAP
+            seen.snapshot.settled[seen.rows].all() and self.score(seen).metrics["reference_gap"] > STALLED_GAP
         ):
-            verdict.status = "stalled"
-            verdict.notes.append("It came to rest away from the least-squares point.")
-        for group in scene.groups:
+            evaluation.status = Status.STALLED
+            evaluation.notes.append("It came to rest away from the least-squares point.")
+        for group in seen.groups:
             plain, converged = self._reference(group)
             if not converged:
-                verdict.notes.append(
+                evaluation.notes.append(
                     "Plain least squares does not converge here, so `reference_gap` means little."
                 )
             elif (
                 _largest(plain - self._references.of(group, self._division.reject, self._false_alarms)[0])
                 > 1e-6
             ):
-                verdict.notes.append(
+                evaluation.notes.append(
                     "There is bad data, which this algorithm keeps; tree-wls would reject it."
                 )
 
@@ -131,9 +131,9 @@ class GridScorer(Scorer):
             self._costs[row] = key, float(misfit @ misfit)
         return self._costs[row][1]
 
-    def _held(self, scene: Scene, row: int) -> Held:
-        model, series = self._model(row), scene.snapshot.details.get(row, {}).get("snapshots", [])
-        estimate, bus = np.reshape(scene.snapshot.estimates[row], (-1, 2)), model.data["bus"]
+    def _held(self, seen: ScoringInput, row: int) -> Held:
+        model, series = self._model(row), seen.snapshot.details.get(row, {}).get("snapshots", [])
+        estimate, bus = np.reshape(seen.snapshot.estimates[row], (-1, 2)), model.data["bus"]
         local = estimate[: len(bus)]
         if len(estimate) == len(bus):
             return Held(model, local, bus, local, series)

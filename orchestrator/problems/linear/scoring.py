@@ -10,7 +10,8 @@ from node_agent.algorithms.linear import describe
 from node_agent.algorithms.linear.tree_ls import TreeLs
 from node_agent.arrays import Floats
 from node_agent.runtime.plan import Job
-from orchestrator.problem import Scene, Scorer, Verdict
+from node_agent.status import Status
+from orchestrator.problem import Evaluation, Scorer, ScoringInput
 from orchestrator.problems.vectors import scoring as vectors
 
 #: A run has diverged if it ends with predictions this many times larger than the readings.
@@ -25,15 +26,15 @@ class LinearScorer(Scorer):
         self._columns, self._intercept = [*columns, *["intercept"] * intercept], intercept
 
     @abstractmethod
-    def _growth(self, scene: Scene, estimates: Floats) -> float:
+    def _growth(self, seen: ScoringInput, estimates: Floats) -> float:
         """The largest of the nodes' predictions beside the readings, both as root mean squares."""
 
-    def _verdict(self, scene: Scene, **known: Floats) -> Verdict:
-        estimates = vectors.estimates_of(scene)
-        return Verdict(
-            describe({"intercept": self._intercept}, scene.snapshot.report(int(scene.rows[0]))),
+    def _verdict(self, seen: ScoringInput, **known: Floats) -> Evaluation:
+        estimates = vectors.estimates_of(seen)
+        return Evaluation(
+            describe({"intercept": self._intercept}, seen.snapshot.report(int(seen.rows[0]))),
             picture=vectors.picture(self._columns, estimates, **known),
-            status="diverged" if self._growth(scene, estimates) > RUNAWAY else "",
+            status=Status.DIVERGED if self._growth(seen, estimates) > RUNAWAY else None,
         )
 
 

@@ -11,7 +11,7 @@ from node_agent.algorithms.linear.maths.least_squares import solve
 from node_agent.algorithms.linear.samples import Stream, shared_truth
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
-from orchestrator.problem import Instance, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problem import Evaluation, Instance, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.linear import prediction
 from orchestrator.problems.linear.scoring import LinearScorer, largest_norm, vet_size
 from orchestrator.problems.vectors import scoring as vectors
@@ -70,8 +70,8 @@ class StreamScorer(LinearScorer):
         self._curve: list[tuple[int, float]] = []  # round, MSD
         self._predicted = prediction.steady_msd(algorithm, job, instance.settings, instance.sensors)
 
-    def score(self, scene: Scene) -> Score:
-        estimates, round = vectors.estimates_of(scene), scene.snapshot.round
+    def score(self, seen: ScoringInput) -> Score:
+        estimates, round = vectors.estimates_of(seen), seen.snapshot.round
         errors = estimates - self._instance.truth.at(round)
         squares = np.einsum("ij,ij->i", errors, errors)
         self._curve.append((round, float(squares.mean())))
@@ -80,19 +80,21 @@ class StreamScorer(LinearScorer):
             metrics["msd_theory_db"] = decibels(self._predicted)
         return Score(metrics, np.sqrt(squares))
 
-    def conclude(self, scene: Scene) -> Verdict:
-        fits = self._fits(scene)
-        truth = self._instance.truth.at(scene.snapshot.round)
-        verdict = self._verdict(scene, truth=truth, central=fits[0])
-        verdict.metrics = {
+    def conclude(self, seen: ScoringInput) -> Evaluation:
+        fits = self._fits(seen)
+        truth = self._instance.truth.at(seen.snapshot.round)
+        evaluation = self._verdict(seen, truth=truth, central=fits[0])
+        evaluation.metrics = {
             "msd_steady_db": decibels(self._steady_msd()),
-            "reference_gap": float(np.abs(vectors.estimates_of(scene) - fits).max()),
+            "reference_gap": float(np.abs(vectors.estimates_of(seen) - fits).max()),
         }
         if self._predicted == np.inf:
-            verdict.notes.append(prediction.UNSTABLE)
+            evaluation.notes.append(prediction.UNSTABLE)
         elif self._predicted and self._steady_msd() > UNSETTLED * self._predicted:
-            verdict.notes.append("The run's second half is well above the predicted MSD; try more `rounds`.")
-        return verdict
+            evaluation.notes.append(
+                "The run's second half is well above the predicted MSD; try more `rounds`."
+            )
+        return evaluation
 
     def _steady_msd(self) -> float:
         """The mean over the second half of the run. Each record stands for the rounds since the last."""
@@ -101,23 +103,23 @@ class StreamScorer(LinearScorer):
         late = rounds >= rounds[-1] / 2
         return float(np.average(powers[late], weights=spans[late]))
 
-    def _fits(self, scene: Scene) -> Floats:
+    def _fits(self, seen: ScoringInput) -> Floats:
         """For each row, the fit to its group's samples: up to now, or to the round that it says it holds."""
-        snapshot, instance = scene.snapshot, self._instance
+        snapshot, instance = seen.snapshot, self._instance
         forgetting = getattr(self._algorithm, "forgetting", None) or instance.settings["forgetting"]
         untils = np.full(len(snapshot.nodes), snapshot.round)
         for node, details in snapshot.details.items():
             untils[node] = details.get("until", snapshot.round)
         cases, case_of = np.unique(
-            (untils * len(scene.groups) + scene.group_of)[scene.rows], return_inverse=True
+            (untils * len(seen.groups) + seen.group_of)[seen.rows], return_inverse=True
         )
-        pairs = (divmod(case, len(scene.groups)) for case in cases.tolist())
-        return np.array([instance.fit(scene.groups[group], until, forgetting) for until, group in pairs])[
+        pairs = (divmod(case, len(seen.groups)) for case in cases.tolist())
+        return np.array([instance.fit(seen.groups[group], until, forgetting) for until, group in pairs])[
             case_of
         ]
 
-    def _growth(self, scene: Scene, estimates: Floats) -> float:
-        truth = self._instance.truth.at(scene.snapshot.round)
+    def _growth(self, seen: ScoringInput, estimates: Floats) -> float:
+        truth = self._instance.truth.at(seen.snapshot.round)
         noise, _, offset = np.abs(self._instance.sensors).max(axis=0)
         return largest_norm(estimates) / (
             float(np.linalg.norm(truth)) + noise + offset + self._job.faults.noise

@@ -12,7 +12,7 @@ from node_agent.algorithms.linear.maths.least_squares import factor_of, solve
 from node_agent.algorithms.linear.samples import Table, table_of
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
-from orchestrator.problem import Instance, Scene, Score, Scorer, Verdict
+from orchestrator.problem import Evaluation, Instance, Score, Scorer, ScoringInput
 from orchestrator.problems.linear.scoring import LinearScorer, largest_norm, vet_size
 from orchestrator.problems.vectors import scoring as vectors
 
@@ -79,9 +79,9 @@ class TableScorer(LinearScorer):
         self._instance, self._algorithm = instance, algorithm
         self._fits = vectors.GroupAnswers(instance.fit)
 
-    def score(self, scene: Scene) -> Score:
-        instance, estimates = self._instance, vectors.estimates_of(scene)
-        gaps = vectors.largest_of_rows(estimates - self._fits(scene))
+    def score(self, seen: ScoringInput) -> Score:
+        instance, estimates = self._instance, vectors.estimates_of(seen)
+        gaps = vectors.largest_of_rows(estimates - self._fits(seen))
         residuals = estimates @ instance.factor[:, :-1].T - instance.factor[:, -1]
         metrics = {} if instance.truth is None else {"msd_db": vectors.msd_db(estimates - instance.truth)}
         metrics |= {
@@ -91,20 +91,20 @@ class TableScorer(LinearScorer):
         }
         return Score(metrics, gaps)
 
-    def conclude(self, scene: Scene) -> Verdict:
+    def conclude(self, seen: ScoringInput) -> Evaluation:
         instance = self._instance
         central, unique = solve(instance.factor)
         truth = {} if instance.truth is None else {"truth": instance.truth}
-        verdict = self._verdict(scene, central=central, **truth)
-        verdict.notes += instance.slowness(self._algorithm)
+        evaluation = self._verdict(seen, central=central, **truth)
+        evaluation.notes += instance.slowness(self._algorithm)
         if not unique:
-            verdict.notes.append(
+            evaluation.notes.append(
                 "Many sets of coefficients fit equally well: there are too few rows, or a column is all zero "
                 "or a combination of the others."
             )
-        return verdict
+        return evaluation
 
-    def _growth(self, scene: Scene, estimates: Floats) -> float:
+    def _growth(self, seen: ScoringInput, estimates: Floats) -> float:
         if not isinstance(self._algorithm, Lms | IncrementalLms):
             return 0.0  # an exact fit to one side of a partition may predict the other side badly
         factor = self._instance.factor

@@ -136,10 +136,10 @@ class MixtureInstance(Instance):
         )
 
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
-        opening = algorithm.opening(self.node_data(0))
-        faults = sorted(job.faults.kinds() & opening.refuses.keys()) if opening else []
+        initialiser = algorithm.initialiser(self.node_data(0))
+        faults = sorted(job.faults.kinds() & initialiser.refuses.keys()) if initialiser else []
         advice = (
-            "" if algorithm.opening(self.node_data(0) | {"start": np.ones(1)}) else "; give problem.start"
+            "" if algorithm.initialiser(self.node_data(0) | {"start": np.ones(1)}) else "; give problem.start"
         )
         return [
             f"it starts from exact sums over a tree, which {fault} would spoil{advice}" for fault in faults

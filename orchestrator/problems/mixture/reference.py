@@ -45,7 +45,7 @@ class References:
         return self._wholes[prior]
 
     def of(self, group: Ints, prior: float | None, race: bool) -> Reference:
-        """The group must hold a row. Without `race`, it is from the start that an opening finds."""
+        """The group must hold a row. Without `race`, it is from the start that an initialiser finds."""
         race = race and self.settings["start"] is None
         key = prior, race, group.tobytes()
         if key not in self._found:

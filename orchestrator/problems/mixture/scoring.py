@@ -15,7 +15,7 @@ from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.algorithms.mixture.maths.moments import Gaussians
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask
 from node_agent.runtime.plan import Job
-from orchestrator.problem import Metrics, Scene, Score, Scorer, Verdict, decibels
+from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.mixture import diagnostics, rates
 from orchestrator.problems.mixture.diffusion_theory import steady_state
 from orchestrator.problems.mixture.matching import lined_up, stacked, widened
@@ -65,45 +65,43 @@ class MixtureScorer(Scorer):
         self._tried: dict[bytes, bytes] = {}
         self._last: tuple[tuple[bytes, ...], Score] | None = None
 
-    def score(self, scene: Scene) -> Score:
-        nodes, tables = self._estimates(scene)
-        settled = bool(scene.snapshot.settled[scene.rows].all())
-        key = nodes.tobytes(), tables.tobytes(), scene.group_of.tobytes(), bytes([settled])
+    def score(self, seen: ScoringInput) -> Score:
+        nodes, tables = self._estimates(seen)
+        settled = bool(seen.snapshot.settled[seen.rows].all())
+        key = nodes.tobytes(), tables.tobytes(), seen.group_of.tobytes(), bytes([settled])
         if self._last is None or self._last[0] != key:
-            self._last = key, self._score(scene, nodes, tables, settled)
+            self._last = key, self._score(seen, nodes, tables, settled)
             if self._rates and len(nodes) == len(self._node_ids) and len(self._trail) < LONGEST_TRAIL:
                 batched = isinstance(self._algorithm, DiffusionEM)
-                step = scene.snapshot.round if batched else int(scene.snapshot.iterations.max())
+                step = seen.snapshot.round if batched else int(seen.snapshot.iterations.max())
                 gap = self._last[1].metrics["reference_gap"]
                 self._trail.append((step, gap, self._standard(tables) if batched else NO_VALUES))
         return Score(dict(self._last[1].metrics), self._last[1].errors)
 
-    def conclude(self, scene: Scene) -> Verdict:
-        nodes, tables = self._estimates(scene)
-        score = self._score(scene, nodes, tables, True)
-        group = scene.groups[self._group_of(scene, nodes)[0]]
-        first = Mixture.of_estimate(scene.snapshot.estimates[scene.rows[0]], self._whole.site.dimension)
-        verdict = Verdict(first.to_dict(), score.metrics, score.errors)
-        verdict.tables = diagnostics.labelled_readings(self._references, self._node_ids, nodes, tables)
+    def conclude(self, seen: ScoringInput) -> Evaluation:
+        nodes, tables = self._estimates(seen)
+        score = self._score(seen, nodes, tables, True)
+        group = seen.groups[self._group_of(seen, nodes)[0]]
+        first = Mixture.of_estimate(seen.snapshot.estimates[seen.rows[0]], self._whole.site.dimension)
+        evaluation = Evaluation(first.to_dict(), score.metrics, score.errors)
+        evaluation.tables = diagnostics.labelled_readings(self._references, self._node_ids, nodes, tables)
         if self._references.settings["components"] == "auto":
-            verdict.metrics["components"] = len(first.weights)
+            evaluation.metrics["components"] = len(first.weights)
         if self._references.sizes[group].any():
             fitting = self._references.fitting(group, self._prior)
-            fit = self._pooled(
-                nodes, tables, (self._group_of(scene, nodes) == self._group_of(scene, nodes)[0])
-            )
-            verdict.notes = diagnostics.remarks(fitting, fit)
-            verdict.notes += self._notes_on_optimum(group)
-            verdict.metrics |= self._analysis(group, fitting, fit)
+            fit = self._pooled(nodes, tables, (self._group_of(seen, nodes) == self._group_of(seen, nodes)[0]))
+            evaluation.notes = diagnostics.remarks(fitting, fit)
+            evaluation.notes += self._notes_on_optimum(group)
+            evaluation.metrics |= self._analysis(group, fitting, fit)
             standard = self._standard(tables[:200])
-            verdict.picture = diagnostics.picture(
+            evaluation.picture = diagnostics.picture(
                 fitting,
                 first,
                 self._in_data_units(lined_up(standard, standard[0, : len(fit)])),
                 self._reference(group).estimate,
                 None if self._truth is None else self._in_data_units(self._truth.mean(axis=0)),
             )
-        return verdict
+        return evaluation
 
     def _notes_on_optimum(self, group: Ints) -> list[str]:
         shortfall = self._shortfall(group, self._reference(group))
@@ -119,14 +117,14 @@ class MixtureScorer(Scorer):
             ]
         return []
 
-    def _score(self, scene: Scene, nodes: Ints, tables: Floats, final: bool) -> Score:
-        standard, group_of = self._standard(tables), self._group_of(scene, nodes)
+    def _score(self, seen: ScoringInput, nodes: Ints, tables: Floats, final: bool) -> Score:
+        standard, group_of = self._standard(tables), self._group_of(seen, nodes)
         metrics: Metrics = {}
         if self._truth is not None:
             metrics["msd_db"] = decibels(self._msd(nodes, standard))
         gaps, like_first, spread = np.zeros(len(nodes)), standard.copy(), 0.0
         for index in np.unique(group_of):
-            group, own = scene.groups[index], (group_of == index).nonzero()[0]
+            group, own = seen.groups[index], (group_of == index).nonzero()[0]
             aligned = lined_up(standard[own], standard[own[0]])
             spread = max(spread, np.ptp(aligned[..., int(self._local) :], axis=0).max())
             like_first[own] = standard[own[0]]
@@ -142,18 +140,18 @@ class MixtureScorer(Scorer):
         metrics |= {"reference_gap": gaps.max(), "disagreement": spread} | self._likelihood(nodes, like_first)
         return Score(metrics, gaps.max(keepdims=True) if self._algorithm.central else gaps)
 
-    def _estimates(self, scene: Scene) -> tuple[Ints, Floats]:
+    def _estimates(self, seen: ScoringInput) -> tuple[Ints, Floats]:
         """The scored nodes, and their tables (nodes, J, F). A central algorithm speaks for every node."""
-        snapshot, features = scene.snapshot, self._whole.site.features
-        tables = stacked([snapshot.estimates[row] for row in scene.rows], features)
+        snapshot, features = seen.snapshot, self._whole.site.features
+        tables = stacked([snapshot.estimates[row] for row in seen.rows], features)
         if not self._algorithm.central:
-            return scene.rows, tables
+            return seen.rows, tables
         tables = np.repeat(tables, len(self._node_ids), axis=0)
         tables[..., 0] = snapshot.details.get(0, {}).get("weights", tables[..., 0])
         return self._references.everyone, tables
 
-    def _group_of(self, scene: Scene, nodes: Ints) -> Ints:
-        return np.zeros_like(nodes) if self._algorithm.central else scene.group_of[nodes]
+    def _group_of(self, seen: ScoringInput, nodes: Ints) -> Ints:
+        return np.zeros_like(nodes) if self._algorithm.central else seen.group_of[nodes]
 
     def _standard(self, tables: Floats) -> Floats:
         return moments.to_table(self._whole.census.to_standard(moments.from_table(tables)))

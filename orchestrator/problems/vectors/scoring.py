@@ -9,7 +9,7 @@ from msgspec import Meta
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from orchestrator.data.spec import TableSpec
-from orchestrator.problem import Scene, decibels
+from orchestrator.problem import ScoringInput, decibels
 
 MAX_DIMENSION = 1000
 #: Numbers that a trial generates, or that an algorithm keeps, at once.
@@ -62,12 +62,12 @@ def with_relays(rows: Sequence[Floats], size: int) -> list[Floats]:
     return [*rows, *[rows[0][:0]] * (size - len(rows))]
 
 
-def estimates_of(scene: Scene) -> Floats:
+def estimates_of(seen: ScoringInput) -> Floats:
     """(rows, width)."""
-    estimates = scene.snapshot.estimates
+    estimates = seen.snapshot.estimates
     if isinstance(estimates, list):
-        return np.array([estimates[row] for row in scene.rows.tolist()])
-    return estimates if len(scene.rows) == len(estimates) else estimates[scene.rows]
+        return np.array([estimates[row] for row in seen.rows.tolist()])
+    return estimates if len(seen.rows) == len(estimates) else estimates[seen.rows]
 
 
 def msd_db(errors: Floats) -> float:
@@ -96,9 +96,9 @@ class GroupAnswers:
         self._group_of: Ints = np.empty(0, np.int64)
         self._answers: Floats = np.empty(0)
 
-    def __call__(self, scene: Scene) -> Floats:
+    def __call__(self, seen: ScoringInput) -> Floats:
         """(rows, width), or one row for all."""
-        if not np.array_equal(scene.group_of, self._group_of):
-            self._group_of = scene.group_of
-            self._answers = np.array([self._answer_of(group) for group in scene.groups])
-        return self._answers if len(self._answers) == 1 else self._answers[scene.group_of[scene.rows]]
+        if not np.array_equal(seen.group_of, self._group_of):
+            self._group_of = seen.group_of
+            self._answers = np.array([self._answer_of(group) for group in seen.groups])
+        return self._answers if len(self._answers) == 1 else self._answers[seen.group_of[seen.rows]]

@@ -19,7 +19,7 @@ from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Observer, Record
 from orchestrator.deploy.assignments import assignment
 from orchestrator.runners.live.journal import Entry, Journal
-from orchestrator.runners.live.pool import POLL_S, Crew
+from orchestrator.runners.live.pool import POLL_S, AgentPool
 from orchestrator.runners.live.unreferenced import Unreferenced
 
 MOST_REVIVALS, MOST_ASSIGNMENTS = 10, 50
@@ -27,13 +27,13 @@ MOST_NOTES = 20
 FIRST_RESEND_S = 3.0
 
 
-class Conductor(ABC):
+class Coordinator(ABC):
     """Agents go by name. `placement` gives each one's nodes."""
 
     def __init__(
-        self, crew: Crew, placement: dict[str, Ints], task: Task, observer: Observer, record: Record
+        self, pool: AgentPool, placement: dict[str, Ints], task: Task, observer: Observer, record: Record
     ) -> None:
-        self.crew, self.placement, self.task = crew, placement, task
+        self.pool, self.placement, self.task = pool, placement, task
         self.observer, self.record, self.job = observer, record, task.job
         self.run_id = secrets.token_hex(8)
         self.round = 0  # the last that all agents have played
@@ -48,15 +48,15 @@ class Conductor(ABC):
         self._assigned: dict[
             str, tuple[str, float, float]
         ] = {}  # to which session, when, and how long to wait
-        self._outages = crew.outages
+        self._outages = pool.outages
         self.own_data: set[str] = set()
         self._generated = not task.trial.spec.problem.get("data")
 
     def run(self) -> None:
-        self.crew.counts.clear()
-        for name, member in self.crew.members.items():
-            if not member.started or (member.status is None and self.crew.launcher.exited(name)):
-                self.crew.start(name)
+        self.pool.counts.clear()
+        for name, member in self.pool.members.items():
+            if not member.started or (member.status is None and self.pool.launcher.exited(name)):
+                self.pool.start(name)
         try:
             self.conduct()
         finally:
@@ -72,7 +72,7 @@ class Conductor(ABC):
 
     def holds_job(self, name: str) -> Status | None:
         """The agent's status, if it has this run's job. If it lacks the job, it is sent."""
-        member = self.crew.members[name]
+        member = self.pool.members[name]
         if (status := member.status) is None:
             return None
         if status.run == self.run_id:
@@ -84,7 +84,7 @@ class Conductor(ABC):
         session, sent_at, wait_s = self._assigned.get(name, ("", 0.0, 0.0))
         if session != status.session or member.heard_at > sent_at + wait_s:
             wait_s = 2 * wait_s if session == status.session else FIRST_RESEND_S
-            if wait_s > self.crew.spec.timeout_s + FIRST_RESEND_S:
+            if wait_s > self.pool.spec.timeout_s + FIRST_RESEND_S:
                 raise RunError(
                     f"Agent {name} does not hear its orders; check the broker's access rules, "
                     "and that no other run is using it."
@@ -93,17 +93,17 @@ class Conductor(ABC):
             if self._assignments[name] > MOST_ASSIGNMENTS:
                 raise RunError(f"Agent {name} keeps losing its job; does it have enough memory?")
             self._assigned[name] = status.session, time.monotonic(), wait_s
-            self.crew.send(
+            self.pool.send(
                 name, assignment(self.task, self.placement[name], self.run_id, not status.own_data)
             )
         return None
 
-    def muster(self, first: int) -> None:
+    def wait_until_ready(self, first: int) -> None:
         """Wait until each agent can play from round `first`, or is lost."""
         while True:
             ready = True
             for name in self.present:
-                if reason := self.crew.death(self.crew.members[name]):
+                if reason := self.pool.death(self.pool.members[name]):
                     if not self.revive(name, reason):
                         self.lose(name, reason, first)
                     ready = False
@@ -123,36 +123,36 @@ class Conductor(ABC):
     def reports(self, timeout_s: float) -> list[tuple[str, Progress]]:
         """Those of this run that have the right shape."""
         sound = []
-        for name, report in self.crew.poll(timeout_s):
+        for name, report in self.pool.poll(timeout_s):
             if report.run != self.run_id:
                 continue
             if report.snapshots and all(_fits(one, self.placement[name]) for one in report.snapshots):
-                self.crew.counts.update(report.counts)
+                self.pool.counts.update(report.counts)
                 sound.append((name, report))
             else:
-                self.crew.counts["ignored_malformed"] += 1
-        if self.crew.outages > self._outages:
-            self._outages = self.crew.outages
+                self.pool.counts["ignored_malformed"] += 1
+        if self.pool.outages > self._outages:
+            self._outages = self.pool.outages
             self.note(f"The connection to the broker was lost after round {self.round}.")
         return sound
 
     def revive(self, name: str, reason: str) -> bool:
         """Start a dead agent again, if that is allowed."""
         if (
-            not (self.crew.spec.revive and self.crew.launcher.can_start(name))
+            not (self.pool.spec.revive and self.pool.launcher.can_start(name))
             or self._revivals[name] >= MOST_REVIVALS
         ):
             return False
         self._revivals[name] += 1
         self.note(f"Agent {name} died after round {self.round} ({reason}), and was started again.")
-        self.crew.kill(name)
-        self.crew.start(name)
+        self.pool.kill(name)
+        self.pool.start(name)
         return True
 
     def lose(self, name: str, reason: str, round: int) -> None:
         """Its nodes count as crashed from this round."""
         self.lost.add(name)
-        self.crew.members[name].status = None
+        self.pool.members[name].status = None
         self.note(f"Agent {name} was lost ({reason}); {self._named(name)} crashed in round {round}.")
         if not self.present and not self.killed:
             raise RunError("Every agent is gone.")
@@ -171,16 +171,16 @@ class Conductor(ABC):
 
     def can_kill(self, name: str) -> bool:
         """A crash event kills an agent that hosts that node alone. One agent stays, to keep the time."""
-        return self.crew.launcher.controls and len(self.placement[name]) == 1 and len(self.present) > 1
+        return self.pool.launcher.controls and len(self.placement[name]) == 1 and len(self.present) > 1
 
     def kill(self, name: str) -> None:
         self.killed.add(name)
-        self.crew.kill(name)
-        self.crew.counts["planned_kills"] += 1
+        self.pool.kill(name)
+        self.pool.counts["planned_kills"] += 1
 
     def restart(self, name: str) -> None:
         self.killed.discard(name)
-        self.crew.start(name)
+        self.pool.start(name)
 
     def last_seen(self, name: str) -> Snapshot:
         """An agent that is away, as its nodes were when it went, but dead."""
@@ -215,16 +215,16 @@ class Conductor(ABC):
     def _dismiss(self) -> None:
         """Agents that outlive this process should be seen to stop before the connection closes."""
         for name in self.placement:
-            self.crew.send(name, Stop(self.run_id))
+            self.pool.send(name, Stop(self.run_id))
         deadline = time.monotonic() + HEARTBEAT_S
-        while not self.crew.launcher.controls and self.crew.link.ready and time.monotonic() < deadline:
-            statuses = [self.crew.members[name].status for name in self.present]
+        while not self.pool.launcher.controls and self.pool.link.ready and time.monotonic() < deadline:
+            statuses = [self.pool.members[name].status for name in self.present]
             if not any(one and one.run == self.run_id and not one.stored for one in statuses):
                 break
-            self.crew.poll()
+            self.pool.poll()
 
     def _close_record(self) -> None:
-        record, counts = self.record, self.crew.counts
+        record, counts = self.record, self.pool.counts
         if self.began:
             record.seconds = max(time.perf_counter() - self.began - self.observer.seconds, 0.0)
         ignored = sum(count for key, count in counts.items() if key.startswith("ignored_"))

@@ -8,25 +8,25 @@ import time
 from node_agent.errors import RunError
 from node_agent.transport.protocol import HEARTBEAT_S, Go, Status
 from orchestrator.deploy.assignments import stored_run
-from orchestrator.runners.live.coordinator import Conductor, is_alive
+from orchestrator.runners.live.coordinator import Coordinator, is_alive
 from orchestrator.runners.live.pool import POLL_S
 
 
-class FreeConductor(Conductor):
+class FreeCoordinator(Coordinator):
     def conduct(self) -> None:
         self._origins: dict[str, int] = {}  # where each watched agent's clock stood at first
         self._go_at: dict[str, float] = {}
         stored = stored_run(self.task)
-        runs = {member.status.run for member in self.crew.members.values() if member.status}
+        runs = {member.status.run for member in self.pool.members.values() if member.status}
         self._watching = runs == {stored}
         if self._watching:
             self.run_id = stored
             self.note("The agents were already running this job; costs count from their own start.")
         else:
-            self.muster(1)
+            self.wait_until_ready(1)
         self.began = self._moved_at = time.perf_counter()
         while not self._follow():
-            if time.perf_counter() - self._moved_at > self.crew.spec.timeout_s + 2 * self.crew.spec.round_s:
+            if time.perf_counter() - self._moved_at > self.pool.spec.timeout_s + 2 * self.pool.spec.round_s:
                 slowest = min(self.present, key=self._clock)
                 raise RunError(f"Agent {slowest} is connected, but no report of progress comes from it.")
 
@@ -54,7 +54,7 @@ class FreeConductor(Conductor):
         return self.latest[name].round - self._origins[name] if name in self._origins else -1
 
     def _tend(self, name: str) -> None:
-        member = self.crew.members[name]
+        member = self.pool.members[name]
         if name in self.killed:
             if not (self._is_down(name) and self.present):
                 self.restart(name)
@@ -63,7 +63,7 @@ class FreeConductor(Conductor):
             if not self._status(name):
                 return
             self.rejoin(name, self.round + 1)
-        if reason := self.crew.death(member):
+        if reason := self.pool.death(member):
             if not self.revive(name, reason):
                 self.lose(name, reason, self.round + 1)
         elif status := self._status(name):
@@ -72,7 +72,7 @@ class FreeConductor(Conductor):
             self._moved_at = time.perf_counter()  # an absence has its own limit
 
     def _status(self, name: str) -> Status | None:
-        status = self.crew.members[name].status
+        status = self.pool.members[name].status
         if not self._watching:
             return self.holds_job(name)
         if status and status.own_data:
@@ -85,7 +85,7 @@ class FreeConductor(Conductor):
         if status.state == "ready" and time.monotonic() > self._go_at.get(name, 0.0):
             self._go_at[name] = time.monotonic() + HEARTBEAT_S
             first = 1 + max(0, *map(self._clock, self.placement))
-            self.crew.send(name, Go(run=self.run_id, attempt=1, base=0, first=first, last=self.job.rounds))
+            self.pool.send(name, Go(run=self.run_id, attempt=1, base=0, first=first, last=self.job.rounds))
         if self.can_kill(name) and self._is_down(name) and not self._seemed_alive(name):
             self.kill(name)
 

@@ -1,8 +1,8 @@
-"""Conducts a lockstep run, a stretch of rounds at a time.
+"""Conducts a lockstep run, a batch of rounds at a time.
 
-Within a stretch the agents keep in step by themselves. A stretch counts only when every agent has saved
+Within a batch the agents keep in step by themselves. A batch counts only when every agent has saved
 its state and reported; after any trouble, all play it again. So a failure either changes nothing, or
-becomes a crash event at the start of a stretch, and the simulator can replay the run from its events.
+becomes a crash event at the start of a batch, and the simulator can replay the run from its events.
 """
 
 import time
@@ -13,12 +13,12 @@ from node_agent.errors import RunError
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.transport.protocol import Go, Status
-from orchestrator.runners.live.coordinator import Conductor, is_alive
+from orchestrator.runners.live.coordinator import Coordinator, is_alive
 from orchestrator.runners.live.pool import POLL_S
 
-#: Long enough that the pause between stretches costs little; short enough to stop promptly.
-STRETCH_S, LONGEST_S = 0.25, 1.0
-FIRST_STRETCH, LONGEST_STRETCH = 16, 4096
+#: Long enough that the pause between batches costs little; short enough to stop promptly.
+BATCH_S, LONGEST_S = 0.25, 1.0
+FIRST_BATCH, LONGEST_BATCH = 16, 4096
 #: A run stands still when all agents have sent this many heartbeats and none has moved.
 STILL_BEATS = 3
 MOST_STUMBLES, MOST_TRIES = 5, 100
@@ -26,11 +26,11 @@ MOST_STUMBLES, MOST_TRIES = 5, 100
 Reports = dict[str, dict[int, Snapshot]]  # by agent, then round
 
 
-class LockstepConductor(Conductor):
+class LockstepCoordinator(Coordinator):
     def conduct(self) -> None:
         self._attempt = 0
-        self._sessions: dict[str, str] = {}  # in which each agent played its last stretch
-        over, length = self._show(self._play(1, 0), [0]), FIRST_STRETCH
+        self._sessions: dict[str, str] = {}  # in which each agent played its last batch
+        over, length = self._show(self._play(1, 0), [0]), FIRST_BATCH
         self.began = time.perf_counter() - self.observer.seconds
         listener = self.observer.listener
         while not over:
@@ -39,15 +39,15 @@ class LockstepConductor(Conductor):
                 self.add_event(msgspec.structs.replace(command, round=first))
             self._change_cast(first)
             if listener.pace_s:
-                length = min(length, max(int(STRETCH_S / listener.pace_s), 1))
+                length = min(length, max(int(BATCH_S / listener.pace_s), 1))
             last = min(self.round + length, self.job.rounds, self._next_change(first) - 1)
             reports = self._play(first, last)
             now = time.perf_counter()
             rate, aim_s = (
                 (last - first + 1) / (now - began),
-                min(STRETCH_S + (now - self.began) / 10, LONGEST_S),
+                min(BATCH_S + (now - self.began) / 10, LONGEST_S),
             )
-            length = max(min(int(rate * aim_s), 2 * length, LONGEST_STRETCH), length // 2, 1)
+            length = max(min(int(rate * aim_s), 2 * length, LONGEST_BATCH), length // 2, 1)
             over = self._show(reports, [round for round in range(first, last + 1) if self.job.records(round)])
 
     def _show(self, reports: Reports, rounds: list[int]) -> bool:
@@ -102,36 +102,36 @@ class LockstepConductor(Conductor):
         """A node that has lost its state would give its data a second time, so it stays out."""
         return self._base(name) in (0, *status.saved) or status.session == self._sessions.get(name)
 
-    # A stretch
+    # A batch
 
     def _play(self, first: int, last: int) -> Reports:
         troubles: list[str] = []
         while len(troubles) < MOST_TRIES:
             self.reports(0.0)
-            self.muster(first)
+            self.wait_until_ready(first)
             self._attempt += 1
             absent = [node for name in self.killed | self.lost for node in self.placement[name].tolist()]
             for name in self.present:
                 order = Go(
                     run=self.run_id, attempt=self._attempt, base=self._base(name), first=first, last=last
                 )
-                self.crew.send(
+                self.pool.send(
                     name, msgspec.structs.replace(order, events=self.journal.events, absent=absent)
                 )
-            sessions = {name: self.crew.members[name].session for name in self.present}
+            sessions = {name: self.pool.members[name].session for name in self.present}
             if reports := self._collect(first, last, troubles):
                 self.round = last
                 self._sessions |= sessions
                 self.latest |= {name: own[last] for name, own in reports.items()}
                 return reports
-            self.crew.counts["repeated_stretches"] += 1
+            self.pool.counts["repeated_batches"] += 1
         raise RunError(
             f"Rounds {first} to {last} were interrupted {MOST_TRIES} times; do two agents host one node?"
         )
 
     def _collect(self, first: int, last: int, troubles: list[str]) -> Reports | None:
         """Every agent's report; or None, with the cause added to `troubles`."""
-        members = [self.crew.members[name] for name in self.present]
+        members = [self.pool.members[name] for name in self.present]
         sessions = [member.session for member in members]
         wanted = {round for round in range(first, last) if self.job.records(round)} | {last}
         reports: Reports = {}
@@ -145,7 +145,7 @@ class LockstepConductor(Conductor):
             if len(reports) == len(members):
                 return reports
             statuses = [member.status for member in members if member.status]
-            if sessions != [member.session for member in members] or any(map(self.crew.death, members)):
+            if sessions != [member.session for member in members] or any(map(self.pool.death, members)):
                 troubles.append("absence")
             elif stumbled := self._stumbled():
                 troubles.append("stumble")
@@ -158,20 +158,20 @@ class LockstepConductor(Conductor):
                 patience = STILL_BEATS * 2 ** troubles.count("standstill")
                 if any(member.beats - old < patience for member, old in zip(members, beats, strict=True)):
                     continue
-                if 2 * patience > self.crew.spec.timeout_s and "standstill" in troubles:
+                if 2 * patience > self.pool.spec.timeout_s and "standstill" in troubles:
                     raise RunError(self._standstill())
                 troubles.append("standstill")
             return None
 
     def _stumbled(self) -> str:
         for name in self.present:
-            status = self.crew.members[name].status
+            status = self.pool.members[name].status
             if status and status.state == "stumbled" and status.attempt == self._attempt:
                 return f"Agent {name} failed in round {status.round}: {status.problem}"
         return ""
 
     def _standstill(self) -> str:
-        statuses = {name: status for name in self.present if (status := self.crew.members[name].status)}
+        statuses = {name: status for name in self.present if (status := self.pool.members[name].status)}
         name = min(
             statuses,
             key=lambda name: (statuses[name].attempt, not statuses[name].waiting_for, statuses[name].round),

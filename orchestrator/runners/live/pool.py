@@ -12,7 +12,7 @@ from node_agent.runtime import wire
 from node_agent.transport.mqtt import CONNECT_S, Link
 from node_agent.transport.protocol import FORMAT, HEARTBEAT_S, Joiner, Order, Progress, Status, pieces_of
 from node_agent.transport.topics import Topics
-from orchestrator.deploy.launcher import Site
+from orchestrator.deploy.launcher import Deployment
 from orchestrator.scenario.runtime import RuntimeSpec
 
 POLL_S = 0.1
@@ -36,11 +36,11 @@ class Member:
         return self.status.session if self.status else ""
 
 
-class Crew:
-    def __init__(self, site: Site, spec: RuntimeSpec) -> None:
-        self.launcher, self.spec = site.launcher, spec
+class AgentPool:
+    def __init__(self, deployment: Deployment, spec: RuntimeSpec) -> None:
+        self.launcher, self.spec = deployment.launcher, spec
         self.members: dict[str, Member] = {}
-        self.link, self._topics = Link(site.access), Topics(site.fleet)
+        self.link, self._topics = Link(deployment.access), Topics(deployment.fleet)
         self.link.listen_to(self._topics.orchestrator_rights().read)
         self.counts: Counter[str] = self.link.counts
         self.outages = 0

@@ -8,20 +8,20 @@ from typing import Self
 from node_agent.arrays import Ints
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Observer, Record
-from orchestrator.deploy.launcher import Site
+from orchestrator.deploy.launcher import Deployment
 from orchestrator.deploy.placement import place
 from orchestrator.network.graph import Network
 from orchestrator.runners.base import Runner
-from orchestrator.runners.live.free import FreeConductor
-from orchestrator.runners.live.lockstep import LockstepConductor
-from orchestrator.runners.live.pool import Crew
+from orchestrator.runners.live.free import FreeCoordinator
+from orchestrator.runners.live.lockstep import LockstepCoordinator
+from orchestrator.runners.live.pool import AgentPool
 
 
 class LiveRunner(Runner):
     """The agents start once, and serve all of a scenario's tasks."""
 
     @abstractmethod
-    def launch(self, stack: ExitStack) -> Site:
+    def launch(self, stack: ExitStack) -> Deployment:
         """Bring the broker up, but no agent yet. All that must be stopped at the end goes on `stack`."""
 
     def placement(self, network: Network) -> dict[str, Ints]:
@@ -35,11 +35,11 @@ class LiveRunner(Runner):
     def __enter__(self) -> Self:
         scenario = self.experiment.scenario
         with ExitStack() as stack:
-            self.crew = Crew(self.launch(stack), scenario.spec.runtime)
-            stack.callback(self.crew.link.close)
-            self.crew.connect()
+            self.pool = AgentPool(self.launch(stack), scenario.spec.runtime)
+            stack.callback(self.pool.link.close)
+            self.pool.connect()
             if not all(entry.algorithm.central for entry in scenario.entries):
-                self.crew.assemble(self.placement(self.experiment.first.network))
+                self.pool.assemble(self.placement(self.experiment.first.network))
             self._stack = stack.pop_all()
         return self
 
@@ -47,5 +47,5 @@ class LiveRunner(Runner):
         self._stack.close()
 
     def run(self, task: Task, observer: Observer, record: Record) -> None:
-        conductor = FreeConductor if task.job.faults.free_running else LockstepConductor
-        conductor(self.crew, self.placement(task.trial.network), task, observer, record).run()
+        coordinator = FreeCoordinator if task.job.faults.free_running else LockstepCoordinator
+        coordinator(self.pool, self.placement(task.trial.network), task, observer, record).run()

@@ -1,6 +1,6 @@
 """Scoring for devices that hold their own readings, where the scenario's are only generated."""
 
-from orchestrator.problem import Scene, Score, Scorer, Verdict
+from orchestrator.problem import Evaluation, Score, Scorer, ScoringInput
 
 
 class Unreferenced(Scorer):
@@ -9,9 +9,9 @@ class Unreferenced(Scorer):
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
 
-    def score(self, scene: Scene) -> Score:
-        metrics = self._scorer.score(scene).metrics
+    def score(self, seen: ScoringInput) -> Score:
+        metrics = self._scorer.score(seen).metrics
         return Score({name: value for name, value in metrics.items() if name == "disagreement"})
 
-    def conclude(self, scene: Scene) -> Verdict:
-        return Verdict(self._scorer.conclude(scene).estimate)
+    def conclude(self, seen: ScoringInput) -> Evaluation:
+        return Evaluation(self._scorer.conclude(seen).estimate)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from node_agent.arrays import Floats, Mask, Plain
+from node_agent.status import Status
 from orchestrator.figures.curves import Curve, curve
 from orchestrator.studies.comparison import figures_of
 from orchestrator.studies.runs import Outcome
@@ -65,7 +66,7 @@ class Trials:
 
     @property
     def stalls(self) -> Mask:
-        return np.array([outcome.result.status == "stalled" for outcome in self.outcomes])
+        return np.array([outcome.result.status == Status.STALLED for outcome in self.outcomes])
 
     def only(self, chosen: Mask) -> "Trials":
         return Trials(self.scenario, list(compress(self.outcomes, chosen)))

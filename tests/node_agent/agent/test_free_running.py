@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import orchestrator
-from node_agent.agent.recovery import Guard
+from node_agent.agent.recovery import Recovery
 from node_agent.algorithm import Message
 from node_agent.errors import InputError
 from node_agent.runtime.host import Host
@@ -52,7 +52,7 @@ def guarded(algorithm):
         def new_host():
             return Host(task.job, task.algorithm, np.array([node]), [task.data(node)])
 
-        return Guard(new_host(), new_host, counts)
+        return Recovery(new_host(), new_host, counts)
 
     counts = Counter()
     return [guard(node) for node in range(3)], counts
@@ -91,8 +91,8 @@ def test_no_well_formed_frame_stops_a_node(algorithm, letters):
     def nonsense(round):
         own = letters[round : round + 1]
         return [
-            Received(1, 0, round, [Message(np.array(values), tuple(tags), -1, 1, round, opening)])
-            for values, tags, opening in own
+            Received(1, 0, round, [Message(np.array(values), tuple(tags), -1, 1, round, initialiser)])
+            for values, tags, initialiser in own
         ]
 
     assert play(guarded(algorithm)[0], 20, nonsense)[0].round >= 19

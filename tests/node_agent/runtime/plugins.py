@@ -47,19 +47,19 @@ class FirstMean(TreeAverage):
 
 
 class Opened(BatchAlgorithm):
-    """Holds what its opening found."""
+    """Holds what its initialiser found."""
 
     name, problem = "opened", "average"
 
-    def opening(self, data):
+    def initialiser(self, data):
         return FirstMean()
 
     def init(self, local):
         return {"mean": np.zeros((len(local.data), 1))}
 
-    def start(self, local, state, openings):
+    def start(self, local, state, initialisers):
         mean = state["mean"].copy()
-        mean[list(openings)] = [report.estimate for report in openings.values()]
+        mean[list(initialisers)] = [report.estimate for report in initialisers.values()]
         return {"mean": mean}
 
     def emit(self, local, state, tick):

@@ -1,4 +1,4 @@
-"""Per-edge messages, tokens and openings, through plug-ins."""
+"""Per-edge messages, tokens and initialisers, through plug-ins."""
 
 from pathlib import Path
 
@@ -52,7 +52,7 @@ def test_a_dead_node_stalls_a_token_until_it_restarts():
     assert orchestrator.run(scenario("token-mean", events=events))[0].status == "converged"
 
 
-def test_a_late_joiner_gets_the_same_opening_as_the_rest():
+def test_a_late_joiner_gets_the_same_initialiser_as_the_rest():
     late = [{"ids": ["8"], "joins": 300}]
     result = orchestrator.run(scenario("opened", rounds=500, nodes=late, **FAULTS))[0]
     assert len(result.node_estimates) == 9

@@ -26,7 +26,7 @@ from tests.orchestrator.runners.rig import ring
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 2), st.binary(max_size=2)), min_size=1, max_size=3)
-FRAME = frames.pack("run", 3, 7, [Message(np.array([1.5, -2.0]), (1, 300)), Message(to=4, opening=True)])
+FRAME = frames.pack("run", 3, 7, [Message(np.array([1.5, -2.0]), (1, 300)), Message(to=4, initialiser=True)])
 
 
 def mutated(raw, edits):

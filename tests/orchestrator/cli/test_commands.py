@@ -162,7 +162,7 @@ def test_a_full_disk_is_reported_before_the_run(scenario, tmp_path, monkeypatch)
 
 def test_results_so_far_survive_an_interrupt(scenario, tmp_path):
     class Interrupter(Listener):
-        def update(self, snapshot, scene, score):
+        def update(self, snapshot, seen, score):
             if snapshot.round == 80:
                 raise KeyboardInterrupt
 

@@ -48,7 +48,7 @@ class Rig(Listener):
         assert not self.children.folder.exists()
         return self.result
 
-    def update(self, snapshot, scene, score):
+    def update(self, snapshot, seen, score):
         for round in sorted(self.actions):
             if round <= snapshot.round:
                 self.actions.pop(round)(self)

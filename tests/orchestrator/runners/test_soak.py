@@ -17,7 +17,7 @@ LAST_EVENT = 400
 def draw_scenario(draw, seed):
     free = seed % 5 == 4
     algorithm = "tree-average" if free else draw.choice(["tree-average", "tree-ls", "atc-lms", "push-sum"])
-    # It changes nothing, but no run can end before it, and in lockstep a new stretch begins there.
+    # It changes nothing, but no run can end before it, and in lockstep a new batch begins there.
     events = [{"round": LAST_EVENT, "restart": ["0"]}]
     if draw.random() < 0.4:
         crash = draw.randint(1, 200)

@@ -30,8 +30,8 @@ class Spy(Watcher):
         self._action = action
         self.set_speed("full")
 
-    def update(self, snapshot, scene, score):
-        super().update(snapshot, scene, score)
+    def update(self, snapshot, seen, score):
+        super().update(snapshot, seen, score)
         self._action(self, snapshot)
 
 

@@ -12,6 +12,7 @@ from node_agent.algorithms.grid.maths.model import polar
 from node_agent.algorithms.grid.maths.waves import OUTCOMES, Do, Question
 from node_agent.arrays import Plain
 from node_agent.network.topology import View
+from node_agent.status import Status
 
 
 class Local(NamedTuple):
@@ -52,6 +53,6 @@ def report_of(local: Local, work: Plain, asked: int) -> Report:
         results[-1]["voltage"].ravel(),
         settled=resting,
         iterations=work["steps"],
-        status=OUTCOMES[worst] if worst else "unobservable" if blind else "",
+        status=Status(OUTCOMES[worst]) if worst else Status.UNOBSERVABLE if blind else None,
         details={"snapshots": results} if resting else {},
     )

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats, Ints
-from node_agent.cooperation.tree import Parcel
+from node_agent.cooperation.tree import Payload
 
 NO_TAGS: Ints = np.empty(0, np.int64)
 MAX_SUSPECTS = 32  # measurements examined together; more bad ones take further passes
@@ -96,7 +96,7 @@ class Answer(msgspec.Struct):
 Said = TypeVar("Said", Question, Answer)
 
 
-def pack(said: Question | Answer, final: bool = False) -> Parcel:
+def pack(said: Question | Answer, final: bool = False) -> Payload:
     """Whole numbers go in the tags, the others in the values, and each array's length in the tags."""
     tags: list[int] = []
     numbers, arrays = [], []
@@ -110,10 +110,10 @@ def pack(said: Question | Answer, final: bool = False) -> Parcel:
         else:
             tags.append(value.size)
             arrays.append(value)
-    return Parcel(np.concatenate([*arrays, numbers[::-1]], axis=None), tuple(tags), final)
+    return Payload(np.concatenate([*arrays, numbers[::-1]], axis=None), tuple(tags), final)
 
 
-def unpack(said: type[Said], parcel: Parcel) -> Said:
+def unpack(said: type[Said], parcel: Payload) -> Said:
     """Arrays come back flat."""
     tags, values, start, end = iter(parcel.tags), parcel.values, 0, len(parcel.values)
     parts: list[Any] = []

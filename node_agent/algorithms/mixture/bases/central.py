@@ -60,7 +60,7 @@ class Central(NodeAlgorithm, frozen=True, kw_only=True):
 
 
 def _start(fitting: Fitting) -> Floats:
-    """The start that an opening gives other algorithms, unless a race finds a better optimum."""
+    """The start that an initialiser gives other algorithms, unless a race finds a better optimum."""
     seed = fitting.find_start(race=False)
     if fitting.site.settings["start"] is not None:
         return seed

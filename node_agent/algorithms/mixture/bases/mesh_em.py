@@ -3,7 +3,7 @@
 The state holds each node's `census`, and arrays whose second axis, where they have one, follows the
 components. Messages are in the census's standard units.
 
-A network that is split during the opening ends up with several censuses and starts. So one round in
+A network that is split during the initialiser ends up with several censuses and starts. So one round in
 `ROLL_CALL` goes to comparing them, and a node that hears of a census of more rows starts again from it.
 """
 
@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import BatchAlgorithm, BatchState, BatchTick, Broadcast, Report
-from node_agent.algorithms.mixture.bases.tree_fit import Opening
+from node_agent.algorithms.mixture.bases.tree_fit import Initialiser
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import Census
 from node_agent.algorithms.mixture.maths.inference import Likelihood
@@ -28,7 +28,7 @@ ROLL_CALL = 53
 class MeshEM(BatchAlgorithm, frozen=True, kw_only=True):
     """Write `state_at`, `speak`, `listen` and `report`.
 
-    Under EM a scenario's `start` needs no opening, as it sets the units too.
+    Under EM a scenario's `start` needs no initialiser, as it sets the units too.
     """
 
     problem: ClassVar[str] = "mixture"
@@ -46,23 +46,29 @@ class MeshEM(BatchAlgorithm, frozen=True, kw_only=True):
     def prior(self, data: Plain) -> float | None:
         return None
 
-    def opening(self, data: Plain) -> Opening | None:
-        return Opening(concentration=self.prior(data)) if _needs_opening(data, self.prior(data)) else None
+    def initialiser(self, data: Plain) -> Initialiser | None:
+        return (
+            Initialiser(concentration=self.prior(data))
+            if _needs_initialiser(data, self.prior(data))
+            else None
+        )
 
     def prepare(self, data: Sequence[Plain], view: View) -> Site:
         return Site.of_nodes(data, view, self.prior(data[0]))
 
     def init(self, local: Site) -> BatchState:
         start, size = local.settings["start"], local.settings["components"]
-        if start is None:  # a stand-in until the opening ends
+        if start is None:  # a stand-in until the initialiser ends
             unit = moments.pack(moments.identity(1 + local.dimension))
             start = np.tile(unit, (1 if size == "auto" else size, 1))
         gaussians = moments.from_table(start)
         census = Census(np.array([Census.around(gaussians, rows).values for rows in local.tables]))
         return self._first(local, census, Likelihood(census).statistics(census.to_standard(gaussians)))
 
-    def start(self, local: Site, state: BatchState, openings: Mapping[int, Report]) -> BatchState:
-        return self._restart(local, state, {row: one.details for row, one in openings.items() if one.details})
+    def start(self, local: Site, state: BatchState, initialisers: Mapping[int, Report]) -> BatchState:
+        return self._restart(
+            local, state, {row: one.details for row, one in initialisers.items() if one.details}
+        )
 
     def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if _is_roll_call(local, tick):
@@ -104,10 +110,10 @@ class MeshEM(BatchAlgorithm, frozen=True, kw_only=True):
 
 
 def _is_roll_call(site: Site, tick: BatchTick) -> bool:
-    return tick.round % ROLL_CALL == 0 and _needs_opening(site.settings, site.prior)
+    return tick.round % ROLL_CALL == 0 and _needs_initialiser(site.settings, site.prior)
 
 
-def _needs_opening(settings: Plain, prior: float | None) -> bool:
+def _needs_initialiser(settings: Plain, prior: float | None) -> bool:
     """A prior rests on a census."""
     return settings["start"] is None or prior is not None
 
@@ -129,7 +135,7 @@ def flat(arrays: Floats) -> Floats:
 
 
 def _widened(array: Floats, components: int) -> Floats:
-    """With empty components added, once the opening has chosen their number."""
+    """With empty components added, once the initialiser has chosen their number."""
     if array.ndim < 2:
         return array
     return np.pad(array, [(0, 0), (0, components - array.shape[1]), *[(0, 0)] * (array.ndim - 2)])

@@ -2,7 +2,7 @@
 
 Its holder swaps its old share of them for a new one. On the first lap the token only gathers shares,
 all taken under the start. For two laps it also carries that start and its census, since a network
-that was split during the opening has several. The first node of the walk
+that was split during the initialiser has several. The first node of the walk
 ends the run when a lap changes almost nothing.
 """
 
@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.mixture.bases.tree_fit import Opening
+from node_agent.algorithms.mixture.bases.tree_fit import Initialiser
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import Census
 from node_agent.algorithms.mixture.maths.local_data import Fitting, Site, Tolerance
@@ -29,8 +29,8 @@ class RingEM(TokenAlgorithm, frozen=True, kw_only=True):
         """The holder's new share (J, F), given the rest of the network's statistics and its old share."""
         return fitting.shares(joined(others, share), share[None, :, 0])[0]
 
-    def opening(self, data: Plain) -> Opening:
-        return Opening()
+    def initialiser(self, data: Plain) -> Initialiser:
+        return Initialiser()
 
     def default_rounds(self, nodes: int) -> int:
         return 20_000 * nodes
@@ -38,8 +38,8 @@ class RingEM(TokenAlgorithm, frozen=True, kw_only=True):
     def prepare(self, data: Plain, view: View) -> Site:
         return Site.of_nodes([data], view)
 
-    def begin(self, local: Site, memory: Plain, opening: Report) -> None:
-        memory.update(opening.details)
+    def begin(self, local: Site, memory: Plain, initialiser: Report) -> None:
+        memory.update(initialiser.details)
 
     def visit(self, local: Site, memory: Plain, token: Floats, lap: int, tick: Tick) -> tuple[Floats, bool]:
         if lap >= 2:

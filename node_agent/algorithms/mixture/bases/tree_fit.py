@@ -1,8 +1,8 @@
-"""A mixture fitted on the self-healing tree: the root runs `search`, and each question is a wave.
+"""A mixture fitted on the self-healing tree: the root runs `search`, and each broadcast is a wave.
 
     census     up     the merged `Census`, tagged with how many nodes hold rows
-    question   down   the mixtures' statistics, tagged with the stage and their sizes. The first
-                      question after a census carries the whole network's census before them
+    broadcast   down   the mixtures' statistics, tagged with the stage and their sizes. The first
+                      broadcast after a census carries the whole network's census before them
     answer     up     for each mixture, the subtree's summed objective and statistics. In the polish
                       these are `abridged`, and followed by the totals of any rows that the census missed
 
@@ -21,7 +21,7 @@ from node_agent.algorithms.mixture.maths import compression, moments, search
 from node_agent.algorithms.mixture.maths.column_summary import Census
 from node_agent.algorithms.mixture.maths.local_data import Fitting, Site, Tolerance
 from node_agent.arrays import NO_VALUES, Floats, Plain
-from node_agent.cooperation.tree import Parcel, TreeAlgorithm
+from node_agent.cooperation.tree import Payload, TreeAlgorithm
 from node_agent.network.topology import View
 
 #: The change in the number of rows, since the last search, that calls for another.
@@ -43,40 +43,45 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         start = local.settings["start"]
         return {"estimate": NO_VALUES if start is None else start, "weights": None, "searched_rows": 0.0}
 
-    def answer(
-        self, local: Site, memory: Plain, question: Parcel | None, answers: Mapping[int, Parcel], tick: Tick
-    ) -> Parcel:
-        if question is None:
+    def convergecast(
+        self,
+        local: Site,
+        memory: Plain,
+        broadcast: Payload | None,
+        answers: Mapping[int, Payload],
+        tick: Tick,
+    ) -> Payload:
+        if broadcast is None:
             memory["counted"] = local.census.values
             census = Census.merged([local.census, *(Census(child.values) for child in answers.values())])
             holders = (len(local.tables[0]) > 0) + sum(child.tags[0] for child in answers.values())
-            return Parcel(census.values, (holders,))
+            return Payload(census.values, (holders,))
         parts = [memory["own"], *(child.values for child in answers.values())]
         total = np.zeros(max(map(len, parts)))
         for part in parts:
             total[: len(part)] += part
-        return Parcel(total)
+        return Payload(total)
 
-    def decide(self, local: Site, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
-        if question is None:
+    def decide(self, local: Site, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
+        if broadcast is None:
             return self._after_census(local, memory, total)
-        fitting, mixtures = local.under(memory["census"]), _mixtures(local, question)
+        fitting, mixtures = local.under(memory["census"]), _mixtures(local, broadcast)
         objectives, sums = np.split(total.values, [len(mixtures)])
-        if question.tags[0] == search.POLISH:
+        if broadcast.tags[0] == search.POLISH:
             numbers, added = np.split(sums, [mixtures[0].size - local.features])
             everything = compression.totals(fitting.census, fitting.census) + (added if len(added) else 0)
             images = [compression.restored(mixtures[0], numbers, everything)]
         else:
-            images = _split(local, sums, question.tags[2:])
+            images = _split(local, sums, broadcast.tags[2:])
         searcher = fitting.searcher(self.tolerance, not self.once, memory["holders"])
         answers = list(zip(images, objectives.tolist(), strict=True))
         memory["search"] = fitting.advance(searcher, memory["search"], answers)
         return self._ask(memory["search"], NO_VALUES)
 
-    def _after_census(self, local: Site, memory: Plain, total: Parcel) -> Parcel:
+    def _after_census(self, local: Site, memory: Plain, total: Payload) -> Payload:
         fitting, memory["holders"] = local.under(total.values), total.tags[0]
         if not memory["holders"]:
-            return Parcel(tags=(search.DONE, 0), final=True)
+            return Payload(tags=(search.DONE, 0), final=True)
         searcher = fitting.searcher(self.tolerance, not self.once, memory["holders"])
         known = fitting.statistics_behind(memory["estimate"]) if len(memory["estimate"]) else None
         changed = abs(memory["searched_rows"] / fitting.census.count - 1) > SEARCH_AGAIN
@@ -84,23 +89,23 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         memory["search"] = searcher.explore(known) if known is None or again else search.polish(known)
         return self._ask(memory["search"], total.values)
 
-    def _ask(self, state: search.Search, census: Floats) -> Parcel:
+    def _ask(self, state: search.Search, census: Floats) -> Payload:
         mixtures = search.question(state)
         values = np.concatenate([census, *(mixture.ravel() for mixture in mixtures)])
         final = state["stage"] >= (search.POLISH if self.once else search.DONE)
-        return Parcel(values, (state["stage"], len(census), *map(len, mixtures)), final)
+        return Payload(values, (state["stage"], len(census), *map(len, mixtures)), final)
 
-    def descend(self, local: Site, memory: Plain, question: Parcel, children: Sequence[int]) -> Parcel:
-        stage, census_length, *sizes = question.tags
+    def descend(self, local: Site, memory: Plain, broadcast: Payload, children: Sequence[int]) -> Payload:
+        stage, census_length, *sizes = broadcast.tags
         if census_length:
-            memory["census"] = question.values[:census_length]
+            memory["census"] = broadcast.values[:census_length]
         if sizes and stage < search.POLISH:
             memory["searched_rows"] = -1.0
         elif sizes and memory["searched_rows"] <= 0:
             memory["searched_rows"] = float(Census(memory["census"]).count)
         if sizes:
-            self._take_in(local.under(memory["census"]), memory, stage, _mixtures(local, question))
-        return question
+            self._take_in(local.under(memory["census"]), memory, stage, _mixtures(local, broadcast))
+        return broadcast
 
     def _take_in(self, fitting: Fitting, memory: Plain, stage: int, mixtures: list[Floats]) -> None:
         """Work out this node's own answer, and hold the leading mixture.
@@ -124,7 +129,7 @@ class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
         return Report(estimate.ravel(), details=memory.get("details", {}))
 
 
-class Opening(TreeFit, frozen=True, kw_only=True):
+class Initialiser(TreeFit, frozen=True, kw_only=True):
     """Finds the start that another algorithm runs from: a census and the survey's best, with no race.
 
     Its report's details hold `census` and `statistics`, unless no node within reach has a row.
@@ -137,10 +142,10 @@ class Opening(TreeFit, frozen=True, kw_only=True):
     def prior(self, data: Plain) -> float | None:
         return self.concentration
 
-    def decide(self, local: Site, memory: Plain, question: Parcel | None, total: Parcel) -> Parcel:
-        parcel = super().decide(local, memory, question, total)
-        # A node that comes late hears only the final parcel, so that one must hold the census.
-        return self._ask(memory["search"], memory["census"]) if parcel.final and question else parcel
+    def decide(self, local: Site, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
+        payload = super().decide(local, memory, broadcast, total)
+        # A node that comes late hears only the final payload, so that one must hold the census.
+        return self._ask(memory["search"], memory["census"]) if payload.final and broadcast else payload
 
     def _take_in(self, fitting: Fitting, memory: Plain, stage: int, mixtures: list[Floats]) -> None:
         if stage == search.SURVEY:
@@ -166,8 +171,8 @@ def _uncounted(fitting: Fitting, counted: Census) -> Floats:
     return compression.totals(now, fitting.census) - compression.totals(counted, fitting.census)
 
 
-def _mixtures(local: Site, question: Parcel) -> list[Floats]:
-    return _split(local, question.values[question.tags[1] :], question.tags[2:])
+def _mixtures(local: Site, broadcast: Payload) -> list[Floats]:
+    return _split(local, broadcast.values[broadcast.tags[1] :], broadcast.tags[2:])
 
 
 def _split(local: Site, values: Floats, sizes: Sequence[int]) -> list[Floats]:
