@@ -16,5 +16,5 @@ __all__ = ["Mixture", "describe"]
 
 
 def describe(data: Plain, report: Report) -> Plain:
-    fit = Mixture.of_estimate(report.estimate, data["rows"].shape[1]).to_dict()
+    fit = Mixture.of_estimate(report.estimate, data["columns"]).to_dict()
     return fit | ({"on_floor": report.details["on_floor"]} if "on_floor" in report.details else {})

@@ -8,13 +8,13 @@ from node_agent.algorithms.mixture import Mixture
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import Census
 from node_agent.algorithms.mixture.maths.local_data import Fitting
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import Floats, Ints, Mask, Plain
 from orchestrator.problem import Columns
-from orchestrator.problems.mixture.reference import References
 
 #: With more readings than this, only the anomalies are listed.
 MOST_LISTED = 250_000
 MOST_POINTS = 1500
+MOST_MARKED = 300
 BINS = 60
 
 
@@ -44,48 +44,62 @@ def remarks(fitting: Fitting, fit: Floats) -> list[str]:
     return notes
 
 
-def labelled_readings(
-    references: References, ids: Sequence[str], nodes: Ints, tables: Floats
-) -> dict[str, Columns]:
-    """Each node's readings under its own estimate. `reading` counts the node's usable rows from 1."""
-    everything = references.sizes[nodes].sum() <= MOST_LISTED
-    parts = []
-    for node, table in zip(nodes.tolist(), tables, strict=True):
-        rows, model = references.tables[node], Mixture(*moments.from_table(table))
-        odd = model.anomalies(rows)
-        listed = np.arange(len(rows)) if everything else odd.nonzero()[0]
-        labels, scores = model.predict(rows[listed]), model.score_samples(rows[listed])
-        parts.append((np.full(len(listed), node), listed + 1, labels, scores, odd[listed], rows[listed]))
-    owners, places, labels, scores, odd, values = map(np.concatenate, zip(*parts, strict=True))
-    columns = {
-        "node": np.array(ids, object)[owners],
-        "reading": places,
-        "component": labels,
-        "log_density": scores,
-    }
-    named = {
-        f"value_{name}": column for name, column in zip(references.settings["columns"], values.T, strict=True)
-    }
-    anomalies = {name: column[odd] for name, column in (columns | named).items()}
-    return {"anomalies": anomalies} | ({"labels": columns | {"anomaly": odd}} if everything else {})
+class Labelled:
+    """Each node's readings under its own estimate. Arrays follow the readings, node after node."""
 
+    def __init__(self, ids: Sequence[str], rows: Sequence[Floats], models: Sequence[Mixture]) -> None:
+        self._ids, self._models, self._columns = np.array(ids, object), models, models[0].columns
+        self._sizes = np.array([len(own) for own in rows])
+        self._rows, self._owners = np.concatenate(rows), np.repeat(np.arange(len(ids)), self._sizes)
+        assessed = [model.assess(own) for model, own in zip(models, rows, strict=True)]
+        self._labels, self._scores, self._odd = map(np.concatenate, zip(*assessed, strict=True))
 
-def picture(
-    fitting: Fitting, fit: Mixture, by_node: Floats, reference: Floats, truth: Floats | None
-) -> Plain:
-    """See `MixtureScorer`."""
-    rows = np.concatenate(fitting.site.tables)
-    points = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(np.int64)]
-    low, high = rows[:, 0].min(), rows[:, 0].max()
-    margin = 0.0 if high - low > 1e-9 * abs(high) else max(0.5, 1e-6 * abs(high))
-    density, edges = np.histogram(rows[:, 0], BINS, (low - margin, high + margin), density=True)
-    return {
-        "columns": fitting.site.settings["columns"],
-        "fit": fit.to_dict(),
-        "reference": Mixture(*moments.from_table(reference)).to_dict(),
-        "truth": None if truth is None else Mixture(*moments.from_table(truth)).to_dict(),
-        "node_means": moments.from_table(by_node).means.tolist(),
-        "points": points.tolist(),
-        "labels": fit.predict(points).tolist(),
-        "histogram": {"edges": edges.tolist(), "density": density.tolist()},
-    }
+    def tables(self) -> dict[str, Columns]:
+        odd = self._odd.nonzero()[0]
+        values = {f"value_{name}": self._rows[odd, place] for place, name in enumerate(self._columns)}
+        tables = {"anomalies": self._listing(odd) | values, "stations": self._stations()}
+        if len(self._rows) <= MOST_LISTED:
+            tables["labels"] = self._listing(np.arange(len(self._rows))) | {"anomaly": self._odd}
+        return tables
+
+    def _listing(self, places: Ints) -> Columns:
+        """`reading` counts the node's usable rows from 1."""
+        owners = self._owners[places]
+        return {
+            "node": self._ids[owners],
+            "reading": places + 1 - (self._sizes.cumsum() - self._sizes)[owners],
+            "component": self._labels[places],
+            "log_density": self._scores[places],
+        }
+
+    def _stations(self) -> Columns:
+        def mean(values: Floats | Mask) -> Floats:
+            sums = np.bincount(self._owners, values, len(self._ids))
+            return sums / np.where(self._sizes > 0, self._sizes, np.nan)
+
+        components = range(max(len(model.weights) for model in self._models))
+        return {
+            "node": self._ids,
+            "rows": self._sizes,
+            "anomalies": np.bincount(self._owners[self._odd], minlength=len(self._ids)),
+            "log_likelihood": mean(self._scores),
+        } | {f"share_{component}": mean(self._labels == component) for component in components}
+
+    def picture(self) -> Plain:
+        """Evenly spaced readings, and the least likely anomalies. See `MixtureScorer`."""
+        odd = self._odd.nonzero()[0]
+        spaced = np.linspace(0, len(self._rows) - 1, min(len(self._rows), MOST_POINTS)).astype(np.int64)
+        places = np.union1d(spaced, odd[np.argsort(self._scores[odd])[:MOST_MARKED]])
+        listing, first = self._listing(places), self._rows[:, 0]
+        low, high = first.min(), first.max()
+        margin = 0.0 if high - low > 1e-9 * abs(high) else max(0.5, 1e-6 * abs(high))
+        density, edges = np.histogram(first, BINS, (low - margin, high + margin), density=True)
+        return {
+            "columns": list(self._columns),
+            "points": self._rows[places].tolist(),
+            "labels": listing["component"].tolist(),
+            "anomalous": self._odd[places].tolist(),
+            "point_nodes": listing["node"].tolist(),
+            "point_readings": listing["reading"].tolist(),
+            "histogram": {"edges": edges.tolist(), "density": density.tolist()},
+        }

@@ -13,12 +13,12 @@ from node_agent.algorithms.mixture.diffusion_em import DiffusionEM
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.algorithms.mixture.maths.moments import Gaussians
-from node_agent.arrays import NO_VALUES, Floats, Ints, Mask
+from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain
 from node_agent.runtime.plan import Job
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.mixture import diagnostics, rates
 from orchestrator.problems.mixture.diffusion_theory import steady_state
-from orchestrator.problems.mixture.matching import lined_up, stacked, widened
+from orchestrator.problems.mixture.matching import lined_up, matched, stacked, widened
 from orchestrator.problems.mixture.reference import Reference, References
 
 #: A settled network that is further than this from the reference may be at another optimum.
@@ -34,12 +34,14 @@ class MixtureScorer(Scorer):
     The picture that `conclude` gives the report holds plain lists, in the data's own units:
 
         columns      the d names
-        fit          the first live node's mixture: weights (J), means (J, d), covariances (J, d, d)
+        fit          the network's mixture: weights (J), means (J, d), covariances (J, d, d)
         reference    the centralised mixture, likewise
         truth        likewise, or None for users' data
         node_means   (nodes, J, d) for up to 200 live nodes, components in the order of `fit`
-        points       (n, d): up to 1500 of the live nodes' rows
-        labels       (n): the likeliest component of each point under `fit`
+        points       (n, d): up to 1500 of the live nodes' rows, and their 300 least likely anomalies
+        labels       (n): each point's component, as the table `labels` has it
+        anomalous    (n): whether the table `anomalies` lists it
+        point_nodes, point_readings   (n): its `node` and `reading` in those tables
         histogram    the first column over all live rows: edges (bins + 1) and density (bins)
     """
 
@@ -81,27 +83,40 @@ class MixtureScorer(Scorer):
     def conclude(self, seen: ScoringInput) -> Evaluation:
         nodes, tables = self._estimates(seen)
         score = self._score(seen, nodes, tables, True)
-        group = seen.groups[self._group_of(seen, nodes)[0]]
-        first = Mixture.of_estimate(seen.snapshot.estimates[seen.rows[0]], self._whole.site.dimension)
-        evaluation = Evaluation(first.to_dict(), score.metrics, score.errors)
-        evaluation.tables = diagnostics.labelled_readings(self._references, self._node_ids, nodes, tables)
-        if self._references.settings["components"] == "auto":
-            evaluation.metrics["components"] = len(first.weights)
-        if self._references.sizes[group].any():
-            fitting = self._references.fitting(group, self._prior)
-            fit = self._pooled(nodes, tables, (self._group_of(seen, nodes) == self._group_of(seen, nodes)[0]))
-            evaluation.notes = diagnostics.remarks(fitting, fit)
-            evaluation.notes += self._notes_on_optimum(group)
+        group_of, references = self._group_of(seen, nodes), self._references
+        largest = np.bincount(group_of, references.sizes[nodes] + 1e-9).argmax()
+        group, fit = seen.groups[largest], self._pooled(nodes, tables, group_of == largest)
+        labelled = diagnostics.Labelled(
+            [self._node_ids[node] for node in nodes],
+            [references.tables[node] for node in nodes],
+            [self._model(table) for table in tables],
+        )
+        evaluation = Evaluation(self._model(fit).to_dict(), score.metrics, score.errors)
+        evaluation.tables = labelled.tables()
+        if references.settings["components"] == "auto":
+            evaluation.metrics["components"] = len(fit)
+        if references.sizes[nodes].any():
+            fitting = references.fitting(group, self._prior)
+            evaluation.notes = diagnostics.remarks(fitting, fit) + self._notes_on_optimum(group)
             evaluation.metrics |= self._analysis(group, fitting, fit)
-            standard = self._standard(tables[:200])
-            evaluation.picture = diagnostics.picture(
-                fitting,
-                first,
-                self._in_data_units(lined_up(standard, standard[0, : len(fit)])),
-                self._reference(group).estimate,
-                None if self._truth is None else self._in_data_units(self._truth.mean(axis=0)),
-            )
+            evaluation.picture = labelled.picture() | self._fits(group, fit, tables[:200])
         return evaluation
+
+    def _model(self, table: Floats) -> Mixture:
+        return Mixture.of_estimate(table, self._references.settings["columns"])
+
+    def _fits(self, group: Ints, fit: Floats, tables: Floats) -> Plain:
+        by_node = self._in_data_units(lined_up(self._standard(tables), self._standard(fit)))
+        truth = None if self._truth is None else self._pooled_truth(self._truth)
+        return {
+            "fit": self._model(fit).to_dict(),
+            "reference": self._model(self._reference(group).estimate).to_dict(),
+            "truth": truth and truth.to_dict(),
+            "node_means": moments.from_table(by_node).means.tolist(),
+        }
+
+    def _pooled_truth(self, truth: Floats) -> Mixture:
+        return self._model(self._in_data_units(np.average(truth, axis=0, weights=self._references.sizes)))
 
     def _notes_on_optimum(self, group: Ints) -> list[str]:
         shortfall = self._shortfall(group, self._reference(group))
@@ -192,12 +207,19 @@ class MixtureScorer(Scorer):
         return np.maximum(errors.max(axis=(1, 2)), surplus.sum(axis=1))
 
     def _pooled(self, nodes: Ints, tables: Floats, own: Ints | Mask) -> Floats:
-        """The first of these tables, without padding; local weights are averaged over all their rows."""
-        standard, rows = self._standard(tables[own]), self._references.sizes[nodes[own]] + 1e-9
-        real = tables[own][0, :, 0] > 0
-        fit = tables[own][0, real]
-        if self._local:
-            fit[:, 0] = np.average(lined_up(standard, standard[0, real])[..., 0], axis=0, weights=rows)
+        """These nodes' tables as one mixture: each component has the moments of its matches' rows."""
+        tables, rows = tables[own], self._references.sizes[nodes[own]] + 1e-9
+        real = tables[0, :, 0] > 0
+        first, standard = tables[0, real], self._standard(tables)
+        order = matched(standard[..., 1:], standard[0, real, 1:])
+        offsets = np.take_along_axis(tables, order[..., None], axis=1) - first  # none, where nodes agree
+        counts = rows[:, None] * np.maximum(offsets[..., 0] + first[:, 0], 1e-300)
+        shares = (counts / counts.sum(axis=0))[..., None]
+        means = moments.from_table(offsets).means
+        spread = moments.pack(moments.outer(means - (shares * means).sum(axis=0)))
+        offsets[..., -spread.shape[-1] :] += spread
+        fit = first + (shares * offsets).sum(axis=0)
+        fit[:, 0] = counts.sum(axis=0) / counts.sum()
         return fit
 
     def _adopt(self, group: Ints, estimate: Floats) -> bool:
