@@ -13,7 +13,7 @@ from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Round
 MAX_MESSAGES = 4096
 
 
-class FramedMessage(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
+class FramedMessage(msgspec.Struct, array_like=True, gc=False):
     values: bytes  # little-endian doubles
     tags: tuple[int, ...]
     to: int
@@ -42,24 +42,20 @@ class Rejected(WireError):
 
 def pack(run: str, attempt: int, round: int, messages: Iterable[Message]) -> bytes:
     """A diverging node's non-finite messages are left out, so that neighbours still accept its frame."""
-    framed = [
-        FramedMessage(
-            message.values.astype("<f8", copy=False).tobytes(),
-            message.tags,
-            message.to,
-            message.initialiser,
-            message.packed,
-        )
-        for message in messages
-        if np.isfinite(message.values).all()
-    ]
-    raw = _encoder.encode(Frame(1, run, attempt, round, framed))
+    framed = [_fields(message) for message in messages if np.isfinite(message.values).all()]
+    raw = _encoder.encode((1, run, attempt, round, framed))
     if len(raw) > MAX_MESSAGE_BYTES or len(framed) > MAX_MESSAGES:
         raise WireError(
             f"a node's {len(framed)} messages of one round take {len(raw):,} bytes; "
             f"the limits are {MAX_MESSAGES} and {MAX_MESSAGE_BYTES:,}"
         )
     return raw
+
+
+def _fields(message: Message) -> tuple[object, ...]:
+    """Those of a `FramedMessage`; the last is left out when it is empty."""
+    fields = message.values.astype("<f8", copy=False).tobytes(), message.tags, message.to, message.initialiser
+    return (*fields, message.packed) if message.packed else fields
 
 
 def unpack(raw: bytes, run: str, sender: int) -> Received:

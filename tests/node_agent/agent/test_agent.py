@@ -17,7 +17,7 @@ from orchestrator.conformance import assert_same_result
 from orchestrator.core.experiment import Experiment
 from orchestrator.core.observer import Listener
 from orchestrator.deploy.assignments import assignment, stored_job, stored_run
-from orchestrator.deploy.launcher import Launcher, Site
+from orchestrator.deploy.launcher import Deployment, Launcher
 from orchestrator.runners.base import Options
 from orchestrator.runners.live.runner import LiveRunner
 from orchestrator.scenario import loading
@@ -35,7 +35,7 @@ def task_of(scenario):
 def run_on_fleet(scenario, url):
     class Fleet(LiveRunner):
         def launch(self, stack):
-            return Site(Access(url), "default", Launcher())
+            return Deployment(Access(url), "default", Launcher())
 
     runner = Fleet(Experiment(loading.load(scenario), simulated=False), Options())
     return api.run_experiment(runner, "fleet", Listener())[0]
