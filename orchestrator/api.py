@@ -1,22 +1,25 @@
 """Runs a scenario from start to finish."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy
 import scipy
 
-from node_agent.errors import InputError, RunError
+from node_agent.errors import InputError, in_words
 from node_agent.status import Status
 from node_agent.version import __version__
 from orchestrator import runners
+from orchestrator.common.interrupts import uninterrupted
 from orchestrator.common.section import suggest
-from orchestrator.core import expectations, storage
-from orchestrator.core.aggregation import combine, result_of
+from orchestrator.core import expectations, output_folder, storage
+from orchestrator.core.aggregation import combine, failure_of, result_of
 from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer, Record
+from orchestrator.core.output_folder import OutputFolder
 from orchestrator.core.results import AlgorithmResult, NetworkPicture, RunResult
 from orchestrator.runners.base import Options, Runner
 from orchestrator.runners.sim import Simulator
@@ -68,12 +71,25 @@ def run(
     runner = runners.find(on)(experiment, Options(broker, agents, Path(fleet) if fleet else None))
     if out is None:
         return run_experiment(runner, on, listener or Listener())
-    with storage.reserved(Path(out), force) as save:
-        result = run_experiment(runner, on, listener or Listener())
-        result.scenario = scenario.resolved(Path(out))
-        save(result)
-    write_report(result, Path(out))
-    return result
+    with output_folder.reserved(Path(out), force, storage.written_in_format_1, scenario.files()) as folder:
+        folder.refuse_to_replace(storage.patterns([entry.label for entry in scenario.entries]))
+        return run_experiment(
+            runner, on, listener or Listener(), lambda result: _save(result, scenario, folder)
+        )
+
+
+def _save(result: Run, scenario: loading.Scenario, folder: OutputFolder) -> None:
+    result.scenario = scenario.resolved(folder.path)
+    folder.save(lambda staging: storage.write(result, staging))
+    result.out = folder.path
+    _save_report(result, folder)
+
+
+def _save_report(result: RunResult, folder: OutputFolder) -> None:
+    from orchestrator.report import render
+
+    page = render(result)
+    folder.save(lambda staging: (staging / storage.REPORT).write_text(page, "utf-8"), replace_all=False)
 
 
 def load_results(folder: str | Path) -> Run:
@@ -81,55 +97,92 @@ def load_results(folder: str | Path) -> Run:
     return storage.load(Path(folder), Run)
 
 
-def write_report(result: RunResult, folder: Path) -> Path:
-    from orchestrator.report import render
-
-    path = folder / "report.html"
-    try:
-        path.write_text(render(result), encoding="utf-8")
-    except OSError as error:
-        raise RunError(f"{path}: {error.strerror}; `consensor report {folder}` writes it again") from error
-    return path
+def write_report(result: RunResult, path: Path) -> Path:
+    """Write the report of saved results again."""
+    with output_folder.reserved(path, True, storage.written_in_format_1) as folder:
+        folder.refuse_to_replace([storage.REPORT])
+        _save_report(result, folder)
+    return path / storage.REPORT
 
 
-def run_experiment(runner: Runner, on: str, listener: Listener) -> Run:
-    experiment, scenario = runner.experiment, runner.experiment.scenario
-    result = _empty_result(experiment, on)
+def run_experiment(
+    runner: Runner, on: str, listener: Listener, save: Callable[[Run], None] = lambda result: None
+) -> Run:
+    """Whatever ends it, the trials that had finished are kept."""
+    scenario = runner.experiment.scenario
+    result = _empty_result(runner.experiment, on)
     trials: dict[str, list[AlgorithmResult]] = {entry.label: [] for entry in scenario.entries}
+    listener.run_started(result)
     try:
         with runner:
-            for index in range(scenario.spec.trials):
-                trial = experiment.trial(index)
-                for entry in scenario.entries:
-                    run_task(runner, trial.task(entry), listener, trials[entry.label], detailed=index == 0)
+            _run_trials(runner, listener, trials)
     except KeyboardInterrupt:
         result.interrupted = True
-    for entry in scenario.entries:
-        if trials[entry.label]:
-            combined = combine(trials[entry.label])
-            combined.failures = expectations.failures(combined, scenario.spec.expect | entry.expect)
-            result.results.append(combined)
+    except Exception as error:
+        if not any(trials.values()):
+            raise
+        unfinished = [entry for entry in scenario.entries if len(trials[entry.label]) < scenario.spec.trials]
+        for entry in unfinished:
+            number = len(trials[entry.label]) + 1
+            trials[entry.label].append(
+                failure_of(entry, f"Trial {number} could not be run: {in_words(error)}")
+            )
+        if not unfinished:
+            result.notes.append(f"After the last trial: {in_words(error)}")
+    try:
+        with uninterrupted():
+            for entry in scenario.entries:
+                if trials[entry.label]:
+                    combined = combine(trials[entry.label])
+                    combined.failures = expectations.failures(combined, scenario.spec.expect | entry.expect)
+                    result.results.append(combined)
+            save(result)
+    except KeyboardInterrupt:
+        result.interrupted = True
+    listener.run_ended(result)
     return result
+
+
+def _run_trials(runner: Runner, listener: Listener, trials: Mapping[str, list[AlgorithmResult]]) -> None:
+    experiment = runner.experiment
+    for index in range(experiment.scenario.spec.trials):
+        trial = experiment.trial(index)
+        for entry in experiment.scenario.entries:
+            run_task(runner, trial.task(entry), listener, trials[entry.label], detailed=index == 0)
 
 
 def run_task(
     runner: Runner, task: Task, listener: Listener, into: list[AlgorithmResult], detailed: bool
 ) -> None:
-    """Add the task's result to `into`, even if it fails or is interrupted."""
+    """Add the task's result to `into`, even if it fails. One cut short is added only if it is the first."""
     if task.algorithm.central:
         runner = Simulator(runner.experiment, runner.options)
     observer, record = Observer(task, listener), Record()
-    listener.begin(task)
     try:
+        listener.begin(task)
         runner.run(task, observer, record)
-    except RunError as error:
-        observer.status = Status.FAILED
-        record.notes.append(str(error))
-    except KeyboardInterrupt:
-        record.notes.append("Interrupted.")
-        into.append(result_of(observer, record, detailed))
+    except InputError:
         raise
-    into.append(result_of(observer, record, detailed))
+    except (Exception, SystemExit) as error:
+        observer.status = Status.FAILED
+        record.notes.append(in_words(error))
+    except KeyboardInterrupt:
+        if not observer.status:
+            record.notes.append("Interrupted.")
+        if observer.status or not into:
+            _conclude(observer, record, into, detailed)
+        raise
+    _conclude(observer, record, into, detailed)
+
+
+def _conclude(observer: Observer, record: Record, into: list[AlgorithmResult], detailed: bool) -> None:
+    with uninterrupted():
+        try:
+            into.append(result_of(observer, record, detailed))
+        except Exception as error:
+            into.append(failure_of(observer.task.entry, f"It could not be scored: {in_words(error)}"))
+            into[-1].notes[:0] = record.notes
+        observer.listener.task_ended(into[-1])
 
 
 def versions() -> dict[str, str]:
@@ -147,6 +200,7 @@ def _empty_result(experiment: Experiment, on: str) -> Run:
         nodes=network.size,
         rows_used=experiment.problem.rows_used,
         rows_skipped=dict(experiment.problem.skipped),
+        date=datetime.now().astimezone().isoformat(timespec="seconds"),
         seed=scenario.spec.seed,
         trials=scenario.spec.trials,
         versions=versions(),

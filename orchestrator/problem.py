@@ -15,6 +15,7 @@ from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.status import Status
+from orchestrator.data.spec import Readings
 
 Metrics = dict[str, float]
 #: Columns by name, each a list or an array.
@@ -102,6 +103,10 @@ class Instance(ABC):
     @abstractmethod
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer: ...
 
+    def value_counts(self, nodes: int, rounds: int) -> Ints:
+        """How many numbers each node would send if its readings were collected, in a run this long."""
+        return np.array([np.size(self.node_data(node).get("rows", ())) for node in range(nodes)])
+
     def budget(self, algorithm: Algorithm) -> int | None:
         """The default budget, where these data call for other than the algorithm's own."""
         return None
@@ -130,6 +135,8 @@ class Problem(ABC):
     default_nodes: int = 20
     #: Pairs of node numbers (links, 2) that are the network unless `[network]` says otherwise.
     links: Ints | None = None
+    #: What was read from the user's table of readings.
+    readings: Readings | None = None
     rows_used: int | None = None
     skipped: Mapping[str, int] = {}  # rows, by reason
 

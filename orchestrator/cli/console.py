@@ -12,7 +12,7 @@ from orchestrator import problem_registry
 from orchestrator.common.formatting import figure, printable, rows_sentence
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Listener
-from orchestrator.core.results import RunResult
+from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.problem import Score, ScoringInput
 
 if TYPE_CHECKING:
@@ -44,6 +44,15 @@ class ProgressBar(Listener):
         self._progress.update(self._bar, completed=snapshot.round, state=state)
         self._inner.update(snapshot, seen, score)
         self.pace_s = self._inner.pace_s
+
+    def run_started(self, run: RunResult) -> None:
+        self._inner.run_started(run)
+
+    def task_ended(self, result: AlgorithmResult) -> None:
+        self._inner.task_ended(result)
+
+    def run_ended(self, run: RunResult) -> None:
+        self._inner.run_ended(run)
 
     def event(self, event: Event) -> None:
         self._inner.event(event)
@@ -104,7 +113,7 @@ def _columns(run: RunResult) -> dict[str, list[str]]:
     """Metrics that a narrow terminal has no room for are left to the report."""
     measured = {name for one in run for name in one.metrics}
     metrics = [name for name in problem_registry.find(run[0].problem).metric_names if name in measured]
-    costs = ("rounds", "bytes", "joules", "lifetime_s", "seconds")
+    costs = ("rounds", "bytes", "collect_bytes", "joules", "lifetime_s", "seconds")
     columns = {
         "algorithm": [printable(one.label) for one in run],
         "status": [str(one.status) for one in run],

@@ -7,13 +7,18 @@ def figure(name: str, value: float | None) -> str:
     """A metric or a cost, to the precision that its kind deserves."""
     if value is None:
         return "–"
-    if name == "bytes":
+    if name in ("bytes", "collect_bytes"):
         return size(value)
     if name in ("rounds", "iterations", "messages"):
         return f"{value:,.0f}"
     if name.endswith("_db") or name == "seconds":
         return f"{value:.2f}"
-    return f"{value:.4f}" if name == "log_likelihood" else f"{value:.3g}"
+    return f"{value:.4f}" if name == "log_likelihood" else number(value)
+
+
+def number(value: float, digits: int = 3) -> str:
+    """To this many significant digits, but 101,323 rather than 1.01e+05."""
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:,.{digits}g}"
 
 
 def size(count: float) -> str:

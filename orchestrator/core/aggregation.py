@@ -14,8 +14,10 @@ from orchestrator.core.expectations import COSTS
 from orchestrator.core.observer import Observer, Record
 from orchestrator.core.results import AlgorithmResult, Details, Table, stacked
 from orchestrator.problem import Evaluation, decibels
+from orchestrator.scenario.loading import Entry
 
 LUCKY_DB = 0.5
+MOST_NOTES = 20
 
 
 def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmResult:
@@ -40,12 +42,18 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
         seconds=record.seconds,
         metrics=metrics,
         estimate=evaluation.estimate,
+        collect_bytes=task.trial.collect_bytes(last.round if last else 0),
+        trials=int(observer.status not in (None, Status.FAILED)),
+        parts=len(observer.scored[0].groups) if observer.scored else 1,
         transport=record.transport,
         unscored=_unscored(observer),
         notes=[*_remarks(observer), *record.notes, *evaluation.notes],
         history=_history(observer),
         journals=[record.journal] if record.journal else [],
     )
+    if task.algorithm.central:  # its readings have to get there
+        result.bytes = result.collect_bytes or 0
+        result.history["bytes"] = [result.bytes] * len(observer.history)
     if last and task.job.device:
         result.joules, result.airtime_s = float(last.meter.joules.sum()), float(last.meter.airtime_s.sum())
         if drained := last.meter.drained_at[last.meter.drained_at > 0].tolist():
@@ -60,36 +68,74 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
     return result
 
 
+def failure_of(entry: Entry, note: str) -> AlgorithmResult:
+    """The result of a trial that could not be run or scored."""
+    return AlgorithmResult(
+        algorithm=entry.algorithm.name,
+        label=entry.label,
+        problem=entry.algorithm.problem,
+        status=Status.FAILED,
+        rounds=0,
+        iterations=0,
+        messages=0,
+        bytes=0,
+        seconds=0.0,
+        metrics={},
+        estimate={},
+        trials=0,
+        notes=[note],
+    )
+
+
 def combine(trials: Sequence[AlgorithmResult]) -> AlgorithmResult:
-    """Means over trials; all else is the first trial's."""
-    first = trials[0]
+    """Means over the trials that finished, and the worst status of all. The rest is the first trial's."""
     if len(trials) == 1:
-        if first.metrics.get("msd_db", math.inf) < first.metrics.get("msd_central_db", -math.inf) - LUCKY_DB:
-            first.notes.append(
-                "On one draw of the data, an MSD can beat the centralised one by luck; raise `trials`."
-            )
-        return first
-    costs = {name: [value for one in trials if (value := getattr(one, name)) is not None] for name in COSTS}
-    names = dict.fromkeys(name for one in trials for name in one.metrics)
+        return _with_luck_noted(trials[0])
+    finished = [one for one in trials if one.trials != 0]
+    counted = finished or trials
+    costs = {name: [value for one in counted if (value := getattr(one, name)) is not None] for name in COSTS}
+    names = dict.fromkeys(name for one in counted for name in one.metrics)
     statuses = [one.status for one in trials]
     status = Status.worst(statuses)
-    mixed = [f"{statuses.count(status)} of {len(trials)} trials ended as {status}."] * (
-        len(set(statuses)) > 1
-    )
+    worst_first = sorted(trials, key=lambda one: one.status != status)
+    notes = list(dict.fromkeys(note for one in worst_first for note in one.notes))[:MOST_NOTES]
+    if len(set(statuses)) > 1:
+        notes.insert(0, f"{statuses.count(status)} of {len(trials)} trials ended as {status}.")
     return msgspec.structs.replace(
-        first,
+        trials[0],
         status=status,
+        trials=len(finished),
         metrics={
-            name: mean_of(name, [one.metrics[name] for one in trials if name in one.metrics])
+            name: mean_of(name, [one.metrics[name] for one in counted if name in one.metrics])
             for name in names
         },
-        transport={name: sum(one.transport.get(name, 0) for one in trials) for name in first.transport},
-        unscored=max(one.unscored for one in trials),
-        notes=mixed + list(dict.fromkeys(note for one in trials for note in one.notes))[:20],
-        history=stacked([one.history for one in trials]),
+        transport=_transport(trials),
+        unscored=max(one.unscored for one in counted),
+        uncovered=max(one.uncovered for one in counted),
+        parts=max(one.parts for one in counted),
+        notes=notes,
+        history=stacked([one.history for one in counted]),
         journals=[journal for one in trials for journal in one.journals],
         **{name: fmean(values) for name, values in costs.items() if values},
     )
+
+
+def _with_luck_noted(result: AlgorithmResult) -> AlgorithmResult:
+    if result.metrics.get("msd_db", math.inf) < result.metrics.get("msd_central_db", -math.inf) - LUCKY_DB:
+        result.notes.append(
+            "On one draw of the data, an MSD can beat the centralised one by luck; raise `trials`."
+        )
+    return result
+
+
+def _transport(trials: Sequence[AlgorithmResult]) -> dict[str, int]:
+    """Traffic adds up; the agents and the broker are the same ones in every trial."""
+    found: dict[str, int] = {}
+    for one in trials:
+        for name, count in one.transport.items():
+            standing = name == "agents" or name.startswith("broker_")
+            found[name] = max(found.get(name, 0), count) if standing else found.get(name, 0) + count
+    return found
 
 
 def mean_of(metric: str, values: Sequence[float]) -> float:
@@ -100,8 +146,14 @@ def mean_of(metric: str, values: Sequence[float]) -> float:
 
 
 def _unscored(observer: Observer) -> int:
-    last = observer.last
-    return int((last.alive & ~last.ready).sum()) if last and observer.status == Status.BUDGET else 0
+    """A relay that has settled on having no estimate is excused: there may be no data within its reach."""
+    last, task = observer.last, observer.task
+    if last is None or not (observer.status and observer.status.sound):
+        return 0
+    lacking = last.alive & ~last.ready
+    if lacking.any() and not task.algorithm.central:
+        lacking &= ~last.settled | (task.trial.instance.value_counts(len(lacking), last.round) > 0)
+    return int(lacking.sum())
 
 
 def _remarks(observer: Observer) -> list[str]:
@@ -121,8 +173,6 @@ def _remarks(observer: Observer) -> list[str]:
         remarks.append(
             "A dead or unreachable node stopped it." if last.alive.any() else "Every node is dead."
         )
-    if waiting := _unscored(observer):
-        remarks.append(f"{waiting} live nodes had no estimate yet, and are not scored; raise `rounds`.")
     remarks += _splits(observer)
     device = observer.task.job.device
     if device and last and last.meter.airtime_s.max() > last.round * device.round_s:
@@ -148,7 +198,9 @@ def _splits(observer: Observer) -> Iterator[str]:
 def _history(observer: Observer) -> Table:
     points = observer.history
     names = dict.fromkeys(name for point in points for name in point.metrics)
-    totals = ["messages", "bytes", *["joules"] * bool(observer.task.job.device), "alive"]
+    totals = ["messages", "bytes", "joules", "alive"]
+    if not observer.task.job.device:
+        totals.remove("joules")
     return {
         "trial": [observer.task.trial.index] * len(points),
         "round": [point.round for point in points],
@@ -186,7 +238,9 @@ def _node_table(observer: Observer, evaluation: Evaluation) -> Table:
         errors[seen.rows] = next(
             (own for own in (evaluation.errors, score.errors) if own is not None), np.nan
         )
-    totals = ["messages", "bytes", *["joules", "airtime_s"] * bool(observer.task.job.device)]
+    totals = (
+        ["messages", "bytes", "joules", "airtime_s"] if observer.task.job.device else ["messages", "bytes"]
+    )
     return _listed(
         {"alive": last.alive, "error": errors, **{name: getattr(last.meter, name) for name in totals}}
     )

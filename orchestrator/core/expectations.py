@@ -11,7 +11,17 @@ from orchestrator.scenario.schema import Bound, Expectations
 if TYPE_CHECKING:
     from orchestrator.core.results import AlgorithmResult
 
-COSTS = ("rounds", "iterations", "messages", "bytes", "seconds", "joules", "airtime_s", "lifetime_s")
+COSTS = (
+    "rounds",
+    "iterations",
+    "messages",
+    "bytes",
+    "collect_bytes",
+    "seconds",
+    "joules",
+    "airtime_s",
+    "lifetime_s",
+)
 
 
 def unknown_names(scenario: Scenario, metrics: Iterable[str]) -> list[str]:
@@ -29,11 +39,18 @@ def unknown_names(scenario: Scenario, metrics: Iterable[str]) -> list[str]:
 
 
 def failures(result: "AlgorithmResult", expect: Expectations) -> list[str]:
-    """What did not hold. A run that ends badly fails unless that status is expected."""
+    """What did not hold. A run that ends badly or with no answer fails, unless a bad status is expected."""
     found = []
-    if result.status != expect.get("status", result.status if result.status.sound else Status.CONVERGED):
+    if "status" in expect and result.status != expect["status"]:
+        found.append(f"status is {result.status}, not {expect['status']}")
+    elif "status" not in expect and not result.status.sound:
+        found.append(f"status is {result.status}")
+    if result.status.sound and result.unscored:
+        found.append(f"{result.unscored:,} live nodes had no estimate; raise `rounds`")
+    if result.status.sound and result.uncovered:
         found.append(
-            f"status is {result.status}" + (f", not {expect['status']}" if "status" in expect else "")
+            f"{result.uncovered:,} live nodes held an estimate of other nodes than those they can reach; "
+            "raise `rounds`"
         )
     for name, bound in expect.items():
         if isinstance(bound, str):
@@ -41,7 +58,7 @@ def failures(result: "AlgorithmResult", expect: Expectations) -> list[str]:
         value = getattr(result, name) if name in COSTS else result.metrics.get(name)
         if value is None:
             found.append(f"{name} was not measured in this run")
-        elif result.unscored and name not in COSTS:
+        elif result.unscored and not result.status.sound and name not in COSTS:
             found.append(f"{name} leaves out {result.unscored} live nodes that had no estimate")
         elif bound.max is not None and value > bound.max:
             found.append(f"{name} is {value:.6g}, above {bound.max:g}")

@@ -16,6 +16,7 @@ from node_agent.runtime.plan import FaultPlan, Job
 from orchestrator import problem_registry
 from orchestrator.core.expectations import unknown_names
 from orchestrator.network import building
+from orchestrator.network.collecting import collect_bytes
 from orchestrator.network.commissioning import commission
 from orchestrator.network.faults import Planner
 from orchestrator.network.graph import Network
@@ -57,6 +58,7 @@ class Trial:
         self.topology = commission(self.network, spec.network.weights, self.faults, self.seed)
         setting = Setting(self.seed, self.network.ids, planner.by_node("stuck"), planner.by_node("bias"))
         self.instance = experiment.problem.draw(setting)
+        self._collected: dict[bytes, int] = {}
 
     def task(self, entry: Entry) -> Task:
         algorithm, spec = entry.algorithm, self.spec
@@ -83,6 +85,15 @@ class Trial:
             record_every=spec.record_every or 0,
         )
         return Task(self, entry, job, allowance)
+
+    def collect_bytes(self, rounds: int) -> int | None:
+        """What collecting the readings of a run this long would cost; None if nodes hold none."""
+        values = self.instance.value_counts(self.network.size, rounds)
+        if not values.any():
+            return None
+        if (key := values.tobytes()) not in self._collected:
+            self._collected[key] = collect_bytes(self.network, self.faults, self.seed, values)
+        return self._collected[key]
 
     def refusals(self, entry: Entry) -> list[str]:
         """Why this algorithm cannot run in this trial."""

@@ -16,6 +16,7 @@ from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.timeline import Timeline
 from node_agent.status import Status
 from orchestrator.core.experiment import Task
+from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.network.graph import members_of, parts_of
 from orchestrator.problem import Metrics, Score, Scorer, ScoringInput
 
@@ -29,7 +30,16 @@ class Listener:
     #: The least seconds that a round should take, so that a person can follow it.
     pace_s: float = 0.0
 
+    def run_started(self, run: RunResult) -> None:
+        """`run` has no results yet."""
+
     def begin(self, task: Task) -> None: ...
+
+    def task_ended(self, result: AlgorithmResult) -> None:
+        """With one trial's result."""
+
+    def run_ended(self, run: RunResult) -> None:
+        """Also after Ctrl-C or a failure."""
 
     def update(self, snapshot: Snapshot, seen: ScoringInput | None, score: Score | None) -> None:
         """`seen` and `score` are None until some node has an estimate."""

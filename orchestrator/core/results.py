@@ -9,6 +9,7 @@ import msgspec
 from node_agent.arrays import Plain
 from node_agent.status import Status
 from orchestrator import problem_registry
+from orchestrator.common.section import suggest
 
 FORMAT = 1
 
@@ -20,7 +21,7 @@ def stacked(histories: Sequence[Table]) -> Table:
     """One history under another, with None where one lacks a column."""
     names = dict.fromkeys(name for history in histories for name in history)
     return {
-        name: [value for one in histories for value in one.get(name) or [None] * len(one["round"])]
+        name: [value for one in histories for value in one.get(name) or [None] * len(one.get("round", ()))]
         for name in names
     }
 
@@ -48,11 +49,15 @@ class AlgorithmResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     seconds: float
     metrics: dict[str, float]
     estimate: Plain
+    collect_bytes: int | float | None = None  # what sending every reading to one node would cost
+    trials: int | None = None  # how many finished; the means are over those
     joules: float | None = None
     airtime_s: float | None = None
     lifetime_s: float | None = None  # until the first battery ran out
     transport: dict[str, int] = {}  # MQTT's own traffic
-    unscored: int = 0  # live nodes that had no estimate when the budget ran out; the most in any trial
+    unscored: int = 0  # live nodes that ended with no estimate; the most in any trial
+    uncovered: int = 0  # live nodes whose estimate was not of the nodes that they could reach; likewise
+    parts: int = 1  # into how many the live nodes had split; likewise
     notes: list[str] = []
     failures: list[str] = []  # expectations that did not hold
     # summary.json leaves out the rest.
@@ -64,8 +69,14 @@ class AlgorithmResult(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def model(self) -> Any:
-        """For a mixture: the fit, with `predict`, `predict_proba` and `score_samples`."""
+        """For a mixture: the whole network's fit, with `predict`, `predict_proba` and `score_samples`."""
         return problem_registry.find(self.problem).model(self.estimate)
+
+    def model_of(self, node: str | int) -> Any:
+        """As `model`, but the fit that one node holds."""
+        if str(node) not in self.node_estimates:
+            raise KeyError(f"no node {node!r} has an estimate; {suggest(str(node), self.node_estimates)}")
+        return problem_registry.find(self.problem).model(self.node_estimates[str(node)])
 
     def __repr__(self) -> str:
         return f"<{self.label}: {self.status} after {self.rounds} rounds, {self.metrics}>"
@@ -88,6 +99,8 @@ class RunResult(msgspec.Struct, kw_only=True):
     nodes: int
     rows_used: int | None
     rows_skipped: dict[str, int]
+    ranges: dict[str, tuple[float, float]] = {}  # the lowest and highest reading of each column
+    date: str = ""  # when it began, in ISO 8601
     seed: int
     trials: int
     versions: dict[str, str]

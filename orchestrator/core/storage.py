@@ -1,73 +1,50 @@
-"""The results folder: reserving it before a run, writing it, and reading it back."""
+"""The files of a run's results: writing them, and reading them back."""
 
 import csv
 import re
-import shutil
-import tempfile
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from node_agent.arrays import Plain
-from node_agent.errors import InputError, RunError
+from node_agent.errors import InputError
 from orchestrator.core.results import FORMAT, RunResult, Table, stacked
 
-LEAST_FREE_BYTES = 32 * 2**20
+REPORT = "report.html"
+FILES = (
+    "summary.json",
+    "scenario.toml",
+    "history.csv",
+    "estimates.json",
+    "details.json",
+    "journals.json",
+    REPORT,
+)
+#: A file that changed this long after the summary was not written with it.
+SAVING_S = 10
 _APART = ("scenario", "network", "out")
 _BULKY = ("history", "details", "journals", "node_estimates", "tables")
 
 R = TypeVar("R", bound=RunResult)
 
 
-@contextmanager
-def reserved(out: Path, force: bool) -> Iterator[Callable[[RunResult], None]]:
-    """Check that results can be saved in `out`, and give the function that does so.
+def patterns(labels: Sequence[str]) -> list[str]:
+    """Globs for all that a run of these algorithms may write."""
+    return [*FILES, *(_table_name(number, label, "*") for number, label in enumerate(labels, 1))]
 
-    They are written beside any earlier ones, and take their place only when whole.
-    """
-    created = not out.exists()
-    staging = _prepare(out, force)
 
-    def save(result: RunResult) -> None:
-        try:
-            _write(result, staging)
-        except OSError as error:
-            rescue = Path(tempfile.mkdtemp(prefix="consensor-"))
-            _write(result, rescue)
-            raise RunError(f"{out}: {error.strerror}; the results are in {rescue} instead") from error
-        for stale in [*out.glob("tables/*.csv"), out / "journals.json"] * (out / "summary.json").exists():
-            stale.unlink(missing_ok=True)
-        for file in sorted(path for path in staging.rglob("*") if path.is_file()):
-            (out / file.relative_to(staging)).parent.mkdir(exist_ok=True)
-            file.replace(out / file.relative_to(staging))
-        result.out = out
-
+def written_in_format_1(folder: Path) -> list[str]:
+    """The files of a folder that has no manifest, if it holds results, unless they were edited later."""
     try:
-        yield save
-    finally:
-        shutil.rmtree(staging)
-        if created and not any(out.iterdir()):
-            out.rmdir()
-
-
-def _prepare(out: Path, force: bool) -> Path:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        if not force and any(not path.name.startswith(".") for path in out.iterdir()):
-            raise InputError(
-                f"{out}: is not empty; choose another folder, or pass --force to replace its results"
-            )
-        if (free := shutil.disk_usage(out).free) < LEAST_FREE_BYTES:
-            raise InputError(
-                f"{out}: its disk has only {free >> 20} MB free; results need {LEAST_FREE_BYTES >> 20}"
-            )
-        return Path(tempfile.mkdtemp(prefix=".writing-", dir=out))
-    except OSError as error:
-        raise InputError(f"{out}: cannot write results there: {error.strerror}") from error
+        result = load(folder, RunResult)
+    except InputError:
+        return []
+    saved_by = (folder / "summary.json").stat().st_mtime + SAVING_S
+    names = [name for name in (*FILES, *_tables(result)) if (folder / name).exists()]
+    return [name for name in names if name == REPORT or (folder / name).stat().st_mtime < saved_by]
 
 
 def write_csv(path: Path, table: Table) -> None:
@@ -96,12 +73,12 @@ def history_table(result: RunResult) -> Table:
     last = ("messages", "bytes", "joules", "alive")
     columns = stacked([one.history for one in result])
     return {
-        "algorithm": [one.label for one in result for _ in one.history["round"]],
+        "algorithm": [one.label for one in result for _ in one.history.get("round", ())],
         **{name: columns[name] for name in sorted(columns, key=last.__contains__)},
     }
 
 
-def _write(result: RunResult, folder: Path) -> None:
+def write(result: RunResult, folder: Path) -> None:
     import tomli_w
 
     summary = {name: value for name, value in msgspec.structs.asdict(result).items() if name not in _APART}
@@ -121,13 +98,22 @@ def _write(result: RunResult, folder: Path) -> None:
     write_json(folder / "details.json", {"network": result.network, "results": details})
     if any(one.journals for one in result):
         write_json(folder / "journals.json", {one.label: one.journals for one in result})
+    for name, table in _tables(result).items():
+        (folder / "tables").mkdir(exist_ok=True)
+        write_csv(folder / name, table)
+
+
+def _tables(result: RunResult) -> dict[str, Table]:
+    found = {}
     for number, one in enumerate(result, 1):
-        nodes = {"node": result.network.ids, **one.details.nodes} if result.network and one.details else {}
-        for name, table in (({"nodes": nodes} if len(nodes) > 1 else {}) | one.tables).items():
-            (folder / "tables").mkdir(exist_ok=True)
-            write_csv(
-                folder / "tables" / f"{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', one.label)}-{name}.csv", table
-            )
+        if result.network and one.details and one.details.nodes:
+            found[_table_name(number, one.label, "nodes")] = {"node": result.network.ids, **one.details.nodes}
+        found |= {_table_name(number, one.label, name): table for name, table in one.tables.items()}
+    return found
+
+
+def _table_name(number: int, label: str, table: str) -> str:
+    return f"tables/{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', label)}-{table}.csv"
 
 
 def load(folder: Path, kind: type[R]) -> R:

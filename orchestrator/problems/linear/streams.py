@@ -45,6 +45,9 @@ class StreamInstance(Instance):
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
         return vet_size(algorithm, job, self.settings["dimension"])
 
+    def value_counts(self, nodes: int, rounds: int) -> Ints:
+        return np.full(nodes, rounds * (len(self.columns) + 1))
+
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
         return StreamScorer(self, algorithm, job)
 

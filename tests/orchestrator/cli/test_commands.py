@@ -15,7 +15,7 @@ import pytest
 import orchestrator
 from node_agent import registry
 from orchestrator import InputError
-from orchestrator.core import storage
+from orchestrator.core import output_folder
 from orchestrator.core.observer import Listener
 
 SCENARIO = """
@@ -155,7 +155,7 @@ def test_results_move_with_their_project(tmp_path, monkeypatch):
 
 def test_a_full_disk_is_reported_before_the_run(scenario, tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=2**20)
-    monkeypatch.setattr(storage.shutil, "disk_usage", lambda path: usage)
+    monkeypatch.setattr(output_folder.shutil, "disk_usage", lambda path: usage)
     with pytest.raises(InputError, match="only 1 MB free"):
         orchestrator.run(scenario, out=tmp_path / "out")
 

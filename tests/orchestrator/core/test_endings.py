@@ -8,7 +8,7 @@ import time
 import pytest
 
 import orchestrator
-from orchestrator.core.dry_run import forecast
+from orchestrator.core.dry_run import dry_run
 from orchestrator.core.experiment import Experiment
 from orchestrator.scenario import loading
 
@@ -73,7 +73,7 @@ def test_nodes_exactly_a_range_apart_are_linked(tmp_path):
 
 def test_check_waits_for_a_crash_to_be_noticed():
     scenario = {**RING, "faults": {"events": [{"round": 20, "crash": [1]}]}}
-    said = "\n".join(forecast(Experiment(loading.load(scenario))))
+    said = "\n".join(dry_run(Experiment(loading.load(scenario))))
     assert f"settles in {orchestrator.run(scenario)[0].rounds} rounds" in said
 
 
