@@ -19,7 +19,18 @@ from node_agent.errors import InputError, RunError
 from node_agent.runtime import wire
 from node_agent.transport import frames
 from node_agent.transport.mqtt import CONNECT_S, Link
-from node_agent.transport.protocol import FORMAT, HEARTBEAT_S, Assign, Go, Joiner, Order, Status
+from node_agent.transport.protocol import (
+    FORMAT,
+    HEARTBEAT_S,
+    Assign,
+    Go,
+    Install,
+    Joiner,
+    Order,
+    Retire,
+    Status,
+    Watch,
+)
 from node_agent.transport.topics import Topics
 
 ECHOES = 5  # a second apart
@@ -102,6 +113,8 @@ class Agent:
             if work is None or order.run != work.assign.run:
                 self._accept(order)
             self._status_at = 0.0
+        elif isinstance(order, Watch | Install | Retire):
+            return
         elif work is None or order.run != work.assign.run or work.assign is self._stored:
             self._context.ignore("stale")
         elif isinstance(order, Go):

@@ -1,6 +1,7 @@
 """What the orchestrator and an agent say to each other. Orders and reports travel in pieces."""
 
 import secrets
+from enum import StrEnum
 from typing import Annotated, Literal
 
 import msgspec
@@ -12,12 +13,24 @@ from node_agent.runtime.snapshot import Snapshot
 
 FORMAT = 1
 HEARTBEAT_S = 1.0
+#: How long after an order a device on its stored job goes on sending its status and reports.
+WATCH_S = 10.0
 #: Mosquitto's default limit on a packet is 2,000,000 bytes, topic included.
 MAX_MESSAGE_BYTES = 1_900_000
-PIECE_BYTES, MAX_PIECES = 2**18, 2**10
+#: Pieces are cut to pass brokers that allow a packet 128 KB.
+PIECE_BYTES, MAX_PIECE_BYTES, MAX_PIECES = 120_000, 2**18, 2**12
 
 Round = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Text = Annotated[str, msgspec.Meta(max_length=1000)]
+
+
+class Standing(msgspec.Struct, kw_only=True):
+    """What a stored job says of the fleet that runs it."""
+
+    revision: int = 0  # a device takes a job only in place of one with a lower revision
+    columns: list[str] = []
+    expected: int = 0  # how many nodes should have readings; 0 for all
+    generated: bool = False  # its data come from a scenario's generator
 
 
 class Assign(msgspec.Struct, tag="assign", kw_only=True):
@@ -29,6 +42,7 @@ class Assign(msgspec.Struct, tag="assign", kw_only=True):
     ids: dict[int, str]
     data: list[Plain]
     round_s: Annotated[float, msgspec.Meta(gt=0, le=86_400)]  # when running free
+    standing: Standing = msgspec.field(default_factory=Standing)
 
 
 class Go(msgspec.Struct, tag="go", kw_only=True):
@@ -47,7 +61,83 @@ class Stop(msgspec.Struct, tag="stop"):
     run: Text
 
 
-Order = Assign | Go | Stop
+class Watch(msgspec.Struct, tag="watch"):
+    """Somebody is listening."""
+
+
+class Install(msgspec.Struct, tag="install"):
+    """Make this the stored job."""
+
+    assign: Assign
+
+
+class Retire(msgspec.Struct, tag="retire"):
+    """Leave the fleet."""
+
+    revision: int
+
+
+Order = Assign | Go | Stop | Watch | Install | Retire
+
+
+class Estimate(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What a node publishes, as JSON."""
+
+    node: str
+    algorithm: str
+    round: int
+    time: float
+    settled: bool
+    status: str  # a `Currency`, or the algorithm's failure
+    columns: list[str]
+    contributors: int  # 0 where the algorithm cannot tell
+    expected: int
+    rows: int
+    newest: float | None
+    estimate: Plain
+    generated: bool = False
+
+
+class Currency(StrEnum):
+    """How far an estimate can be relied on."""
+
+    CURRENT = "current"
+    PARTIAL = "partial"
+    STALE = "stale"
+    STARTING = "starting"
+
+
+class NodeAlert(msgspec.Struct, kw_only=True):
+    """An alert as a node publishes it, in JSON."""
+
+    node: str
+    time: float
+    kind: str
+    column: str
+    score: float | None  # None where it is not finite
+
+
+class SensorHealth(msgspec.Struct, kw_only=True):
+    source: str
+    problem: str  # empty while all is well
+    readings: int  # since the agent started
+    skipped: dict[str, int]  # by reason
+    last_skipped: str  # why the newest bad line was
+    quiet_s: float | None  # since the last reading
+
+
+class Health(msgspec.Struct, kw_only=True):
+    """What a device with a stored job tells whoever watches. Neighbours go by id."""
+
+    revision: int
+    broker: str
+    estimate: Estimate | None = None
+    sensor: SensorHealth | None = None
+    hears: list[str] = []
+    deaf_to: list[str] = []
+    other_job: list[str] = []  # heard, but running another job
+    alerts: list[NodeAlert] = []  # the latest
+    problem: str = ""  # why it did not take the last job that it was sent
 
 
 class Status(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -67,6 +157,7 @@ class Status(msgspec.Struct, kw_only=True, omit_defaults=True):
     problem: Text = ""
     stored: bool = False  # the run is its stored job
     own_data: bool = False
+    health: Health | None = None
 
 
 class Progress(msgspec.Struct, kw_only=True):
@@ -83,7 +174,7 @@ class Piece(msgspec.Struct, array_like=True):
     whole: Text  # the same in all pieces of one order or report
     index: Annotated[int, msgspec.Meta(ge=0)]
     count: Annotated[int, msgspec.Meta(ge=1, le=MAX_PIECES)]
-    body: Annotated[bytes, msgspec.Meta(max_length=PIECE_BYTES)]
+    body: Annotated[bytes, msgspec.Meta(max_length=MAX_PIECE_BYTES)]
 
 
 def pieces_of(value: Order | Progress) -> list[bytes]:

@@ -1,5 +1,6 @@
 """Where messages go. No topic depends on the run, so a broker's access rules can be written beforehand."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -31,6 +32,16 @@ class Topics:
 
     def estimate(self, id: str) -> str:
         return f"{self.node(id)}/estimate"
+
+    def alert(self, id: str) -> str:
+        return f"{self.node(id)}/alert"
+
+    def availability(self, id: str) -> str:
+        return f"{self.node(id)}/availability"
+
+    def discovery(self, prefix: str, id: str) -> str:
+        """Where Home Assistant looks for a device. Its topics allow fewer characters than ours."""
+        return f"{prefix}/device/consensor_{hashlib.sha256(self.node(id).encode()).hexdigest()[:16]}/config"
 
     def agent(self, name: str) -> str:
         return f"{self.prefix}/agent/{name}"
