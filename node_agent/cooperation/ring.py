@@ -8,12 +8,13 @@ trying in case the node comes back.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, cast
 
 import msgspec
 
 from node_agent.algorithm import NEVER, Message, NodeAlgorithm, Report, Tick
 from node_agent.arrays import NO_VALUES, Floats, convert, shaped_like
+from node_agent.cooperation.generics import LocalT, MemoryT
 from node_agent.network.topology import View
 from node_agent.status import Status
 
@@ -35,7 +36,7 @@ class RingState(msgspec.Struct):
     acks: dict[int, int] = {}  # owed: sender to hop
 
 
-class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
+class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_only=True):
     """Write `remember`, `visit`, `finish` and `estimate`. `local` must have a `view`.
 
     `memory` is the node's own plain data; change it in place.
@@ -46,43 +47,45 @@ class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
         "battery": "the token stops at the first drained node",
     }
 
-    def remember(self, local: Any) -> Any:
+    def remember(self, local: LocalT) -> MemoryT:
         """The node's first memory: a Struct, or plain data."""
-        return {}
+        return cast(MemoryT, {})
 
-    def load_memory(self, local: Any, saved: Any, format: int) -> Any:
+    def load_memory(self, local: LocalT, saved: Any, format: int) -> MemoryT:
         """The memory, from the plain data that a checkpoint of this `format` holds for it."""
         return shaped_like(self.remember(local), saved)
 
-    def begin(self, local: Any, memory: Any, initialiser: Report) -> None:
+    def begin(self, local: LocalT, memory: MemoryT, initialiser: Report) -> None:
         """Take in the result of the initialiser, if the algorithm has one."""
         raise NotImplementedError
 
-    def visit(self, local: Any, memory: Any, token: Floats, lap: int, tick: Tick) -> tuple[Floats, bool]:
+    def visit(
+        self, local: LocalT, memory: MemoryT, token: Floats, lap: int, tick: Tick
+    ) -> tuple[Floats, bool]:
         """Return the token to pass on, and whether it is final. The very first token is empty."""
         raise NotImplementedError
 
-    def finish(self, local: Any, memory: Any, token: Floats) -> None:
+    def finish(self, local: LocalT, memory: MemoryT, token: Floats) -> None:
         """Take in the final token."""
 
-    def estimate(self, local: Any, memory: Any) -> Report:
+    def estimate(self, local: LocalT, memory: MemoryT) -> Report:
         raise NotImplementedError
 
     def default_rounds(self, nodes: int) -> int:
         return 2000 * nodes
 
-    def init(self, local: Any) -> RingState:
+    def init(self, local: LocalT) -> RingState:
         first = local.view.node == local.view.walk[0]
         return RingState(self.remember(local), hop=0 if first else -1, holding=bool(first))
 
-    def start(self, local: Any, state: RingState, initialiser: Report) -> RingState:
+    def start(self, local: LocalT, state: RingState, initialiser: Report) -> RingState:
         self.begin(local, state.memory, initialiser)
         return state
 
-    def load(self, local: Any, saved: Any, format: int) -> RingState:
+    def load(self, local: LocalT, saved: Any, format: int) -> RingState:
         return convert(saved | {"memory": self.load_memory(local, saved["memory"], format)}, RingState)
 
-    def emit(self, local: Any, state: RingState, tick: Tick) -> tuple[RingState, Sequence[Message]]:
+    def emit(self, local: LocalT, state: RingState, tick: Tick) -> tuple[RingState, Sequence[Message]]:
         view: View = local.view
         messages = [Message(tags=(ACK, hop), to=sender) for sender, hop in state.acks.items()]
         state.acks = {}
@@ -95,7 +98,7 @@ class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
             messages.append(Message(state.token, tags, int(view.walk[(state.hop + 1) % len(view.walk)])))
         return state, messages
 
-    def absorb(self, local: Any, state: RingState, inbox: Sequence[Message], tick: Tick) -> RingState:
+    def absorb(self, local: LocalT, state: RingState, inbox: Sequence[Message], tick: Tick) -> RingState:
         for message in inbox:
             kind, hop, *final_hop = message.tags
             if kind == ACK:
@@ -108,12 +111,12 @@ class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
                 state.holding, state.passing, state.stalled = True, False, False
         return state
 
-    def wake_at(self, local: Any, state: RingState, tick: Tick) -> int:
+    def wake_at(self, local: LocalT, state: RingState, tick: Tick) -> int:
         if state.holding or state.acks:
             return tick.round + 1
         return state.send_at if state.passing else NEVER
 
-    def report(self, local: Any, state: RingState) -> Report:
+    def report(self, local: LocalT, state: RingState) -> Report:
         return msgspec.structs.replace(
             self.estimate(local, state.memory),
             settled=state.final_hop >= 0 and not state.holding,
@@ -121,7 +124,7 @@ class TokenAlgorithm(NodeAlgorithm, frozen=True, kw_only=True):
             status=Status.STALLED if state.stalled else None,
         )
 
-    def _work(self, local: Any, state: RingState, tick: Tick) -> None:
+    def _work(self, local: LocalT, state: RingState, tick: Tick) -> None:
         walk = local.view.walk
         lap, place = divmod(state.hop, len(walk))
         if state.final_hop < 0 and place == (walk == local.view.node).argmax():

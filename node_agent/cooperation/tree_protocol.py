@@ -21,8 +21,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from node_agent.algorithm import EVERYONE, NEVER, Message, Tick
-from node_agent.cooperation.tree_state import NOBODY, Payload, TreeState
+from node_agent.cooperation.payload import Coverage, Payload
+from node_agent.cooperation.tree_state import NOBODY, TreeState
 from node_agent.network.topology import View
 from node_agent.runtime import keyed
 
@@ -61,7 +64,9 @@ class TreeNode:
 
     def speak(self) -> list[Message]:
         state = self.state
-        state.new_data |= self.tick.new_data
+        state.new_data |= self.tick.new_data and self.algorithm.wants_wave(
+            self.local, state.memory, self.tick
+        )
         if state.retired:
             return self._hand_out_result()
         if self.tick.resumed:
@@ -152,9 +157,7 @@ class TreeNode:
         elif kind == ANSWER:
             self._hear_hello(sender, self.view.node, False, ())
             if wave == state.wave and sender in state.children:
-                self._take_answer(
-                    sender, rest[0], Payload(message.values, tuple(rest[1:]), packed=message.packed)
-                )
+                self._take_answer(sender, _payload(message, tuple(rest)))
         elif sender != state.parent or wave < state.wave:
             return
         elif kind == THANKS:
@@ -167,19 +170,16 @@ class TreeNode:
     def _wants_me(self, question: Message) -> bool:
         return self.view.node in question.tags[5 : 5 + question.tags[4]]
 
-    def _take_answer(self, child: int, covers: int, answer: Payload) -> None:
+    def _take_answer(self, child: int, answer: Payload) -> None:
         state = self.state
         state.owes_thanks.add(child)
         if not (state.answered or state.settled or child in state.answers):
             state.answers[child] = answer
-            state.covers += covers
 
     def _take_question(self, message: Message) -> None:
         kind, _, _, wave, wanted = message.tags[:5]
         tags = message.tags[5 + wanted :]
-        question = None if kind == CENSUS else Payload(message.values, tags, packed=message.packed)
-        if kind == FINAL:
-            self.state.covers, question = tags[0], Payload(message.values, tags[1:], True, message.packed)
+        question = None if kind == CENSUS else _payload(message, tags, kind == FINAL)
         self._begin_wave(wave, question)
         self.state.owes_receipt = True
 
@@ -191,13 +191,12 @@ class TreeNode:
         state.owes_thanks, state.question_at, state.began_at = set(), 0, self.now
         if question is not None:
             state.waves += 1
+            state.held = question.coverage
             forward = self.algorithm.descend(self.local, state.memory, question, state.children)
             state.forward = {NOBODY: forward} if isinstance(forward, Payload) else dict(forward)
-        if not state.settled:
-            state.covers = keyed.membership(self.view.nodes)
-        elif self.algorithm.once:
+        if state.settled and self.algorithm.once:
             state.retired = True
-        else:
+        elif state.settled:
             state.stale = self.algorithm.is_stale(self.local, state.memory, self.tick)
 
     def _has_work(self) -> bool:
@@ -220,12 +219,17 @@ class TreeNode:
             return
         answers = {child: state.answers[child] for child in state.children}
         total = algorithm.convergecast(self.local, state.memory, state.question, answers, self.tick)
+        rows, newest = (
+            algorithm.row_count(self.local, state.memory),
+            algorithm.newest(self.local, state.memory),
+        )
+        own = Coverage(int(rows or 0), float(newest), int(rows != 0), 1, keyed.membership(self.view.nodes))
+        total = msgspec.structs.replace(total, coverage=sum((one.coverage for one in answers.values()), own))
         state.new_data &= state.question is not None
         state.answered, state.answers = True, {}
         if state.parent == NOBODY:
-            self._begin_wave(
-                state.wave + 1, algorithm.decide(self.local, state.memory, state.question, total)
-            )
+            decided = algorithm.decide(self.local, state.memory, state.question, total)
+            self._begin_wave(state.wave + 1, msgspec.structs.replace(decided, coverage=total.coverage))
         else:
             state.unconfirmed, state.answer_at = total, 0
 
@@ -238,7 +242,7 @@ class TreeNode:
         state = self.state
         wanted = sorted(state.unasked) if to == EVERYONE else [to]
         kind = FINAL if state.settled else CENSUS if state.question is None else QUESTION
-        tags = (state.covers, *payload.tags) if state.settled else payload.tags
+        tags = (*_tags_of(state.held), *payload.tags) if state.question else ()
         return Message(
             payload.values, self._tags(kind, len(wanted), *wanted, *tags), to, packed=payload.packed
         )
@@ -258,7 +262,7 @@ class TreeNode:
         if state.unconfirmed is None or self.now < state.answer_at:
             return []
         state.answer_at, state.owes_receipt = self.now + self.view.round_trip, False
-        tags = self._tags(ANSWER, state.covers, *state.unconfirmed.tags)
+        tags = self._tags(ANSWER, *_tags_of(state.unconfirmed.coverage), *state.unconfirmed.tags)
         return [Message(state.unconfirmed.values, tags, state.parent, packed=state.unconfirmed.packed)]
 
     def _hello(self, silent: Sequence[int]) -> list[Message]:
@@ -310,3 +314,11 @@ class TreeNode:
             messages, state.owes_receipt = [self._question(state.forward[NOBODY], EVERYONE)], False
         state.wake_at = state.question_at if state.unasked else NEVER
         return messages
+
+
+def _tags_of(coverage: Coverage) -> tuple[int, ...]:
+    return coverage.rows, int(coverage.newest), coverage.contributors, coverage.members, coverage.checksum
+
+
+def _payload(message: Message, tags: tuple[int, ...], final: bool = False) -> Payload:
+    return Payload(message.values, tags[5:], final, message.packed, Coverage(*tags[:5]))

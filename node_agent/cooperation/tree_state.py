@@ -4,18 +4,9 @@ from typing import Any
 
 import msgspec
 
-from node_agent.arrays import NO_VALUES, Floats
+from node_agent.cooperation.payload import NOTHING, Coverage, Payload
 
 NOBODY = -1
-
-
-class Payload(msgspec.Struct):
-    """A question or an answer. Each value costs 8 bytes; a small tag costs one."""
-
-    values: Floats = NO_VALUES
-    tags: tuple[int, ...] = ()
-    final: bool = False  # set by the root; the tree carries it down
-    packed: bytes = b""  # the algorithm's own encoding; each byte costs one
 
 
 class TreeState(msgspec.Struct):
@@ -42,7 +33,7 @@ class TreeState(msgspec.Struct):
     question: Payload | None = None
     settled: bool = False  # the question is final
     stale: bool = False  # settled, but this subtree has new data
-    covers: int = 0  # checksum of this subtree; of the whole tree once settled
+    held: Coverage = NOTHING  # of the estimate
     forward: dict[int, Payload] = {}  # by child, or under NOBODY for all
     unasked: set[int] = set()  # children that have not confirmed the question
     answers: dict[int, Payload] = {}

@@ -138,7 +138,7 @@ class Observer:
         """The status with which the run ends at this snapshot, if it does."""
         job, alive = self.task.job, snapshot.alive
         self.timeline.advance(snapshot.round)
-        groups, group_of = self._groups(alive)
+        groups = self._groups(alive)[0]
         if self.task.allowance and snapshot.ready[alive].all() and not self.timeline.pending:
             self._last_round = min(self._last_round, snapshot.round + self.task.allowance)
         out_of_rounds = snapshot.round >= self._last_round
@@ -150,7 +150,7 @@ class Observer:
         if snapshot.settled[alive].all():
             if self.broken.any() and snapshot.meter.messages.any():
                 return Status.STALLED
-            if self._covers_its_group(snapshot, groups, group_of):
+            if not self._misclaiming(snapshot).any():
                 solved = Status.CONVERGED if snapshot.ready[alive].any() else Status.UNOBSERVABLE
                 return Status.worst(statuses) if statuses else solved
         if Status.STALLED in statuses or (
@@ -159,13 +159,20 @@ class Observer:
             return Status.STALLED
         return Status.BUDGET if out_of_rounds else None
 
-    def _covers_its_group(self, snapshot: Snapshot, groups: list[Ints], group_of: Ints) -> bool:
-        """False while a node has yet to notice a crash or a heal, and holds an answer for other members."""
+    def uncovered(self) -> Ints:
+        """The live nodes whose last estimate claims other members than the group that they can reach."""
+        if self.last is None:
+            return np.empty(0, np.int64)
+        return self._misclaiming(self.last).nonzero()[0]
+
+    def _misclaiming(self, snapshot: Snapshot) -> Mask:
+        """True where a node has yet to notice a crash or a heal, and holds an answer for other members."""
         claims = snapshot.alive & (snapshot.covers != 0)
         if not claims.any():
-            return True
+            return claims
+        groups, group_of = self._groups(snapshot.alive)
         expected = np.array([membership(group) for group in groups])
-        return bool((snapshot.covers == expected[group_of])[claims].all())
+        return claims & (snapshot.covers != expected[group_of])
 
     def _groups(self, alive: Mask) -> tuple[list[Ints], Ints]:
         network = self.task.trial.network
