@@ -17,9 +17,9 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 import orchestrator
-from broker.children import Children
 from broker.local import LocalBroker
 from node_agent.algorithm import Message
+from node_agent.processes import Children
 from node_agent.transport import frames
 from orchestrator import api
 from orchestrator.conformance import assert_same_result

@@ -6,8 +6,8 @@ import socket
 import time
 from pathlib import Path
 
-from broker.children import PYTHON, Children
 from node_agent.errors import InputError, RunError
+from node_agent.processes import PYTHON, Children
 
 KINDS = ("mosquitto", "amqtt")
 TUNING = Path(__file__).with_name("tuning.conf")

@@ -1,167 +1,250 @@
-"""One connection to a broker, driven by its owner's loop. The only module that imports paho.
+"""The transport over MQTT: it keeps a session with the most preferred broker that will have it.
 
-Everything is QoS 0: QoS 1 costs twice as much and is not end to end, so the protocol retries by itself.
-After a loss the link reconnects and subscribes again, and `session` changes.
+All clients list the brokers in one order. Each uses the first that accepts it, and while on a standby keeps
+trying those before it. So they meet on the standby when the main broker dies, and on the main one when it
+is back, without a word between them.
+
+Messages are read and written in the owner's thread, which is three times cheaper than paho's own loop.
+One thread connects, so that `poll` never waits for that, and one pings while the owner is computing.
 """
 
-import secrets
 import select
 import socket
-import ssl
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion
+from node_agent.errors import InputError, RunError
+from node_agent.transport.access import Access, Endpoint
+from node_agent.transport.base import Publication, Will
+from node_agent.transport.connection import (
+    CONNECT_S,
+    Absent,
+    Connection,
+    KeepaliveRefused,
+    Refused,
+    Unreachable,
+)
 
-from node_agent.errors import InputError
-from node_agent.transport.access import Access
+__all__ = ["CONNECT_S", "MqttTransport"]
 
-KEEPALIVE_S = 60
-CONNECT_S = 5.0
+KEEPALIVE_S = 20
+SHORTEST_KEEPALIVE_S = 10  # the lowest limit that Mosquitto can set
 FIRST_RETRY_S, LAST_RETRY_S = 0.05, 1.0
-MOST_AT_ONCE = 1000  # messages from one `poll`, and topics in one subscription
-_SERVER_UNAVAILABLE = 0x88
+FAIL_BACK_S = 5.0
+PING_CHECK_S = 1.0
+FLUSH_S = 2.0
+LONGEST_POLL_S = 3600.0
 
-Mail = list[tuple[str, bytes]]
+
+class PacketLimit:
+    """MQTT 3.1.1 cannot announce a limit on size: the broker hangs up. This tells that from an outage."""
+
+    SMALLEST, STRIKES, PROOF_S, MEMORY_S = 4096, 3, 2.0, 60.0
+
+    def __init__(self) -> None:
+        self._accepted = self.SMALLEST
+        self._on_trial, self._sent_at = 0, 0.0
+        self._fatal: list[int] = []  # the sizes after which sessions ended, one after another
+
+    def check(self, size: int, broker: str) -> None:
+        if size <= max(self._accepted, self._on_trial):
+            return
+        if len(self._fatal) >= self.STRIKES and size >= min(self._fatal):
+            if time.monotonic() < self._sent_at + self.MEMORY_S:
+                raise RunError(
+                    f"broker {broker} hangs up on messages of {size:,} bytes; "
+                    "raise its limit on a packet's size (max_packet_size) to 2,000,000"
+                )
+            self._fatal = []
+        self._on_trial, self._sent_at = size, time.monotonic()
+
+    def session_lasts(self) -> None:
+        if self._on_trial and time.monotonic() > self._sent_at + self.PROOF_S:
+            self._accepted, self._on_trial = self._on_trial, 0
+            self._fatal = [size for size in self._fatal if size > self._accepted]
+
+    def session_ended(self) -> None:
+        if self._on_trial:
+            self._fatal.append(self._on_trial)
+        self._on_trial = 0
+
+    def broker_was_down(self) -> None:
+        self._fatal = []
 
 
-class Link:
-    """`will` gives the topic and payload that the broker is to publish if this session dies."""
+class MqttTransport:
+    """A `Transport`. A broker that falls silent is left within twice `keepalive_s`."""
 
-    def __init__(self, access: Access, will: Callable[[str], tuple[str, bytes]] | None = None) -> None:
-        self.access, self._will = access, will
-        self.session = ""  # empty while there is none
-        self.problem = "no answer"  # why there is none
-        self.absent = False  # nothing listens at that address, or there is no such host
+    def __init__(self, access: Access, will: Will | None = None, keepalive_s: int = KEEPALIVE_S) -> None:
+        self._access, self._will, self._keepalive_s = access, will, keepalive_s
+        self._endpoints = access.endpoints
+        self._tls = access.tls_context() if any(endpoint.tls for endpoint in self._endpoints) else None
+        self.session, self.broker, self.problem = "", access.url, "it does not answer"
+        self.absent = False  # nothing listens at any of the addresses
         self.counts: Counter[str] = Counter()
-        self._topics: set[str] = set()
-        self._unconfirmed: set[int | None] = set()
-        self._mail: Mail = []
-        self._next_session = self._refusal = ""
-        self._retry_at, self._retry_s, self._upkeep_at = 0.0, FIRST_RETRY_S, 0.0
-        self._client = client = Client(CallbackAPIVersion.VERSION2, f"agent{secrets.token_hex(9)}")
-        client.connect_timeout = CONNECT_S
-        client.on_socket_open = lambda _, __, opened: _send_at_once(opened)
-        client.on_connect, client.on_message = self._on_connect, self._on_message
-        client.on_subscribe = lambda _, __, number, *rest: self._unconfirmed.discard(number)
-        if access.username:
-            client.username_pw_set(access.username, access.password)
-        if access.address.tls:
-            client.tls_set_context(_verifying_context(access))
+        self._filters: set[str] = set()
+        self._connection: Connection | None = None
+        self._offered: Connection | None = None  # for the next `poll` to adopt
+        self._refusal, self._limit = "", PacketLimit()
+        self._lock, self._closed, self._redial = threading.RLock(), threading.Event(), threading.Event()
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        for work in (self._keep_connected, self._keep_alive):
+            threading.Thread(target=work, daemon=True).start()
 
     @property
     def ready(self) -> bool:
-        """Connected, and the broker has confirmed every subscription."""
-        return bool(self.session) and not self._unconfirmed
-
-    def listen_to(self, topics: Iterable[str]) -> None:
-        """Subscribe to these, and to no others."""
-        old, self._topics = self._topics, set(topics)
-        if self.session:
-            if unwanted := old - self._topics:
-                self._client.unsubscribe(sorted(unwanted))
-            self._subscribe(self._topics - old)
-
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
-        """Without a session the message is lost."""
-        if self.session:
-            self._client.publish(topic, payload, retain=retain)
-            self.counts["published"] += 1
-            self.counts["published_bytes"] += len(payload)
+        return self._connection is not None and not self._connection.unconfirmed
 
     @property
     def congested(self) -> bool:
-        """Earlier messages have yet to leave. What can be skipped should be, to keep the queue bounded."""
-        return self._client.want_write()
+        return self._connection is not None and self._connection.congested
 
-    def poll(self, timeout_s: float) -> Mail:
-        """What has arrived, waiting up to `timeout_s` for something. Raises `InputError` if refused."""
-        if self._client.socket() is None:
-            self.session = ""
-            self._connect(timeout_s)
-        else:
-            self._exchange(timeout_s)
-        if self._client.socket() is None:
-            self.session = ""
-        if self._refusal:
-            raise InputError(f"broker {self.access.url}: refused the connection: {self._refusal}")
-        mail, self._mail = self._mail, []
-        return mail
+    def subscribe(self, topics: Iterable[str]) -> None:
+        with self._lock:
+            old, self._filters = self._filters, set(topics)
+            if self._connection:
+                self._connection.unsubscribe(old - self._filters)
+                self._connection.subscribe(self._filters - old)
+
+    def confirm(self) -> None:
+        """Ask the broker for a sign of life. Until it comes, the transport is not `ready`."""
+        with self._lock:
+            if self._connection and self.ready:
+                self._connection.confirm()
+
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
+        with self._lock:
+            if self._connection:
+                self._limit.check(len(payload), self.broker)
+                self._connection.publish(topic, payload, retain)
+                self.counts["published"] += 1
+                self.counts["published_bytes"] += len(payload)
+
+    def poll(self, timeout_s: float) -> list[Publication]:
+        self._wait(timeout_s)
+        with self._lock:
+            arrived = self._read(self._connection) if self._connection else []
+            if self._offered:
+                self._adopt(self._offered)
+            if self._refusal and not self._connection:
+                raise InputError(f"broker {self.broker}: refused the connection: {self._refusal}")
+        return arrived
+
+    def wake(self) -> None:
+        with suppress(OSError):  # it is ringing already, or closed
+            self._bell.send(b"!")
 
     def close(self) -> None:
-        self._client.disconnect()
-        if (opened := self._client.socket()) is not None:
-            opened.close()
+        with self._lock:
+            self._closed.set()
+            self._redial.set()
+            for connection in filter(None, (self._connection, self._offered)):
+                connection.close(FLUSH_S)
+            self.session, self._connection, self._offered = "", None, None
+            self._bell.close()
+            self._alarm.close()
 
-    def _connect(self, timeout_s: float) -> None:
-        if (wait_s := self._retry_at - time.monotonic()) > 0:
-            time.sleep(min(wait_s, timeout_s))
-            return
-        self._next_session = secrets.token_hex(4)
-        if self._will:
-            self._client.will_set(*self._will(self._next_session))
-        try:
-            self._client.connect(*self.access.address[:2], KEEPALIVE_S)
-            self.problem, self.absent = "it did not answer as an MQTT broker; does it need mqtts://?", False
-        except ssl.SSLCertVerificationError as error:
-            self._refusal = f"its certificate is not trusted: {error.verify_message}"
-        except OSError as error:
-            self.problem = error.strerror or str(error)
-            self.absent = isinstance(error, ConnectionRefusedError | socket.gaierror)
-        self._retry_at = time.monotonic() + self._retry_s
-        self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
+    # In the owner's thread
 
-    def _exchange(self, timeout_s: float) -> None:
-        client = self._client
-        opened: Any = client.socket()
-        buffered = isinstance(opened, ssl.SSLSocket) and opened.pending()
-        waiting = select.poll()
-        waiting.register(opened, select.POLLIN | (select.POLLOUT if client.want_write() else 0))
-        if buffered or waiting.poll(1000 * timeout_s):
-            for _ in range(MOST_AT_ONCE):  # paho reads one packet a call
-                before = len(self._mail)
-                client.loop_read()
-                if len(self._mail) == before:
-                    break
-            if client.want_write():
-                client.loop_write()
-        if (now := time.monotonic()) > self._upkeep_at:
-            self._upkeep_at = now + 1
-            client.loop_misc()
+    def _wait(self, timeout_s: float) -> None:
+        poller = select.poll()
+        poller.register(self._alarm, select.POLLIN)
+        with self._lock:
+            if self._connection and not self._connection.watch(poller):
+                return
+        for descriptor, _ in poller.poll(1000 * min(max(timeout_s, 0), LONGEST_POLL_S)):
+            if descriptor == self._alarm.fileno():
+                self._alarm.recv(4096)
 
-    def _subscribe(self, topics: set[str]) -> None:
-        filters = [(topic, 0) for topic in sorted(topics)]
-        for start in range(0, len(filters), MOST_AT_ONCE):
-            self._unconfirmed.add(self._client.subscribe(filters[start : start + MOST_AT_ONCE])[1])
-
-    def _on_connect(self, client: Client, _: object, flags: object, reason: Any, properties: object) -> None:
-        if not reason.is_failure:
-            self.session, self._retry_s, self._unconfirmed = self._next_session, FIRST_RETRY_S, set()
+    def _read(self, connection: Connection) -> list[Publication]:
+        connection.exchange()
+        if connection.denied:
+            denied, connection.denied = connection.denied[0], []
+            raise InputError(
+                f"broker {self.broker}: refused the subscription to {denied}; check its access rules"
+            )
+        if arrived := connection.collect():
+            self.counts["received"] += len(arrived)
+            self.counts["received_bytes"] += sum(len(one.payload) for one in arrived)
+        if connection.socket is None:
+            self.session, self.broker, self._connection = "", self._access.url, None
             self.problem = "the connection was lost"
-            self._subscribe(self._topics)
-        elif reason.value == _SERVER_UNAVAILABLE:
-            self.problem = str(reason)
-        else:
-            self._refusal = f"{str(reason).lower()}; check the user name and password"
+            self._limit.session_ended()
+            self._redial.set()
+        elif not connection.congested:
+            self._limit.session_lasts()
+        return arrived
 
-    def _on_message(self, client: Client, _: object, message: MQTTMessage) -> None:
-        self.counts["received"] += 1
-        self.counts["received_bytes"] += len(message.payload)
-        with suppress(UnicodeDecodeError):
-            self._mail.append((message.topic, bytes(message.payload)))
+    def _adopt(self, connection: Connection) -> None:
+        if self._connection:
+            self._connection.abort()  # the will tells those who stay on the standby
+        self._connection, self._offered = connection, None
+        self.session, self.broker = connection.session, connection.endpoint.url
+        connection.subscribe(self._filters)
 
+    # In the background
 
-def _send_at_once(opened: Any) -> None:
-    """Nagle's algorithm would hold each frame back for 40 ms."""
-    opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(PING_CHECK_S):
+            with self._lock:
+                for connection in filter(None, (self._connection, self._offered)):
+                    unconfirmed = len(connection.unconfirmed)
+                    connection.exchange()
+                    connection.ping_if_due()
+                    if connection.inbox or not connection.socket or len(connection.unconfirmed) < unconfirmed:
+                        self.wake()
 
+    def _keep_connected(self) -> None:
+        retry_s = FIRST_RETRY_S
+        while not self._closed.is_set():
+            with self._lock:
+                self._redial.clear()
+                held = self._offered or self._connection
+            preferred = self._endpoints[: self._endpoints.index(held.endpoint) if held else None]
+            if self._try(preferred, report=not held) or held:
+                retry_s = FIRST_RETRY_S
+                self._redial.wait(FAIL_BACK_S)
+            self._closed.wait(retry_s)
+            retry_s = min(2 * retry_s, LAST_RETRY_S)
 
-def _verifying_context(access: Access) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=access.ca)
-    except OSError as error:
-        raise InputError(f"{access.ca}: not a readable CA certificate: {error.strerror}") from error
+    def _try(self, endpoints: list[Endpoint], report: bool) -> bool:
+        """Offer a connection to the first of these that accepts."""
+        failures: list[Unreachable] = []
+        for endpoint in endpoints:
+            try:
+                self._offer(self._open(endpoint))
+                return True
+            except Unreachable as failure:
+                failures.append(failure)
+                self._limit.broker_was_down()
+        if report:
+            self.problem = "; ".join(map(str, failures))
+            self.absent = all(isinstance(failure, Absent) for failure in failures)
+            self._refusal = self.problem if all(isinstance(failure, Refused) for failure in failures) else ""
+            if self._refusal:
+                self.wake()
+        return False
+
+    def _open(self, endpoint: Endpoint) -> Connection:
+        connection = Connection(endpoint, self._access, self._tls, self._will)
+        try:
+            connection.open(self._keepalive_s)
+        except KeepaliveRefused:
+            connection = Connection(endpoint, self._access, self._tls, self._will)
+            connection.open(SHORTEST_KEEPALIVE_S)
+        return connection
+
+    def _offer(self, connection: Connection) -> None:
+        with self._lock:
+            if self._offered:
+                self._offered.close(0)
+            if self._closed.is_set():
+                connection.close(0)
+            else:
+                self._offered, self._refusal, self.absent = connection, "", False
+                self.problem = "it does not answer"
+                self.wake()

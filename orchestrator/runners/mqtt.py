@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from broker.children import PYTHON, Children
 from broker.local import LocalBroker
 from node_agent.errors import InputError, RunError
+from node_agent.processes import PYTHON, Children
 from node_agent.transport.access import Access
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Observer, Record

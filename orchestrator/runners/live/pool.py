@@ -9,7 +9,7 @@ import msgspec
 
 from node_agent.errors import InputError, RunError
 from node_agent.runtime import wire
-from node_agent.transport.mqtt import CONNECT_S, Link
+from node_agent.transport.mqtt import CONNECT_S, MqttTransport
 from node_agent.transport.protocol import FORMAT, HEARTBEAT_S, Joiner, Order, Progress, Status, pieces_of
 from node_agent.transport.topics import Topics
 from orchestrator.deploy.launcher import Deployment
@@ -40,8 +40,8 @@ class AgentPool:
     def __init__(self, deployment: Deployment, spec: RuntimeSpec) -> None:
         self.launcher, self.spec = deployment.launcher, spec
         self.members: dict[str, Member] = {}
-        self.link, self._topics = Link(deployment.access), Topics(deployment.fleet)
-        self.link.listen_to(self._topics.orchestrator_rights().read)
+        self.link, self._topics = MqttTransport(deployment.access), Topics(deployment.fleet)
+        self.link.subscribe(self._topics.orchestrator_rights().read)
         self.counts: Counter[str] = self.link.counts
         self.outages = 0
         self._session = ""
@@ -52,7 +52,7 @@ class AgentPool:
         while not self.link.ready:
             self.link.poll(POLL_S)
             if not self.link.ready and (time.monotonic() > deadline or self.link.absent):
-                raise InputError(f"broker {self.link.access.url}: cannot connect: {self.link.problem}")
+                raise InputError(f"broker {self.link.broker}: cannot connect: {self.link.problem}")
         self._session = self.link.session
 
     def start(self, name: str) -> None:
@@ -97,7 +97,7 @@ class AgentPool:
         self._polled_at = time.monotonic()
         self._mind_broker()
         reports = []
-        for topic, payload in mail:
+        for topic, payload, _ in mail:
             name, _, kind = topic.removeprefix(self._topics.agent("")).partition("/")
             if name not in self.members:
                 self.counts["ignored_foreign"] += 1

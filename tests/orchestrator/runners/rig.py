@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from broker.children import PYTHON
 from broker.local import find_mosquitto
+from node_agent.processes import PYTHON
 from node_agent.transport.access import Access
-from node_agent.transport.mqtt import Link
+from node_agent.transport.mqtt import MqttTransport
 from orchestrator import api
 from orchestrator.core.experiment import Experiment
 from orchestrator.core.observer import Listener
@@ -95,8 +95,8 @@ def agent_command(*flags):
 
 @contextmanager
 def bystander(url, *topics):
-    with closing(Link(Access(url))) as link:
-        link.listen_to(topics)
+    with closing(MqttTransport(Access(url))) as link:
+        link.subscribe(topics)
         while not link.ready:
             link.poll(0.1)
         yield link

@@ -109,7 +109,7 @@ def test_ending_the_orchestrator_leaves_nothing_behind(ending, tmp_path):
             process.wait(90)
         finally:
             process.kill()
-    assert len(started) == 4  # a watchdog, a broker and two agents
+    assert len(started) == 5  # two shells that clear up, a broker and two agents
     until(lambda: not any(map(is_running, started)) and not list(scratch.iterdir()))
     if ending == signal.SIGINT:
         summary = json.loads((tmp_path / "out/summary.json").read_text())
