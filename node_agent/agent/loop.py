@@ -18,7 +18,8 @@ from node_agent.agent.session import Context, Session, in_words, log
 from node_agent.errors import InputError, RunError
 from node_agent.runtime import wire
 from node_agent.transport import frames
-from node_agent.transport.mqtt import CONNECT_S, Link
+from node_agent.transport.base import Publication
+from node_agent.transport.mqtt import CONNECT_S, MqttTransport
 from node_agent.transport.protocol import (
     FORMAT,
     HEARTBEAT_S,
@@ -44,7 +45,7 @@ _ORDER: Any = Order
 class Agent:
     def __init__(self, config: Config) -> None:
         self._config, self._name, self._topics = config, config.agent_name, Topics(config.fleet)
-        self._link = Link(config.access(), self._will)
+        self._link = MqttTransport(config.access(), self._will)
         _check_writable(config.state_folder)
         for plugin in config.plugins:
             registry.load_plugin(Path(plugin))
@@ -69,7 +70,7 @@ class Agent:
             self._take_up(self._work)
             wait_s = 0.0
             while True:
-                for topic, payload in self._link.poll(wait_s):
+                for topic, payload, _ in self._link.poll(wait_s):
                     self._receive(topic, payload)
                 wait_s = min(self._advance(), self._keep_in_touch())
         finally:
@@ -78,7 +79,7 @@ class Agent:
     def _prove_rights(self) -> None:
         """A broker drops a forbidden message without a word, so send one to each own topic and await it."""
         unheard, word = set(self._topics.echoes(self._name, self._config.nodes)), secrets.token_bytes(8)
-        self._link.listen_to(unheard)
+        self._link.subscribe(unheard)
         tries: Counter[str] = Counter()  # by session
         again_at = 0.0
         while unheard:
@@ -88,12 +89,12 @@ class Agent:
                 tries[self._session] += 1
                 if tries[self._session] > ECHOES:
                     raise InputError(
-                        f"broker {self._link.access.url}: this user may not write and read {min(unheard)}; "
+                        f"broker {self._link.broker}: this user may not write and read {min(unheard)}; "
                         "check the node id, the fleet's name and the credentials"
                     )
                 for topic in unheard:
                     self._link.publish(topic, word)
-            unheard -= {topic for topic, payload in self._link.poll(0.1) if payload == word}
+            unheard -= {topic for topic, payload, _ in self._link.poll(0.1) if payload == word}
 
     def _receive(self, topic: str, payload: bytes) -> None:
         work = self._work
@@ -147,7 +148,7 @@ class Agent:
         if work and work is not self._work:
             log.info("running %s", work.algorithm.name)
         self._work, self._refused, self._status_at = work, ("", ""), 0.0
-        self._link.listen_to([self._orders, *(work.senders if work else ())])
+        self._link.subscribe([self._orders, *(work.senders if work else ())])
 
     def _advance(self) -> float:
         if self._work is None:
@@ -200,10 +201,10 @@ class Agent:
     def _log_connection(self) -> None:
         link, now = self._link, time.monotonic()
         if link.session and link.session != self._session:
-            log.info("connected to %s", link.access.url)
+            log.info("connected to %s", link.broker)
             self._complain_at = now
         elif not link.session and now > self._complain_at:
-            log.warning("broker %s: %s; trying again", link.access.url, link.problem)
+            log.warning("broker %s: %s; trying again", link.broker, link.problem)
             self._complain_at = now + COMPLAIN_S
         self._session = link.session
 
@@ -216,9 +217,9 @@ class Agent:
             self._work.fill_in(status)
         return status
 
-    def _will(self, session: str) -> tuple[str, bytes]:
+    def _will(self, session: str) -> Publication:
         will = Status(format=FORMAT, session=session, state="gone")
-        return self._topics.status(self._name), msgspec.json.encode(will)
+        return Publication(self._topics.status(self._name), msgspec.json.encode(will))
 
 
 def _read_job(path: Path) -> Assign:

@@ -23,7 +23,7 @@ from node_agent.runtime.host import Host
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.wire import WireError
 from node_agent.transport import frames
-from node_agent.transport.mqtt import Link
+from node_agent.transport.base import Transport
 from node_agent.transport.protocol import Assign, Go, Progress, Status, pieces_of
 from node_agent.transport.topics import Topics
 
@@ -41,7 +41,7 @@ class Context:
     """What an agent lends to its work."""
 
     config: Config
-    link: Link
+    link: Transport
     topics: Topics
     readings: "Readings | None"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from broker.children import Children
 from broker.local import LocalBroker
+from node_agent.processes import Children
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def hear_means(link, expected, heard=None):
     means = {}
 
     def agree():
-        for topic, payload in link.poll(0.05):
+        for topic, payload, _ in link.poll(0.05):
             if heard is not None:
                 heard.append(payload)
             if topic.endswith("/estimate"):
@@ -117,7 +117,7 @@ def test_bad_mail_is_counted_and_does_not_stop_an_agent(broker, children, tmp_pa
 
     def frame(round, values=b"", tags=(), run=run):
         return msgspec.msgpack.encode(
-            frames.Frame(1, run, 1, round, [frames.Letter(values, tags, -1, False)])
+            frames.Frame(1, run, 1, round, [frames.FramedMessage(values, tags, -1, False)])
         )
 
     nonsense = {
@@ -136,7 +136,7 @@ def test_bad_mail_is_counted_and_does_not_stop_an_agent(broker, children, tmp_pa
     counts, estimates, refusals = {}, [], []
 
     def listen():
-        for topic, payload in link.poll(0.05):
+        for topic, payload, _ in link.poll(0.05):
             if topic.endswith("/report"):
                 counts.update(msgspec.msgpack.decode(msgspec.msgpack.decode(payload)[4])["counts"])
             elif topic.endswith("/estimate"):
@@ -165,15 +165,15 @@ def test_a_frame_that_makes_a_lockstep_step_raise_costs_only_a_repeat(broker):
 
         def forge(rig):
             """Send frames of the next attempt before the true ones can be."""
-            topic, payload = until(lambda: link.poll(0.1))[0]
+            topic, payload, _ = until(lambda: link.poll(0.1))[0]
             run = msgspec.msgpack.decode(payload)[1]
             for round in (17, 18):
                 link.publish(topic, msgspec.msgpack.encode([1, run, 3, round, [[b"", [], -1, False]]]))
-            until(lambda: any(msgspec.msgpack.decode(raw)[2:4] == [3, 18] for _, raw in link.poll(0.1)))
+            until(lambda: any(msgspec.msgpack.decode(raw)[2:4] == [3, 18] for _, raw, _ in link.poll(0.1)))
 
         live = Rig(scenario, {5: forge}, broker=broker.url).run()[0]
     assert_same_result(api.run(scenario)[0], live)
-    assert live.transport["ignored_unfit"] and live.transport["repeated_stretches"]
+    assert live.transport["ignored_unfit"] and live.transport["repeated_batches"]
 
 
 @needs_mosquitto

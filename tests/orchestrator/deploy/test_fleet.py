@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import orchestrator
-from broker.children import Children
 from broker.local import LocalBroker
+from node_agent.processes import Children
 from orchestrator.conformance import assert_same_result
 from orchestrator.deploy import engine as docker_engine
 
