@@ -93,7 +93,7 @@ def test_a_damaged_order_or_report_is_rejected_or_typed(edits, report):
 
 
 def test_pieces_join_only_in_order():
-    order = protocol.Go(run="r", attempt=1, base=0, first=1, last=2, absent=list(range(150_000)))
+    order = protocol.Go(run="r", attempt=1, base=0, first=1, last=2, absent=list(range(80_000)))
     pieces, joiner = protocol.pieces_of(order), protocol.Joiner()
     assert joiner.add(pieces[0]) is None
     with pytest.raises(wire.WireError):
