@@ -1,23 +1,40 @@
-"""Estimation without a centre: run scenarios and studies, and read their results.
+"""Estimation without a centre. These are the public names.
 
 import consensor
 print(consensor.run("demo")["tree-em"].metrics)
 """
 
-from node_agent.algorithm import BatchAlgorithm, Broadcast, Message, NodeAlgorithm, Report
-from node_agent.errors import InputError, RunError
-from node_agent.version import __version__
-from orchestrator.api import load_results, run
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "BatchAlgorithm",
-    "Broadcast",
-    "InputError",
-    "Message",
-    "NodeAlgorithm",
-    "Report",
-    "RunError",
-    "__version__",
-    "load_results",
-    "run",
-]
+from node_agent import public
+from node_agent.public import *  # noqa: F403
+from node_agent.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from node_agent.algorithms.mixture import Mixture as Mixture
+    from orchestrator.api import load_results as load_results
+    from orchestrator.api import run as run
+    from orchestrator.conformance import check_conformance as check_conformance
+    from orchestrator.studies.api import study as study
+    from orchestrator.watch import live_view as live_view
+
+#: Each of these is imported when it is first used, since some need libraries that are slow or optional.
+_HOMES = {
+    "Mixture": "node_agent.algorithms.mixture",
+    "check_conformance": "orchestrator.conformance",
+    "live_view": "orchestrator.watch",
+    "load_results": "orchestrator.api",
+    "run": "orchestrator.api",
+    "study": "orchestrator.studies.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'consensor' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*public.__all__, *_HOMES, "__version__"])

@@ -6,7 +6,6 @@ A name that arrives in a message can only select among these.
 """
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from node_agent.algorithm import Algorithm, Report
 from node_agent.arrays import Plain
-from node_agent.errors import InputError
+from node_agent.plugins import load_plugin
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
@@ -24,15 +23,15 @@ if TYPE_CHECKING:
 
 def find(name: str, plugins: Sequence[Path] = ()) -> type[Algorithm] | None:
     """The algorithm called `name`. Plug-in files come first."""
-    modules = [load_plugin(path) for path in plugins]
+    modules = [load_plugin(path).module for path in plugins]
     modules += [importlib.import_module(module) for module in _modules() if _name_of(module) == name]
-    found = _algorithms_in(modules).get(name)
+    found = algorithms_in(modules).get(name)
     return found or next((point.load() for point in _entry_points() if point.name == name), None)
 
 
 def installed() -> dict[str, type[Algorithm]]:
     """Every algorithm on this machine. Imports them all."""
-    built_in = _algorithms_in(map(importlib.import_module, _modules()))
+    built_in = algorithms_in(map(importlib.import_module, _modules()))
     return {point.name: point.load() for point in _entry_points()} | built_in
 
 
@@ -43,20 +42,9 @@ def summary(algorithm: type[Algorithm]) -> str:
 
 def describe(problem: str, data: Plain, report: Report) -> Plain:
     """One node's estimate with named parts in the data's own units, ready for JSON."""
+    if "problem" in data:  # a `CustomProblem`'s
+        return {data["problem"]["estimate"]: report.estimate.tolist()}
     return importlib.import_module(f"node_agent.algorithms.{problem}").describe(data, report)
-
-
-@cache
-def load_plugin(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"consensor_plugin_{path.stem}", path)
-    if spec is None or spec.loader is None or not path.is_file():
-        raise InputError(f"{path}: no such Python file")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise InputError(f"{path}: the plug-in failed to load: {type(error).__name__}: {error}") from error
-    return module
 
 
 @cache
@@ -69,7 +57,7 @@ def _name_of(module: str) -> str:
     return module.rpartition(".")[2].replace("_", "-")
 
 
-def _algorithms_in(modules: Iterable[ModuleType]) -> dict[str, type[Algorithm]]:
+def algorithms_in(modules: Iterable[ModuleType]) -> dict[str, type[Algorithm]]:
     return {
         member.name: member
         for module in modules

@@ -38,6 +38,7 @@ def check_conformance(
 ) -> None:
     """Raise AssertionError unless, for `rounds` rounds, each algorithm in the scenario:
 
+    - reports an estimate;
     - gives the same result on one host, on three, and on a host for each node, with the hosts' messages
       encoded and shuffled;
     - is not changed by being saved and restored;
@@ -77,6 +78,8 @@ def _check_task(task: Task, rounds: int, tolerance: float) -> None:
     job, label = task.job, task.entry.label
     nodes = np.arange(job.topology.size)
     whole = run_in_blocks(task, [nodes], rounds)
+    if not whole.ready.any():
+        raise AssertionError(f"{label}: no node has an estimate after {whole.round} rounds")
     ways = {
         "three hosts": run_in_blocks(task, [nodes[start::3] for start in range(min(3, len(nodes)))], rounds),
         "a host for each node": run_in_blocks(task, list(nodes[:, None]), rounds),

@@ -124,7 +124,9 @@ class Problem(ABC):
     """Reads the user's files once. Its module names the class `PROBLEM`."""
 
     Spec: ClassVar[type[Any]]  # the `[problem]` table without `kind`
-    default_algorithm: ClassVar[str]
+    #: What the `problem` of an algorithm for it says, if that is not the name of its kind.
+    family: ClassVar[str | None] = None
+    default_algorithm: ClassVar[str | None]  # None: the first that its plug-in defines
     metric_names: ClassVar[
         tuple[str, ...]
     ]  # all that `[expect]` may name; the table shows them in this order

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from node_agent import registry
 from node_agent.agent.checkpoints import unseal
 from node_agent.agent.config import Config
 from node_agent.agent.free import FreeRunning
 from node_agent.agent.lockstep import Lockstep
 from node_agent.agent.session import Context, Session, in_words, log
 from node_agent.errors import InputError, RunError
+from node_agent.plugins import load_plugin
 from node_agent.runtime import wire
 from node_agent.transport import frames
 from node_agent.transport.base import Publication
@@ -48,7 +48,7 @@ class Agent:
         self._link = MqttTransport(config.access(), self._will)
         _check_writable(config.state_folder)
         for plugin in config.plugins:
-            registry.load_plugin(Path(plugin))
+            load_plugin(Path(plugin))
         readings = None
         if config.data:
             from node_agent.agent.readings import Readings

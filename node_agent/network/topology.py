@@ -83,6 +83,13 @@ class View:
         """(edges,) the row that each in-edge leads to."""
         return np.repeat(np.arange(len(self.nodes)), self.degrees)
 
+    def sum_by_receiver(self, values: Floats) -> Floats:
+        """Each node's sum of `values` (edges, width) over its in-edges."""
+        sums = np.zeros((len(self.nodes), values.shape[1]))
+        linked = self.degrees > 0
+        sums[linked] = np.add.reduceat(values, self.offsets[:-1][linked])
+        return sums
+
     @cached_property
     def node(self) -> int:
         """The number of the only node."""

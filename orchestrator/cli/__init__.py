@@ -1,4 +1,4 @@
-"""The `consensor` command. Each module in `commands` holds one subcommand, as its function `command`."""
+"""The `consensor` command. A module in `commands` holds one subcommand, as its `command` or its `app`."""
 
 import importlib
 import os
@@ -40,7 +40,11 @@ def build() -> typer.Typer:
     app.callback()(_options)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in sorted(names, key=lambda name: name != "run"):
-        app.command(name)(importlib.import_module(f"orchestrator.cli.commands.{name}").command)
+        module = importlib.import_module(f"orchestrator.cli.commands.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name)(module.command)
     return app
 
 

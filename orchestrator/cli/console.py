@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
-from orchestrator import problem_registry
-from orchestrator.common.formatting import figure, printable, rows_sentence
+from orchestrator.common.formatting import figure, printable, range_sentences, rows_sentence
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Listener
 from orchestrator.core.results import AlgorithmResult, RunResult
@@ -77,20 +76,37 @@ def progress(inner: Listener, trials: int) -> Iterator[Listener]:
 
 
 def show_result(run: RunResult) -> None:
-    lines = [
-        f"{run.name}: {run.nodes:,} nodes on {run.on}"
-        + f", means over {run.trials} trials" * (run.trials > 1)
-    ]
+    lines = [f"{run.name}: {run.nodes:,} nodes on {run.on}{_trials(run)}"]
     if run.rows_used is not None:
         lines.append(rows_sentence(run.rows_used, run.rows_skipped))
+    lines += range_sentences(run.ranges)
     print(*map(printable, lines + run.notes), sep="\n")
     if run.results:
         _show_table(run)
     lines = [f"{one.label}: {note}" for one in run for note in one.notes]
     lines += [f"FAILED {one.label}: {failure}" for one in run for failure in one.failures]
-    lines += ["Interrupted; the results so far are saved."] * run.interrupted
-    lines += [f"Report: {run.out / 'report.html'}"] if run.out else []
+    lines += _collecting(run)
+    if run.interrupted:
+        lines.append("Interrupted; the results so far are saved.")
+    if run.out:
+        lines.append(f"Report: {run.out / 'report.html'}")
     print(*map(printable, lines), sep="\n")
+
+
+def _trials(run: RunResult) -> str:
+    if run.trials == 1:
+        return ""
+    finished = min((one.trials or 0 for one in run), default=0)
+    if finished == run.trials:
+        return f", means over {run.trials:,} trials"
+    return f", means over the trials that finished (at least {finished:,} of {run.trials:,})"
+
+
+def _collecting(run: RunResult) -> list[str]:
+    sending = [one for one in run if one.messages and one.collect_bytes]
+    if sending and all(one.bytes > (one.collect_bytes or 0) for one in sending):
+        return ["Here, collecting the readings at one node would take fewer bytes."]
+    return []
 
 
 def _show_table(run: RunResult) -> None:
@@ -111,8 +127,7 @@ def _show_table(run: RunResult) -> None:
 
 def _columns(run: RunResult) -> dict[str, list[str]]:
     """Metrics that a narrow terminal has no room for are left to the report."""
-    measured = {name for one in run for name in one.metrics}
-    metrics = [name for name in problem_registry.find(run[0].problem).metric_names if name in measured]
+    metrics = run.metric_names
     costs = ("rounds", "bytes", "collect_bytes", "joules", "lifetime_s", "seconds")
     columns = {
         "algorithm": [printable(one.label) for one in run],

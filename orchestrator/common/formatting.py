@@ -33,6 +33,12 @@ def rows_sentence(used: int, skipped: Mapping[str, int]) -> str:
     return f"{used:,} rows used, {sum(skipped.values()):,} skipped" + (f" ({reasons})." if reasons else ".")
 
 
+def range_sentences(ranges: Mapping[str, tuple[float, float]]) -> list[str]:
+    """The columns' ranges on one line, so that a stray value or a wrong unit catches the eye."""
+    spans = [f"{name} {low:,.6g} to {high:,.6g}" for name, (low, high) in ranges.items()]
+    return [f"Ranges: {'; '.join(spans)}."] if spans else []
+
+
 def printable(text: str) -> str:
     """Without the control characters that a terminal or an XML reader would act on."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -14,7 +14,7 @@ from orchestrator.core.expectations import COSTS
 from orchestrator.core.observer import Observer, Record
 from orchestrator.core.results import AlgorithmResult, Details, Table, stacked
 from orchestrator.problem import Evaluation, decibels
-from orchestrator.scenario.loading import Entry
+from orchestrator.scenario.selection import Entry
 
 LUCKY_DB = 0.5
 MOST_NOTES = 20
@@ -47,6 +47,7 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
         parts=len(observer.scored[0].groups) if observer.scored else 1,
         transport=record.transport,
         unscored=_unscored(observer),
+        uncovered=len(observer.uncovered()) if status.sound else 0,
         notes=[*_remarks(observer), *record.notes, *evaluation.notes],
         history=_history(observer),
         journals=[record.journal] if record.journal else [],
@@ -241,9 +242,10 @@ def _node_table(observer: Observer, evaluation: Evaluation) -> Table:
     totals = (
         ["messages", "bytes", "joules", "airtime_s"] if observer.task.job.device else ["messages", "bytes"]
     )
-    return _listed(
-        {"alive": last.alive, "error": errors, **{name: getattr(last.meter, name) for name in totals}}
-    )
+    columns = {"alive": last.alive, "error": errors, **{name: getattr(last.meter, name) for name in totals}}
+    if last.contributors.any():
+        columns |= {"contributors": last.contributors, "rows": last.rows}
+    return _listed(columns)
 
 
 def _events(observer: Observer) -> list[Plain]:

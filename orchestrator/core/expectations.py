@@ -29,7 +29,7 @@ def unknown_names(scenario: Scenario, metrics: Iterable[str]) -> list[str]:
     tables = {f"algorithms[{index}].expect": entry.expect for index, entry in enumerate(scenario.entries, 1)}
     for where, table in {"expect": scenario.spec.expect, **tables}.items():
         for name, wanted in table.items():
-            if name not in known:
+            if name not in known and not scenario.open_metrics:
                 problems.append(f"{where}.{name}: unknown metric; {suggest(name, known)}")
             elif name == "status" and wanted not in list(Status):
                 problems.append(f"{where}.status: unknown status {wanted!r}; {suggest(str(wanted), Status)}")

@@ -13,7 +13,6 @@ from node_agent.arrays import Ints, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
 from node_agent.runtime.plan import FaultPlan, Job
-from orchestrator import problem_registry
 from orchestrator.core.expectations import unknown_names
 from orchestrator.network import building
 from orchestrator.network.collecting import collect_bytes
@@ -21,7 +20,8 @@ from orchestrator.network.commissioning import commission
 from orchestrator.network.faults import Planner
 from orchestrator.network.graph import Network
 from orchestrator.problem import Setting
-from orchestrator.scenario.loading import Entry, Scenario
+from orchestrator.scenario.loading import Scenario
+from orchestrator.scenario.selection import Entry
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Experiment:
     def __init__(self, scenario: Scenario, simulated: bool = True) -> None:
         self.scenario, self.simulated = scenario, simulated
         with self._blaming_scenario():
-            kind = problem_registry.find(scenario.kind)
+            kind = scenario.problem_class
             found = unknown_names(scenario, kind.metric_names)
             try:
                 self.problem = kind(scenario.problem, scenario.folder, scenario.spec.seed)

@@ -109,9 +109,14 @@ def reserved(
         yield OutputFolder(path, recognise, inputs)
     finally:
         lock.release()
-        if created and all(file.name == LOCK for file in path.iterdir()):
-            (path / LOCK).unlink(missing_ok=True)
-            path.rmdir()
+        if created:
+            remove_if_unused(path)
+
+
+def remove_if_unused(path: Path) -> None:
+    if all(file.name == LOCK for file in path.iterdir()):
+        (path / LOCK).unlink(missing_ok=True)
+        path.rmdir()
 
 
 def _check_room(path: Path, force: bool) -> None:

@@ -116,6 +116,13 @@ class RunResult(msgspec.Struct, kw_only=True):
     def passed(self) -> bool:
         return not self.interrupted and not any(result.failures for result in self.results)
 
+    @property
+    def metric_names(self) -> list[str]:
+        """Those that were measured: the problem's in its own order, then any that a plug-in added."""
+        measured = dict.fromkeys(name for one in self.results for name in one.metrics)
+        declared = problem_registry.find(self.results[0].problem).metric_names if self.results else ()
+        return list(dict.fromkeys([*(name for name in declared if name in measured), *measured]))
+
     def __iter__(self) -> Iterator[AlgorithmResult]:
         return iter(self.results)
 

@@ -10,6 +10,7 @@ import tomli_w
 import node_agent
 from broker.access import Account, Files
 from node_agent.arrays import Plain
+from node_agent.plugins import load_plugin
 from orchestrator.scenario.loading import Scenario
 
 FORMAT = 1
@@ -50,8 +51,10 @@ def plugins_of(scenario: Scenario) -> Plugins:
     """The code of each algorithm that is not built in, whether the scenario names it or a package does."""
     plugins = Plugins([], {})
     algorithms = {type(one.algorithm): one.plugin for one in scenario.entries if not one.algorithm.central}
-    for path in dict.fromkeys(filter(None, algorithms.values())):
-        plugins.add(path.name, path.read_bytes(), {})
+    for path in scenario.plugins:
+        sources = load_plugin(path).sources
+        beside = {file.relative_to(path.parent).as_posix(): code for file, code in sources.items()}
+        plugins.add(path.name, sources[path], beside)
     for kind, file in algorithms.items():
         package = kind.__module__.partition(".")[0]
         if not file and package != node_agent.__name__:

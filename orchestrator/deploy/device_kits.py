@@ -14,7 +14,8 @@ from orchestrator.core.experiment import Experiment
 from orchestrator.deploy.agent_files import agent_files, agent_source, plugins_of
 from orchestrator.deploy.assignments import stored_job
 from orchestrator.deploy.broker_kits import TEMPLATES
-from orchestrator.scenario.loading import Entry, Scenario, load
+from orchestrator.scenario.loading import Scenario, load
+from orchestrator.scenario.selection import Entry
 
 #: The keys of `[faults]` that say how a device should work, and not what might befall it.
 _DESIGN_CHOICES = ("duty_cycle", "bits")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,13 @@ RANGE_MARGIN = 1.1
 ROUNDING = 1 + 1e-9
 #: Like the thesis, a small random network is drawn again until its range connects it.
 REDRAWS, REDRAW_UP_TO = 2000, 2000
+KEY_KINDS = {
+    "positions": "edges",
+    "link_probability": "erdos-renyi",
+    "neighbours": "small-world",
+    "rewiring": "small-world",
+}
+SMALL_WORLD_NEIGHBOURS, SMALL_WORLD_REWIRING = 4, 0.1
 
 
 def build(spec: NetworkSpec, problem: Problem, folder: Path, seed: int, wander: float = 0.0) -> Network:
@@ -27,12 +35,16 @@ def build(spec: NetworkSpec, problem: Problem, folder: Path, seed: int, wander: 
     kind = spec.kind or ("geometric" if problem.links is None or spec.radio_range is not None else None)
     if (spec.file is None) == (kind in ("positions", "edges")):
         raise InputError('network.file: give it with kind = "positions" or "edges", and only then')
+    if misplaced := [key for key, own in KEY_KINDS.items() if getattr(spec, key) is not None and kind != own]:
+        raise InputError(*(f'network.{key}: needs kind = "{KEY_KINDS[key]}"' for key in misplaced))
     if kind == "positions":
         network = _from_positions(spec, problem, folder, wander)
     elif kind == "edges":
         network = _from_edges(spec, problem, folder)
     elif kind == "geometric":
         network = _geometric(spec, _ids(spec, problem), seed, wander)
+    elif kind in ("erdos-renyi", "small-world"):
+        network = _random(spec, _ids(spec, problem), seed)
     elif kind is None:
         assert problem.links is not None
         network = Network.of(_ids(spec, problem), problem.links)
@@ -85,10 +97,40 @@ def _regular(kind: str, ids: list[str]) -> Network:
         return Network.of(
             ids, links[links[:, 1] < size], np.column_stack(np.divmod(nodes, width)[::-1]) * 1.0
         )
+    if kind == "star":
+        return Network.of(ids, np.column_stack([nodes * 0, nodes]), np.vstack([[0, 0], _circle(size - 1)]))
     _check_links(size if kind == "ring" else size * (size - 1) / 2)
     ends = (nodes, (nodes + 1) % size) if kind == "ring" else np.triu_indices(size, 1)
-    angles = 2 * np.pi * nodes / size
-    return Network.of(ids, np.column_stack(ends), np.column_stack([np.cos(angles), np.sin(angles)]))
+    return Network.of(ids, np.column_stack(ends), _circle(size))
+
+
+def _circle(size: int) -> Floats:
+    angles = np.linspace(0, 2 * np.pi, size, endpoint=False)
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def _random(spec: NetworkSpec, ids: list[str], seed: int) -> Network:
+    """Drawn again until it is connected. By default Erdős–Rényi has twice the links that this takes."""
+    import networkx
+
+    size = len(ids)
+    if spec.kind == "erdos-renyi":
+        chance = 2 * math.log(size) / size if spec.link_probability is None else spec.link_probability
+        links, draw = chance * size * (size - 1) / 2, partial(networkx.fast_gnp_random_graph, size, chance)
+    else:
+        neighbours = min(spec.neighbours or SMALL_WORLD_NEIGHBOURS, size)
+        rewiring = SMALL_WORLD_REWIRING if spec.rewiring is None else spec.rewiring
+        links, draw = (
+            size * neighbours / 2,
+            partial(networkx.watts_strogatz_graph, size, neighbours, rewiring),
+        )
+    _check_links(links)
+    for attempt in range(max(min(REDRAWS, int(200_000 / (size + links))), 1)):
+        edges = np.array(draw(seed=keyed.key(seed, "links", attempt)).edges, np.int64).reshape(-1, 2)
+        network = Network.of(ids, edges, _circle(size) if spec.kind == "small-world" else None)
+        if spec.allow_disconnected or len(network.parts) == 1:
+            break
+    return network
 
 
 def _geometric(spec: NetworkSpec, ids: list[str], seed: int, wander: float) -> Network:
@@ -164,7 +206,7 @@ def _from_positions(spec: NetworkSpec, problem: Problem, folder: Path, wander: f
 
 
 def _from_edges(spec: NetworkSpec, problem: Problem, folder: Path) -> Network:
-    from orchestrator.data.layouts import read_edges
+    from orchestrator.data.layouts import read_edges, read_positions
 
     rows = read_edges(folder / str(spec.file))
     _check_links(len(rows) / 2)
@@ -172,4 +214,9 @@ def _from_edges(spec: NetworkSpec, problem: Problem, folder: Path) -> Network:
     names = Names(ids)
     network = Network.of(ids, np.array([[names.find(end) for end in row[:2]] for row in rows]).reshape(-1, 2))
     network.measured = rows
+    if spec.positions:
+        named, places = read_positions(folder / spec.positions, ())
+        if None in (found := list(map(Names(named).find, ids))):
+            raise InputError(f"{spec.positions}: has no position for node {ids[found.index(None)]}")
+        network.positions = places[found]
     return network

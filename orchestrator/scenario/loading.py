@@ -2,36 +2,26 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from node_agent import registry
-from node_agent.algorithm import Algorithm
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
+from node_agent.plugins import load_plugin
 from orchestrator import problem_registry
 from orchestrator.common import limits
 from orchestrator.common.section import convert, suggest
-from orchestrator.scenario.schema import EntrySpec, Expectations, ScenarioSpec
+from orchestrator.problem import Problem
+from orchestrator.scenario.schema import ScenarioSpec
+from orchestrator.scenario.selection import Entry, Selector
 
 BUNDLED = Path(__file__).parent / "bundled"
 
 Source = str | Path | Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One of a scenario's algorithms."""
-
-    label: str
-    algorithm: Algorithm
-    rounds: int | None
-    expect: Expectations
-    plugin: Path | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +33,14 @@ class Scenario:
     kind: str
     problem: Any  # the problem's own spec
     entries: list[Entry]
+    problem_class: type[Problem]
+    plugins: list[Path]  # the files of code that agents need
+
+    @property
+    def open_metrics(self) -> bool:
+        """Whether users' code may report metrics that nothing declares."""
+        built_in = all(type(entry.algorithm).__module__.startswith("node_agent.") for entry in self.entries)
+        return not built_in or self.kind not in problem_registry.BUILT_IN
 
     def resolved(self, home: Path | None = None) -> Plain:
         """The scenario with every default filled in, ready to be saved as TOML in the folder `home`.
@@ -75,13 +73,18 @@ class Scenario:
         from orchestrator.data.loader import find_files
 
         paths = self._paths(self._filled_in())
-        return [file for section, key in paths for file in find_files(self.folder, section[key])]
+        files = [file for section, key in paths for file in find_files(self.folder, section[key])]
+        return list(
+            dict.fromkeys(files + [file for path in self.plugins for file in load_plugin(path).sources])
+        )
 
     def _paths(self, table: Plain) -> list[tuple[Plain, str]]:
-        places = [(table["network"], "file"), (table["faults"], "link_table")]
-        places += [
-            (table["problem"], key) for key in problem_registry.find(self.kind).path_keys(self.problem)
+        places = [
+            (table["network"], "file"),
+            (table["network"], "positions"),
+            (table["faults"], "link_table"),
         ]
+        places += [(table["problem"], key) for key in self.problem_class.path_keys(self.problem)]
         places += [(algorithm, "file") for algorithm in table["algorithms"]]
         return [(section, key) for section, key in places if section.get(key)]
 
@@ -91,23 +94,35 @@ def bundled() -> dict[str, Path]:
 
 
 def load(
-    source: Source, overrides: Mapping[str, Any] = {}, folder: Path | None = None, origin: str = "scenario"
+    source: Source,
+    overrides: Mapping[str, Any] = {},
+    folder: Path | None = None,
+    origin: str = "scenario",
+    classes: Sequence[type] = (),
 ) -> Scenario:
-    """`overrides` are by dotted key. A dict's paths start at `folder`, and messages call it `origin`."""
+    """`overrides` are by dotted key. A dict's paths start at `folder`, and messages call it `origin`.
+
+    `classes` are algorithms and problems that it may name without a file.
+    """
     name = "scenario"
     if not isinstance(source, Mapping):
         path = locate(source, bundled())
         source, name, origin, folder = read_toml(path), path.stem, str(source), path.parent
-    table, folder = overridden(source, overrides), (folder or Path()).resolve()
+    folder = (folder or Path()).resolve()
+    table = overridden(source, overrides, folder)
     if table.keys() & {"sweep", "compare"}:
         raise InputError(f"{origin}: [sweep] and [compare] make it a study; use `consensor study`")
     found: list[str] = []
     spec = convert(table, ScenarioSpec, "", found)
-    kind, problem = _problem(table.get("problem"), found)
-    entries = _entries(table.get("algorithms"), kind, folder, found)
-    if found or spec is None or kind is None:
-        raise InputError(*(f"{origin}: {problem}" for problem in dict.fromkeys(found)))
-    return Scenario(name, origin, folder, spec, kind, problem, entries)
+    selector = Selector(folder, classes, found)
+    problem = selector.problem(table.get("problem"))
+    entries = selector.entries(table.get("algorithms"), problem)
+    if found or spec is None or problem is None:
+        raise InputError(*(f"{origin}: {cause}" for cause in dict.fromkeys(found)))
+    plugins = dict.fromkeys(filter(None, [problem.plugin, *(entry.plugin for entry in entries)]))
+    return Scenario(
+        name, origin, folder, spec, problem.kind, problem.spec, entries, problem.problem_class, list(plugins)
+    )
 
 
 def locate(source: str | Path, known: Mapping[str, Path]) -> Path:
@@ -145,12 +160,13 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> Plain:
-    """A copy of `table` with these dotted keys set."""
+def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path = Path()) -> Plain:
+    """A copy of `table`, whose paths start at `folder`, with these dotted keys set."""
     copy = _plain(table)
     for key, value in overrides.items():
         if key.startswith("algorithms.") and not copy.get("algorithms"):
-            copy["algorithms"] = _default_algorithms(_problem(copy.get("problem"), [])[0])
+            selector = Selector(folder, (), [])
+            copy["algorithms"] = selector.default_algorithms(selector.problem(copy.get("problem")))
         _override(copy, key, _plain(value))
     return copy
 
@@ -175,53 +191,6 @@ def _override(table: Any, key: str, value: Any) -> None:
         table.pop(last, None)
     else:
         table[last] = value
-
-
-def _problem(table: object, found: list[str]) -> tuple[str | None, Any]:
-    if not isinstance(table, dict):
-        return None, None
-    keys = dict(table)
-    kind = keys.pop("kind", None)
-    kind = kind.lower() if isinstance(kind, str) else kind
-    if kind not in problem_registry.KINDS:
-        cause = "missing" if kind is None else f"unknown value {kind!r}"
-        found.append(f"problem.kind: {cause}; {suggest(str(kind or ''), problem_registry.KINDS)}")
-        return None, None
-    return kind, convert(keys, problem_registry.find(kind).Spec, "problem", found)
-
-
-def _default_algorithms(kind: str | None) -> list[Plain]:
-    return [{"name": problem_registry.find(kind).default_algorithm}] if kind else []
-
-
-def _entries(tables: object, kind: str | None, folder: Path, found: list[str]) -> list[Entry]:
-    tables = tables or _default_algorithms(kind)
-    entries: list[Entry] = []
-    for index, table in enumerate(tables if isinstance(tables, list) else [], 1):
-        where = f"algorithms[{index}]"
-        if isinstance(table, dict) and (entry := _entry(table, kind, folder, where, found)):
-            if any(entry.label == other.label for other in entries):
-                found.append(f"{where}: {entry.label!r} appears twice; give each a different `label`")
-            entries.append(entry)
-    return entries
-
-
-def _entry(table: Plain, kind: str | None, folder: Path, where: str, found: list[str]) -> Entry | None:
-    parameters = {key: value for key, value in table.items() if key not in EntrySpec.__struct_fields__}
-    spec = convert({key: table[key] for key in table if key not in parameters}, EntrySpec, where, found)
-    if spec is None:
-        return None
-    plugin = folder / spec.file if spec.file else None
-    algorithm_class = registry.find(spec.name, [plugin] if plugin else []) or registry.find(spec.name.lower())
-    if algorithm_class is None:
-        known = [name for name, one in registry.installed().items() if kind in (None, one.problem)]
-        cause = f"{spec.file} defines no algorithm of that name" if plugin else suggest(spec.name, known)
-        found.append(f"{where}.name: unknown algorithm {spec.name!r}; {cause}")
-        return None
-    if kind and algorithm_class.problem != kind:
-        found.append(f"{where}.name: {spec.name} solves {algorithm_class.problem} problems, not {kind} ones")
-    algorithm = convert(parameters, algorithm_class, where, found)
-    return Entry(spec.label or spec.name, algorithm, spec.rounds, spec.expect, plugin) if algorithm else None
 
 
 def _plain(value: Any) -> Any:

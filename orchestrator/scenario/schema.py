@@ -13,16 +13,23 @@ from orchestrator.scenario.devices import DeviceSpec
 from orchestrator.scenario.runtime import RuntimeSpec
 
 NodeId = str | int
+NetworkKind = Literal[
+    "geometric", "ring", "lattice", "complete", "star", "erdos-renyi", "small-world", "positions", "edges"
+]
 
 
 class NetworkSpec(Section, frozen=True):
-    kind: Literal["geometric", "ring", "lattice", "complete", "positions", "edges"] | None = None
+    kind: NetworkKind | None = None
     nodes: Annotated[int, Meta(ge=1, le=limits.MAX_NODES)] | None = None
     side: Positive = 10.0
     radio_range: Annotated[float, Meta(ge=0)] | None = None
     weights: Rule = "metropolis"
     file: str | None = None
     columns: list[str] = []  # of `file`, where their names are unusual
+    positions: str | None = None  # where the nodes of an `edges` network stand, for maps
+    link_probability: Probability | None = None  # of an Erdős–Rényi network
+    neighbours: Annotated[int, Meta(ge=2, multiple_of=2)] | None = None  # of a small world, before rewiring
+    rewiring: Probability | None = None
     allow_disconnected: bool = False
 
 

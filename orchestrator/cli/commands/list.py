@@ -16,12 +16,15 @@ def command() -> None:
     _section("Scenarios (consensor run NAME)", descriptions(loading.bundled()))
     _section("Studies (consensor study NAME)", studies.descriptions())
     algorithms = registry.installed()
-    for kind in problem_registry.KINDS:
-        summaries = {name: registry.summary(one) for name, one in algorithms.items() if one.problem == kind}
-        _section(
-            f"Algorithms for {kind} problems (default: {problem_registry.find(kind).default_algorithm})",
-            summaries,
-        )
+    for kind in problem_registry.kinds():
+        problem = problem_registry.select(kind) or problem_registry.find(kind)
+        summaries = {
+            name: registry.summary(one)
+            for name, one in algorithms.items()
+            if one.problem == (problem.family or kind)
+        }
+        default = problem.default_algorithm or next(iter(summaries), None)
+        _section(f"Algorithms for {kind} problems (default: {default})", summaries)
 
 
 def _section(title: str, rows: Mapping[str, str]) -> None:

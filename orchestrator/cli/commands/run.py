@@ -1,14 +1,17 @@
 """`consensor run`."""
 
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from node_agent.errors import InputError
 from orchestrator.cli.arguments import Force, Settings, overrides_from
+from orchestrator.core.output_folder import remove_if_unused
 
 
 def command(
@@ -41,6 +44,7 @@ def command(
     from orchestrator.scenario import loading
 
     loaded = [loading.load(name, overrides_from(settings)) for name in scenarios]
+    names = [scenario.name for scenario in loaded]
     results: list[RunResult] = []
     with ExitStack() as stack:
         view = Listener()
@@ -49,13 +53,9 @@ def command(
 
             view = stack.enter_context(live_view(watch_at))
         if junit:
-            write_junit(junit, [])  # so that a bad path is known before the work
-        for scenario in loaded:
-            if out:
-                repeats = sum(result.name == scenario.name for result in results)
-                folder = out / (scenario.name + f"-{repeats + 1}" * bool(repeats)) if len(loaded) > 1 else out
-            else:
-                folder = _unused(Path("results") / f"{scenario.name}-{time.strftime('%Y%m%d-%H%M%S')}")
+            write_junit(junit, [], names)
+        for index, scenario in enumerate(loaded):
+            folder = _subfolder(out, names, index) if out else stack.enter_context(_new_folder(scenario.name))
             with console.progress(view, scenario.spec.trials) as listener:
                 result = api.run(
                     scenario,
@@ -67,17 +67,36 @@ def command(
                     fleet=fleet,
                     listener=listener,
                 )
-            console.show_result(result)
             results.append(result)
             if junit:
-                write_junit(junit, results)
+                write_junit(junit, results, names[len(results) :])
+            console.show_result(result)
             if result.interrupted:
                 break
     raise typer.Exit(not all(result.passed for result in results))
 
 
-def _unused(folder: Path) -> Path:
-    candidates = (
-        folder.with_name(f"{folder.name}-{number}") if number > 1 else folder for number in count(1)
-    )
-    return next(candidate for candidate in candidates if not candidate.exists())
+def _subfolder(out: Path, names: list[str], index: int) -> Path:
+    """Several scenarios each get their own."""
+    if len(names) == 1:
+        return out
+    repeats = names[:index].count(names[index])
+    return out / (f"{names[index]}-{repeats + 1}" if repeats else names[index])
+
+
+@contextmanager
+def _new_folder(name: str) -> Iterator[Path]:
+    """Made at once, so that two runs in the same second get different ones. It is removed if left unused."""
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in count(1):
+        folder = Path("results", f"{stem}-{number}" if number > 1 else stem)
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not folder.exists():
+                raise InputError(f"{folder}: cannot write results there: {error.strerror}") from error
+    try:
+        yield folder
+    finally:
+        remove_if_unused(folder)

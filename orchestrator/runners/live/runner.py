@@ -30,7 +30,7 @@ class LiveRunner(Runner):
 
     @property
     def plugins(self) -> list[Path]:
-        return list(dict.fromkeys(entry.plugin for entry in self.experiment.scenario.entries if entry.plugin))
+        return self.experiment.scenario.plugins
 
     def __enter__(self) -> Self:
         scenario = self.experiment.scenario

@@ -17,6 +17,7 @@ PROBLEMS = {
     "grid": {"case": "ieee14", "areas": 4},
     "linear": {"dimension": 3},
     "average": {"dimension": 2},
+    "optimisation": {"kind": "logistic", "dimension": 2, "samples_per_node": 10},
 }
 ROUNDS = 120
 

@@ -1,0 +1,1 @@
+"""Local costs, and their curvature."""

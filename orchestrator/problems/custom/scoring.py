@@ -1,0 +1,70 @@
+"""Holds each node to the reference on the data of the live nodes that it can reach."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.custom_problem import CustomProblem, SumOfCosts
+from node_agent.errors import RunError
+from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput
+from orchestrator.problems.vectors import scoring as vectors
+
+
+class CustomScorer(Scorer):
+    def __init__(
+        self, own: CustomProblem, data: Sequence[Plain], reference: Callable[[Ints], Floats]
+    ) -> None:
+        self._own, self._data = own, data
+        self._references = vectors.GroupAnswers(reference)
+
+    def score(self, seen: ScoringInput) -> Score:
+        estimates, references = vectors.estimates_of(seen), self._references(seen)
+        if estimates.shape[1] != references.shape[1]:
+            raise RunError(
+                f"An estimate has {estimates.shape[1]} values, and the reference {references.shape[1]}."
+            )
+        gaps = vectors.largest_of_rows(estimates - references)
+        metrics = {
+            "reference_gap": float(gaps.max()),
+            "msd_db": vectors.msd_db(estimates - references),
+            "disagreement": vectors.disagreement(estimates),
+        }
+        if type(self._own).score is not CustomProblem.score:
+            metrics |= self._own_metrics(seen, estimates, np.broadcast_to(references, estimates.shape))
+        return Score(metrics, gaps)
+
+    def conclude(self, seen: ScoringInput) -> Evaluation:
+        estimates, group = vectors.estimates_of(seen), seen.group_of[seen.rows]
+        largest = group == np.bincount(group).argmax()
+        estimate = np.median(estimates[largest], axis=0)
+        reference = np.broadcast_to(self._references(seen), estimates.shape)[largest][0]
+        picture = vectors.picture(self._names(len(estimate)), estimates, central=reference)
+        evaluation = Evaluation({self._own.estimate_name: estimate.tolist()}, picture=picture)
+        if isinstance(self._own, SumOfCosts):
+            members = seen.groups[group[largest][0]].tolist()
+            evaluation.metrics["loss"] = float(
+                sum(self._own.loss(estimate, self._data[node]) for node in members)
+            )
+        return evaluation
+
+    def _own_metrics(self, seen: ScoringInput, estimates: Floats, references: Floats) -> Metrics:
+        """Means over the nodes."""
+        data = [[self._data[node] for node in group.tolist()] for group in seen.groups]
+        scores = [
+            self._own.score(estimate, reference, data[group])
+            for estimate, reference, group in zip(
+                estimates, references, seen.group_of[seen.rows], strict=True
+            )
+        ]
+        return {name: fmean(score[name] for score in scores) for name in scores[0]}
+
+    def _names(self, size: int) -> list[str]:
+        """An estimate as long as the table is wide is taken to follow its columns."""
+        columns = self._data[0]["columns"]
+        return (
+            [*columns, *vectors.numbered_columns(size)[len(columns) :]]
+            if size >= len(columns)
+            else vectors.numbered_columns(size)
+        )
