@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from node_agent.status import Status
 from orchestrator.core.expectations import COSTS
 from orchestrator.core.observer import Observer, Record
 from orchestrator.core.results import AlgorithmResult, Details, Table, stacked
-from orchestrator.problem import Evaluation, decibels
+from orchestrator.problem import Columns, Evaluation, decibels
 from orchestrator.scenario.selection import Entry
 
 LUCKY_DB = 0.5
@@ -210,12 +211,16 @@ def _history(observer: Observer) -> Table:
     }
 
 
-def _listed(columns: Plain) -> Table:
-    lists = {
-        name: column.tolist() if isinstance(column, np.ndarray) else column
-        for name, column in columns.items()
-    }
-    return {name: [None if value != value else value for value in column] for name, column in lists.items()}
+def _listed(columns: Columns) -> Table:
+    return {name: _with_gaps(column) for name, column in columns.items()}
+
+
+def _with_gaps(column: Any) -> list[Any]:
+    """As a list, with None for NaN."""
+    if not isinstance(column, np.ndarray):
+        return [None if value != value else value for value in column]
+    gaps = column != column
+    return (np.where(gaps, np.array(None), column) if gaps.any() else column).tolist()
 
 
 def _node_estimates(observer: Observer) -> dict[str, Plain]:

@@ -218,5 +218,5 @@ def _from_edges(spec: NetworkSpec, problem: Problem, folder: Path) -> Network:
         named, places = read_positions(folder / spec.positions, ())
         if None in (found := list(map(Names(named).find, ids))):
             raise InputError(f"{spec.positions}: has no position for node {ids[found.index(None)]}")
-        network.positions = places[found]
+        network.positions = places[np.array(found)]
     return network
