@@ -16,7 +16,7 @@ from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer, Record
 from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.runners.base import Options, Runner
-from orchestrator.runners.live.journal import Entry, Journal
+from orchestrator.runners.live.journal import Journal, JournalEntry
 from orchestrator.scenario.loading import Scenario
 
 
@@ -57,7 +57,7 @@ def replay(recorded: RunResult, scenario: Scenario) -> Iterator[Comparison]:
     for result in recorded:
         if result.label not in entries:
             raise InputError(f"{scenario.origin}: has no algorithm {result.label!r}")
-        journals = _journals(result)
+        journals = _journals(result, recorded.interrupted)
         if reason := _obstacle(journals):
             yield Comparison(result.label, None, f"not replayed: {reason}")
             continue
@@ -68,7 +68,7 @@ def replay(recorded: RunResult, scenario: Scenario) -> Iterator[Comparison]:
         yield _compare(result, combine(trials), sum(len(journal.entries) for journal in journals))
 
 
-def _journals(result: AlgorithmResult) -> list[Journal]:
+def _journals(result: AlgorithmResult, interrupted: bool) -> list[Journal]:
     """A run in the simulator keeps none, but lists what the live view did to its first trial."""
     try:
         if result.journals:
@@ -77,9 +77,10 @@ def _journals(result: AlgorithmResult) -> list[Journal]:
         events = msgspec.convert([event for event in listed if not event.get("planned")], list[Event])
     except msgspec.ValidationError as error:
         raise InputError(f"{result.label}: its journal is damaged, or of another release: {error}") from error
-    entries = [Entry(event.round - 1, event) for event in events]
-    first = Journal(finished="Interrupted." not in result.notes, entries=entries)
-    return [first, *[Journal()] * max(result.history.get("trial") or [0])]
+    entries = [JournalEntry(event.round - 1, event) for event in events]
+    trials = 1 + max(result.history.get("trial") or [0])
+    finished = not interrupted if result.trials is None else result.trials >= trials
+    return [Journal(finished=finished, entries=entries), *[Journal()] * (trials - 1)]
 
 
 def _obstacle(journals: list[Journal]) -> str:

@@ -34,3 +34,5 @@ class Deployment:
     access: Access
     fleet: str
     launcher: Launcher
+    standing: bool = False  # the scenario is the one that the agents run as their stored job
+    unscored: bool = False  # its table only stands in for the devices' readings

@@ -8,76 +8,77 @@ import time
 from node_agent.errors import RunError
 from node_agent.transport.protocol import HEARTBEAT_S, Go, Status
 from orchestrator.deploy.assignments import stored_run
-from orchestrator.runners.live.coordinator import Coordinator, is_alive
+from orchestrator.runners.live.coordinator import Coordinator
 from orchestrator.runners.live.pool import POLL_S
 
 
 class FreeCoordinator(Coordinator):
-    def conduct(self) -> None:
+    def play(self) -> None:
         self._origins: dict[str, int] = {}  # where each watched agent's clock stood at first
         self._go_at: dict[str, float] = {}
-        stored = stored_run(self.task)
-        runs = {member.status.run for member in self.pool.members.values() if member.status}
-        self._watching = runs == {stored}
-        if self._watching:
-            self.run_id = stored
-            self.note("The agents were already running this job; costs count from their own start.")
-        else:
-            self.wait_until_ready(1)
-        self.began = self._moved_at = time.perf_counter()
+        self._watching = self._join_stored_run()
+        if not self._watching:
+            self.wait_until_ready()
+        self.recorder.began = self._moved_at = time.perf_counter()
         while not self._follow():
             if time.perf_counter() - self._moved_at > self.pool.spec.timeout_s + 2 * self.pool.spec.round_s:
-                slowest = min(self.present, key=self._clock)
+                slowest = min(self.roster.present, key=self._clock)
                 raise RunError(f"Agent {slowest} is connected, but no report of progress comes from it.")
+
+    def _join_stored_run(self) -> bool:
+        statuses = [member.status for member in self.pool.members.values() if member.status]
+        runs = {status.run for status in statuses}
+        standing = self.pool.deployment.standing and all(status.stored for status in statuses)
+        if len(runs) != 1 or not (standing or runs == {stored_run(self.observer.task)}):
+            return False
+        self.dispatcher.run_id = runs.pop()
+        self.recorder.note("The agents were already running this job; costs count from their own start.")
+        return True
 
     def _follow(self) -> bool:
         """True when the run is over."""
+        roster = self.roster
         for name in self.placement:
             self._tend(name)
         for name, report in self.reports(POLL_S):
-            self.latest[name] = report.snapshots[-1]
-            self._origins.setdefault(name, self.latest[name].round * self._watching)
-            round = min(map(self._clock, self.present), default=-1)
+            roster.latest[name] = report.snapshots[-1]
+            self._origins.setdefault(name, roster.latest[name].round if self._watching else 0)
+            present = roster.present
+            round = min(map(self._clock, present), default=-1)
             round = round if self._watching else min(round, self.job.rounds)
-            if round > self.shown:
-                present, self.round = self.present, round
+            if round > self.recorder.shown:
+                self.round = round
                 parts = [
-                    self.latest[one] if one in present else self.last_seen(one) for one in self.placement
+                    roster.latest[one] if one in present else roster.last_seen(one) for one in self.placement
                 ]
                 # A person may watch a settled fleet. The listener sets its pace as it is shown a round.
-                if self.show(parts, round) and not (self._watching and self.observer.listener.pace_s):
+                if self.recorder.show(parts, round) and not (
+                    self._watching and self.observer.listener.pace_s
+                ):
                     return True
                 self._moved_at = time.perf_counter()
         return False
 
     def _clock(self, name: str) -> int:
-        return self.latest[name].round - self._origins[name] if name in self._origins else -1
+        return self.roster.latest[name].round - self._origins[name] if name in self._origins else -1
 
     def _tend(self, name: str) -> None:
-        member = self.pool.members[name]
-        if name in self.killed:
-            if not (self._is_down(name) and self.present):
-                self.restart(name)
+        roster, member = self.roster, self.pool.members[name]
+        if name in roster.killed:
+            if not (self._is_down(name) and roster.present):
+                roster.restart(name)
             return
-        if name in self.lost:
+        if name in roster.lost:
             if not self._status(name):
                 return
-            self.rejoin(name, self.round + 1)
-        if reason := self.pool.death(member):
-            if not self.revive(name, reason):
-                self.lose(name, reason, self.round + 1)
-        elif status := self._status(name):
+            roster.rejoin(name, self.round + 1)
+        if not roster.has_died(name, self.round) and (status := self._status(name)):
             self._direct(name, status)
         if not member.status or time.monotonic() - member.heard_at > 2 * HEARTBEAT_S:
             self._moved_at = time.perf_counter()  # an absence has its own limit
 
     def _status(self, name: str) -> Status | None:
-        status = self.pool.members[name].status
-        if not self._watching:
-            return self.holds_job(name)
-        if status and status.own_data:
-            self.own_data.add(name)
-        return status if status and status.run == self.run_id else None
+        return self.dispatcher.status(name) if self._watching else self.dispatcher.ensure_job(name)
 
     def _direct(self, name: str, status: Status) -> None:
         if status.state == "stumbled":
@@ -85,14 +86,11 @@ class FreeCoordinator(Coordinator):
         if status.state == "ready" and time.monotonic() > self._go_at.get(name, 0.0):
             self._go_at[name] = time.monotonic() + HEARTBEAT_S
             first = 1 + max(0, *map(self._clock, self.placement))
-            self.pool.send(name, Go(run=self.run_id, attempt=1, base=0, first=first, last=self.job.rounds))
-        if self.can_kill(name) and self._is_down(name) and not self._seemed_alive(name):
-            self.kill(name)
-
-    def _seemed_alive(self, name: str) -> bool:
-        return name not in self.latest or bool(self.latest[name].alive.any())
+            self.pool.send(name, Go(run=status.run, attempt=1, base=0, first=first, last=self.job.rounds))
+        latest = self.roster.latest.get(name)
+        if latest and not latest.alive.any() and self.roster.can_kill(name) and self._is_down(name):
+            self.roster.kill(name)
 
     def _is_down(self, name: str) -> bool:
-        """Whether the plan has the agent's first node dead, by its clock and by that of the others."""
-        round = max(self.round + 1, self._clock(name))
-        return not is_alive(int(self.placement[name][0]), round, self.job.faults.events)
+        """Whether the plan has the agent's node dead, by its clock and by that of the others."""
+        return not self.roster.living(name, max(self.round + 1, self._clock(name)), self.job.faults.events)

@@ -7,7 +7,7 @@ import msgspec
 from node_agent.runtime.plan import Event
 
 
-class Entry(msgspec.Struct):
+class JournalEntry(msgspec.Struct):
     """An unplanned event, of which the observer learnt after seeing round `known_after`."""
 
     known_after: int
@@ -19,7 +19,7 @@ class Journal(msgspec.Struct, kw_only=True):
 
     format: Literal[1] = 1
     finished: bool = True  # the observer ended it, not Ctrl-C or a failure
-    entries: list[Entry] = []
+    entries: list[JournalEntry] = []
     free_running: bool = False
     own_data: bool = False
 

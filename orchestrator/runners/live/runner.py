@@ -36,7 +36,7 @@ class LiveRunner(Runner):
         scenario = self.experiment.scenario
         with ExitStack() as stack:
             self.pool = AgentPool(self.launch(stack), scenario.spec.runtime)
-            stack.callback(self.pool.link.close)
+            stack.callback(self.pool.transport.close)
             self.pool.connect()
             if not all(entry.algorithm.central for entry in scenario.entries):
                 self.pool.assemble(self.placement(self.experiment.first.network))

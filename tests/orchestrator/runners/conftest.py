@@ -1,1 +1,1 @@
-from tests.node_agent.agent.conftest import *  # noqa: F403
+from tests.broker.conftest import *  # noqa: F403

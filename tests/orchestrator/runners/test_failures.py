@@ -9,9 +9,9 @@ import pytest
 import tomli_w
 
 import orchestrator
-from broker.local import find_mosquitto, free_port
+from broker.local import LocalBroker
 from orchestrator.conformance import assert_same_result
-from tests.orchestrator.runners.rig import BROKERS, Rig, bystander, needs_mosquitto, ring, until
+from tests.orchestrator.runners.rig import BROKERS, Rig, ring, until
 
 
 def kill(rig):
@@ -77,6 +77,22 @@ def test_a_broker_that_stays_away_fails_the_run_and_keeps_its_results(broker):
     assert "The broker has been away for 2 s" in str(live.notes)
 
 
+def test_a_frozen_broker_is_blamed_and_not_the_agents(mosquitto, children):
+    port = mosquitto()
+    freeze = {5: lambda rig: children.processes[str(port)].send_signal(signal.SIGSTOP)}
+    live = Rig(ring(runtime={"timeout_s": 3}), freeze, agents=1, broker=f"127.0.0.1:{port}").run()[0]
+    assert (
+        live.status == "failed" and live.notes[0] == "The broker has been away for 3 s: it does not answer."
+    )
+
+
+def test_a_run_moves_to_the_standby_broker_and_nothing_changes(children):
+    main, standby = LocalBroker(children), LocalBroker(children)
+    live = Rig(ring(), {20: lambda rig: main.kill()}, agents=2, broker=f"{main.url},{standby.url}").run()[0]
+    assert_same_result(orchestrator.run(ring())[0], live)
+    assert "connection to the broker was lost" in live.notes[0]
+
+
 def descendants(pid):
     return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
@@ -117,13 +133,8 @@ def test_ending_the_orchestrator_leaves_nothing_behind(ending, tmp_path):
 
 
 @pytest.mark.slow
-@needs_mosquitto
-def test_frames_that_the_broker_withholds_end_the_run_with_their_sender_named(children):
-    folder, port = children.folder, free_port()
-    folder.chmod(0o755)  # Mosquitto drops root before it reads the rules
-    (folder / "acl").write_text("topic readwrite #\ntopic deny consensor/+/node/2/frame\n")
-    (folder / "conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nacl_file {folder}/acl\n")
-    children.start("broker", [find_mosquitto(), "-c", str(folder / "conf")])
-    with bystander(f"127.0.0.1:{port}"):
-        live = Rig(ring(runtime={"timeout_s": 5}), broker=f"127.0.0.1:{port}").run()[0]
+def test_frames_that_the_broker_withholds_end_the_run_with_their_sender_named(mosquitto, children):
+    (children.folder / "acl").write_text("topic readwrite #\ntopic deny consensor/+/node/2/frame\n")
+    port = mosquitto(f"acl_file {children.folder}/acl")
+    live = Rig(ring(runtime={"timeout_s": 5}), broker=f"127.0.0.1:{port}").run()[0]
     assert live.status == "failed" and "hears nothing from node 2" in live.notes[0]

@@ -42,21 +42,21 @@ def assert_as_simulated(scenario, live):
 
 
 @pytest.mark.parametrize("kind", BROKERS)
-def test_a_batch_a_tree_and_a_token_equal_the_simulator_over_two_trials(kind, monkeypatch):
+def test_a_batch_a_tree_and_a_token_equal_the_simulator_over_three_trials(kind, monkeypatch):
     monkeypatch.setenv("CONSENSOR_LOCAL_BROKER", kind)
     scenario = ring(
         network={"kind": "geometric", "nodes": 7},
         faults={"link_loss": 0.2, "sleep": 0.1, "delay": 1, "duplicate": 0.1},
         algorithms=[{"name": name} for name in ("atc-lms", "tree-ls", "incremental-lms", "central-ls")],
-        rounds=80,
-        trials=2,
+        rounds=50,
+        trials=3,
     )
     pids = set()
     rig = Rig(scenario, agents=2)
     rig.begin = lambda task: pids.add(rig.process("group-1").pid)
     live = rig.run()
     assert_as_simulated(scenario, live)
-    assert len(pids) == 1
+    assert len(pids) == 1 and live[0].transport["agents"] == 2
     assert live[0].transport[f"broker_{kind}"] and live[0].transport["published"] > 80
     assert not live[0].transport["ignored"] and not live[0].notes
 
@@ -113,6 +113,25 @@ def test_a_plug_in_runs_and_its_failures_are_named(tmp_path):
     assert "the limits are 4096 and 1,900,000" in str(live["too large"].notes)
     assert "failed in round 3: ZeroDivisionError" in str(live["raises"].notes)
     assert live["largest"].estimate["mean"][0] == 4 * 2 * 237_000
+
+
+def test_under_a_limit_of_128_kb_a_large_job_runs_and_a_large_frame_is_named(mosquitto, tmp_path):
+    (tmp_path / "shouter.py").write_text(PLUGIN)
+    entries = [
+        {"name": "tree-average"},
+        {"name": "shouter", "file": str(tmp_path / "shouter.py"), "size": 20_000},
+    ]
+    (tmp_path / "rows.csv").write_text("id,t,u\n" + "a,1,2\nb,3,4\n" * 20_000)
+    problem = {
+        "kind": "average",
+        "data": str(tmp_path / "rows.csv"),
+        "node_column": "id",
+        "columns": ["t", "u"],
+    }
+    scenario = {"network": {"kind": "complete"}, "problem": problem, "algorithms": entries}
+    live = Rig(scenario, agents=2, broker=f"127.0.0.1:{mosquitto('max_packet_size 131072')}").run()
+    assert [one.status for one in live] == ["converged", "failed"]
+    assert "raise its limit on a packet's size" in str(live[1].notes)
 
 
 def test_a_diverging_run_ends_as_in_the_simulator():
