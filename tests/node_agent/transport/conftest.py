@@ -1,0 +1,1 @@
+from tests.broker.conftest import *  # noqa: F403
