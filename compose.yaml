@@ -33,7 +33,8 @@ services:
       interval: 1s
       start_period: 10m
     stop_grace_period: 1m  # to save the results so far
-    security_opt: [no-new-privileges:true]
+    # SELinux would deny the folder and the socket between containers, unless the folder were relabelled.
+    security_opt: &unlabelled [label=disable]
 
   broker:
     image: eclipse-mosquitto:2.0
@@ -47,7 +48,7 @@ services:
     volumes:
       - for-broker:/handover:ro
     cap_drop: [ALL]
-    security_opt: [no-new-privileges:true]
+    security_opt: *unlabelled
 
   agent:
     build: node_agent
@@ -59,7 +60,7 @@ services:
     volumes:
       - for-agents:/handover:ro
     cap_drop: [ALL]
-    security_opt: [no-new-privileges:true]
+    security_opt: *unlabelled
     deploy:
       replicas: ${AGENTS:-8}
       resources:

@@ -1,4 +1,4 @@
-"""A broker on a free loopback port: Mosquitto where it is installed, otherwise amqtt."""
+"""A broker on a free loopback port: Mosquitto where it is installed and starts, otherwise amqtt."""
 
 import os
 import shutil
@@ -29,16 +29,16 @@ class LocalBroker:
     """Ends with `children`. The variable CONSENSOR_LOCAL_BROKER chooses the kind, if the caller does not."""
 
     def __init__(self, children: Children, kind: str = "") -> None:
-        self._children, self.port = children, free_port()
-        self.kind = kind or os.environ.get("CONSENSOR_LOCAL_BROKER") or KINDS[find_mosquitto() is None]
-        if self.kind not in KINDS:
-            raise InputError(
-                f"CONSENSOR_LOCAL_BROKER: unknown value {self.kind!r}; choose mosquitto or amqtt"
-            )
+        self._children = children
+        chosen = kind or os.environ.get("CONSENSOR_LOCAL_BROKER")
+        if chosen and chosen not in KINDS:
+            raise InputError(f"CONSENSOR_LOCAL_BROKER: unknown value {chosen!r}; choose mosquitto or amqtt")
+        first = chosen or ("mosquitto" if find_mosquitto() else "amqtt")
         try:
+            self.kind, self.port = first, free_port()
             self.start()
-        except RunError:  # another program may have taken the port first
-            self.port = free_port()
+        except RunError:  # the port was taken first, or AppArmor forbids Mosquitto to read our settings
+            self.kind, self.port = chosen or "amqtt", free_port()
             self.start()
 
     @property

@@ -15,4 +15,6 @@ RUN python -m compileall -q /opt/consensor && chmod -R a+rX /opt/consensor
 USER 10001:10001
 WORKDIR /kit
 HEALTHCHECK --interval=10s --start-period=60s CMD ["python", "-m", "node_agent", "--config", "agent.toml", "--health"]
+# Unlike Docker's own no-new-privileges, this also works where Docker is a snap.
+ENTRYPOINT ["setpriv", "--no-new-privs"]
 CMD ["python", "-m", "node_agent", "--config", "agent.toml"]

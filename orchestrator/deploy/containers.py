@@ -103,7 +103,6 @@ class Containers(Launcher):
             user=f"{user}:{user}",
             working_dir=folder,
             cap_drop=["ALL"],
-            security_opt=["no-new-privileges:true"],
             pids_limit=MOST_PROCESSES,
             **more,
         )

@@ -1,10 +1,5 @@
-"""Removes a run's containers and networks when the run's process lets go of a pipe.
+"""Removes a run's containers and networks when the run ends, even by a second Ctrl-C or `kill -9`."""
 
-It is a process of its own, in its own session, so that neither a second Ctrl-C nor `kill -9` of the
-orchestrator leaves anything behind.
-"""
-
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -14,6 +9,8 @@ from contextlib import contextmanager, suppress
 import docker
 from docker.errors import APIError
 
+from node_agent.processes import afterwards
+
 LABEL = "consensor.run"
 ATTEMPTS = 10
 
@@ -21,8 +18,7 @@ ATTEMPTS = 10
 @contextmanager
 def reaping(run: str) -> Iterator[dict[str, str]]:
     """Gives the labels that mark things for removal."""
-    command = [sys.executable, "-P", __file__, run]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
+    with afterwards(sys.executable, "-P", __file__, run):
         yield {LABEL: run}
 
 
@@ -42,6 +38,5 @@ def reap(run: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.stdin.read()
     if not reap(sys.argv[1]):
         sys.exit(f"Docker would not remove all that has the label {LABEL}={sys.argv[1]}")

@@ -14,7 +14,7 @@ import orchestrator
 from broker.local import free_port
 from orchestrator.conformance import assert_same_result
 
-SOURCE = ("compose.yaml", "Dockerfile", ".dockerignore", "pyproject.toml")
+SOURCE = ("compose.yaml", "Dockerfile", ".dockerignore", "pyproject.toml", "consensor.py")
 OWNER = os.getuid() or 4321  # never root, so that the results' owner proves something
 
 

@@ -1,10 +1,13 @@
 """The agent-only package and the container files, as text and through pip."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tomllib
+import venv
 
 import pytest
 import yaml
@@ -35,6 +38,34 @@ def test_compose_and_the_docker_runner_use_the_same_images_and_limits(project):
         re.findall(r"^FROM .*", (project / at / "Dockerfile").read_text(), re.M) for at in (".", "node_agent")
     ]
     assert bases[0] == bases[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("removed", ["consensor", "consensor-agent"])
+@pytest.mark.parametrize(
+    "order", [(".", "node_agent"), ("node_agent", ".")], ids=["full first", "agent first"]
+)
+def test_both_distributions_install_together_and_either_survives_the_other(project, tmp_path, order, removed):
+    def run(program, *arguments):
+        command, environment = [tmp_path / "bin" / program, *arguments], {"PATH": os.defpath}
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, timeout=120)
+
+    def pip(*arguments):
+        command = [sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "bin/python", *arguments]
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": ""}, check=True, timeout=600)
+
+    venv.create(tmp_path, symlinks=True)
+    for folder in order:
+        pip("install", "--no-deps", project / folder)
+    (site,) = tmp_path.glob("lib/*/site-packages")
+    (site / "z-dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    assert "--broker" in run("consensor-agent", "--help")
+    pip("uninstall", "--yes", removed)
+    assert run("python", "-c", "import node_agent.agent.loop as m; print(m.__file__)").startswith(str(site))
+    assert "--broker" in run("python", "-m", "node_agent", "--help")
+    if removed == "consensor-agent":
+        assert run("python", "-c", "import consensor; print(consensor.__file__)").startswith(str(site))
+        assert "converged" in run("consensor", "run", "testbed", "--on=mqtt", "--agents=2")
 
 
 @pytest.mark.slow
