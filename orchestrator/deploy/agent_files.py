@@ -67,7 +67,8 @@ def agent_source() -> Files:
     """This release's agent package, from which pip or Docker can build."""
     folder = Path(node_agent.__file__).parent
     files = {name.partition("/")[2]: content for name, content in _sources(node_agent.__name__).items()}
-    return files | {name: (folder / name).read_bytes() for name in ("pyproject.toml", "Dockerfile")}
+    packaging = ("pyproject.toml", "consensor-agent.pth", "Dockerfile")
+    return files | {name: (folder / name).read_bytes() for name in packaging}
 
 
 def _sources(package: str) -> Files:
