@@ -55,8 +55,8 @@ class PacketLimit:
         if len(self._fatal) >= self.STRIKES and size >= min(self._fatal):
             if time.monotonic() < self._sent_at + self.MEMORY_S:
                 raise RunError(
-                    f"broker {broker} hangs up on messages of {size:,} bytes; "
-                    "raise its limit on a packet's size (max_packet_size) to 2,000,000"
+                    f"broker {broker} hangs up on messages of {size:,} bytes; raise its limit on a "
+                    "packet's size (max_packet_size) to 2,000,000, or else its memory_limit"
                 )
             self._fatal = []
         self._on_trial, self._sent_at = size, time.monotonic()

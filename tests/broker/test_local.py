@@ -2,6 +2,7 @@ import fcntl
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -51,10 +52,11 @@ def test_composes_broker_ends_with_the_orchestrator_and_never_asks_to_create_its
 def test_a_subscriber_that_does_not_read_cannot_exhaust_the_brokers_memory(mosquitto, children):
     port = mosquitto()
     url, piece = f"127.0.0.1:{port}", bytes(1_000_000)
-    with bystander(url, "flood"), bystander(url) as sender:
+    with bystander(url, "flood"), bystander(url) as sender, suppress(RunError):
         for _ in range(900):
             sender.publish("flood", piece)
             while sender.congested or not sender.ready:
                 sender.poll(0.01)
+    with bystander(url, "it still serves"):
         status = Path(f"/proc/{children.processes[str(port)].pid}/status").read_text()
-    assert int(status.partition("VmHWM:")[2].split()[0]) < 500_000  # kB
+    assert 100_000 < int(status.partition("VmHWM:")[2].split()[0]) < 500_000  # kB
