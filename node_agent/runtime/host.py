@@ -14,6 +14,7 @@ import numpy as np
 
 from node_agent.algorithm import Algorithm, BatchAlgorithm, Message, NodeAlgorithm
 from node_agent.arrays import Ints, Mask, Plain
+from node_agent.data.feed import Feed
 from node_agent.network.topology import View
 from node_agent.runtime import wire
 from node_agent.runtime.batch_block import BatchBlock
@@ -24,6 +25,7 @@ from node_agent.runtime.node_block import NodeBlock
 from node_agent.runtime.node_faults import NodeFaults, rates_for
 from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
+from node_agent.runtime.streams import Replayed, Streams
 from node_agent.runtime.timeline import Timeline
 
 #: Raised when the layout of any built-in algorithm's state changes; its `load` reads the earlier ones.
@@ -38,12 +40,23 @@ class Saved(msgspec.Struct):
     main: bytes
     initialiser: bytes = msgspec.field(name="opening")
     format: int = 1
+    streams: bytes = b""
 
 
 class Host:
-    """`nodes` are in rising order, and `data` follows them. Add unplanned events to `timeline`."""
+    """`nodes` are in rising order, and `data` follows them. Add unplanned events to `timeline`.
 
-    def __init__(self, job: Job, algorithm: Algorithm, nodes: Ints, data: Sequence[Plain]) -> None:
+    A `feed` takes the place of the only node's rows. Its owner pushes to it and keeps it: `save` does not.
+    """
+
+    def __init__(
+        self, job: Job, algorithm: Algorithm, nodes: Ints, data: Sequence[Plain], feed: Feed | None = None
+    ) -> None:
+        self._streams = Streams([feed], algorithm, data) if feed else None
+        if job.stream and job.stream.replay and not feed:
+            self._streams = Replayed(job.stream, algorithm, data)
+        if self._streams:
+            data = [self._streams.data_of(row) for row in range(len(data))]
         self.job, self.nodes, self.round = job, nodes, 0
         self.timeline = Timeline(job.faults.events, job.topology.size)
         view = View.of(job.topology, nodes, job.seed, job.rounds)
@@ -63,7 +76,7 @@ class Host:
         self._blocks: list[Block] = [self._main, self._initialiser] if self._initialiser else [self._main]
         self._started = np.full(len(nodes), initialiser is None)
         self._alive = self._awake = np.ones(len(nodes), bool)
-        self._idle = ~self._alive
+        self._idle, self._was_shown = ~self._alive, False
         self._main_runs, self._hears_late = False, bool(self.remote_neighbours) and not links.prompt
 
     @property
@@ -75,6 +88,8 @@ class Host:
         """Begin a round. Rounds only go up; after skipping any, the nodes count as restarted."""
         self.timeline.advance(round)
         self._set_alive(skipped=round != self.round + 1)
+        if self._streams:
+            self._take_readings(self._streams, round)
         self.round = round
         self._awake = self._alive & self._faults.awake(round)
         if self.timeline.version:
@@ -114,7 +129,11 @@ class Host:
         for name in ("ready", "settled"):
             fields[name] = fields[name] & self._started
         meter = self._around.meter.copy()
-        return Snapshot(round=self.round, nodes=self.nodes, alive=self._alive, meter=meter, **fields)
+        snapshot = Snapshot(round=self.round, nodes=self.nodes, alive=self._alive, meter=meter, **fields)
+        if self._streams:
+            self._streams.show(snapshot)
+            self._was_shown = True
+        return snapshot
 
     def save(self) -> bytes:
         """The state between two rounds."""
@@ -128,6 +147,7 @@ class Host:
                 self._main.save(),
                 initialiser,
                 STATE_FORMAT,
+                self._streams.save() if self._streams else b"",
             )
         )
 
@@ -139,11 +159,24 @@ class Host:
             one.dtype != bool for one in masks
         ):
             raise wire.WireError("the saved state is for other nodes")
+        if self._streams:
+            self._streams.restore(saved.streams)
+            for row, node in enumerate(self.nodes.tolist()):
+                self.update_data(node, self._streams.data_of(row))  # the saved state says what was new
         self._main.restore(saved.main, saved.format)
         if self._initialiser:
             self._initialiser.restore(saved.initialiser, saved.format)
         self.round, self._alive, self._started = saved.round, saved.alive, saved.started
         self._around.meter = saved.meter
+
+    def _take_readings(self, streams: Streams, round: int) -> None:
+        if self._was_shown and self.job.records(self.round):
+            streams.forget_shown()
+        self._was_shown = False
+        for row in streams.news(round, self._alive):
+            data = streams.data_of(row)
+            for block in self._blocks:
+                block.update_data(row, data)
 
     def _set_alive(self, skipped: bool) -> None:
         batteries = self.job.faults.batteries

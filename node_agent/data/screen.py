@@ -1,0 +1,214 @@
+"""Judges each reading before it is learnt.
+
+1. A reading is *invalid* if it is no finite number, is outside `valid`, or is a logger's code far from
+   the node's other readings. It is never learnt.
+2. A sensor is *stuck* once a column has repeated one value for longer than its history makes credible.
+   The whole run is taken back, and nothing is learnt until the value changes.
+3. An *anomaly* (see `baseline`) is held back. If more come, and they stay at their new level or most of
+   the network has them too, the change is real: they are learnt after all.
+"""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from node_agent.arrays import Mask
+from node_agent.data.baseline import LEAST_ROWS, Baseline, Model
+from node_agent.data.tables.codes import is_code
+from node_agent.data.window import HISTORY, NUMBER, VALUES, Window
+
+#: With nothing to compare it with, a code counts as one only from this size.
+LARGE_CODE = 6999.0
+#: A run is tested each time that it has grown by this many readings.
+RUN = 16
+#: It is stuck if it is less likely than this. Rain, light and humidity rest at their limits for days.
+CREDIBLE, LIMITS = 1e-9, (0.0, 100.0)
+#: A change is lasting after an eighth of the window, within these bounds, in readings.
+SOONEST, LATEST = 12, 64
+#: Those readings may be spread among this many times more, and so many are accepted even if erratic.
+PATIENCE = 5
+#: An erratic change of more standard deviations than this is never accepted.
+INCREDIBLE = 1e5
+
+
+class Mark(IntEnum):
+    """The verdict on a reading. Journals store these numbers."""
+
+    LEARNT = 0
+    HELD = 1
+    ACCEPTED = 2  # held, and with it the change proved to be real
+    INVALID = 3
+    STUCK = 4
+
+
+class Verdict(NamedTuple):
+    mark: Mark
+    column: int = 0
+    score: float = 0.0
+
+
+ORDINARY = Verdict(Mark.LEARNT)
+
+
+class Screen(msgspec.Struct):
+    window: Window
+    last: list[float]  # the last valid reading
+    runs: list[int]  # for how many readings each column has had that value
+    began: list[int]  # and the number of the first of them
+    stuck: int | None = None  # the column
+    held: list[list[float]] = []  # recent anomalies, as the window's entries
+    streak: int = 0  # how many readings in a row were held
+    shared: bool = False  # most of the network is holding readings too
+    model: Model = msgspec.field(default_factory=Model)
+    baseline: Baseline | None = None
+    made_at: int = 0  # the window's `changes` when the baseline was made
+
+    @classmethod
+    def of(cls, columns: int) -> "Screen":
+        return cls(Window.empty(columns), [math.nan] * columns, [0] * columns, [0] * columns)
+
+    def judge(self, number: int, values: Sequence[float]) -> Verdict:
+        """The values are finite and within their ranges."""
+        score = self._score(values)
+        if (score or self.window.end < LEAST_ROWS) and (column := self._code_in(values)) is not None:
+            return Verdict(Mark.INVALID, column)
+        longest = self.count_runs(number, values)
+        if self.stuck is None and longest >= RUN:
+            self.stuck = next((column for column in range(len(values)) if self._is_stuck(column)), None)
+        if self.stuck is not None:
+            return Verdict(Mark.STUCK, self.stuck, self.runs[self.stuck])
+        if not score or self.baseline is None:
+            return ORDINARY
+        mark = Mark.ACCEPTED if self._is_lasting(self.baseline, values) else Mark.HELD
+        return Verdict(mark, self.baseline.column_of(values), score)
+
+    def count_runs(self, number: int, values: Sequence[float]) -> int:
+        """Returns the longest."""
+        runs, last = self.runs, self.last
+        for column, value in enumerate(values):
+            if value == last[column]:
+                runs[column] += 1
+            else:
+                last[column], runs[column], self.began[column] = value, 1, number
+                if column == self.stuck:
+                    self.stuck = None
+        return max(runs)
+
+    def hold(self, entry: list[float]) -> None:
+        since = entry[NUMBER] - PATIENCE * self._lasting
+        self.held = [*(earlier for earlier in self.held if earlier[NUMBER] > since), entry]
+        self.streak += 1
+
+    def accept(self) -> list[list[float]]:
+        """The held readings that lie at the new level or on the way to it. The rest are given up."""
+        entries, baseline = np.array(self.held), self._fresh_baseline()
+        if baseline:
+            rows = entries[:, VALUES]
+            low, high = np.quantile(rows[-self._lasting :], [0.1, 0.9], axis=0, method="nearest")
+            margin = np.maximum(baseline.limit * baseline.scale, high - low)
+            low, high = np.minimum(low, baseline.centre) - margin, np.maximum(high, baseline.centre) + margin
+            entries = entries[((rows >= low) & (rows <= high)).all(axis=1)]
+        self.held, self.streak, self.shared, self.baseline = [], 0, False, None
+        accepted: list[list[float]] = entries.tolist()
+        return accepted
+
+    def early_garbage(self) -> list[int]:
+        """The numbers of first readings that nothing could be held against, and that later ones refute."""
+        entries = self.window.history
+        if not 3 <= len(entries) <= LEAST_ROWS:
+            return []
+        rows = entries[:, VALUES]
+        middle = np.median(rows, axis=0)
+        offsets = np.abs(rows - middle)
+        usual = np.sort(offsets, axis=0)[len(rows) * 3 // 4 - 1]
+        wrong = offsets > 500 * np.maximum(np.maximum(np.abs(middle), usual), 1.0)
+        for row, column in np.argwhere(offsets > np.maximum(50 * usual, np.abs(middle))).tolist():
+            wrong[row, column] |= is_code(rows[row, column])
+        numbers: list[int] = entries[wrong.any(axis=1), NUMBER].astype(int).tolist()
+        return numbers
+
+    @property
+    def _lasting(self) -> int:
+        return min(max(len(self.window) // 8, SOONEST), LATEST)
+
+    def _score(self, values: Sequence[float]) -> float:
+        """A baseline that is a little old will do to pass a reading, but not to refuse one."""
+        baseline = self.baseline
+        if baseline and self.window.changes - self.made_at < len(baseline.rows):
+            own, *parts = baseline.distances(values)
+            if own <= 1 and (not parts or min(parts) <= 1):
+                return 0.0
+            if own <= 1 and not baseline.score(values):
+                return 0.0
+        baseline = self._fresh_baseline()
+        return baseline.score(values) if baseline else 0.0
+
+    def _fresh_baseline(self) -> Baseline | None:
+        window = self.window
+        if window.end and not (self.baseline and self.made_at == window.changes):
+            self.baseline, self.made_at = Baseline.of(window.history[:, VALUES], self.model), window.changes
+        return self.baseline if window.end else None
+
+    def _code_in(self, values: Sequence[float]) -> int | None:
+        baseline, earlier = self.baseline, self.window.history[:, VALUES]
+        for column, value in enumerate(values):
+            if not is_code(value):
+                continue
+            if baseline is None or not len(earlier):
+                far = abs(value) >= LARGE_CODE
+            elif len(earlier) < LEAST_ROWS:
+                size = max(np.abs(earlier[:, column]).max(), 1.0)
+                far = abs(value) >= LARGE_CODE and abs(value - baseline.centre[column]) > size
+            else:
+                far = abs(value - baseline.centre[column]) > 2 * baseline.limit * baseline.scale[column]
+            if far:
+                return column
+        return None
+
+    def _is_stuck(self, column: int) -> bool:
+        run, value = self.runs[column], self.last[column]
+        if run % RUN:
+            return False
+        entries = self.window.history[-4 * HISTORY :]
+        earlier = entries[entries[:, NUMBER] < self.began[column], VALUES][-HISTORY:, column]
+        repeats = earlier[1:] == earlier[:-1]
+        if len(earlier) < LEAST_ROWS or repeats.all():
+            return False
+        if self.streak >= run - 1 and self._is_far(column):
+            return True
+        here = earlier[:-1] == value
+        chance = max((repeats.sum() + 1) / (len(repeats) + 2), repeats[here].sum() / (here.sum() + 1))
+        return value not in LIMITS and chance**run < CREDIBLE and run > 2 * _longest_run(repeats)
+
+    def _is_far(self, column: int) -> bool:
+        baseline = self.baseline
+        return baseline is not None and (
+            abs(self.last[column] - baseline.centre[column]) > baseline.limit * baseline.scale[column]
+        )
+
+    def _is_lasting(self, baseline: Baseline, values: Sequence[float]) -> bool:
+        needed, count = self._lasting, len(self.held) + 1
+        if count < needed and not self.shared:
+            return False
+        rows = np.array([*(entry[VALUES] for entry in self.held), values])[-needed:]
+        varied = np.ptp(baseline.rows[:, :-1], axis=0) > 0
+        if len(baseline.rows) >= LEAST_ROWS and any(
+            run > max(len(rows) // 2, 1) and varied[column] and self._is_far(column)
+            for column, run in enumerate(self.runs)
+        ):
+            return False  # it may yet prove to be stuck
+        standard = (rows - baseline.centre) / baseline.scale
+        distances = np.linalg.norm(standard, axis=1)
+        if (self.shared or count >= (PATIENCE - 1) * needed) and np.median(distances) < INCREDIBLE:
+            return True
+        earlier, later = np.array_split(distances, 2)
+        steady = len(rows) >= needed and (np.median(np.abs(np.diff(standard, axis=0)), axis=0) < 3).all()
+        return bool(steady and np.median(later) > 0.8 * np.median(earlier))  # and not on its way back
+
+
+def _longest_run(repeats: Mask) -> int:
+    return int(np.diff(np.flatnonzero(np.concatenate([[True], ~repeats, [True]]))).max())

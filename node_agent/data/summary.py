@@ -1,0 +1,78 @@
+"""What every refresh of a stream's estimate carries, whatever the problem: each column's mean and spread."""
+
+import struct
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from node_agent.arrays import Floats
+
+_COUNTS = msgspec.msgpack.Decoder(tuple[int, int, int, int, bytes])
+#: `slack` travels as a whole number of these steps of its logarithm.
+SLACK_STEP = 0.04
+
+
+class Summary(msgspec.Struct):
+    """Of some nodes' windows. Arrays follow the columns."""
+
+    rows: int
+    mean: Floats
+    spread: Floats  # the standard deviation
+    rate: Floats  # of the mean, in a unit of time; 0 where no trend is clear
+    nodes: int = 0  # that have rows
+    holding: int = 0  # nodes that are holding back a run of anomalies
+    slack: float = 0.0  # down: see `Tracker`. Up: not 0 if some node had used its own up
+
+    @classmethod
+    def of(cls, rows: Floats) -> "Summary":
+        zeros = np.zeros(rows.shape[1])
+        if not len(rows):
+            return cls(0, zeros, zeros, zeros)
+        mean = rows.mean(axis=0)
+        return cls(len(rows), mean, np.sqrt(np.square(rows - mean).mean(axis=0)), zeros, 1)
+
+    @classmethod
+    def merged(cls, parts: Sequence["Summary"]) -> "Summary":
+        if len(parts) == 1:
+            return parts[0]
+        rows = sum(part.rows for part in parts)
+        shares = np.array([part.rows for part in parts]) / max(rows, 1)
+        means = np.array([part.mean for part in parts])
+        mean = (first := means[shares.argmax()]) + shares @ (means - first)
+        return cls(
+            rows,
+            mean,
+            np.sqrt(shares @ (np.square([part.spread for part in parts]) + np.square(means - mean))),
+            shares @ np.array([part.rate for part in parts]),
+            sum(part.nodes for part in parts),
+            sum(part.holding for part in parts),
+            max(part.slack for part in parts),
+        )
+
+    def without(self, part: "Summary") -> "Summary":
+        """The other nodes' means and spreads. They must have rows."""
+        rows = self.rows - part.rows
+        mean = self.mean + (self.mean - part.mean) * part.rows / rows
+        own = part.rows * (part.spread**2 + (part.mean - self.mean) ** 2)
+        variance = (self.rows * self.spread**2 - own) / rows - (mean - self.mean) ** 2
+        rounding = 1e-6 * self.spread**2
+        return Summary(
+            rows, mean, np.sqrt(np.maximum(variance, rounding)), self.rate, self.nodes - part.nodes
+        )
+
+    def pack(self) -> bytes:
+        """The mean in double precision, and the rest in single. A rate of 0 is left out."""
+        singles = np.concatenate([self.spread, self.rate]) if self.rate.any() else self.spread
+        body = self.mean.astype("<f8").tobytes() + singles.astype("<f4").tobytes()
+        slack = round(np.log(self.slack) / SLACK_STEP) + 64 if self.slack else 0
+        return msgspec.msgpack.encode((self.rows, self.nodes, self.holding, slack, body))
+
+    @classmethod
+    def unpack(cls, raw: bytes, columns: int) -> "Summary":
+        rows, nodes, holding, slack, body = _COUNTS.decode(raw)
+        numbers = np.array(struct.unpack(f"<{columns}d{columns * 2}f", body.ljust(16 * columns, b"\0")))
+        mean, spread, rate = numbers.reshape(3, columns)
+        return cls(
+            rows, mean, spread, rate, nodes, holding, slack and float(np.exp((slack - 64) * SLACK_STEP))
+        )

@@ -1,0 +1,102 @@
+"""Decides when a node's window has moved enough to refresh the network's estimate.
+
+An *influence* function says how far each reading pulls the estimate, in standard deviations. The estimate
+lags by the change in the sum of all influences since the last refresh, divided by the number of readings.
+If each node keeps its own change within `tolerance` times its share of the readings, the network is within
+`tolerance`. Nodes' changes mostly cancel, so each is allowed `slack` times that, and the root steers
+`slack` by the lag that it finds at each refresh.
+"""
+
+import math
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from node_agent.arrays import NO_VALUES, Floats
+from node_agent.data.summary import Summary
+from node_agent.data.window import Window
+
+#: The summed influence of some rows, given the parameters that the last refresh brought.
+Influence = Callable[[Floats, Floats], Floats]
+
+#: How far a reading that comes or goes is taken to pull, at most, in planning when to look again.
+PULL = 2.0
+#: A trend is measured on this share of the window at each end, and must stand this clear of the noise.
+ENDS, CLEAR = 1 / 32, 4.0
+#: The root aims at a lag of this share of the tolerance at the moment of a refresh.
+AIM = 0.9
+
+
+class Tracker(msgspec.Struct):
+    # The node's last answer.
+    told: Floats = NO_VALUES  # its rows
+    told_at: float = -math.inf
+    told_newest: float = 0.0
+    told_changes: int = -1  # the window's
+    own: Summary | None = None
+    # What the network made of it.
+    network: Summary | None = None
+    parameters: Floats = NO_VALUES
+    pull: Floats = NO_VALUES  # the summed influence of `told`
+    since: float = 0.0  # the time from which the network's rate counts
+    waiting: bool = False  # for the result of the answer
+    # Since then.
+    look_within: int = 2**53  # changes, where the estimate forgets sooner than the window does
+    look_after: int = 0  # in the window's changes
+    exceeded: bool = False
+
+    def tell(self, window: Window, rows: Floats, now: float, rate: Floats | None) -> Summary:
+        self.told, self.told_at, self.told_changes, self.waiting = rows.copy(), now, window.changes, True
+        self.told_newest = window.newest if len(rows) else 0.0
+        self.own = Summary.of(self.told)
+        self.own.slack = float(self.exceeded)
+        if rate is not None:
+            self.own.rate = rate
+        return self.own
+
+    def hear(self, network: Summary, parameters: Floats, influence: Influence) -> None:
+        self.network, self.parameters, self.since = network, parameters, self.told_at
+        self.pull = influence(parameters, self.told) if len(parameters) and self.own else NO_VALUES
+        self.waiting = self.exceeded = False
+        self.look_after = self.told_changes + 1
+
+    def has_drifted(self, window: Window, now: float, tolerance: float, influence: Influence) -> bool:
+        own, network = self.own, self.network
+        if own is None or network is None or not len(self.pull) or bool(own.rows) != bool(len(window)):
+            return True
+        change = influence(self.parameters, window.rows) - self.pull
+        if own.rate.any():  # only a mean has a rate
+            foreseen = own.rows * own.rate + (len(window) - own.rows) * network.rate
+            change -= foreseen * (now - self.told_at) / scale_of(network)
+        share = (own.rows + network.rows / max(network.nodes, 1)) / 2
+        room = network.slack * tolerance * share - np.abs(change).max()
+        self.look_after = (
+            window.changes + max(int(min(room / PULL, own.rows / 4, self.look_within)), 1) if room > 0 else 0
+        )
+        self.exceeded = not room > 0
+        return self.exceeded
+
+    def slack_after(self, total: Summary, lag: float, tolerance: float, least: float = 1.0) -> float:
+        """At the root: the next slack, given that the last estimate had come to lag by this much."""
+        slack = self.network.slack if self.network else 1.0
+        if lag > AIM * tolerance:
+            slack *= max(0.9 * AIM * tolerance / lag, 0.6)
+        elif total.slack:
+            slack *= 1.3 if lag < tolerance / 3 else 1.05
+        return min(max(slack, least), max(2 * math.sqrt(total.nodes) - 1, 1.0), 12.0)
+
+
+def scale_of(summary: Summary) -> Floats:
+    """The spread, made safe to divide by."""
+    return np.maximum(summary.spread, 1e-12 * np.abs(summary.mean) + 1e-100)
+
+
+def rate_of(window: Window, span: float) -> Floats:
+    """How fast the window's mean is moving, where that is clear: as new readings take the place of old."""
+    rows, count = window.rows, max(int(len(window) * ENDS), 2)
+    if len(rows) < 8 * count or window.newest - window.oldest < 0.9 * span:
+        return np.zeros(rows.shape[1])
+    new, old = rows[-count:].mean(axis=0), rows[:count].mean(axis=0)
+    noise = np.abs(np.diff(rows[-8 * count :], 2, axis=0)).mean(axis=0) * math.sqrt(0.5 / count)
+    return np.where(np.abs(new - old) > CLEAR * noise, (new - old) / span, 0.0)
