@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats, Plain
+from node_agent.data.plan import StreamPlan
 from node_agent.network.topology import Topology
 from node_agent.runtime.energy import Device
 
@@ -93,6 +94,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     faults: FaultPlan
     device: Device | None = None
     record_every: int = 0
+    stream: StreamPlan | None = None
 
     def records(self, round: int) -> bool:
         """Whether hosts take a snapshot after this round.

@@ -8,6 +8,7 @@ import numpy as np
 
 from node_agent.algorithm import Report
 from node_agent.arrays import Floats, Ints, Mask, Plain
+from node_agent.data.alerts import Log
 from node_agent.runtime.energy import Meter
 from node_agent.status import Status
 
@@ -29,6 +30,7 @@ class Snapshot(msgspec.Struct, kw_only=True):
     statuses: dict[int, Status]  # by node, only where there is one
     details: dict[int, Plain]  # likewise
     meter: Meter
+    logs: dict[int, Log] = {}  # likewise: a replayed stream's alerts since the last recorded round
 
     def report(self, row: int) -> Report:
         node = int(self.nodes[row])
@@ -72,6 +74,7 @@ class Snapshot(msgspec.Struct, kw_only=True):
             round=max(part.round for part in parts),
             statuses={node: status for part in parts for node, status in part.statuses.items()},
             details={node: details for part in parts for node, details in part.details.items()},
+            logs={node: log for part in parts for node, log in part.logs.items()},
             meter=Meter(*(join([part.meter for part in parts], name) for name in Meter.__struct_fields__)),
             **{name: join(parts, name) for name in by_node},
         )
