@@ -1,82 +1,134 @@
-"""Charts as the plain dicts that plotly.js takes. The shared look is in static/charts.js.
+"""What a chart shows, said once. `browser` draws it with plotly.js, and `paper` with matplotlib.
 
-Plotly reads tags in any text, so names from users' files go through `text` first.
+All text here is plain text, and each of the two escapes it for its library.
 """
 
-import html
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike
+import msgspec
 
-from node_agent.arrays import Floats, Plain
-from orchestrator.common.formatting import printable
-
-INK, GREY, FAINT, RED = "#1c2430", "#7a8594", "#cfd6df", "#c62f3e"
+INK, GREY, FAINT, RED, AMBER = "#1c2430", "#7a8594", "#cfd6df", "#c62f3e", "#e07b00"
 _PALETTE = (
     *("#0b6fb8", "#e07b00", "#0f9470", "#c2478f", "#6a4fc2"),
     *("#8c5a2b", "#3fb0d9", "#9a9a12", "#d1453b", "#40566e"),
 )
 COLOURS = len(_PALETTE)
-_DASHES = ("solid", "dashdot", "longdash")
+#: The colours of errors, from the lowest to the highest.
+SCALE = ((0.0, "#2b83ba"), (0.35, "#8fd0b5"), (0.65, "#f6d45b"), (1.0, "#c9302c"))
+
+#: A list or an array of numbers, in which NaN or None leaves a gap.
+Values = Any
+Dash = Literal["solid", "dash", "dot", "dashdot", "longdash"]
+Symbol = Literal["dot", "ring", "square", "cross", "plus", "triangle", "stroke"]
+_DASHES: tuple[Dash, ...] = ("solid", "dashdot", "longdash")
 
 
 def colour(index: int) -> str:
     return _PALETTE[index % COLOURS]
 
 
-def dash(index: int) -> str:
+def dash(index: int) -> Dash:
     """Tells series apart once the colours have run out."""
     return _DASHES[index // COLOURS % len(_DASHES)]
 
 
-def text(name: object) -> str:
-    return html.escape(printable(str(name)), quote=False).replace("%{", "%&#123;")
+class Axis(msgspec.Struct, omit_defaults=True):
+    title: str = ""
+    log: bool = False
+    range: tuple[float, float] | None = None  # in the data's units; the first is at the left or the foot
+    ticks: list[tuple[float, str]] = []  # in place of the usual ones
+    from_zero: bool = False
+    unit: str | None = None  # ticks take an SI prefix, and then this
+    dates: bool = False  # the values are Unix seconds
 
 
-def axis(title: str, log: bool = False, **more: Any) -> Plain:
-    return {"title": {"text": text(title)}, **({"type": "log"} if log else {}), **more}
+def lanes(labels: Sequence[str]) -> Axis:
+    """An upright axis with a named row at each whole number, from 0 at the top."""
+    return Axis(ticks=list(enumerate(labels)), range=(len(labels) - 0.4, -0.6))
 
 
-def named_axis(title: str, labels: Sequence[object], first: int = 0) -> Plain:
-    """Ticks at whole numbers from `first`, each with its label."""
-    ticks = list(range(first, first + len(labels)))
-    return axis(
-        title,
-        tickvals=ticks,
-        ticktext=[text(label) for label in labels],
-        range=[first - 0.5, ticks[-1] + 0.5],
-    )
+def lanes_height(count: int) -> int:
+    return 96 + 20 * count
 
 
-def chart(traces: Sequence[Plain], x: Plain, y: Plain, height: int = 360, **layout: Any) -> Plain:
-    """`x` and `y` come from `axis`. Values may be arrays, in which NaN leaves a gap."""
-    return {"data": list(traces), "layout": {"xaxis": x, "yaxis": y, "height": height, **layout}}
+class _Series(msgspec.Struct, omit_defaults=True, tag=True):
+    """Series of one name show and hide together."""
+
+    name: str
+    x: Values
+    y: Values
+    colour: str = INK
+    legend: bool = True
+    opacity: float = 1.0
+    hover: list[str] = []  # words for each point, in a browser
+    x_errors: Values = None  # half of each bar
+    y_errors: Values = None
 
 
-def line(name: str, x: ArrayLike, y: ArrayLike, colour: str, dash: str = "solid", **more: Any) -> Plain:
-    style = {"color": colour, "dash": dash, "width": 2 if dash == "solid" else 1.5}
-    return _trace(name, x, y) | {"mode": "lines", "line": style} | more
+class Line(_Series, kw_only=True):
+    dash: Dash = "solid"
+    width: float = 1.8
+    dots: bool = False
+    steps: bool = False
 
 
-def points(name: str, x: ArrayLike, y: ArrayLike, marker: Plain, **more: Any) -> Plain:
-    return _trace(name, x, y) | {"mode": "markers", "marker": marker} | more
+class Points(_Series, kw_only=True):
+    symbol: Symbol = "dot"
+    size: float = 6  # pixels across
+    colours: list[str] = []  # for each point, in place of `colour`
+    powers: Values = None  # for each point, its place on the chart's colour scale
+    labels: list[str] = []  # written above the points
+    labels_inside: bool = False
 
 
-def band(name: str, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: str) -> Plain:
-    """A shaded range that shows and hides with the line of the same name."""
-    x, low, high = (np.asarray(values, float) for values in (x, low, high))
-    known = np.isfinite(x + low + high)
-    outline = np.concatenate([x[known], x[known][::-1]]), np.concatenate([high[known], low[known][::-1]])
-    shading = {"fill": "toself", "fillcolor": colour, "opacity": 0.16, "line": {"width": 0}}
-    return _trace(name, *outline) | shading | {"mode": "lines", "hoverinfo": "skip", "showlegend": False}
+class Band(_Series, kw_only=True):
+    """Shades from `y` up to `top`."""
+
+    top: Values
+    legend: bool = False
+    opacity: float = 0.16
 
 
-def xy(places: Floats) -> tuple[Floats, Floats]:
-    """(n, 2) as the `x` and `y` of a trace."""
-    return places[:, 0], places[:, 1]
+class Bars(_Series, kw_only=True):
+    width: float
 
 
-def _trace(name: str, x: ArrayLike, y: ArrayLike) -> Plain:
-    return {"type": "scatter", "name": text(name), "legendgroup": text(name), "x": x, "y": y}
+class Spans(_Series, kw_only=True):
+    """Level bars, each from `x` to `end`."""
+
+    end: Values
+    colours: list[str]
+    legend: bool = False
+
+
+class Squares(_Series, kw_only=True):
+    """A grid of squares centred on `x` and `y`. `powers` has a row for each of `y`."""
+
+    powers: Values
+    side: float
+    legend: bool = False
+
+
+Series = Line | Points | Band | Bars | Spans | Squares
+
+
+class Chart(msgspec.Struct, omit_defaults=True):
+    title: str
+    series: list[Series]
+    x: Axis | None = None  # a map has no axes
+    y: Axis | None = None
+    caption: str = ""
+    height: int = 360  # pixels
+    wide: bool = False  # takes a whole row of a page
+    same_scale: bool = False  # both ways, as a map always has
+    marks: list[tuple[float, str]] = []  # upright lines, each at an x and with a word
+    powers: tuple[int, int] | None = None  # the powers of ten at the ends of the colour scale
+    switchable: bool = False  # a reader may switch x between linear and logarithmic
+
+
+def power_labels(low: int, high: int) -> list[str]:
+    """For a colour scale, such as "≤ 10⁻⁴"."""
+    raised = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+    first, *middle, last = ("10" + str(power).translate(raised) for power in range(low, high + 1))
+    return [f"≤ {first}", *middle, f"≥ {last}"]

@@ -45,12 +45,12 @@ def curve(history: Table, metric: str, against: str = "round") -> Curve | None:
 
 
 def outline(values: Floats) -> Ints:
-    """Which points to draw: the first ones, then each stretch's lowest and highest, so no spike is lost."""
+    """Which points to draw: the first ones, then each block's lowest and highest, so no spike is lost."""
     if len(values) <= MOST_POINTS:
         return np.arange(len(values))
     head = MOST_POINTS // 5
-    stretches = np.array_split(np.arange(head, len(values)), (MOST_POINTS - head) // 2 - 1)
-    extremes = [part[pick(values[part])] for part in stretches for pick in (np.argmin, np.argmax)]
+    blocks = np.array_split(np.arange(head, len(values)), (MOST_POINTS - head) // 2 - 1)
+    extremes = [part[pick(values[part])] for part in blocks for pick in (np.argmin, np.argmax)]
     return np.unique([*range(head), *extremes, len(values) - 1])
 
 

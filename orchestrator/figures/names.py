@@ -1,6 +1,8 @@
 """What readers call the metrics and costs, and how each is best drawn."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 _TITLES = {
     "msd_db": "MSD (dB)",
@@ -12,6 +14,7 @@ _TITLES = {
     "log_likelihood": "log-likelihood",
     "mse_vm": "MSE of magnitudes",
     "mse_va": "MSE of angles",
+    "collect_bytes": "bytes to collect",
     "airtime_s": "airtime (s)",
     "lifetime_s": "lifetime (s)",
 }
@@ -22,6 +25,7 @@ MEANINGS = {
     "centralised one, on the data of the nodes that it can reach.",
     "log_likelihood": "The log-likelihood is the mean for a row; higher is better.",
     "bytes": "Bytes include headers and retries, and count a broadcast once.",
+    "collect_bytes": "Bytes to collect are what it would take to send every reading to one node instead.",
 }
 
 
@@ -35,14 +39,46 @@ def heading(name: str) -> str:
 
 def is_logarithmic(name: str) -> bool:
     """Whether the metric spans many orders of magnitude, and is never negative."""
-    return name in ("reference_gap", "disagreement", "cost") or name.startswith("mse_")
+    return name in ("reference_gap", "tracking_gap", "disagreement", "cost") or name.startswith("mse_")
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}" + "s" * (round(count) != 1)
+def counted(count: float, noun: str, plural: str = "") -> str:
+    return f"{count:,.0f} {noun if round(count) == 1 else plural or f'{noun}s'}"
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:
     """Such as "a, b and c", or "a, b and 12 more"."""
     shown = [*names[: most - 1], f"{len(names) - most + 1:,} more"] if len(names) > most else list(names)
     return " and ".join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else "".join(shown)
+
+
+def shortened(ids: Sequence[str], most: int = 14) -> list[str]:
+    """Labels that are as short as they can be while they still differ, by leaving out their middles."""
+    for keep in range(most, max(map(len, ids), default=0)):
+        head = keep // 3
+        labels = [one if len(one) <= keep else f"{one[:head]}…{one[head + 1 - keep :]}" for one in ids]
+        if len(set(labels)) == len(set(ids)):
+            return labels
+    return list(ids)
+
+
+def merged(notes: Iterable[tuple[str, str]], alike: bool = False) -> list[str]:
+    """Each note once, after all who made it. With `alike`, one stands for all with other figures."""
+    variants: dict[tuple[str, str], dict[str, None]] = {}
+    for owner, note in notes:
+        form = re.sub(r"\d[\d,. ]*(e[-+]?\d+)?", "", note) if alike else note
+        variants.setdefault((owner, form), {})[note] = None
+    owners: dict[str, list[str]] = {}
+    for (owner, _), (first, *others) in variants.items():
+        owners.setdefault(f"{first} (And {len(others):,} more like it.)" if others else first, []).append(
+            owner
+        )
+    return [f"{listed(own, 8)}: {note}" for note, own in owners.items()]
+
+
+def dated(date: str) -> str:
+    """A sentence, from a date in ISO 8601; nothing for results that have none."""
+    if not date:
+        return ""
+    when = datetime.fromisoformat(date)
+    return f"Run on {when.day} {when:%B %Y at %H:%M %Z}".strip() + "."

@@ -1,136 +1,144 @@
-"""The parts of an offline page. Plain strings are escaped; only `Markup` passes as HTML."""
+"""The blocks that a page is made of. The templates turn them into HTML, and escape all text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal, TypeAlias
 
+import jinja2
 import msgspec
 from markupsafe import Markup
 
-from node_agent.arrays import Plain
 from orchestrator.common.formatting import printable
+from orchestrator.figures import browser
+from orchestrator.figures.charts import Chart
+from orchestrator.figures.tables import TextTable
 
-#: The page may run and style itself, and fetch nothing.
-POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+Tone = Literal["good", "fair", "bad"]
+#: None stands for a block that has nothing to show.
+Block: TypeAlias = "Note | Heading | Code | Bullets | Banner | TextTable | Gallery | Folded | Section | None"
 
-_DOCUMENT = Markup("""<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
-<title>{title} · Consensor</title><link rel="icon" href="data:,">
-<style>{style}</style></head>
-<body><main>{header}{body}</main>
-<script>{plotly}</script><script>{script}</script></body></html>
-""")
+
+@dataclass
+class Note:
+    text: str
+
+
+@dataclass
+class Heading:
+    text: str
+
+
+@dataclass
+class Code:
+    text: str
+
+
+@dataclass
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass
+class Finding:
+    """A sentence of a verdict."""
+
+    text: str
+    tone: Tone = "good"
+
+
+@dataclass
+class Banner:
+    headline: str
+    tone: Tone
+    items: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, findings: Sequence[Finding]) -> "Banner":
+        """The first of the gravest findings leads, and gives the banner its colour."""
+        first, *rest = sorted(findings, key=lambda one: ("bad", "fair", "good").index(one.tone))
+        return cls(first.text, first.tone, [one.text for one in rest])
+
+
+@dataclass
+class Gallery:
+    charts: Sequence[Chart]
+    columns: int = 2
+
+
+@dataclass
+class Folded:
+    summary: str
+    blocks: Sequence[Block]
+
+
+@dataclass
+class Section:
+    heading: str
+    blocks: Sequence[Block]
+
+
+@dataclass
+class Page:
+    title: str
+    description: str
+    lead: str
+    blocks: Sequence[Block]
+
+    def html(self) -> str:
+        """One file that needs nothing else."""
+        return render("page.html", page=self)
+
+
+def section(heading: str, *blocks: Block) -> Section | None:
+    return Section(heading, blocks) if any(blocks) else None
+
+
+def gallery(charts: Iterable[Chart | None]) -> Gallery | None:
+    return Gallery(drawn) if (drawn := [chart for chart in charts if chart]) else None
+
+
+def album(charts: Sequence[Chart], most: int) -> list[Block]:
+    """Charts of one kind, with any beyond the first `most` folded away."""
+    shown, rest = charts[:most], charts[most:]
+    columns = 3 if len(shown) in (3, 5, 6) else 2
+    return [Gallery(shown, columns), Folded(f"{len(rest)} more", [Gallery(rest, columns)]) if rest else None]
+
+
+def charts_of(blocks: Iterable[Block]) -> Iterator[Chart]:
+    for block in blocks:
+        if isinstance(block, Gallery):
+            yield from block.charts
+        elif isinstance(block, Section | Folded):
+            yield from charts_of(block.blocks)
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def encode(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
 
 
 @cache
-def asset(name: str, package: str = "orchestrator.figures") -> Markup:
-    return Markup((files(package) / "static" / name).read_text(encoding="utf-8"))
-
-
-def plotly_script() -> Markup:
-    """plotly.js, without the cost of importing the Python package that carries it."""
-    spec = find_spec("plotly")
-    assert spec and spec.origin
-    return Markup((Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8"))
-
-
-def document(title: str, lead: str, parts: Iterable[str], policy: str = POLICY, script: str = "") -> str:
-    """A whole page. `lead` is the line under its title, and `script` is code of our own that runs last."""
-    header = tag("header", [tag("p", "Consensor", "brand"), tag("h1", title), tag("p", lead, "lead")])
-    page = _DOCUMENT.format(
-        policy=policy,
-        title=printable(title),
-        header=header if title else "",
-        body=join(parts),
-        style=asset("page.css"),
-        plotly=plotly_script(),
-        script=asset("charts.js") + Markup(script),
+def _environment() -> jinja2.Environment:
+    package, plotly = Path(__file__).parents[1], find_spec("plotly")  # importing plotly would take 0.1 s
+    assert plotly and plotly.origin
+    folders = [package / name / kind for name in ("figures", "watch") for kind in ("templates", "static")]
+    loader = jinja2.FileSystemLoader([*folders, Path(plotly.origin).with_name("package_data")])
+    environment = jinja2.Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
-    return str(page)
-
-
-def join(parts: Iterable[str]) -> Markup:
-    return Markup("").join(part if isinstance(part, Markup) else printable(part) for part in parts)
-
-
-def tag(name: str, content: str | Iterable[str], style: str = "") -> Markup:
-    """An element. `style` is its class."""
-    inside = join([content] if isinstance(content, str) else content)
-    opening = Markup('<{} class="{}">' if style else "<{}>").format(name, style)
-    return opening + inside + Markup("</{}>").format(name)
-
-
-def section(heading: str, *parts: str) -> Markup:
-    """Nothing, if all its parts are empty."""
-    return tag("section", [tag("h2", heading), *parts]) if any(parts) else Markup()
-
-
-def note(text: str) -> Markup:
-    return tag("p", text, "note")
-
-
-def bullets(items: Iterable[str], style: str = "") -> Markup:
-    entries = [tag("li", item) for item in items]
-    return tag("ul", entries, style) if entries else Markup()
-
-
-def code(text: str) -> Markup:
-    return Markup("<pre>{}</pre>").format("\n".join(map(printable, text.splitlines())))
-
-
-def folded(summary: str, *parts: str) -> Markup:
-    return tag("details", [tag("summary", summary), *parts])
-
-
-def badge(text: str, tone: str) -> Markup:
-    """`tone` is good, fair or bad."""
-    return tag("span", text, f"badge {tone}")
-
-
-def banner(headline: str, tone: str, *parts: str) -> Markup:
-    """The verdict, with the tones of `badge`."""
-    return tag("div", [tag("p", headline, "headline"), *parts], f"verdict {tone}")
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Markup:
-    """Columns after the first `text_columns` hold figures, and line up on the right."""
-
-    def row(cell: str, values: Sequence[str]) -> Markup:
-        return tag("tr", [tag(cell, text, "number" * (at >= text_columns)) for at, text in enumerate(values)])
-
-    parts = [tag("thead", row("th", headings)), tag("tbody", [row("td", values) for values in rows])]
-    return tag("div", tag("table", parts), "scroll")
-
-
-def figure(title: str, chart: Plain, caption: str = "", wide: bool = False) -> Markup:
-    """A chart from `charts.chart`, with a button that saves it as SVG."""
-    encoded = msgspec.json.encode(chart, enc_hook=lambda array: array.tolist()).decode()
-    return Markup(
-        '<figure class="{}"><div class="top"><h3>{}</h3><button class="save" type="button">SVG</button></div>'
-        '<div class="chart" style="height:{}px"></div><script type="application/json">{}</script>{}</figure>'
-    ).format(
-        "wide" * wide,
-        printable(title),
-        chart["layout"]["height"],
-        Markup(encoded.replace("<", "\\u003c")),
-        tag("figcaption", caption) if caption else "",
+    environment.globals["asset"] = lambda name: Markup(loader.get_source(environment, name)[0])
+    environment.filters["plotly"] = lambda chart: Markup(
+        encode(browser.plotly(chart)).decode().replace("<", "\\u003c")
     )
-
-
-def album(figures: Sequence[str], most: int) -> Markup:
-    """A gallery of figures of one kind, with any beyond the first `most` folded away."""
-    shown, rest = figures[:most], figures[most:]
-    columns = 3 if len(shown) in (3, 5, 6) else 2
-    return join(
-        [gallery(shown, columns), folded(f"{len(rest)} more", gallery(rest, columns)) if rest else ""]
-    )
-
-
-def gallery(figures: Iterable[str], columns: int = 2) -> Markup:
-    """Figures two or three abreast; a wide one takes a row."""
-    shown = [one for one in figures if one]
-    return tag("div", shown, f"gallery of-{columns}") if shown else Markup()
+    return environment

@@ -1,5 +1,5 @@
-"""A run's offline HTML report."""
+"""A run's offline HTML report, and its figures."""
 
-from orchestrator.report.document import render
+from orchestrator.report.document import figures, render
 
-__all__ = ["render"]
+__all__ = ["figures", "render"]

@@ -1,17 +1,29 @@
 """What went wrong in the network and when: lasting faults, events, and the count of live nodes."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
 
 from node_agent.arrays import Plain
-from orchestrator.core.results import RunResult
+from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.figures import charts, names, page
+from orchestrator.figures.charts import Axis, Chart, Line, Series, Spans
 from orchestrator.figures.choosing import is_central
 from orchestrator.figures.curves import curve
+from orchestrator.figures.tables import TextTable
 
 _MOST_LANES, _MOST_ROWS = 14, 200
-_COLOURS = {"lasting": "#aab4c2", "dead": charts.RED, "asleep": "#6a4fc2", "severed": "#e07b00"}
+#: Each kind of spell's colour, and its lane where there are too many for one each.
+_SPELLS = {
+    "lasting": ("#aab4c2", ""),
+    "absent": (charts.GREY, "nodes yet to join"),
+    "dead": (charts.RED, "nodes down"),
+    "asleep": ("#6a4fc2", "nodes asleep"),
+    "severed": (charts.AMBER, "links severed"),
+}
+_VERBS = {"partition": "split off", "absent": "yet to join"}
 _LASTING = {
     "link_loss": "{:.0%} link loss",
     "burst_length": "bursts of {:g} rounds",
@@ -31,12 +43,52 @@ _LASTING = {
 }
 
 
-@dataclass(frozen=True)
-class Spell:
-    kind: str  # a key of _COLOURS
+class Happening(msgspec.Struct):
+    """An event as a reader sees it. Its kind may also be `absent` or `join`, for a node that comes late."""
+
+    round: int
+    kind: str
+    groups: list[list[int]] = []
+    rounds: int = 0
+    planned: bool = True
+
+    def words(self, ids: Sequence[str]) -> str:
+        """Such as "node 7 crashed"."""
+        if self.kind == "heal":
+            return "all links healed"
+        if self.kind == "cut":
+            pairs = ["–".join(ids[node] for node in pair) for pair in self.groups]
+            return f"{'links' if pairs[1:] else 'link'} {names.listed(pairs)} cut"
+        nodes = _nodes([ids[node] for group in self.groups for node in group])
+        if self.kind == "sleep":
+            return f"{nodes} asleep for {names.counted(self.rounds, 'round')}"
+        return f"{nodes} {_VERBS.get(self.kind, f'{self.kind}ed')}"
+
+
+class Spell(NamedTuple):
+    kind: str  # a key of _SPELLS
     words: str
     first: float
     last: float
+
+
+def happenings(result: AlgorithmResult) -> list[Happening]:
+    return with_joins(msgspec.convert(result.details.events, list[Happening])) if result.details else []
+
+
+def with_joins(events: Iterable[Happening]) -> list[Happening]:
+    """The engine has a late joiner crash before the first round, and restart when it joins."""
+    absent: set[int] = set()
+    told = []
+    for event in events:
+        if event.kind == "crash" and event.round == 0:
+            absent.update(event.groups[0])
+            event = msgspec.structs.replace(event, kind="absent")
+        elif event.kind == "restart" and absent.issuperset(event.groups[0]):
+            absent.difference_update(event.groups[0])
+            event = msgspec.structs.replace(event, kind="join")
+        told.append(event)
+    return told
 
 
 def lasting(scenario: Plain) -> list[str]:
@@ -49,117 +101,89 @@ def lasting(scenario: Plain) -> list[str]:
     ]
 
 
-def describe(event: Plain, ids: Sequence[str]) -> str:
-    """Such as "crash of node 7"."""
-    groups = [[ids[node] for node in group] for group in event["groups"]]
-    if event["kind"] == "heal":
-        return "all links healed"
-    if event["kind"] == "cut":
-        return f"link{'s' * (len(groups) > 1)} {names.listed(['–'.join(pair) for pair in groups])} cut"
-    nodes = _nodes([name for group in groups for name in group])
-    verbs = {"sleep": f"asleep for {names.counted(event['rounds'], 'round')}", "partition": "split off"}
-    return f"{nodes} {verbs.get(event['kind'], event['kind'] + 'ed')}"
-
-
-def section(run: RunResult) -> str:
+def section(run: RunResult) -> page.Block:
     networked = [one for one in run if one.details and not is_central(one)]
     if not (networked and run.network):
-        return ""
+        return None
     ids = run.network.ids
-    end = max(max(one.history["round"], default=0) for one in networked)
+    end = max(max(one.history.get("round", ()), default=0) for one in networked)
     spells = [Spell("lasting", words, 0, end) for words in lasting(run.scenario)]
     rows: list[tuple[int, str, str]] = []
     for one in networked:
-        events = one.details.events if one.details else []
-        own = list(_spells(events, ids, end))
-        planned = set(_spells([event for event in events if event["planned"]], ids, end))
-        owner = f" ({one.label})" * (len(networked) > 1)
-        spells += [s if s in planned else Spell(s.kind, s.words + owner, s.first, s.last) for s in own]
-        rows += [
-            (
-                event["round"],
-                describe(event, ids),
-                "the scenario" if event["planned"] else f"unplanned{owner}",
-            )
-            for event in events
+        events, owner = happenings(one), f" ({one.label})" if networked[1:] else ""
+        planned = set(_spells([event for event in events if event.planned], ids, end))
+        spells += [
+            s if s in planned else s._replace(words=s.words + owner) for s in _spells(events, ids, end)
         ]
+        causes = {True: "the scenario", False: f"unplanned{owner}"}
+        rows += [(event.round, event.words(ids), causes[event.planned]) for event in events]
     listing = [[f"{at:,}", words, cause] for at, words, cause in sorted(dict.fromkeys(rows))]
-    table = page.table(["round", "event", "cause"], listing[:_MOST_ROWS], 3)
-    more = page.note(f"details.json has all {len(listing):,}.") if len(listing) > _MOST_ROWS else ""
+    table = TextTable(["round", "event", "cause"], listing, 3).head(_MOST_ROWS)
     return page.section(
         "Faults",
         page.gallery([_timeline([s for s in dict.fromkeys(spells) if s.first <= end], end), _alive(run)]),
-        page.folded(names.counted(len(listing), "event"), table, more) if listing else "",
+        page.Folded(names.counted(len(listing), "event"), [table]) if listing else None,
     )
 
 
 def _nodes(ids: list[str]) -> str:
-    return f"node{'s' * (len(ids) > 1)} {names.listed(ids)}"
+    return f"{'nodes' if ids[1:] else 'node'} {names.listed(ids)}"
 
 
-def _spells(events: list[Plain], ids: Sequence[str], end: int) -> Iterator[Spell]:
+def _spells(events: list[Happening], ids: Sequence[str], end: int) -> Iterator[Spell]:
     """Each event that starts a fault, until whatever ends it."""
-    died: dict[int, int] = {}
-    outages: dict[tuple[int, int], list[str]] = {}
-    severed: list[Plain] = []
-    for event in [*events, None]:
-        at, kind = (event["round"], event["kind"]) if event else (end, "end")
-        if event and kind == "crash":
-            died = dict.fromkeys(event["groups"][0], at) | died
-        elif event and kind == "sleep":
-            words = f"{_nodes([ids[node] for node in event['groups'][0]])} asleep"
-            yield Spell("asleep", words, at, min(at + event["rounds"], end))
-        if kind in ("restart", "end"):
-            for node in event["groups"][0] if event else list(died):
-                if node in died:
-                    outages.setdefault((died.pop(node), at), []).append(ids[node])
-        over = [old for old in severed if kind in ("heal", "end") or old["kind"] == kind == "partition"]
-        yield from (Spell("severed", describe(old, ids), old["round"], at) for old in over)
+    away: dict[int, tuple[str, int]] = {}  # by node: the kind of spell, and its first round
+    outages: dict[tuple[str, int, int], list[str]] = {}
+    severed: list[Happening] = []
+    for event in [*events, Happening(end, "end")]:
+        at, kind = event.round, event.kind
+        if kind in ("crash", "absent"):
+            away = dict.fromkeys(event.groups[0], ("dead" if kind == "crash" else kind, at)) | away
+        elif kind == "sleep":
+            words = f"{_nodes([ids[node] for node in event.groups[0]])} asleep"
+            yield Spell("asleep", words, at, min(at + event.rounds, end))
+        elif kind in ("restart", "join", "end"):
+            for node in sorted(away.keys() & event.groups[0] if event.groups else away):
+                outages.setdefault((*away.pop(node), at), []).append(ids[node])
+        over = [old for old in severed if kind in ("heal", "end") or old.kind == kind == "partition"]
+        yield from (Spell("severed", old.words(ids), old.round, at) for old in over)
         severed = [old for old in severed if old not in over] if over else severed
-        if event and kind in ("cut", "partition"):
+        if kind in ("cut", "partition"):
             severed.append(event)
-    yield from (Spell("dead", f"{_nodes(nodes)} down", *rounds) for rounds, nodes in outages.items())
+    for (kind, first, last), nodes in outages.items():
+        yield Spell(kind, f"{_nodes(nodes)} {_VERBS.get(kind, 'down')}", first, last)
 
 
-def _timeline(spells: list[Spell], end: int) -> str:
+def _timeline(spells: list[Spell], end: int) -> Chart | None:
     if not spells:
-        return ""
+        return None
     spells = sorted(spells, key=lambda spell: (spell.kind != "lasting", spell.first))
     crowded = len({spell.words for spell in spells}) > _MOST_LANES
-    kinds = {"dead": "nodes down", "asleep": "nodes asleep", "severed": "links severed"}
-    lanes = [kinds.get(spell.kind, spell.words) if crowded else spell.words for spell in spells]
+    lanes = [(crowded and _SPELLS[spell.kind][1]) or spell.words for spell in spells]
     order = {lane: at for at, lane in enumerate(dict.fromkeys(lanes))}
-    bars = {
-        "type": "bar",
-        "orientation": "h",
-        "base": [spell.first for spell in spells],
-        "x": [max(spell.last - spell.first, end / 300) for spell in spells],
-        "y": [order[lane] for lane in lanes],
-        "width": 0.55,
-        "marker": {"color": [_COLOURS[spell.kind] for spell in spells]},
-        "hovertext": [f"{charts.text(s.words)}: rounds {s.first:,} to {s.last:,}" for s in spells],
-        "hoverinfo": "text",
-    }
-    labels = [charts.text(lane if len(lane) < 46 else lane[:44] + "…") for lane in order]
-    y = {"tickvals": list(order.values()), "ticktext": labels, "range": [len(order) - 0.4, -0.6]}
-    x = charts.axis("rounds", range=[0, max(end, 1)])
-    chart = charts.chart([bars], x, y | {"showgrid": False}, 64 + 26 * len(order), barmode="overlay")
-    return page.figure("Timeline", chart, wide=True)
+    bars = Spans(
+        "",
+        [spell.first for spell in spells],
+        [order[lane] for lane in lanes],
+        end=[max(spell.last, spell.first + end / 300) for spell in spells],
+        colours=[_SPELLS[spell.kind][0] for spell in spells],
+        hover=[f"{spell.words}: rounds {spell.first:,} to {spell.last:,}" for spell in spells],
+    )
+    x, y = Axis("rounds", range=(0, max(end, 1))), charts.lanes(names.shortened(list(order), 32))
+    return Chart("Timeline", [bars], x, y, height=64 + 26 * len(order), wide=True)
 
 
-def _alive(run: RunResult) -> str:
+def _alive(run: RunResult) -> Chart | None:
     """Only where some node died: a drained battery shows here and nowhere else."""
-    curves = {at: curve(one.history, "alive") for at, one in enumerate(run) if not is_central(one)}
-    fewest = min((own.mean.min() for own in curves.values() if own), default=run.nodes)
+    found = {at: curve(one.history, "alive") for at, one in enumerate(run) if not is_central(one)}
+    curves = {at: own for at, own in found.items() if own}
+    fewest = math.floor(min((own.mean.min() for own in curves.values()), default=run.nodes))
     if fewest >= run.nodes:
-        return ""
-    traces = [
-        charts.line(run[at].label, own.x, own.mean, charts.colour(at), charts.dash(at))
+        return None
+    lines: list[Series] = [
+        Line(run[at].label, own.x, own.mean, charts.colour(at), dash=charts.dash(at), steps=True)
         for at, own in curves.items()
-        if own
     ]
-    for trace in traces:
-        trace["line"]["shape"] = "hv"
-    y = charts.axis("live nodes", dtick=math.ceil((run.nodes - fewest) / 4))
-    chart = charts.chart(traces, charts.axis("rounds"), y, 220, showlegend=True)
-    return page.figure("Live nodes", chart, wide=True)
+    counts = range(run.nodes, fewest - 1, -math.ceil((run.nodes - fewest) / 4))
+    y = Axis("live nodes", ticks=[(count, f"{count:,}") for count in counts])
+    return Chart("Live nodes", lines, Axis("rounds"), y, height=220, wide=True)

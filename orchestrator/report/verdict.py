@@ -1,133 +1,143 @@
-"""The top of a report: what the run showed, in a sentence and a table."""
+"""What a run showed, in a few sentences. Failures come first, then doubts, then the result."""
 
-from markupsafe import Markup
+import math
+from collections.abc import Iterator
 
 from node_agent.status import Status
-from orchestrator import problem_registry
-from orchestrator.common.formatting import figure, rows_sentence, size
+from orchestrator.common.formatting import figure, size
 from orchestrator.core.results import AlgorithmResult, RunResult
-from orchestrator.figures import charts, names, page
+from orchestrator.figures import names, rounding
 from orchestrator.figures.choosing import SAME_ANSWER, is_central
-from orchestrator.report import faults
+from orchestrator.figures.page import Banner, Finding
+from orchestrator.report import pictures, stream, summary
 
-_PLACES = {"sim": "in the simulator", "mqtt": "over MQTT", "docker": "in containers", "fleet": "on a fleet"}
-_TONES = {Status.CONVERGED: "good", Status.BUDGET: "fair"}
 _RANKING = ("msd_steady_db", "msd_db", "reference_gap")
-_COSTS = ("rounds", "messages", "bytes", "joules", "airtime_s", "lifetime_s", "seconds")
 
 
-def setting(run: RunResult) -> str:
-    """Such as "55 nodes over MQTT, with 20% link loss."."""
-    trouble = faults.lasting(run.scenario)
-    if events := run.scenario.get("faults", {}).get("events"):
-        trouble.append(names.counted(len(events), "scheduled event"))
-    sentences = [
-        f"{names.counted(run.nodes, 'node')} {_PLACES[run.on]}"
-        + (f", with {names.listed(trouble, 20)}" if trouble else ""),
-        f"Means over {run.trials} trials" * (run.trials > 1 and not run.interrupted),
-        rows_sentence(run.rows_used, run.rows_skipped).rstrip(".") if run.rows_used is not None else "",
+def banner(run: RunResult) -> Banner:
+    ended = [one for one in run if not summary.was_cut_short(run, one)]
+    failed = [one for one in ended if one.failures]
+    sound = [one for one in ended if one.status.sound and not (one.unscored or one.uncovered)]
+    findings = [*_failures(failed), *_interruption(run), *_split(ended)]
+    findings += [*stream.suspects(run), *_results(run, sound), *pictures.findings(run), *stream.findings(run)]
+    findings += [
+        Finding(f"{one.label} ends as {one.status}, as the scenario expects.")
+        for one in ended
+        if not (one.status.sound or one.failures)
     ]
-    return " ".join(f"{sentence}." for sentence in sentences if sentence)
+    if run.passed and _expects(run):
+        findings.append(Finding("Every expectation held."))
+    return Banner.of(findings or [Finding("No algorithm was run.", "fair")])
 
 
-def banner(run: RunResult) -> str:
-    failures = [f"{one.label}: {failure}." for one in run for failure in one.failures]
-    findings = _findings(run)
-    if run.interrupted:
-        return page.banner("The run was interrupted, so these results are partial.", "fair")
-    if failures:
-        failed = [one for one in run if one.failures]
-        status, *others = {one.status for one in failed}
-        what = "did not do what was expected" if others or status in _TONES else f"ended as {status}"
-        headline = f"{names.listed([one.label for one in failed])} {what}."
-        return page.banner(headline, "bad", page.bullets(failures + findings))
-    entries = [run.scenario, *run.scenario.get("algorithms", [])]
-    held = ["Every expectation held."] * any(entry.get("expect") for entry in entries)
-    return page.banner(
-        findings[0], "good" if held or _exact(run) else "fair", page.bullets(findings[1:] + held)
-    )
+def _failures(failed: list[AlgorithmResult]) -> Iterator[Finding]:
+    if not failed:
+        return
+    status, *others = {one.status for one in failed}
+    if not (others or status.sound):
+        what = "failed" if status == Status.FAILED else f"ended as {status}"
+    elif all(one.unscored or one.uncovered for one in failed):
+        what = "left some nodes without an answer"
+    else:
+        what = "did not do what was expected"
+    yield Finding(f"{names.listed([one.label for one in failed])} {what}.", "bad")
+    for line in names.merged((one.label, f"{failure}.") for one in failed for failure in one.failures):
+        yield Finding(line, "bad")
 
 
-def table(run: RunResult) -> str:
-    if not run.results:
-        return ""
-    measured = dict.fromkeys(name for one in run for name in one.metrics)
-    if any(map(is_central, run)):
-        measured.pop("msd_central_db", None)  # it has a row of its own
-    metrics = [name for name in problem_registry.find(run[0].problem).metric_names if name in measured]
-    costs = [name for name in _COSTS if any(getattr(one, name) is not None for one in run)]
-    rows = [
-        [
-            page.join([_swatch(at), one.label]),
-            page.badge(one.status, _TONES.get(one.status, "bad")),
-            *(figure(name, one.metrics.get(name)) for name in metrics),
-            *(figure(name, getattr(one, name)) for name in costs),
-        ]
-        for at, one in enumerate(run)
-    ]
-    return page.table(["algorithm", "status", *map(names.title, metrics + costs)], rows, text_columns=2)
+def _interruption(run: RunResult) -> Iterator[Finding]:
+    if run.interrupted and run.trials > 1:
+        yield Finding(f"The run was interrupted. These results cover {summary.finished_trials(run)}.", "fair")
+    elif run.interrupted:
+        yield Finding("The run was interrupted, so these results are partial.", "fair")
 
 
-def notes(run: RunResult) -> str:
-    used = {"bytes", *(name for one in run for name in one.metrics)}
-    meanings = [words for name, words in names.MEANINGS.items() if name in used and run.results]
-    if any(one.status == Status.BUDGET for one in run):
-        meanings.append("“budget” means that it ran for all the rounds it was given.")
-    if run.trials > 1:
-        meanings.append("Curves and this table cover every trial; the other pictures show the first.")
-    owners: dict[str, list[str]] = {}
-    for one in run:
-        for note in one.notes:
-            owners.setdefault(note, []).append(one.label)
-    remarks = [*run.notes, *(f"{', '.join(labels)}: {note}" for note, labels in owners.items())]
-    return page.join([page.note(" ".join(meanings)), page.bullets(remarks)])
+def _split(ended: list[AlgorithmResult]) -> Iterator[Finding]:
+    if split := [one for one in ended if one.parts > 1]:
+        whole = [one for one in ended if one.parts == 1 and not is_central(one)]
+        under = f" under {names.listed([one.label for one in split])}" if whole else ""
+        when = " in at least one trial" if any((one.trials or 0) > 1 for one in split) else ""
+        yield Finding(
+            f"The network ended split into {max(one.parts for one in split):,} parts{under}{when}, so the "
+            "nodes have no one answer. Each part is scored on its own data.",
+            "fair",
+        )
 
 
-def _swatch(at: int) -> str:
-    return Markup('<span class="swatch" style="background:{}"></span>').format(charts.colour(at))
-
-
-def _exact(run: RunResult) -> list[AlgorithmResult]:
-    """The networked algorithms that found the centralised answer, cheapest first."""
-    settled = [one for one in run if one.status == Status.CONVERGED and not is_central(one)]
+def _results(run: RunResult, sound: list[AlgorithmResult]) -> Iterator[Finding]:
+    """The cheapest algorithm to find the centralised answer, and the best of those that did not."""
+    settled = [one for one in sound if one.status == Status.CONVERGED and not is_central(one)]
     same = [one for one in settled if one.metrics.get("reference_gap", 1.0) <= SAME_ANSWER]
-    return sorted(same, key=lambda one: one.bytes)
-
-
-def _findings(run: RunResult) -> list[str]:
-    """The main finding first."""
-    exact, findings = _exact(run), []
+    exact = sorted(same, key=lambda one: (one.parts, one.bytes))
     if exact:
-        findings.append(f"{exact[0].label} reaches the centralised answer in {_cost(exact[0])}.")
+        yield from _against_collecting(
+            f"{exact[0].label} reaches {_answer(run, exact[0])} in {_cost(exact[0])}.", exact[0]
+        )
     if exact[1:] and exact[0].bytes:
         others = [f"{one.label} ({round(one.bytes / exact[0].bytes, 1):,g}× the bytes)" for one in exact[1:]]
-        findings.append(f"So {'do' if len(others) > 1 else 'does'} {names.listed(others)}.")
-    sound = [one for one in run if one.status in _TONES and not any(one is other for other in exact)]
-    rest = [one for one in sound if not is_central(one)] or ([] if exact else sound)
-    metric = next((name for name in _RANKING if any(name in one.metrics for one in rest)), "")
-    if metric:
-        best = min(rest, key=lambda one: one.metrics.get(metric, float("inf")))
-        opening = "Of the others, " if exact and len(rest) > 1 else ""
-        verb = "does best, with" if len(rest) > 1 else "ends with"
-        findings.append(f"{opening}{best.label} {verb} {_error(run, best, metric)}, after {_cost(best)}.")
-    unsound = [one for one in run if one.status not in _TONES and not one.failures]
-    findings += [f"{one.label} ends as {one.status}, as the scenario expects." for one in unsound]
-    return findings or [f"{one.label} ran for {_cost(one)}." for one in sound]
+        yield Finding(f"So {'do' if others[1:] else 'does'} {names.listed(others)}.")
+    inexact = [one for one in sound if not any(one is other for other in exact)]
+    rest = [one for one in inexact if not is_central(one)] or ([] if exact else inexact)
+    metric = next((name for name in _RANKING if any(name in one.metrics for one in rest)), None)
+    if metric is None:
+        yield from (
+            Finding(f"{one.label} ran for {_cost(one)}.", "good" if exact else "fair") for one in rest
+        )
+        return
+    best = min(rest, key=lambda one: one.metrics.get(metric, math.inf))
+    verb = "does best, with" if rest[1:] else "ends with"
+    words = f"{best.label} {verb} {_error(run, best, metric, bool(exact))}, after {_cost(best)}."
+    if exact:
+        yield Finding(f"Of the others, {words}" if rest[1:] else words)
+    else:
+        first, *more = _against_collecting(words, best)
+        yield from (first if _expects(run) else Finding(first.text, "fair"), *more)
+
+
+def _expects(run: RunResult) -> bool:
+    return any(entry.get("expect") for entry in [run.scenario, *run.scenario.get("algorithms", [])])
+
+
+def _against_collecting(words: str, one: AlgorithmResult) -> Iterator[Finding]:
+    if not (one.collect_bytes and one.bytes) or is_central(one):
+        yield Finding(words)
+    elif one.bytes > one.collect_bytes:
+        yield Finding(
+            f"{words} Collecting the readings would be cheaper, at {size(one.collect_bytes)}.", "fair"
+        )
+    else:
+        yield Finding(words)
+        times = round(one.collect_bytes / one.bytes, 1)
+        yield Finding(
+            f"Collecting the readings would take {size(one.collect_bytes)}, {times:,g} times as much."
+        )
+
+
+def _answer(run: RunResult, one: AlgorithmResult) -> str:
+    if one.parts > 1:
+        return "each part's own answer"
+    alive = one.details.nodes.get("alive", []) if one.details else []
+    return (
+        "the centralised answer"
+        if all(alive)
+        else f"the centralised answer for the {names.counted(sum(alive), 'live node')}"
+    )
 
 
 def _cost(one: AlgorithmResult) -> str:
     return names.counted(one.rounds, "round") + (f" and {size(one.bytes)}" if one.bytes else "")
 
 
-def _error(run: RunResult, one: AlgorithmResult, metric: str) -> str:
-    value = one.metrics[metric]
+def _error(run: RunResult, one: AlgorithmResult, metric: str, with_gap: bool) -> str:
+    value, rounded_off = one.metrics[metric], rounding.floor(metric, rounding.size_in(run))
+    if value <= rounded_off:
+        return "no error beyond rounding"
     if metric == "reference_gap":
         return f"a gap of {figure(metric, value)} to the centralised answer"
+    words = f"{'an' if metric == 'msd_db' else 'a steady'} MSD of {value:.1f} dB"
     floors = [other.metrics.get(metric) for other in run if is_central(other) and not is_central(one)]
     floor = min((level for level in floors if level is not None), default=one.metrics.get("msd_central_db"))
-    words = f"{'an' if metric == 'msd_db' else 'a steady'} MSD of {value:.1f} dB"
-    words = (words if floor is None else f"{words} (centralised: {floor:.1f} dB)").replace("-", "−")
-    gap = one.metrics.get("reference_gap")
-    return (
-        f"{words} and a gap of {figure('reference_gap', gap)}" if gap is not None and _exact(run) else words
-    )
+    if floor is not None:
+        words += f" (centralised: {floor:.1f} dB)" if floor > rounded_off else " (centralised: exact)"
+    words, gap = words.replace("-", "−"), one.metrics.get("reference_gap")
+    return f"{words} and a gap of {figure('reference_gap', gap)}" if with_gap and gap is not None else words

@@ -1,26 +1,36 @@
-"""Runs a study from start to finish, and writes its folder."""
+"""Runs a study from start to finish."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import tomli_w
-
-from node_agent.errors import InputError, RunError
-from orchestrator.core.results import FORMAT
-from orchestrator.core.storage import write_csv, write_json
+from node_agent.errors import InputError
+from orchestrator.common.interrupts import uninterrupted
 from orchestrator.scenario.loading import Source
-from orchestrator.studies import THESIS, definition, report
-from orchestrator.studies.comparison import TIMING, StudyResult, compare, comparison_grid
+from orchestrator.studies import THESIS, definition, folder, store
+from orchestrator.studies import workers as worker_pools
+from orchestrator.studies.comparison import compare
+from orchestrator.studies.folder import Result
+from orchestrator.studies.result import StudyResult
 from orchestrator.studies.runs import Run, Setup
-from orchestrator.studies.thesis import report as thesis_report
-from orchestrator.studies.thesis.reproduction import reproduce
-from orchestrator.studies.thesis.result import ThesisResult
+from orchestrator.studies.thesis.reproduction import Reproduction
 from orchestrator.studies.thesis.trial_results import QUICK, Scale
-from orchestrator.studies.workers import Execution, Progress
+from orchestrator.studies.workers import Progress
 
-Result = StudyResult | ThesisResult
+
+@dataclass(frozen=True)
+class Plan:
+    """What a study runs, and what it makes of the runs."""
+
+    runs: Sequence[Run]
+    conclude: Callable[[store.Store], Result | None]  # from those that have finished
+    files: Sequence[str]  # that it writes
+    to_check: Sequence[Setup] = ()
+    inputs: Sequence[Path] = ()  # the user's files that it reads
+    has_paths: bool = False
 
 
 def study(
@@ -42,71 +52,70 @@ def study(
     processes, by default one a core, or to the Dask scheduler at the address `dask`. Nothing is written
     unless `out` names a folder; a study that was interrupted there goes on. Bad input raises `InputError`.
     """
-    execution = Execution(None if out is None else Path(out), force, workers, dask, progress)
-    result: Result
+    path = None if out is None else Path(out)
     if source == THESIS and not Path(THESIS).is_file():
         if sweep or overrides:
             raise InputError("--sweep and --set: the thesis study's settings are the sources' own")
-        result = reproduce(QUICK if quick else Scale(), trials, execution)
+        plan = thesis_plan(QUICK if quick else Scale(), trials)
     elif quick:
         raise InputError(f"--quick: is for the {THESIS} study; here, lower --trials")
     else:
         counted = overrides if trials is None else {**overrides, "trials": trials}
-        result = _sweep(definition.load(source, sweep, counted), execution)
-    if execution.out:
-        save(result, execution.out)
-    return result
+        plan = _sweep_plan(definition.load(source, sweep, counted), path)
+    return carry_out(plan, path, force, workers, dask, progress)
 
 
-def _sweep(study: definition.Study, execution: Execution) -> StudyResult:
+def thesis_plan(scale: Scale, trials: int | None) -> Plan:
+    reproduction = Reproduction(scale, trials)
+    return Plan(reproduction.runs, reproduction.conclude, folder.THESIS_FILES)
+
+
+def _sweep_plan(study: definition.Study, out: Path | None) -> Plan:
+    """A study's own file is never replaced, even where it is the folder's study.toml."""
     setups = [Setup.of(point.scenario) for point in study.points]
     by_point = [
         [Run(setup, label, trial) for trial in range(setup.table["trials"]) for label in setup.labels]
         for setup in setups
     ]
-    with execution.completed([run for runs in by_point for run in runs], check_first=setups) as store:
-        return compare(study, by_point, store)
+    read = list(dict.fromkeys(file for point in study.points for file in point.scenario.files()))
+    in_place = out is not None and study.file == (out / folder.STUDY).resolve()
+    return Plan(
+        runs=[run for runs in by_point for run in runs],
+        conclude=partial(compare, study, by_point),
+        files=[name for name in folder.SWEEP_FILES if not (in_place and name == folder.STUDY)],
+        to_check=setups,
+        inputs=[*read, study.file] if study.file else read,
+        has_paths=bool(read),
+    )
 
 
-def save(result: Result, folder: Path) -> None:
-    """Timings have a file of their own, so that trials.csv is the same whenever the study is run."""
-    trials = result.trials
-    identity = list(trials)[: list(trials).index("status")]
-    try:
-        write_csv(folder / "timings.csv", {name: trials[name] for name in (*identity, TIMING)})
-        write_csv(folder / "trials.csv", {name: trials[name] for name in trials if name != TIMING})
-        if isinstance(result, StudyResult):
-            write_csv(folder / "comparison.csv", result.comparison())
-            write_csv(folder / "curves.csv", result.curves())
-            grids = {"comparison": comparison_grid(result)}
-            (folder / "study.toml").write_text(tomli_w.dumps(result.study), encoding="utf-8")
-        else:
-            write_csv(folder / "claims.csv", result.table())
-            grids = {"claims": result.grid()} | {
-                name: one for own in result.findings for name, one in own.tables.items()
-            }
-        for name, grid in grids.items():
-            grid.save(folder / name)
-        write_json(folder / "summary.json", msgspec.structs.replace(result, trials={}, out=None))
-        _write_report(result, folder)
-    except OSError as error:
-        raise RunError(f"{folder}: {error.strerror}; the runs are kept, so give the command again") from error
-    result.out = folder
+def carry_out(
+    plan: Plan,
+    out: Path | None,
+    force: bool = False,
+    workers: int | None = None,
+    dask: str | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Result:
+    """The folder is touched only after the check. Whatever ends the study, what finished is saved."""
+    with ExitStack() as stack, ExitStack() as working:
+        pool = working.enter_context(worker_pools.pool(workers, dask))
+        pool.check(plan.to_check)
+        place = stack.enter_context(folder.reserved(out, force, plan.files, plan.inputs)) if out else None
+        finished = stack.enter_context(store.opened(out, {run.key for run in plan.runs}, force))
+        try:
+            pool.complete(plan.runs, finished, progress)
+        finally:
+            with uninterrupted():
+                working.close()
+                if (result := plan.conclude(finished)) and place:
+                    place.save(partial(_write, result, plan, place.path))
+    assert result
+    result.out = out
+    return result
 
 
-def rebuild_report(folder: Path) -> Path:
-    """From the summary of a finished study."""
-    path = folder / "summary.json"
-    try:
-        result = msgspec.json.decode(path.read_bytes(), type=Result)
-        if result.format != FORMAT:
-            raise InputError(f"{path}: has format {result.format}; this release reads {FORMAT}")
-        return _write_report(result, folder)
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"{path}: {error}; `consensor study` with this --out finishes the study") from error
-
-
-def _write_report(result: Result, folder: Path) -> Path:
-    html = report.render(result) if isinstance(result, StudyResult) else thesis_report.render(result)
-    (folder / "report.html").write_text(html, encoding="utf-8")
-    return folder / "report.html"
+def _write(result: Result, plan: Plan, out: Path, staging: Path) -> None:
+    folder.write(result, staging)
+    if isinstance(result, StudyResult) and folder.STUDY in plan.files:
+        (staging / folder.STUDY).write_text(folder.study_file(result, out, plan.has_paths), encoding="utf-8")

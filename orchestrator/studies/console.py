@@ -8,8 +8,9 @@ from pathlib import Path
 
 from node_agent.errors import RunError
 from orchestrator.common.formatting import printable
-from orchestrator.studies.api import Result
-from orchestrator.studies.comparison import StudyResult, comparison_grid
+from orchestrator.studies.folder import Result
+from orchestrator.studies.report import verdict
+from orchestrator.studies.result import StudyResult
 from orchestrator.studies.workers import Progress
 
 MOST_ROWS = 200
@@ -36,17 +37,19 @@ def progress(out: Path) -> Iterator[Progress]:
         with bar:
             yield advance
     except KeyboardInterrupt:
-        raise RunError(f"interrupted; the same command resumes the study in {out}") from None
+        raise RunError(
+            f"interrupted; {out} has the finished runs, and the same command resumes the study"
+        ) from None
 
 
 def show(result: Result) -> None:
     if isinstance(result, StudyResult):
-        comparison_grid(result).head(MOST_ROWS).show()
+        print(result.text_table().head(MOST_ROWS), printable(verdict(result).headline), sep="\n")
     else:
         for claim in result.claims:
             print(f"{claim.verdict.upper():<14} {claim.where}: {claim.claim}")
-            for text in (f"source: {claim.source}", f"ours: {claim.ours}", claim.why):
-                print(textwrap.indent(textwrap.fill(text, 95), " " * 15), end="\n" * bool(text))
+            for text in filter(None, (f"source: {claim.source}", f"ours: {claim.ours}", claim.why)):
+                print(textwrap.indent(textwrap.fill(text, 95), " " * 15))
         print(f"\n{result.headline}.")
     for failure in result.failures:
         print(printable(f"FAILED {failure}"))

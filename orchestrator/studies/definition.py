@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
-from orchestrator import problem_registry, studies
+from orchestrator import studies
 from orchestrator.common.section import Section, convert, suggest
 from orchestrator.core.expectations import COSTS
 from orchestrator.scenario import loading
@@ -25,6 +25,7 @@ MAX_RUNS = 1_000_000
 class CompareSpec(Section, frozen=True):
     metrics: list[str] = []  # the table's columns; by default the problem's first two, rounds and bytes
     baseline: str | None = None  # the label of the algorithm that the others are set against
+    higher_is_better: list[str] = []  # metrics of a user's own problem in which more is better
     confidence: Annotated[float, Meta(ge=0.5, lt=1)] = 0.95
 
 
@@ -40,6 +41,7 @@ class Point:
 class Study:
     name: str
     table: Plain  # as a file would hold it
+    file: Path | None
     folder: Path  # what its paths are relative to
     compare: CompareSpec
     points: list[Point]
@@ -48,12 +50,15 @@ class Study:
 def load(source: loading.Source, sweep: Mapping[str, Any] = {}, overrides: Mapping[str, Any] = {}) -> Study:
     """A study or a plain scenario. `sweep` adds to its grid; an override takes its key out of the grid."""
     if isinstance(source, Mapping):
-        table, name, origin, folder = source, "study", "study", Path()
+        table, name, origin, path = source, "study", "study", None
     else:
         path = loading.locate(source, {studies.THESIS: Path()} | loading.bundled() | studies.bundled())
-        table, name, origin, folder = loading.read_toml(path), path.stem, str(source), path.parent
+        table, name, origin = loading.read_toml(path), path.stem, str(source)
     table = loading.overridden({"trials": DEFAULT_TRIALS, **table}, overrides)
     found: list[str] = []
+    if not isinstance(home := table.pop("folder", _saved_from(path)), str):
+        found.append(f"folder: expected the path of a folder, got {home!r:.60}")
+    folder = (path.parent if path else Path()) / Path(str(home)).expanduser()
     given = {key: values for key, values in _flat(table.pop("sweep", {})) if key not in overrides}
     axes = given | dict(_flat(loading.overridden(sweep, {})))
     found += _axis_problems(axes)
@@ -64,7 +69,21 @@ def load(source: loading.Source, sweep: Mapping[str, Any] = {}, overrides: Mappi
     points = _points(table, axes, origin, folder)
     if found := list(_study_problems(points, compare)):
         raise InputError(*(f"{origin}: {problem}" for problem in found))
-    return Study(name, table | {"sweep": axes, "compare": compare_table}, folder.resolve(), compare, points)
+    table |= {"sweep": axes, "compare": compare_table}
+    return Study(name, table, path.resolve() if path else None, folder.resolve(), compare, points)
+
+
+def _saved_from(path: Path | None) -> str:
+    """Where a study's paths start if it has no `folder`. In format 1, only a saved study's summary says."""
+    try:
+        summary = (
+            json.loads(path.with_name("summary.json").read_bytes())
+            if path and path.name == "study.toml"
+            else {}
+        )
+        return summary["folder"] if "date" not in summary and Path(summary["folder"]).is_dir() else "."
+    except (OSError, ValueError, LookupError, TypeError):
+        return "."
 
 
 def parse_axis(text: str) -> tuple[str, list[Any]]:
@@ -149,7 +168,7 @@ def _study_problems(points: list[Point], compare: CompareSpec) -> Iterator[str]:
         yield f"needs {runs:,} runs, past the limit of {MAX_RUNS:,}"
     known = [*metric_names(points), *COSTS]
     for name in compare.metrics:
-        if name not in known:
+        if name not in known and not any(one.open_metrics for one in scenarios):
             yield f"compare.metrics: unknown metric {name!r}; {suggest(name, known)}"
     labels = dict.fromkeys(entry.label for one in scenarios for entry in one.entries)
     if compare.baseline is not None and compare.baseline not in labels:
@@ -157,5 +176,4 @@ def _study_problems(points: list[Point], compare: CompareSpec) -> Iterator[str]:
 
 
 def metric_names(points: list[Point]) -> list[str]:
-    kinds = dict.fromkeys(point.scenario.kind for point in points)
-    return list(dict.fromkeys(name for kind in kinds for name in problem_registry.find(kind).metric_names))
+    return list(dict.fromkeys(name for point in points for name in point.scenario.problem_class.metric_names))

@@ -11,7 +11,9 @@ import msgspec
 import numpy as np
 
 from node_agent.arrays import Floats
-from orchestrator.problem import decibels
+from orchestrator.common.formatting import figure
+from orchestrator.core.aggregation import mean_of
+from orchestrator.figures import rounding
 
 
 class Interval(msgspec.Struct, frozen=True):
@@ -50,13 +52,23 @@ def difference(
     return _interval(mean - other_mean, own - other, confidence)
 
 
+def plus_minus(name: str, value: Interval | None, signed: bool = False) -> str:
+    """As a table shows it."""
+    if value is None:
+        return "–"
+    if not signed and name.endswith("_db") and value.mean <= rounding.floor(name):
+        return "exact"
+    sign = "-" if value.mean < 0 else "+" if signed else ""
+    return sign + figure(name, abs(value.mean)) + (f" ± {figure(name, value.margin)}" if value.margin else "")
+
+
 def _linearised(metric: str, values: Floats) -> tuple[float, Floats]:
-    """The mean, and each trial's pull on it."""
+    """The mean, and each trial's influence on it."""
     if not metric.endswith("_db"):
         mean = values[0] + (values - values[0]).mean()  # exact where all trials agree
         return float(mean), values - mean
-    powers = 10 ** ((values - values.max()) / 10)
-    return float(values.max()) + decibels(powers.mean()), 10 / math.log(10) * (powers / powers.mean() - 1)
+    mean = mean_of(metric, values.tolist())
+    return mean, 10 / math.log(10) * (10 ** ((values - mean) / 10) - 1)
 
 
 def _interval(mean: float, deviations: Floats, confidence: float) -> Interval:

@@ -4,23 +4,25 @@ import hashlib
 import inspect
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from node_agent import registry
 from node_agent.arrays import Plain
-from node_agent.errors import InputError, RunError
+from node_agent.errors import InputError, RunError, in_words
 from node_agent.runtime.snapshot import Snapshot
-from node_agent.status import Status
 from node_agent.version import __version__
-from orchestrator.core.aggregation import result_of
+from orchestrator.core.aggregation import failure_of, result_of
 from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer, Record
 from orchestrator.core.results import AlgorithmResult
+from orchestrator.figures.page import encode
 from orchestrator.runners.base import Options
 from orchestrator.runners.sim import Simulator
 from orchestrator.scenario import loading
@@ -38,12 +40,15 @@ class Setup:
     origin: str
     table: Plain
     digest: str  # of the files and the code that it reads
+    portable: Plain  # the table with its paths cut to their last parts, so that a study can move
     detailed: bool = False  # keep every node's final estimate
     traced: int = 0  # keep this many nodes' estimates at each recorded round
 
     @classmethod
     def of(cls, scenario: loading.Scenario, detailed: bool = False, traced: int = 0) -> "Setup":
-        return cls(scenario.origin, scenario.resolved(), _digest(scenario), detailed, traced)
+        return cls(
+            scenario.origin, scenario.resolved(), _digest(scenario), _portable(scenario), detailed, traced
+        )
 
     @property
     def labels(self) -> list[str]:
@@ -54,11 +59,13 @@ class Setup:
         """By label: a hash of all that the algorithm's numbers depend on, other than the trial."""
 
         def key(entry: Plain) -> str:
-            tables = [{name: one[name] for name in one.keys() - _INCIDENTAL} for one in (self.table, entry)]
+            tables = [
+                {name: one[name] for name in one.keys() - _INCIDENTAL} for one in (self.portable, entry)
+            ]
             encoded = msgspec.json.encode([tables, self.digest, self.detailed, self.traced], order="sorted")
             return hashlib.sha256(encoded).hexdigest()[:32]
 
-        return {entry["label"]: key(entry) for entry in self.table["algorithms"]}
+        return {entry["label"]: key(entry) for entry in self.portable["algorithms"]}
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,11 @@ class Outcome(msgspec.Struct):
     traces: list[list[Plain | None]]
 
 
+class Encoded(NamedTuple):
+    outcome: bytes  # JSON
+    whole: bool  # false if the run broke off
+
+
 def check(setup: Setup) -> tuple[str, ...]:
     """Why this scenario cannot run."""
     try:
@@ -90,14 +102,19 @@ def check(setup: Setup) -> tuple[str, ...]:
     return ()
 
 
-def perform(runs: Sequence[Run]) -> list[bytes]:
-    """Each run's outcome as JSON. The runs share a scenario and a trial."""
-    setup = runs[0].setup
-    experiment = _experiment(setup)
-    trial = experiment.trial(runs[0].trial)
+def perform(runs: Sequence[Run]) -> list[Encoded]:
+    """The runs share a scenario and a trial. Whatever goes wrong in one is its outcome."""
+    experiment = _experiment(runs[0].setup)
+    trial = cache(partial(experiment.trial, runs[0].trial))
     entries = {entry.label: entry for entry in experiment.scenario.entries}
-    outcomes = (_simulate(experiment, trial.task(entries[run.label]), setup) for run in runs)
-    return [msgspec.json.encode(outcome, enc_hook=lambda array: array.tolist()) for outcome in outcomes]
+    encoded = []
+    for run in runs:
+        try:
+            outcome = _simulate(experiment, trial().task(entries[run.label]), run.setup)
+        except (Exception, SystemExit) as error:
+            outcome = Outcome(failure_of(entries[run.label], in_words(error)), [], [], [])
+        encoded.append(Encoded(encode(outcome), outcome.result.trials != 0))
+    return encoded
 
 
 def _experiment(setup: Setup) -> Experiment:
@@ -113,11 +130,7 @@ def _experiment(setup: Setup) -> Experiment:
 
 def _simulate(experiment: Experiment, task: Task, setup: Setup) -> Outcome:
     recorder, record = _Recorder(task, setup.traced), Record()
-    try:
-        Simulator(experiment, Options()).run(task, recorder, record)
-    except RunError as error:
-        recorder.status = Status.FAILED
-        record.notes.append(str(error))
+    Simulator(experiment, Options()).run(task, recorder, record)
     result = result_of(recorder, record, setup.detailed)
     result.tables = {}  # a row for each reading would swamp the store
     return Outcome(result, recorder.iterations, recorder.processor_s, recorder.traces)
@@ -149,11 +162,21 @@ class _Recorder(Observer):
         return registry.describe(self.task.algorithm.problem, self.task.data(node), snapshot.report(node))
 
 
+def _portable(scenario: loading.Scenario) -> Plain:
+    table = scenario.resolved()
+    for section, key in scenario._paths(table):
+        section[key] = Path(section[key]).name
+    return table
+
+
 def _digest(scenario: loading.Scenario) -> str:
     """Covers the algorithms' source too, which a researcher edits between two releases."""
     code = {Path(inspect.getfile(type(entry.algorithm))) for entry in scenario.entries}
     code |= set(_family(scenario.kind))
-    digests = [*map(_file_digest, scenario.files()), *sorted(map(_file_digest, code))]
+    files = scenario.files()
+    repeats = Counter(file.name for file in files)  # a file's name, or else its folder's, may name a node
+    names = [str(file.parts[-2:]) if repeats[file.name] > 1 else file.name for file in files]
+    digests = [*names, *map(_file_digest, files), *sorted(map(_file_digest, code))]
     return hashlib.sha256(" ".join([__version__, *digests]).encode()).hexdigest()
 
 

@@ -8,16 +8,15 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, islice
-from pathlib import Path
 from typing import TypeVar
 
 from node_agent.errors import InputError, RunError
 from orchestrator.studies import runs
 from orchestrator.studies.runs import Run, Setup
-from orchestrator.studies.store import Store, opened
+from orchestrator.studies.store import Store
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
@@ -38,11 +37,11 @@ class Pool:
 
     def check(self, setups: Iterable[Setup]) -> None:
         """Raises `InputError` with every scenario's problems, each once."""
-        verdicts = dict(self._map(runs.check, setups))
+        refusals = dict(self._map(runs.check, setups))
         causes = {
             problem.removeprefix(setup.origin): problem
-            for setup in sorted(verdicts, key=lambda setup: setup.origin, reverse=True)
-            for problem in verdicts[setup]
+            for setup in sorted(refusals, key=lambda setup: setup.origin, reverse=True)
+            for problem in refusals[setup]
         }
         if causes:
             raise InputError(*sorted(causes.values()))
@@ -55,7 +54,7 @@ class Pool:
         done = len(unique) - len(missing)
         progress(done, len(unique))
         for batch, outcomes in self._map(runs.perform, self._batches(missing)):
-            store.add(zip((run.key for run in batch), outcomes, strict=True))
+            store.add(batch, outcomes)
             done += len(batch)
             progress(done, len(unique))
 
@@ -83,29 +82,11 @@ class Pool:
             ) from error
 
 
-@dataclass(frozen=True)
-class Execution:
-    """Where a study's runs are done and kept. See `orchestrator.study`."""
-
-    out: Path | None = None
-    force: bool = False
-    workers: int | None = None
-    dask: str | None = None
-    progress: Progress = lambda done, total: None
-
-    @contextmanager
-    def completed(self, wanted: Sequence[Run], check_first: Sequence[Setup] = ()) -> Iterator[Store]:
-        """A store that holds these runs. The folder is touched only once the check has passed."""
-        if self.workers is not None and (self.dask or self.workers < 1):
-            raise InputError(
-                "--workers: must be at least 1, and is not for --dask, whose cluster has its own"
-            )
-        with ExitStack() as stack:
-            with _cluster(self.dask) if self.dask else _processes(self.workers) as pool:
-                pool.check(check_first)
-                store = stack.enter_context(opened(self.out, {run.key for run in wanted}, self.force))
-                pool.complete(wanted, store, self.progress)
-            yield store
+def pool(workers: int | None, dask: str | None) -> AbstractContextManager[Pool]:
+    """So many processes, by default one a core, or the Dask cluster at an address."""
+    if workers is not None and (dask or workers < 1):
+        raise InputError("--workers: must be at least 1, and is not for --dask, whose cluster has its own")
+    return _cluster(dask) if dask else _processes(workers)
 
 
 @contextmanager

@@ -5,12 +5,14 @@ a run that nobody watches pays almost nothing.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from node_agent.arrays import Floats, Ints, Mask, Plain
-from node_agent.errors import InputError
+from node_agent.arrays import Floats, Ints, Mask
 from node_agent.network.topology import View
 from node_agent.runtime.link_faults import LinkFaults, positions_at
 from node_agent.runtime.node_faults import NodeFaults
@@ -19,46 +21,85 @@ from node_agent.runtime.snapshot import Snapshot
 from node_agent.runtime.timeline import Timeline
 from orchestrator.common.formatting import printable, size
 from orchestrator.core.experiment import Task
-from orchestrator.figures import maps
+from orchestrator.figures import charts, maps, names
 from orchestrator.figures.placement import place
-from orchestrator.network.names import Names
+from orchestrator.network.graph import parts_of
 from orchestrator.problem import Score, ScoringInput
-from orchestrator.report import faults
+from orchestrator.report.faults import Happening, with_joins
 
 #: A browser can redraw this many several times a second. Of a larger network it gets a sample.
-MOST_NODES, MOST_LINKS = 2500, 10_000
+MOST_NODES, MOST_WIRED, MOST_LINKS = 5000, 2500, 10_000
 DECADES = 6
 _MOST_EVENTS = 8
 
 
-class Stage:
-    """Nodes are awake (w), asleep (s) or dead (d). Links are up (u), dropping (l), cut (c) or off (o)."""
+class Latest(NamedTuple):
+    snapshot: Snapshot
+    seen: ScoringInput | None
+    score: Score | None
 
+
+class Layout(msgspec.Struct):
+    """What does not change from frame to frame. Lists follow the nodes that are shown."""
+
+    ids: list[str]
+    labels: list[str]
+    positions: Floats
+    margin: float  # how far nodes may move
+    links: Ints
+    size: float
+    note: str
+    scale: Sequence[tuple[float, str]] = charts.SCALE
+
+
+class Frame(msgspec.Struct):
+    label: str
+    round: int
+    bytes: str
+    counts: dict[str, int]  # of all nodes, shown or not
+    parts: int
+    nodes: str  # a letter each: awake (w), asleep (s), dead (d) or yet to join (n)
+    links: str  # up (u), dropping (l), cut (c) or off (o)
+    troubled: list[tuple[str, str, float, float]]  # dead or cut off, shown or not: which, id, x and y
+    positions: Floats | None  # if they move
+    powers: Floats  # of ten, of each node's error
+    range: tuple[float, float]  # of the colour scale
+    events: list[str]
+
+
+class Stage:
     def __init__(self, task: Task, number: int) -> None:
         self.task, self.number, self._network = task, number, task.trial.network
-        self.latest: tuple[Snapshot, ScoringInput | None, Score | None] | None = None
+        self.latest: Latest | None = None
         self.added: list[Event] = []
         self._timeline, self._added_seen = Timeline(task.job.faults.events, self._network.size), 0
-        self._shown: Ints = np.arange(0, self._network.size, math.ceil(self._network.size / MOST_NODES))
         self._top_power = -math.inf
 
-    def layout(self) -> Plain:
-        """What does not change from frame to frame."""
-        network, links = self._network, self._edges is not None
-        positions = place(network.size, network.links) if network.positions is None else network.positions
-        sampled = len(self._shown) < network.size
-        return {
-            "ids": [printable(network.ids[node]) for node in self._shown],
-            "positions": positions[self._shown].tolist(),
-            "margin": self.task.job.faults.movement.radius if self.task.job.faults.movement else 0,
-            "links": network.links.tolist() if links else [],
-            "size": maps.marker_size(len(self._shown)),
-            "scale": maps.SCALE,
-            "note": f"Showing {len(self._shown):,} of {network.size:,} nodes. " * sampled
-            + "The links are too many to draw." * (not links),
-        }
+    @property
+    def round(self) -> int:
+        return self.latest.snapshot.round if self.latest else 0
 
-    def frame(self) -> Plain | None:
+    def layout(self) -> Layout:
+        network, wired = self._network, self._edges is not None
+        ids, notes = [printable(network.ids[node]) for node in self._shown], []
+        if len(ids) < network.size:
+            notes.append(
+                f"Showing {len(ids):,} of {network.size:,} nodes, and those that are dead or cut off."
+            )
+        if not wired:
+            notes.append("The links are too many to draw.")
+        movement = self.task.job.faults.movement
+        return Layout(
+            ids=ids,
+            labels=names.shortened(ids),
+            positions=self._positions[self._shown],
+            margin=movement.radius if movement else 0,
+            links=network.links if wired else network.links[:0],
+            size=maps.marker_size(len(ids)),
+            note=" ".join(notes),
+        )
+
+    def frame(self) -> Frame | None:
         if self.latest is None:
             return None
         snapshot, seen, score = self.latest
@@ -67,39 +108,86 @@ class Stage:
             self._timeline.add(event)
             self._added_seen += 1
         self._timeline.advance(round)
-        awake = alive & self._node_faults.awake(round) & (self._timeline.asleep_until <= round)
-        awake = awake if round else alive
-        movement = job.faults.movement
-        return {
-            "round": round,
-            "bytes": size(int(snapshot.meter.bytes.sum())),
-            "counts": [int(mask.sum()) for mask in (awake, alive & ~awake, ~alive)],
-            "nodes": "".join(np.where(awake, "w", np.where(alive, "s", "d"))[self._shown]),
-            "links": self._link_states(round, awake),
-            "positions": movement and positions_at(movement, job.seed, round)[self._shown].tolist(),
-            "events": self._events(round),
-            **self._errors(seen, score),
+        awake = (
+            alive & self._node_faults.awake(round) & (self._timeline.asleep_until <= round)
+            if round
+            else alive
+        )
+        absent = ~alive & self.absent()
+        parts, cut_off = self._split(alive, seen)
+        masks = {
+            "awake": awake,
+            "asleep": alive & ~awake,
+            "dead": ~alive & ~absent,
+            "absent": absent,
+            "cut-off": cut_off,
         }
+        moved = positions_at(job.faults.movement, job.seed, round) if job.faults.movement else None
+        positions, powers = self._positions if moved is None else moved, self._powers(seen, score)
+        top = max(self._top_power, math.log10(maps.LEAST) + DECADES)
+        return Frame(
+            label=printable(self.task.entry.label),
+            round=round,
+            bytes=size(int(snapshot.meter.bytes.sum())),
+            counts={name: int(mask.sum()) for name, mask in masks.items()},
+            parts=parts,
+            nodes="".join(np.select([awake, alive, absent], ["w", "s", "n"], "d")[self._shown]),
+            links=self._link_states(round, awake),
+            troubled=[
+                (
+                    kind,
+                    printable(self._network.ids[node]),
+                    positions[node, 0].item(),
+                    positions[node, 1].item(),
+                )
+                for kind in ("cut-off", "dead")
+                for node in maps.spread(masks[kind], MOST_NODES)
+            ],
+            positions=None if moved is None else moved[self._shown],
+            powers=powers[self._shown].round(2),
+            range=(top - DECADES, top),
+            events=[
+                f"Round {one.round:,}: {self.words(one)}" for one in self._past()[: -_MOST_EVENTS - 1 : -1]
+            ],
+        )
 
-    def event_for(self, kind: str, names: list[str], rounds: int) -> Event:
-        """A user's command, checked against this network. The runner gives it its round."""
-        if kind == "heal":
-            return Event(0, "heal")
-        problems: list[str] = []
-        nodes = self._names.numbers(names, kind, problems)
-        if len(names) != (2 if kind == "cut" else 1):
-            problems.append("cut: name the link's two ends" if kind == "cut" else "sleep: name one node")
-        elif kind == "cut" and not problems and (len(nodes) < 2 or self._network.edge(*nodes) is None):
-            problems.append(f"cut: the network has no link between {names[0]} and {names[1]}")
-        if reason := self.task.algorithm.refuses.get(kind):
-            problems.append(f"{self.task.entry.label} cannot work with {kind}: {reason}")
-        if problems:
-            raise InputError(*problems)
-        return Event(0, "cut", [nodes]) if kind == "cut" else Event(0, "sleep", [nodes], rounds)
+    def words(self, event: Event | Happening) -> str:
+        return printable(Happening(0, event.kind, event.groups, event.rounds).words(self._network.ids))
+
+    def absent(self) -> Mask:
+        """The nodes that are yet to join."""
+        absent = np.zeros(self._network.size, bool)
+        for event in self._past():
+            if event.kind in ("absent", "join", "restart"):
+                absent[event.groups[0]] = event.kind == "absent"
+        return absent
+
+    def timeline_after(self, waiting: Sequence[Event]) -> Timeline:
+        """As things will stand once every command so far has been carried out."""
+        now = self.round + 1
+        asked = [
+            msgspec.structs.replace(one, round=min(one.round or now, now)) for one in (*self.added, *waiting)
+        ]
+        timeline = Timeline([*self.task.job.faults.events, *asked], self._network.size)
+        timeline.advance(now)
+        return timeline
+
+    def _past(self) -> list[Happening]:
+        events = sorted([*self.task.job.faults.events, *self.added], key=lambda event: event.round)
+        return with_joins(
+            Happening(e.round, e.kind, e.groups, e.rounds) for e in events if e.round <= self.round
+        )
 
     @cached_property
-    def _names(self) -> Names:
-        return Names(self._network.ids)
+    def _shown(self) -> Ints:
+        return maps.spread(np.ones(self._network.size, bool), MOST_NODES)
+
+    @cached_property
+    def _positions(self) -> Floats:
+        network = self._network
+        return maps.brief(
+            place(network.size, network.links) if network.positions is None else network.positions
+        )
 
     @cached_property
     def _node_faults(self) -> NodeFaults:
@@ -115,7 +203,7 @@ class Stage:
     def _edges(self) -> Ints | None:
         """(links, 2): each link's two directed edges. None if links are not drawn."""
         network = self._network
-        if network.size > MOST_NODES or len(network.links) > MOST_LINKS:
+        if network.size > MOST_WIRED or len(network.links) > MOST_LINKS:
             return None
         forward = (network.receivers < network.senders).nonzero()[0]
         return np.column_stack([forward, network.reverse[forward]])
@@ -128,23 +216,23 @@ class Stage:
         conditions = [~self._timeline.joined(one, two), ~(awake[one] & awake[two]), dropping]
         return "".join(np.select(conditions, ["c", "o", "l"], "u"))
 
-    def _errors(self, seen: ScoringInput | None, score: Score | None) -> Plain:
+    def _split(self, alive: Mask, seen: ScoringInput | None) -> tuple[int, Mask]:
+        """How many parts the live nodes are in, and which are outside the largest."""
+        if seen:
+            part_of = seen.group_of
+        else:
+            one, two = self._network.links.T
+            works = alive[one] & alive[two] & self._timeline.joined(one, two)
+            part_of = parts_of(one[works], two[works], len(alive))
+        sizes = np.bincount(part_of[alive], minlength=1)
+        return int(np.count_nonzero(sizes)), alive & (part_of != sizes.argmax())
+
+    def _powers(self, seen: ScoringInput | None, score: Score | None) -> Floats:
         """The colour scale hangs from the largest error so far, so colours cool as the run goes."""
         errors: Floats = np.full(self._network.size, np.nan)
         if seen and score and score.errors is not None:
             errors[seen.rows] = score.errors
-        powers = np.log10(np.maximum(errors, maps.EXACT))
+        powers = np.log10(np.maximum(errors, maps.LEAST))
         if np.isfinite(powers).any():
             self._top_power = max(self._top_power, math.ceil(powers[np.isfinite(powers)].max()))
-        top = max(self._top_power, math.log10(maps.EXACT) + DECADES)
-        return {"powers": powers[self._shown].round(2).tolist(), "range": [top - DECADES, top]}
-
-    def _events(self, round: int) -> list[str]:
-        """The latest first, with any that the user has asked for and that are yet to come."""
-        past = [event for event in self.task.job.faults.events if event.round <= round]
-        events = sorted(past + self.added, key=lambda event: event.round)[: -_MOST_EVENTS - 1 : -1]
-        described = ({"kind": one.kind, "groups": one.groups, "rounds": one.rounds} for one in events)
-        return [
-            f"Round {event.round:,}: {printable(faults.describe(words, self._network.ids))}"
-            for event, words in zip(events, described, strict=True)
-        ]
+        return powers

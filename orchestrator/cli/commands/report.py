@@ -11,10 +11,9 @@ def command(
 ) -> None:
     """Rebuild DIR/report.html."""
     from orchestrator import api
-    from orchestrator.studies import store
-    from orchestrator.studies.api import rebuild_report
+    from orchestrator.studies import folder as study_folder
 
-    if (folder / store.FILE).exists():
-        print(rebuild_report(folder))
+    if study_folder.holds_study(folder):
+        print(study_folder.rebuild_report(folder))
     else:
         print(api.write_report(api.load_results(folder), folder))

@@ -20,7 +20,12 @@ window.consensor = (() => {
   function save(figure) {
     const chart = figure.querySelector(".chart");
     const filename = figure.querySelector("h3").textContent.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-");
-    Plotly.downloadImage(chart, { format: "svg", filename, width: chart.clientWidth, height: chart.clientHeight });
+    const title = {
+      text: chart.layout.meta.title, font: { size: 14, weight: 600 }, automargin: true,
+      x: 0, y: 1, yref: "container", yanchor: "top", pad: { t: 12, l: 8, b: 6 },
+    };
+    const size = { width: Math.max(chart.clientWidth, 560), height: chart.clientHeight + 32 };
+    Plotly.downloadImage({ data: chart.data, layout: { ...chart.layout, ...size, title } }, { format: "svg", filename, ...size });
   }
 
   function offerScales(figure) {
@@ -43,7 +48,7 @@ window.consensor = (() => {
       source.remove();
       const chart = JSON.parse(source.textContent);
       await plot(figure.querySelector(".chart"), chart);
-      if (chart.layout.meta?.scalable) offerScales(figure);
+      if (chart.layout.meta.switchable) offerScales(figure);
       await new Promise((resolve) => setTimeout(resolve));
     }
     document.body.dataset.drawn = "true";
@@ -51,5 +56,5 @@ window.consensor = (() => {
 
   document.addEventListener("toggle", draw, true);
   draw();
-  return { plot };
+  return { plot, save };
 })();

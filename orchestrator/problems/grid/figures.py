@@ -1,193 +1,134 @@
-"""A power grid's estimate: the areas, the voltage profile, the residuals and what was rejected."""
+"""A power grid's part of a report: what the verdict says of bad data, its charts and its tables."""
 
-import math
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
-from node_agent.arrays import Floats, Ints, Plain
 from orchestrator.core.results import RunResult, Table
-from orchestrator.figures import charts, maps, names, page
+from orchestrator.figures import names, page
 from orchestrator.figures.choosing import Shown, estimates
-from orchestrator.figures.curves import outline
-from orchestrator.figures.placement import place
+from orchestrator.figures.page import Finding
+from orchestrator.figures.tables import listing
+from orchestrator.problems.grid import figures_charts
 
-Columns = dict[str, NDArray[Any]]
+_PLACE = {
+    "snapshot": "snapshot",
+    "row": "row",
+    "tag": "tag",
+    "kind": "kind",
+    "bus": "bus",
+    "to_bus": "to bus",
+    "area": "area",
+}
+_READING = {
+    "value": "value",
+    "estimated": "estimated",
+    "sigma": "sigma",
+    "unit": "unit",
+    "residual": "residual, in sigmas",
+}
+_SUSPICIONS = {"open": "seems to be open", "closed": "seems to be closed", "tap": "seems to have another tap"}
 
-_MOST_LABELLED, _MOST_BARS, _MOST_RESIDUALS, _MOST_ROWS = 40, 320, 1200, 100
 
-
-def section(run: RunResult) -> str:
-    shown = [one for one in estimates(run) if "buses" in one.result.tables]
-    if not shown:
-        return ""
+def section(run: RunResult) -> page.Block:
+    if not (shown := _shown(run)):
+        return None
     first, *others = shown
-    series = " in the last snapshot" * ("snapshot" in first.result.tables["buses"])
+    when = " in the last snapshot" if "snapshot" in first.result.tables["buses"] else ""
     return page.section(
         "The grid",
-        page.note(f"As {first.result.label} estimates it{series}. Every bus and branch flow is in tables/."),
-        page.gallery([_areas(first), *_figures(first)]),
-        _rejected(first),
-        *(page.folded(one.result.label, page.gallery(_figures(one)), _rejected(one)) for one in others),
-    )
-
-
-def _latest(table: Table) -> Columns:
-    """The last snapshot's rows. Missing numbers are NaN."""
-    start = table["snapshot"].index(table["snapshot"][-1]) if table.get("snapshot") else 0
-    texts = ("snapshot", "area", "kind")
-    return {name: np.array(column[start:], str if name in texts else float) for name, column in table.items()}
-
-
-def _figures(one: Shown) -> list[str]:
-    buses, rows = _latest(one.result.tables["buses"]), _latest(one.result.tables["measurements"])
-    return [
-        _residuals(rows, one),
-        _profile(buses, "vm", "Voltage magnitude", "per unit", one.colour),
-        _profile(buses, "va_deg", "Voltage angle", "degrees", one.colour),
-    ]
-
-
-def _areas(one: Shown) -> str:
-    buses, branches, rows = (
-        _latest(one.result.tables[name]) for name in ("buses", "branches", "measurements")
-    )
-    numbers, order = buses["bus"], np.argsort(buses["bus"])
-    links = order[
-        np.searchsorted(numbers[order], np.column_stack([branches["from_bus"], branches["to_bus"]]))
-    ]
-    positions, ties = maps.brief(place(len(numbers), links)), branches["tie"] > 0
-    number_of = {area: at for at, area in enumerate(one.picture["areas"])}
-    areas = np.array([number_of[area] for area in buses["area"].tolist()])
-    traces = maps.wiring(
-        positions, links[ties], charts.INK if len(numbers) < 500 else charts.FAINT, "tie line"
-    )
-    if len(numbers) <= maps.MOST_NODES:
-        traces = [*maps.wiring(positions, links[~ties]), *traces, _buses(buses, positions, areas)]
-    else:
-        shades = areas[links[:, 0]] % charts.COLOURS
-        for shade in range(charts.COLOURS):
-            traces += maps.wiring(positions, links[~ties & (shades == shade)], charts.colour(shade))
-    size = maps.marker_size(len(numbers)) + 12
-    for name, marked, symbol, colour in (
-        (
-            "rejected measurement",
-            np.isin(numbers, rows["bus"][rows["rejected"] > 0]),
-            "circle-open",
-            charts.RED,
+        page.Note(f"As {first.result.label} estimates it{when}. Every bus and branch flow is in tables/."),
+        page.gallery([figures_charts.areas(first), *figures_charts.estimate(first)]),
+        *_tables(first.result.tables),
+        *(
+            page.Folded(
+                one.result.label,
+                [page.gallery(figures_charts.estimate(one, named=True)), *_tables(one.result.tables)],
+            )
+            for one in others
         ),
-        ("not fully determined", buses["observable"] == 0, "square-open", charts.INK),
-    ):
-        if len(at := marked.nonzero()[0][: maps.MOST_NODES]):
-            marker = {"symbol": symbol, "color": colour, "size": size, "line": {"width": 2}}
-            traces.append(charts.points(name, *charts.xy(positions[at]), marker, hoverinfo="skip"))
-    caption = f"{len(numbers):,} buses in {names.counted(len(number_of), 'area')}. Distances follow hops."
-    return page.figure("The grid by area", maps.plan(traces, 420, showlegend=True), caption)
+    )
 
 
-def _buses(buses: Columns, positions: Floats, areas: Ints) -> Plain:
-    labels = [
-        f"bus {bus:.0f}, area {charts.text(area)}" + f": {vm:.4f} per unit at {angle:.2f}°" * bool(seen)
-        for bus, area, vm, angle, seen in zip(
-            *(buses[name] for name in ("bus", "area", "vm", "va_deg", "observable")), strict=True
+def findings(run: RunResult) -> list[Finding]:
+    tables = next((one.result.tables for one in _shown(run)), {})
+    found = [*_bad_data(tables), *_suspect_branches(tables.get("branches", {}))]
+    if kinds := Counter(tables.get("violations", {}).get("kind", [])):
+        tally = names.listed([names.counted(count, kind) for kind, count in kinds.items()])
+        found.append(Finding(f"The estimate is outside the grid's limits, with {tally}."))
+    if run.trials > 1:
+        return [Finding(f"{one.text} (The first trial.)", one.tone) for one in found]
+    return found
+
+
+def _shown(run: RunResult) -> list[Shown]:
+    return [one for one in estimates(run) if "buses" in one.result.tables]
+
+
+def _bad_data(tables: dict[str, Table]) -> Iterator[Finding]:
+    planted, rejected = tables.get("gross_errors", {}), tables.get("rejected", {})
+    count = len(rejected.get("row", []))
+    if not planted.get("row"):
+        if count:
+            where = f", in {_areas(rejected['area'])}" if "area" in rejected else ""
+            yield Finding(f"It rejected {names.counted(count, 'measurement')} as bad data{where}.")
+        return
+    found, missed = (
+        [area for area, was in zip(planted["area"], planted["found"], strict=True) if was == wanted]
+        for wanted in (True, False)
+    )
+    parts = [
+        f"{len(areas):,} {'was' if len(areas) == 1 else 'were'} {word} ({_areas(areas)})"
+        for word, areas in (("missed", missed), ("found", found))
+        if areas
+    ]
+    total = names.counted(len(planted["row"]), "planted error")
+    yield Finding(f"Of {total}, {' and '.join(parts)}.", "fair" if missed else "good")
+    if count > len(found):
+        yield Finding(f"It also rejected {names.counted(count - len(found), 'good measurement')}.")
+
+
+def _areas(areas: list[str]) -> str:
+    distinct = list(dict.fromkeys(map(str, areas)))
+    return f"{'areas' if distinct[1:] else 'area'} {names.listed(distinct, 8)}"
+
+
+def _suspect_branches(branches: Table) -> Iterator[Finding]:
+    rows = zip(*(branches.get(name, []) for name in ("from_bus", "to_bus", "suspect")), strict=False)
+    suspects = {
+        f"branch {one}–{two} {_SUSPICIONS.get(kind, 'does not fit its model')}": None
+        for one, two, kind in rows
+        if kind
+    }
+    if suspects:
+        yield Finding(f"The measurements contradict the case: {names.listed(list(suspects))}.", "fair")
+
+
+def _tables(tables: dict[str, Table]) -> Iterator[page.Block]:
+    if (planted := tables.get("gross_errors", {})).get("row"):
+        yield page.Heading(names.counted(len(planted["row"]), "planted error"))
+        order = sorted(range(len(planted["row"])), key=planted["found"].__getitem__)
+        planted = {name: [column[row] for row in order] for name, column in planted.items()}
+        planted["found"] = ["found" if was else "missed" for was in planted["found"]]
+        yield listing(
+            planted, {"found": "", **_PLACE, "size": "size, in sigmas"}, len(planted.keys() & _PLACE) + 1
         )
-    ]
-    marker = {"color": [charts.colour(area) for area in areas], "size": maps.marker_size(len(areas)) * 0.8}
-    trace = charts.points(
-        "", *charts.xy(positions), marker, hovertext=labels, hoverinfo="text", showlegend=False
-    )
-    if len(areas) > _MOST_LABELLED:
-        return trace
-    numbers = {"text": [f"{bus:.0f}" for bus in buses["bus"]], "textfont": {"color": "#fff", "size": 10}}
-    return trace | numbers | {"mode": "markers+text", "marker": marker | {"size": 19}}
-
-
-def _profile(buses: Columns, name: str, title: str, unit: str, colour: str) -> str:
-    known = np.isfinite(buses[name]).nonzero()[0]
-    if not len(known):
-        return ""
-    few = len(known) <= _MOST_BARS
-    traces, x = (_by_bus if few else _by_size)({key: own[known] for key, own in buses.items()}, name, colour)
-    widest = np.fmax.reduce(buses[f"{name}_error"])
-    caption = f"{'Bars span' if few else 'The band spans'} two standard errors each way. "
-    caption += f"The largest standard error is {widest:.2g} {unit}."
-    chart = charts.chart(traces, x, charts.axis(unit), showlegend=True)
-    return page.figure(title, chart, caption * bool(np.isfinite(widest)))
-
-
-def _by_bus(buses: Columns, name: str, colour: str) -> tuple[list[Plain], Plain]:
-    rows, x = np.argsort(buses["bus"]), np.arange(len(buses["bus"]))
-    bars = {"array": 2 * buses[f"{name}_error"][rows], "color": colour, "thickness": 1, "width": 0}
-    marker, hover = {"color": colour, "size": 5}, _hover(buses, name, rows)
-    traces = [charts.points("estimate", x, buses[name][rows], marker, error_y=bars, **hover)]
-    if f"true_{name}" in buses:
-        stroke = {"symbol": "line-ew-open", "color": charts.INK, "size": 10 if len(x) < 60 else 5}
-        traces.append(charts.points("truth", x, buses[f"true_{name}"][rows], stroke, hoverinfo="y"))
-    ticks = x[:: 1 if len(x) <= 20 else math.ceil(len(x) / 10)]
-    labels = [f"{bus:.0f}" for bus in buses["bus"][rows[ticks]]]
-    return traces, charts.axis("bus", tickvals=ticks, ticktext=labels)
-
-
-def _by_size(buses: Columns, name: str, colour: str) -> tuple[list[Plain], Plain]:
-    """In order of bus, thousands of values would be a solid block."""
-    order = np.argsort(buses[name])
-    x = outline(buses[name][order])
-    values = buses[name][order[x]]
-    errors = 2 * np.fmax.reduceat(buses[f"{name}_error"][order], x)
-    band = charts.band("estimate", x + 1, values - errors, values + errors, colour)
-    line = charts.line("estimate", x + 1, values, colour, **_hover(buses, name, order[x]))
-    return [band, line], charts.axis("buses, from the lowest up")
-
-
-def _hover(buses: Columns, name: str, rows: Ints) -> Plain:
-    labels = [f"bus {buses['bus'][row]:.0f}: {buses[name][row]:.5g}" for row in rows]
-    return {"hovertext": labels, "hoverinfo": "text"}
-
-
-def _residuals(rows: Columns, one: Shown) -> str:
-    normalised, rejected = bool(np.isfinite(rows["normalised_residual"]).any()), rows["rejected"] > 0
-    values = rows["normalised_residual"] if normalised else rows["residual"]
-    values = np.where(rejected & np.isnan(values), rows["residual"], values)
-    known = np.isfinite(values).nonzero()[0]
-    if not len(known):
-        return ""
-    # The largest matter most, and an even sample shows the bulk.
-    largest = known[np.argsort(-abs(values[known]))[: _MOST_RESIDUALS // 4]]
-    drawn = np.union1d(largest, known[:: math.ceil(len(known) / _MOST_RESIDUALS)])
-    traces = []
-    for name, picked, marker in (
-        ("kept", drawn[~rejected[drawn]], {"color": one.colour, "size": 4, "opacity": 0.6}),
-        ("rejected", drawn[rejected[drawn]], {"color": charts.RED, "size": 9, "symbol": "x"}),
-    ):
-        labels = [
-            f"row {rows['row'][at]:.0f}: {rows['kind'][at]} at bus {rows['bus'][at]:.0f}" for at in picked
-        ]
-        traces.append(charts.points(name, rows["row"][picked], values[picked], marker, hovertext=labels))
-    if limit := one.picture["threshold"]:
-        x = [rows["row"].min(), rows["row"].max(), np.nan] * 2
-        traces.append(charts.line("threshold", x, np.repeat([limit, -limit], 3), charts.RED, "dash"))
-    y = charts.axis("normalised residual" if normalised else "residual, in sigmas")
-    caption = f"The largest of {len(known):,}, and an even sample of the rest. " * (len(drawn) < len(known))
-    if critical := int(rows["critical"].sum()):
-        caption += f"{names.counted(critical, 'critical measurement')} cannot be checked."
-    return page.figure(
-        "Residuals", charts.chart(traces, charts.axis("row"), y, 420, showlegend=True), caption
-    )
-
-
-def _rejected(one: Shown) -> str:
-    table = one.result.tables.get("rejected")
-    if not table:
-        return ""
-    labels = [name for name in ("snapshot", "row", "kind", "bus", "to_bus") if name in table]
-    figures = ["value", "estimated", "sigma", "residual"]
-    rows = [
-        ["–" if table[name][at] is None else str(table[name][at]) for name in labels]
-        + ["–" if table[name][at] is None else f"{table[name][at]:.4g}" for name in figures]
-        for at in range(min(len(table["row"]), _MOST_ROWS))
-    ]
-    headings = [*map(names.title, labels + figures[:-1]), "residual, in sigmas"]
-    heading = f"{names.counted(len(table['row']), 'rejected measurement')}, in per unit and degrees"
-    heading += f" (the first {_MOST_ROWS})" * (len(table["row"]) > _MOST_ROWS)
-    return page.join([page.tag("h3", heading), page.table(headings, rows, len(labels))])
+    if (rejected := tables.get("rejected", {})).get("row"):
+        units = "" if "unit" in rejected else ", in per unit and degrees"
+        yield page.Heading(names.counted(len(rejected["row"]), "rejected measurement") + units)
+        rejected = {name: column for name, column in rejected.items() if set(column) - {"", None}}
+        yield listing(rejected, _PLACE | _READING, len(rejected.keys() & _PLACE))
+    if (violations := tables.get("violations", {})).get("kind"):
+        shown = listing(violations, {name: names.title(name) for name in violations})
+        yield page.Folded(names.counted(len(violations["kind"]), "violated limit"), [shown])
+    if len((snapshots := tables.get("snapshots", {})).get("status", [])) > 1:
+        columns = (
+            "snapshot",
+            "status",
+            "rejected",
+            "suspect_branches",
+            "unobservable",
+            "de_energised",
+            "violations",
+        )
+        shown = listing(snapshots, {name: names.title(name) for name in columns}, 2, most=500)
+        yield page.Folded(names.counted(len(snapshots["status"]), "snapshot"), [shown])

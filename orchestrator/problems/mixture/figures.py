@@ -1,133 +1,222 @@
-"""The fitted mixture over the readings, beside the centralised fit and the truth."""
+"""The fitted mixture over the readings, its anomalies, and how each station's readings fit it."""
 
+from collections import Counter
+from collections.abc import Iterator
 from itertools import combinations, islice
 
+import msgspec
 import numpy as np
 
-from node_agent.arrays import Floats, Plain
-from orchestrator.core.results import RunResult
-from orchestrator.figures import charts, page
+from node_agent.arrays import Floats
+from orchestrator.common.formatting import number
+from orchestrator.core.results import AlgorithmResult, RunResult
+from orchestrator.figures import charts, names, page
+from orchestrator.figures.charts import Axis, Bars, Chart, Line, Points, Series
 from orchestrator.figures.choosing import Shown, estimates
+from orchestrator.figures.tables import Cell, TextTable, listing
 
-_OPEN_PANELS, _MOST_COLUMNS = 4, 8
-_GUIDES = (("reference", "centralised", charts.INK, "dash"), ("truth", "truth", charts.GREY, "dot"))
+_OPEN_PANELS, _MOST_COLUMNS, _MOST_ANOMALIES, _OPEN_STATIONS = 4, 8, 20, 24
 
 
-def section(run: RunResult) -> str:
-    shown = [one for one in estimates(run) if one.picture]
+class Fit(msgspec.Struct):
+    weights: list[float]
+    means: list[list[float]]
+    covariances: list[list[list[float]]]
+
+
+class Histogram(msgspec.Struct):
+    edges: list[float]
+    density: list[float]
+
+
+class MixturePicture(msgspec.Struct):
+    """What `MixtureScorer` leaves. Results of format 1 may lack the last three."""
+
+    columns: list[str]
+    fit: Fit
+    reference: Fit
+    truth: Fit | None
+    node_means: list[list[list[float]]]
+    histogram: Histogram
+    points: list[list[float]]
+    labels: list[int]
+    anomalous: list[bool] = []
+    point_nodes: list[str] = []
+    point_readings: list[int] = []
+
+    def guides(self) -> Iterator[tuple[str, Fit, str, charts.Dash]]:
+        yield "centralised", self.reference, charts.INK, "dash"
+        if self.truth:
+            yield "truth", self.truth, charts.GREY, "dot"
+
+
+Drawn = tuple[Shown, MixturePicture]
+
+
+def section(run: RunResult) -> page.Block:
+    shown = [
+        (one, msgspec.convert(one.picture, MixturePicture))
+        for one in estimates(run)
+        if "points" in one.picture
+    ]
     if not shown:
-        return ""
-    dimension, own_weights = len(shown[0].picture["columns"]), run.scenario["problem"]["mixing"] == "local"
+        return None
+    (first, picture), dimension = shown[0], len(shown[0][1].columns)
     if dimension == 1:
-        figures = [_densities(shown, own_weights), _node_means(shown)]
+        drawn, note = [_densities(shown), _node_means(shown)], None
     else:
         more_pairs = islice(combinations(range(min(dimension, 3)), 2), 1, None)
-        figures = [_plane(one, (0, 1)) for one in shown]
-        figures[1:1] = [_plane(shown[0], pair) for pair in more_pairs]
+        drawn = [_plane(one, (0, 1)) for one in shown]
+        drawn[1:1] = [_plane(shown[0], pair) for pair in more_pairs]
+        note = page.Note(
+            "Each reading has the colour of the component that its node gives it. Ellipses lie two standard "
+            "deviations out, and crosses are the nodes' own means."
+        )
     return page.section(
         "The fitted mixture",
-        page.note("Ellipses lie two standard deviations out. Crosses are the nodes' own means.")
-        * (dimension > 1),
-        page.album(figures, _OPEN_PANELS),
-        page.tag("h3", f"{shown[0].result.label}, as the first live node holds it"),
-        _components(shown[0].picture),
+        note,
+        *page.album(drawn, _OPEN_PANELS),
+        page.Heading(f"The components, as {first.result.label} fits them"),
+        _components(picture),
+        *_stations(first.result),
+        *_anomalies(first.result),
     )
 
 
-def _components(picture: Plain) -> str:
-    fit, columns = picture["fit"], picture["columns"][:_MOST_COLUMNS]
-    spreads = np.sqrt(np.diagonal(fit["covariances"], axis1=1, axis2=2))
-    rows = [
-        [str(at), f"{weight:.3f}", *(f"{mean[c]:.5g} ± {spread[c]:.3g}" for c in range(len(columns)))]
-        for at, (weight, mean, spread) in enumerate(zip(fit["weights"], fit["means"], spreads, strict=True))
+def findings(run: RunResult) -> list[page.Finding]:
+    tables = next((one.result.tables for one in estimates(run) if "points" in one.picture), {})
+    if not (counts := Counter(tables.get("anomalies", {}).get("node", []))):
+        return []
+    (node, most), total = counts.most_common(1)[0], names.counted(counts.total(), "anomaly", "anomalies")
+    share = "the most" if len(counts) > 1 else "all"
+    return [page.Finding(f"The readings hold {total}; node {node} has {share}, {most:,}.")]
+
+
+def _components(picture: MixturePicture) -> TextTable:
+    fit, columns = picture.fit, picture.columns[:_MOST_COLUMNS]
+    spreads = np.sqrt(np.diagonal(fit.covariances, axis1=1, axis2=2))
+    rows: list[list[str | Cell]] = [
+        [
+            Cell(str(at), swatch=charts.colour(at) if len(columns) > 1 else ""),
+            f"{weight:.3f}",
+            *(f"{number(mean[c], 5)} ± {number(spread[c])}" for c in range(len(columns))),
+        ]
+        for at, (weight, mean, spread) in enumerate(zip(fit.weights, fit.means, spreads, strict=True))
     ]
-    return page.table(["component", "weight", *(f"{name}: mean ± s.d." for name in columns)], rows)
+    return TextTable(["component", "weight", *(f"{name}: mean ± s.d." for name in columns)], rows)
 
 
-def _densities(shown: list[Shown], own_weights: bool) -> str:
-    picture = shown[0].picture
-    edges, heights = (np.array(picture["histogram"][key]) for key in ("edges", "density"))
-    centres, x = (edges[1:] + edges[:-1]) / 2, np.linspace(edges[0], edges[-1], 300)
-
-    def density(fit: Plain) -> Floats:
-        weights, bells = np.array(fit["weights"]), _bells(fit, centres)
-        for _ in range(50 * own_weights):  # EM on the weights alone
-            shares = weights * bells / np.maximum(bells @ weights, 1e-300)[:, None]
-            weights = heights @ shares / heights.sum()
-        return _bells(fit, x) @ weights
-
-    bars = {"type": "bar", "name": "readings", "x": centres, "y": heights, "marker": {"color": "#dde3ea"}}
-    fits = [charts.line(one.result.label, x, density(one.picture["fit"]), one.colour) for one in shown]
-    guides = [
-        charts.line(name, x, density(picture[key]), *style) for key, name, *style in _GUIDES if picture[key]
+def _stations(result: AlgorithmResult) -> list[page.Block]:
+    if not (table := result.tables.get("stations")):
+        return []
+    shares = {
+        name: [None if share is None else f"{share:.1%}" for share in table[name]]
+        for name in table
+        if name.startswith("share_")
+    }
+    headings = {
+        "node": "node",
+        "rows": "readings",
+        "anomalies": "anomalies",
+        "log_likelihood": "log-likelihood",
+    }
+    headings |= {name: name.replace("share_", "in component ") for name in shares}
+    shown, count = listing(table | shares, headings, most=500), len(table["node"])
+    return [
+        page.Heading("Stations"),
+        shown if count <= _OPEN_STATIONS else page.Folded(names.counted(count, "station"), [shown]),
     ]
-    axes = charts.axis(picture["columns"][0]), charts.axis("density", range=[0, 1.25 * heights.max()])
-    caption = "Each node has its own weights, so these curves weigh the components by all the readings."
-    chart = charts.chart([bars, *fits, *guides], *axes, bargap=0.05)
-    return page.figure("Density", chart, caption * own_weights)
 
 
-def _bells(fit: Plain, x: Floats) -> Floats:
-    """(points, components): each component's density."""
-    means, variances = np.ravel(fit["means"]), np.ravel(fit["covariances"])
-    return np.exp(-((x[:, None] - means) ** 2) / (2 * variances)) / np.sqrt(2 * np.pi * variances)
+def _anomalies(result: AlgorithmResult) -> list[page.Block]:
+    table = result.tables.get("anomalies", {})
+    if not table.get("node"):
+        return []
+    order = np.argsort(np.nan_to_num(np.array(table["log_density"], float), nan=-np.inf))
+    values = [name for name in table if name.startswith("value_")][:_MOST_COLUMNS]
+    headings = {
+        "node": "node",
+        "reading": "reading",
+        **{name: name.removeprefix("value_") for name in values},
+    }
+    headings |= {"component": "nearest component", "log_density": "log-density"}
+    ranked = {name: [table[name][row] for row in order] for name in headings}
+    return [
+        page.Heading("Anomalies, the least likely first"),
+        listing(ranked, headings, most=_MOST_ANOMALIES),
+    ]
 
 
-def _node_means(shown: list[Shown]) -> str:
-    traces = []
-    for lane, one in enumerate(shown):
-        means = np.array(one.picture["node_means"])[..., 0]
+def _anomaly_marks(picture: MixturePicture, x: Floats, y: Floats) -> list[Series]:
+    if not len(rows := np.flatnonzero(picture.anomalous)):
+        return []
+    hover = [f"node {picture.point_nodes[row]}, reading {picture.point_readings[row]:,}" for row in rows]
+    return [Points("anomaly", x[rows], y[rows], charts.RED, hover=hover, symbol="ring", size=9)]
+
+
+def _densities(shown: list[Drawn]) -> Chart:
+    picture = shown[0][1]
+    edges, heights = np.array(picture.histogram.edges), np.array(picture.histogram.density)
+    x, points = np.linspace(edges[0], edges[-1], 300), np.ravel(picture.points)
+
+    def density(fit: Fit) -> Floats:
+        means, variances = np.ravel(fit.means), np.ravel(fit.covariances)
+        bells = np.exp(-((x[:, None] - means) ** 2) / (2 * variances)) / np.sqrt(2 * np.pi * variances)
+        return bells @ fit.weights
+
+    series: list[Series] = [
+        Bars("readings", (edges[1:] + edges[:-1]) / 2, heights, "#dde3ea", width=0.95 * (edges[1] - edges[0]))
+    ]
+    series += [Line(one.result.label, x, density(own.fit), one.colour) for one, own in shown]
+    series += [
+        Line(name, x, density(fit), colour, dash=dash, width=1.4)
+        for name, fit, colour, dash in picture.guides()
+    ]
+    series += _anomaly_marks(picture, points, np.full(len(points), 0.03 * heights.max()))
+    return Chart(
+        "Density", series, Axis(picture.columns[0]), Axis("density", range=(0, 1.25 * heights.max()))
+    )
+
+
+def _node_means(shown: list[Drawn]) -> Chart:
+    series: list[Series] = []
+    for lane, (one, picture) in enumerate(shown):
+        means = np.array(picture.node_means)[..., 0]
         offsets = np.linspace(-0.25, 0.25, len(means)) if len(means) > 1 else np.zeros(1)
-        marker = {"color": one.colour, "size": 6, "opacity": 0.7}
         places = lane + offsets.repeat(means.shape[1])
-        traces.append(charts.points(one.result.label, means.ravel(), places, marker, hoverinfo="x+name"))
-    upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-    guides = [
-        upright | {"x0": mean, "x1": mean, "line": {"color": charts.INK, "width": 1, "dash": "dash"}}
-        for (mean,) in shown[0].picture["reference"]["means"]
-    ]
-    y = charts.named_axis("", [one.result.label for one in shown]) | {"range": [len(shown) - 0.5, -0.5]}
-    x = charts.axis(shown[0].picture["columns"][0])
-    chart = charts.chart(traces, x, y, showlegend=False, shapes=guides)
-    return page.figure(
-        "The nodes' means", chart, "A dot for each node and component. Dashes are centralised."
-    )
+        series.append(Points(one.result.label, means.ravel(), places, one.colour, legend=False, opacity=0.7))
+    picture, lanes = shown[0][1], charts.lanes([one.result.label for one, _ in shown])
+    caption = "A dot for each node and component. The upright lines are the centralised means."
+    marks = [(mean, "") for (mean,) in picture.reference.means]
+    return Chart("The nodes' means", series, Axis(picture.columns[0]), lanes, caption, marks=marks)
 
 
-def _plane(one: Shown, pair: tuple[int, ...]) -> str:
-    picture, columns = one.picture, list(pair)
-    points, labels = np.array(picture["points"])[:, columns], np.array(picture["labels"])
-    traces = []
-    for at, ellipse in enumerate(_ellipses(picture["fit"], columns)):
+def _plane(drawn: Drawn, pair: tuple[int, ...]) -> Chart:
+    (one, picture), columns = drawn, list(pair)
+    (x, y), labels = np.array(picture.points)[:, columns].T, np.array(picture.labels)
+    series: list[Series] = []
+    for at, ellipse in enumerate(_ellipses(picture.fit, columns)):
         name, colour = f"component {at}", charts.colour(at)
-        marker = {"color": colour, "size": 4, "opacity": 0.35}
-        traces.append(
-            charts.points(name, *charts.xy(points[labels == at]), marker, hoverinfo="skip", showlegend=False)
-        )
-        traces.append(
-            charts.line(
-                name, *charts.xy(ellipse), colour, line={"color": colour, "width": 3}, showlegend=False
-            )
-        )
-    for key, name, colour, dash in _GUIDES:
-        if picture[key]:
-            traces.append(
-                charts.line(name, *charts.xy(np.concatenate(_ellipses(picture[key], columns))), colour, dash)
-            )
-    means = np.array(picture["node_means"])[..., columns].reshape(-1, 2)
-    cross = {"symbol": "cross-thin-open", "color": charts.INK, "size": 8}
-    traces.append(charts.points("nodes' means", *charts.xy(means), cross))
-    x, y = (picture["columns"][column] for column in columns)
-    title = f"{one.result.label}: {y} against {x}"
-    return page.figure(title, charts.chart(traces, charts.axis(x), charts.axis(y), 400))
+        series.append(Points(name, x[labels == at], y[labels == at], colour, False, opacity=0.35, size=4))
+        series.append(Line(name, ellipse[:, 0], ellipse[:, 1], colour, False, width=3))
+    for name, fit, colour, dash in picture.guides():
+        outlines = np.concatenate(_ellipses(fit, columns))
+        series.append(Line(name, outlines[:, 0], outlines[:, 1], colour, dash=dash, width=1.4))
+    means = np.array(picture.node_means)[..., columns].reshape(-1, 2)
+    series += [
+        Points("nodes' means", means[:, 0], means[:, 1], symbol="plus", size=8),
+        *_anomaly_marks(picture, x, y),
+    ]
+    across, up = (picture.columns[column] for column in columns)
+    return Chart(f"{one.result.label}: {up} against {across}", series, Axis(across), Axis(up), height=400)
 
 
-def _ellipses(fit: Plain, columns: list[int]) -> list[Floats]:
-    """Each ends in a gap, so that they can be joined into one trace."""
+def _ellipses(fit: Fit, columns: list[int]) -> list[Floats]:
+    """Each ends in a gap, so that they can be joined into one line."""
     angles = np.append(np.linspace(0, 2 * np.pi, 61), np.nan)
     circle = 2 * np.column_stack([np.cos(angles), np.sin(angles)])
-    variances, axes = np.linalg.eigh(np.array(fit["covariances"])[:, columns][:, :, columns])
+    variances, axes = np.linalg.eigh(np.array(fit.covariances)[:, columns][:, :, columns])
     return [
         mean + (circle * np.sqrt(variance.clip(0))) @ axis.T
-        for mean, variance, axis in zip(np.array(fit["means"])[:, columns], variances, axes, strict=True)
+        for mean, variance, axis in zip(np.array(fit.means)[:, columns], variances, axes, strict=True)
     ]

@@ -1,63 +1,98 @@
 """A linear fit's coefficients, or the mean's entries, and how far the nodes stray from them."""
 
+import msgspec
 import numpy as np
 
-from node_agent.arrays import Plain
+from orchestrator.common.formatting import number
 from orchestrator.core.results import RunResult
-from orchestrator.figures import charts, page
+from orchestrator.figures import charts, names, page, rounding
+from orchestrator.figures.charts import Axis, Chart, Points, Series
 from orchestrator.figures.choosing import Shown, estimates
+from orchestrator.figures.tables import TextTable
 
 _MOST_DRAWN, _MOST_LISTED = 24, 8
-_GUIDES = {"central": "centralised", "mean": "centralised", "truth": "truth"}
+#: Nodes whose estimates differ by less than this share of their size agree.
+_AGREED = 1e-9
 
 
-def section(run: RunResult) -> str:
-    shown = [one for one in estimates(run) if one.picture]
+class VectorPicture(msgspec.Struct):
+    """What the scorer leaves: a list in the order of `columns` under each name."""
+
+    columns: list[str]
+    lowest: list[float]
+    highest: list[float]
+    central: list[float] | None = None
+    mean: list[float] | None = None
+    truth: list[float] | None = None
+
+    def guides(self) -> dict[str, list[float]]:
+        known = {"centralised": self.central or self.mean, "truth": self.truth}
+        return {name: values for name, values in known.items() if values}
+
+
+def section(run: RunResult) -> page.Block:
+    shown = [
+        (one, msgspec.convert(one.picture, VectorPicture))
+        for one in estimates(run)
+        if "lowest" in one.picture
+    ]
     if not shown:
-        return ""
-    picture = shown[0].picture
-    guides = {name: picture[key] for key, name in _GUIDES.items() if key in picture}
-    noun, count = "coefficients" if run[0].problem == "linear" else "means", len(picture["columns"])
-    more = f" The table has the first {_MOST_LISTED} of {count:,}, and summary.json all." * (
-        count > _MOST_LISTED
+        return None
+    note, count = (
+        "Each algorithm's row gives the middle of its live nodes' range, ± half that range.",
+        len(shown[0][1].columns),
     )
-    return page.section(
-        f"The {noun}",
-        page.note(
-            "Each algorithm's row gives the middle of its live nodes' range, ± half that range." + more
-        ),
-        _table(shown, guides),
-        page.gallery([_deviations(shown)]),
-    )
+    if count > _MOST_LISTED:
+        note += f" The table has the first {_MOST_LISTED} of {count:,}, and summary.json all."
+    if shown[0][0].result.parts > 1:
+        note += " The network is split, so the range spans its parts, and “centralised” is for one of them."
+    heading = f"The {next(iter(shown[0][0].result.estimate))}"
+    return page.section(heading, page.Note(note), _table(shown), page.gallery([_deviations(shown)]))
 
 
-def _table(shown: list[Shown], guides: Plain) -> str:
-    rows = []
-    for one in shown:
-        ranges = zip(one.picture["lowest"][:_MOST_LISTED], one.picture["highest"], strict=False)
-        cells = [
-            f"{(low + high) / 2:.6g}" + f" ± {(high - low) / 2:.2g}" * (high - low > 1e-9 * abs(high))
-            for low, high in ranges
-        ]
-        rows.append([one.result.label, *cells])
-    rows += [[name, *(f"{value:.6g}" for value in values[:_MOST_LISTED])] for name, values in guides.items()]
-    return page.table(["", *shown[0].picture["columns"][:_MOST_LISTED]], rows)
+def _table(shown: list[tuple[Shown, VectorPicture]]) -> TextTable:
+    def cell(low: float, high: float) -> str:
+        middle = number((low + high) / 2, 6)
+        return f"{middle} ± {number((high - low) / 2, 2)}" if high - low > _AGREED * abs(high) else middle
+
+    first = shown[0][1]
+    rows = [[one.result.label, *map(cell, own.lowest[:_MOST_LISTED], own.highest)] for one, own in shown]
+    rows += [[name, *map(cell, values[:_MOST_LISTED], values)] for name, values in first.guides().items()]
+    return TextTable(["", *first.columns[:_MOST_LISTED]], rows)
 
 
-def _deviations(shown: list[Shown]) -> str:
-    traces, key = [], [key for key in _GUIDES if key in shown[0].picture][-1]
-    for at, one in enumerate(shown):
-        low, high, target = (np.array(one.picture[name][:_MOST_DRAWN]) for name in ("lowest", "highest", key))
-        places = np.arange(len(low)) + 0.6 * ((at + 0.5) / len(shown) - 0.5)
-        bars = {"array": (high - low) / 2, "color": one.colour, "thickness": 2, "width": 3}
-        marker = {"color": one.colour, "size": 7}
-        middle = (low + high) / 2 - target
-        traces.append(
-            charts.points(one.result.label, places, middle, marker, error_y=bars, hoverinfo="y+name")
+def _deviations(shown: list[tuple[Shown, VectorPicture]]) -> Chart | None:
+    """None if every node is exact, since the chart would only magnify rounding."""
+    if not (guides := list(shown[0][1].guides())):
+        return None
+    series: list[Series] = []
+    strays = False
+    for at, (one, own) in enumerate(shown):
+        low, high, target = (
+            np.array(values[:_MOST_DRAWN]) for values in (own.lowest, own.highest, own.guides()[guides[-1]])
         )
-    x = charts.named_axis("", shown[0].picture["columns"][:_MOST_DRAWN]) | {"showgrid": False}
-    y = charts.axis(f"estimate − {_GUIDES[key]}", zeroline=True, zerolinecolor=charts.GREY)
-    chart = charts.chart(traces, x, y, 300, showlegend=True)
-    return page.figure(
-        "How far the nodes stray", chart, "A bar runs from the lowest live node to the highest."
+        strays |= bool(
+            np.abs([low - target, high - target]).max() > 100 * rounding.EXACT * np.abs(target).max()
+        )
+        lanes = np.arange(len(low)) + 0.7 * ((at + 0.5) / len(shown) - 0.5)
+        series.append(
+            Points(
+                one.result.label,
+                (low + high) / 2 - target,
+                lanes,
+                one.colour,
+                x_errors=(high - low) / 2,
+                size=7,
+            )
+        )
+    columns = shown[0][1].columns[:_MOST_DRAWN]
+    x, y = Axis(f"estimate − {guides[-1]}"), charts.lanes(names.shortened(columns, 24))
+    caption, height = (
+        "A bar runs from the lowest live node to the highest.",
+        110 + len(columns) * max(20, 9 * len(shown)),
+    )
+    return (
+        Chart("How far the nodes stray", series, x, y, caption, height, wide=True, marks=[(0, "")])
+        if strays
+        else None
     )

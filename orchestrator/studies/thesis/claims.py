@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from node_agent.arrays import Floats, Mask, Plain
-from orchestrator.studies.intervals import Interval, difference, interval
-from orchestrator.studies.tables import Grid, plus_minus
+from node_agent.arrays import Floats, Mask
+from orchestrator.figures.charts import Chart
+from orchestrator.figures.tables import TextTable
+from orchestrator.studies.intervals import Interval, difference, interval, plus_minus
 
 HOLDS, IN_PART, FAILS, UNDECIDED = "holds", "holds in part", "does not hold", "undecided"
 
@@ -25,18 +26,12 @@ class Claim(msgspec.Struct, kw_only=True):
     why: str  # empty where it holds
 
 
-class Figure(msgspec.Struct):
-    title: str
-    chart: Plain
-    caption: str = ""
-
-
 class Findings(msgspec.Struct, kw_only=True):
     title: str
     setting: str
     claims: list[Claim]
-    figures: list[Figure]
-    tables: dict[str, Grid] = {}  # by file name
+    figures: list[Chart]
+    tables: dict[str, TextTable] = {}  # by file name
 
 
 def claim(
@@ -92,7 +87,7 @@ def mean(values: Floats, metric: str = "") -> str:
     found = interval(metric, values.tolist())
     assert found is not None
     if metric:
-        return plus_minus(metric, found) + " dB" * metric.endswith("_db")
+        return plus_minus(metric, found) + (" dB" if metric.endswith("_db") else "")
     digits = ",.0f" if abs(found.mean) >= 1000 else ".3g"
     margin = ",.0f" if (found.margin or 0) >= 100 else ".2g"
     return f"{found.mean:{digits}}" + (f" ± {found.margin:{margin}}" if found.margin else "")

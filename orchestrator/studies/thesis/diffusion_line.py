@@ -5,11 +5,10 @@ from functools import partial
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.figures import charts
+from orchestrator.figures.charts import Axis, Chart
 from orchestrator.studies.thesis import drawing
 from orchestrator.studies.thesis.claims import (
     Claim,
-    Figure,
     Findings,
     always,
     below,
@@ -19,7 +18,7 @@ from orchestrator.studies.thesis.claims import (
     means,
 )
 from orchestrator.studies.thesis.mixtures import EXACT, LINE, asynchronous, field
-from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
+from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
 MSD = "msd_db"
 CHANCES = (0.8, 0.5, 0.3)
@@ -41,7 +40,7 @@ def cases(scale: Scale) -> dict[str, Case]:
         }
         for chance in CHANCES:
             variants[f"p = q = {chance}"] = {
-                "algorithms": [plain[0], *[TREE] * (size == "small" or chance == CHANCES[0])],
+                "algorithms": [plain[0], TREE] if size == "small" or chance == CHANCES[0] else plain[:1],
                 "faults": asynchronous(chance),
                 "rounds": 2 * scale.rounds,
                 "record_every": 20,
@@ -54,9 +53,9 @@ def cases(scale: Scale) -> dict[str, Case]:
 class _Network:
     """The runs on one size of network."""
 
-    def __init__(self, evidence: Evidence, size: str) -> None:
-        self.runs = evidence[f"1-D, {size}, synchronous"] | evidence[f"1-D, {size}, consensus"]
-        self.faulty = {chance: evidence[f"1-D, {size}, p = q = {chance}"] for chance in CHANCES}
+    def __init__(self, results: CaseResults, size: str) -> None:
+        self.runs = results[f"1-D, {size}, synchronous"] | results[f"1-D, {size}, consensus"]
+        self.faulty = {chance: results[f"1-D, {size}, p = q = {chance}"] for chance in CHANCES}
         self.nodes = self.runs["ddem"].scenario["network"]["nodes"]
 
     def msd(self, *labels: str) -> dict[str, Floats]:
@@ -66,8 +65,8 @@ class _Network:
         return {1: self.runs["diffusion-em"]} | {at: runs["diffusion-em"] for at, runs in self.faulty.items()}
 
 
-def conclude(evidence: Evidence) -> Findings:
-    small, large = _Network(evidence, "small"), _Network(evidence, "large")
+def conclude(results: CaseResults) -> Findings:
+    small, large = _Network(results, "small"), _Network(results, "large")
     rounds = small.runs["ddem"].scenario["rounds"]
     return Findings(
         title="Diffusion in one dimension",
@@ -76,12 +75,12 @@ def conclude(evidence: Evidence) -> Findings:
         f"gets {rounds // 20} iterations of 100 rounds. The MSD covers weights, means and variances.",
         claims=[
             _smoother("Fig. 4.3", small),
-            *_rivals("Fig. 4.4a", small),
+            *_against_others("Fig. 4.4a", small),
             _same_rate(small),
             _slight_loss(small),
             _smoother("Fig. 4.5", large),
             _larger_is_better(small, large),
-            *_rivals("Fig. 4.6", large),
+            *_against_others("Fig. 4.6", large),
             _tree_is_exact(small, large),
         ],
         figures=[*_figures(3, small), *_figures(5, large)],
@@ -103,7 +102,7 @@ def _smoother(where: str, network: _Network) -> Claim:
     )
 
 
-def _rivals(where: str, network: _Network) -> list[Claim]:
+def _against_others(where: str, network: _Network) -> list[Claim]:
     msd = network.msd("diffusion-em", CONSENSUS, METROPOLIS, "ddem", "tree-em")
     own = msd["diffusion-em"]
     return [
@@ -176,42 +175,40 @@ def _larger_is_better(small: _Network, large: _Network) -> Claim:
 def _tree_is_exact(small: _Network, large: _Network) -> Claim:
     cases = [runs for one in (small, large) for runs in (one.runs, *one.faulty.values()) if "tree-em" in runs]
     gaps = np.concatenate([runs["tree-em"].final("reference_gap") for runs in cases])
-    rival = small.faulty[0.8]["diffusion-em"].final("reference_gap")
+    diffusion = small.faulty[0.8]["diffusion-em"].final("reference_gap")
     return claim(
         "ours",
         "tree-em gives every node the centralised answer, down to p = q = 0.3",
         source="–",
         test=f"gap under {EXACT:g} in every run",
-        ours=f"worst gap of {len(gaps)} runs {gaps.max():.1e}; diffusion's at 0.8 is {mean(rival)}",
+        ours=f"worst gap of {len(gaps)} runs {gaps.max():.1e}; diffusion's at 0.8 is {mean(diffusion)}",
         checks=[always(gaps < EXACT)],
         why=f"{(gaps >= EXACT).sum()} runs ended at another optimum, or at their budget.",
     )
 
 
-def _figures(number: int, network: _Network) -> list[Figure]:
+def _figures(number: int, network: _Network) -> list[Chart]:
     runs, nodes = network.runs, f"{network.nodes} nodes"
     fits = {"local-em": runs["local-em"]} | network.faulty[0.8]
     means, variances = zip(*(LINE.by_node(trials.first) for trials in fits.values()), strict=True)
     figures = [
-        Figure(
+        drawing.by_node(
             f"Figure 4.{number}: each node's {name}, {nodes}",
-            drawing.by_node(
-                {label: one.reshape(-1, 2) for label, one in zip(fits, own, strict=True)},
-                np.ravel(true),
-                name,
-            ),
+            {label: one.reshape(-1, 2) for label, one in zip(fits, own, strict=True)},
+            np.ravel(true),
+            name,
             "The first trial, at p = q = 0.8.",
         )
         for name, own, true in (("means", means, LINE.means), ("variances", variances, LINE.variances))
     ]
     talkers = {label: runs[label] for label in ("diffusion-em", "ddem", CONSENSUS, METROPOLIS, "tree-em")}
-    rivals = talkers | {"central-em": runs["central-em"]}
+    compared = talkers | {"central-em": runs["central-em"]}
     faulty = {f"diffusion-em at {chance}": trials for chance, trials in network.diffusion().items()}
     faulty |= {"tree-em": runs["tree-em"], "tree-em at 0.8": network.faulty[0.8]["tree-em"]}
     panels = [
         (
             "a: synchronous",
-            rivals,
+            compared,
             "iterations",
             "An iteration of consensus EM is 100 rounds, and one of tree-em a wave.",
         ),
@@ -220,10 +217,9 @@ def _figures(number: int, network: _Network) -> list[Figure]:
     ]
     for panel, shown, against, caption in panels:
         named = {label: trials.curve(MSD, against) for label, trials in shown.items()}
-        chart = drawing.curves(
-            named,
-            drawing.logarithmic(against) if against != "round" else charts.axis(against),
-            charts.axis("MSD (dB)"),
+        x, title = (
+            Axis(against, log=against != "round", unit="B" if against == "bytes" else None),
+            f"Figure 4.{number + 1}{panel}, {nodes}",
         )
-        figures.append(Figure(f"Figure 4.{number + 1}{panel}, {nodes}", chart, caption))
+        figures.append(drawing.curves(title, named, x, Axis("MSD (dB)"), caption))
     return figures

@@ -8,14 +8,15 @@ import numpy as np
 from node_agent.arrays import Floats, Plain
 from orchestrator.core.experiment import Experiment
 from orchestrator.figures import charts, maps
+from orchestrator.figures.charts import Axis, Chart, Line, Points, Series
 from orchestrator.problem import decibels
 from orchestrator.scenario import loading
 from orchestrator.studies.intervals import interval
 from orchestrator.studies.runs import Outcome
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.claims import Claim, Figure, Findings, below, claim, mean, means
+from orchestrator.studies.thesis.claims import Claim, Findings, below, claim, mean, means
 from orchestrator.studies.thesis.mixtures import CLOSE, PLANE, RADIO_RANGE, asynchronous, field
-from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials, column
+from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials, column
 
 RANGES = (0, RADIO_RANGE, 2.5)
 TRIALS = 10
@@ -27,24 +28,30 @@ ByRange = dict[float, dict[str, Trials]]
 
 def cases(scale: Scale) -> dict[str, Case]:
     def scenario(reach: float, seed: int) -> Plain:
-        partners = [{"name": "tree-em", "rounds": 20_000}] * bool(reach)
+        algorithms: list[Plain] = [{"name": DIFFUSION}]
+        if reach:
+            algorithms.append({"name": "tree-em", "rounds": 20_000})
+        if reach == RADIO_RANGE:
+            algorithms.append({"name": "local-em"})
         return {
             "rounds": scale.rounds,
             "record_every": 10 if reach else scale.rounds,
             "network": field(scale.nodes, reach),
             "problem": PLANE.problem(seed),
             "faults": asynchronous(0.8),
-            "algorithms": [{"name": DIFFUSION}, *partners, *[{"name": "local-em"}] * (reach == RADIO_RANGE)],
+            "algorithms": algorithms,
         }
 
     return {
-        f"2-D, range {reach} m": Case(TRIALS, partial(scenario, reach), "all", 10 * (reach == RADIO_RANGE))
+        f"2-D, range {reach} m": Case(
+            TRIALS, partial(scenario, reach), "all", 10 if reach == RADIO_RANGE else 0
+        )
         for reach in RANGES
     }
 
 
-def conclude(evidence: Evidence) -> Findings:
-    by_range = {reach: evidence[f"2-D, range {reach} m"] for reach in RANGES}
+def conclude(results: CaseResults) -> Findings:
+    by_range = {reach: results[f"2-D, range {reach} m"] for reach in RANGES}
     usual = by_range[RADIO_RANGE]
     scenario = usual[DIFFUSION].scenario
     return Findings(
@@ -58,11 +65,10 @@ def conclude(evidence: Evidence) -> Findings:
             *(_evolution(label, usual[label].first) for label in ("local-em", DIFFUSION, "tree-em")),
             *(_against_range(by_range, part) for part in range(len(PARTS))),
             *(
-                Figure(
+                drawing.means_by_node(
                     f"Figure 4.10: each node's means, range {reach} m",
-                    drawing.means_by_node(
-                        PLANE, {name: runs[name].first for name in runs if name != "local-em"}
-                    ),
+                    PLANE,
+                    {name: runs[name].first for name in runs if name != "local-em"},
                 )
                 for reach, runs in by_range.items()
             ),
@@ -124,50 +130,47 @@ def _close(by_range: ByRange) -> Claim:
     )
 
 
-def _networks(scenario: Plain) -> list[Figure]:
+def _networks(scenario: Plain) -> list[Chart]:
     from scipy.spatial import KDTree
 
     positions = Experiment(loading.load(scenario)).first.network.positions
     assert positions is not None
-    nodes = charts.points(
-        "nodes", positions[:, 0], positions[:, 1], {"size": 6, "color": charts.colour(0)}, showlegend=False
-    )
+    nodes = Points("nodes", positions[:, 0], positions[:, 1], charts.colour(0), legend=False)
     links = {reach: KDTree(positions).query_pairs(reach, output_type="ndarray") for reach in RANGES}
     return [
-        Figure(
+        Chart(
             f"Figure 4.2: range {reach} m",
-            maps.plan([*maps.wiring(positions, own), nodes]),
-            f"{len(own)} links.",
+            [*maps.wiring(positions, own), nodes],
+            caption=f"{len(own)} links.",
         )
         for reach, own in links.items()
     ]
 
 
-def _evolution(label: str, outcome: Outcome) -> Figure:
+def _evolution(label: str, outcome: Outcome) -> Chart:
     paths = np.array(
         [[PLANE.matched(one)[0][0, 0] if one else np.nan for one in row] for row in outcome.traces]
     )
     rounds = column(outcome, "round")
-    traces = [charts.line(f"node {at + 1}", rounds, own, charts.colour(at)) for at, own in enumerate(paths.T)]
-    traces.append(charts.line("truth", rounds[[0, -1]], [PLANE.means[0][0]] * 2, charts.RED, "dot"))
-    chart = charts.chart(traces, charts.axis("round"), charts.axis("x of the first mean"), showlegend=False)
-    return Figure(f"Figure 4.8: {len(paths.T)} nodes under {label}", chart, "The dotted line is the truth.")
+    lines: list[Series] = [
+        Line(f"node {at + 1}", rounds, own, charts.colour(at), False) for at, own in enumerate(paths.T)
+    ]
+    lines.append(Line("truth", rounds[[0, -1]], [PLANE.means[0][0]] * 2, charts.RED, dash="dot"))
+    return Chart(
+        f"Figure 4.8: {len(paths.T)} nodes under {label}", lines, Axis("round"), Axis("x of the first mean")
+    )
 
 
-def _against_range(by_range: ByRange, part: int) -> Figure:
-    traces = []
-    for label, colour in ((DIFFUSION, charts.colour(0)), ("tree-em", charts.INK)):
+def _against_range(by_range: ByRange, part: int) -> Chart:
+    lines: list[Series] = []
+    for label in (DIFFUSION, "tree-em"):
         ranges = [reach for reach, runs in by_range.items() if label in runs]
         found = [
             one for reach in ranges if (one := interval(MSD, _msd(by_range[reach][label], part).tolist()))
         ]
-        bars = {"array": [one.margin or 0 for one in found]}
-        traces.append(
-            charts.line(
-                label, ranges, [one.mean for one in found], colour, mode="lines+markers", error_y=bars
-            )
-        )
-    chart = charts.chart(
-        traces, charts.axis("radio range (m)"), charts.axis(f"MSD of the {PARTS[part]} (dB)")
+        means, bars = [one.mean for one in found], [one.margin or 0 for one in found]
+        lines.append(Line(label, ranges, means, drawing.colour(label, 0), y_errors=bars, dots=True))
+    x, y = Axis("radio range (m)"), Axis(f"MSD of the {PARTS[part]} (dB)")
+    return Chart(
+        f"Figure 4.9: the {PARTS[part]} against the range", lines, x, y, "With 95% confidence intervals."
     )
-    return Figure(f"Figure 4.9: the {PARTS[part]} against the range", chart, "With 95% confidence intervals.")

@@ -4,74 +4,63 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from node_agent.arrays import Floats, Plain
-from orchestrator.figures import charts
+from node_agent.arrays import Floats
+from orchestrator.figures import charts, rounding
+from orchestrator.figures.charts import Axis, Band, Chart, Line, Points, Series
 from orchestrator.figures.curves import Curve
 from orchestrator.studies.runs import Outcome
-from orchestrator.studies.thesis.claims import Figure
 from orchestrator.studies.thesis.mixtures import Truth
 
 
-def logarithmic(title: str) -> Plain:
-    return charts.axis(title, log=True, dtick=1)
+def colour(label: str, place: int) -> str:
+    """Our tree methods are in black throughout."""
+    return charts.INK if label.startswith("tree") else charts.colour(place)
 
 
-def curves(named: Mapping[str, Curve], x: Plain, y: Plain) -> Plain:
-    """Our tree methods are in black throughout, and centralised ones are dotted."""
-    traces = []
+def curves(title: str, named: Mapping[str, Curve], x: Axis, y: Axis, caption: str = "") -> Chart:
+    """Centralised methods are dotted, and the variants of a tree method dashed."""
+    series: list[Series] = []
     for at, (label, one) in enumerate(named.items()):
-        colour = charts.INK if label.startswith("tree") else charts.colour(at)
-        dash = (
-            "dot"
-            if label.startswith("central")
-            else "dash"
-            if label.startswith("tree") and " " in label
-            else "solid"
-        )
-        shown = one.x > 0 if x.get("type") == "log" else np.isfinite(one.x)
-        mode = "lines" if shown.sum() > 1 else "markers"
-        traces.append(
-            charts.band(label, one.x[shown], one.low[shown], one.high[shown], colour) | {"opacity": 0.08}
-        )
-        traces.append(charts.line(label, one.x[shown], one.mean[shown], colour, dash, mode=mode))
-    return charts.chart(traces, x, y)
+        dash: charts.Dash = "dash" if label.startswith("tree") and " " in label else "solid"
+        shown = one.x > 0 if x.log else np.isfinite(one.x)
+        floor = rounding.EXACT if y.log else -np.inf
+        mean, low, high = (np.maximum(own[shown], floor) for own in (one.mean, one.low, one.high))
+        line = Line(label, one.x[shown], mean, colour(label, at), dots=bool(shown.sum() == 1))
+        line.dash = "dot" if label.startswith("central") else dash
+        series += [Band(label, line.x, low, line.colour, opacity=0.08, top=high), line]
+    return Chart(title, series, x, y, caption)
 
 
-def readings(title: str, outcome: Outcome) -> Figure:
+def readings(title: str, outcome: Outcome) -> Chart:
     assert outcome.result.details
     picture = outcome.result.details.picture
-    points, labels = np.array(picture["points"]).round(4), np.array(picture["labels"])
-    x, y = points.T
-    traces = [
-        charts.points(
-            f"component {at + 1}", x[labels == at], y[labels == at], {"size": 3.5, "color": charts.colour(at)}
-        )
+    (x, y), labels = np.array(picture["points"]).round(4).T, np.array(picture["labels"])
+    series: list[Series] = [
+        Points(f"component {at + 1}", x[labels == at], y[labels == at], charts.colour(at), size=3.5)
         for at in np.unique(labels).tolist()
     ]
-    chart = charts.chart(traces, charts.axis("x"), charts.axis("y", scaleanchor="x"))
-    return Figure(title, chart, f"{len(points):,} of the first trial's readings.")
+    return Chart(
+        title, series, Axis("x"), Axis("y"), f"{len(x):,} of the first trial's readings.", same_scale=True
+    )
 
 
-def by_node(series: Mapping[str, Floats], truth: Floats, axis: str) -> Plain:
-    """Each series is (nodes, quantities), and `truth` has one value for each quantity."""
-    traces = []
-    for at, (label, values) in enumerate(series.items()):
-        nodes, colour = (
-            np.arange(1, len(values) + 1),
-            charts.INK if label.startswith("tree") else charts.colour(at),
-        )
-        for place, own in enumerate(values.T):
-            style = {"color": colour, "width": 1.2}
-            traces.append(charts.line(label, nodes, own.round(5), colour, line=style, showlegend=not place))
-    traces += [
-        charts.line("truth", [1, len(nodes)], [value, value], charts.RED, "dot", showlegend=not place)
+def by_node(title: str, values: Mapping[str, Floats], truth: Floats, axis: str, caption: str = "") -> Chart:
+    """Each of `values` is (nodes, quantities), and `truth` has one value for each quantity."""
+    nodes = 1 + np.arange(len(next(iter(values.values()))))
+    series: list[Series] = [
+        Line(label, nodes[: len(own)], own.round(5), colour(label, at), not place, width=1.2)
+        for at, (label, table) in enumerate(values.items())
+        for place, own in enumerate(table.T)
+    ]
+    series += [
+        Line("truth", nodes[[0, -1]], [value, value], charts.RED, not place, dash="dot")
         for place, value in enumerate(truth.tolist())
     ]
-    return charts.chart(traces, charts.axis("node"), charts.axis(axis))
+    return Chart(title, series, Axis("node"), Axis(axis), caption)
 
 
-def means_by_node(truth: Truth, outcomes: Mapping[str, Outcome]) -> Plain:
+def means_by_node(title: str, truth: Truth, outcomes: Mapping[str, Outcome], caption: str = "") -> Chart:
     """Every coordinate of every mean."""
-    series = {label: truth.by_node(outcome)[0] for label, outcome in outcomes.items()}
-    flat = {label: means.reshape(len(means), -1) for label, means in series.items()}
-    return by_node(flat, np.unique(truth.means), "estimated means")
+    means = {label: truth.by_node(outcome)[0] for label, outcome in outcomes.items()}
+    flat = {label: own.reshape(len(own), -1) for label, own in means.items()}
+    return by_node(title, flat, np.unique(truth.means), "estimated means", caption)

@@ -8,7 +8,7 @@ from orchestrator.scenario import loading
 from orchestrator.studies.thesis.claims import Claim, Findings, always, below, claim, mean, means
 from orchestrator.studies.thesis.mixtures import EXACT
 from orchestrator.studies.thesis.small_grid import GAP, errors, stalls
-from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
+from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
 BUILDS = ("case C", "case C reversed")
 DQN_ROUNDS = 30  # in an iteration: three averages of ten exchanges
@@ -38,8 +38,8 @@ def cases(scale: Scale) -> dict[str, Case]:
 class _Build:
     """The runs on one way of nesting the two grids."""
 
-    def __init__(self, evidence: Evidence, name: str) -> None:
-        self.runs = evidence[f"{name}, dqn"] | evidence[f"{name}, others"]
+    def __init__(self, results: CaseResults, name: str) -> None:
+        self.runs = results[f"{name}, dqn"] | results[f"{name}, others"]
         self.areas = Experiment(loading.load(self.runs["dqn"].scenario)).first.network.size
 
     def mse(self, label: str, iteration: int) -> Floats:
@@ -51,8 +51,8 @@ class _Build:
         return self.mse("dqn", iteration) / self.mse("dqn", 0)
 
 
-def conclude(evidence: Evidence) -> Findings:
-    usual, reverse = (_Build(evidence, name) for name in BUILDS)
+def conclude(results: CaseResults) -> Findings:
+    usual, reverse = (_Build(results, name) for name in BUILDS)
     caption = "Summed over an area's buses, and averaged over the areas."
     return Findings(
         title="State estimation on a large grid",

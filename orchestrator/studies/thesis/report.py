@@ -1,53 +1,68 @@
 """The thesis study's report."""
 
-from orchestrator.figures import page
+from orchestrator.figures import names, page
+from orchestrator.figures.tables import Cell, TextTable
 from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, Findings
 from orchestrator.studies.thesis.result import HEADINGS, MARGINS, ThesisResult
 
 _TONES = {HOLDS: "good", IN_PART: "fair", FAILS: "bad", UNDECIDED: "fair"}
+_SOURCES = (
+    "Yu, Distributed Parameter and State Estimation for Wireless Sensor Networks (2017), and "
+    "Safarinejadian and Estahbanati, Measurement 89 (2016)"
+)
 
 
 def render(result: ThesisResult) -> str:
+    trials = TextTable(
+        ["case", "trials"], [[case, str(count)] for case, count in result.trial_counts.items()]
+    )
+    blocks = [
+        _verdict(result),
+        page.Note(f"{MARGINS} A band round a curve holds nine trials in ten."),
+        *map(_section, result.findings),
+        page.section(
+            "To repeat this study",
+            page.Code(result.command),
+            page.Note(", ".join(f"{name} {version}" for name, version in result.versions.items())),
+            page.Folded("Trials", [trials]),
+        ),
+    ]
+    size = "A quick run: smaller, and with few trials." if result.quick else "At the sources' sizes."
+    return page.Page("The sources, rerun", _SOURCES, f"{size} {names.dated(result.date)}", blocks).html()
+
+
+def _verdict(result: ThesisResult) -> page.Banner:
     misses = [
         f"{one.where}: {one.claim} ({one.verdict})"
         for one in result.claims
         if one.verdict in (FAILS, IN_PART)
     ]
-    versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
-    trials = page.table(
-        ["case", "trials"], [[case, str(count)] for case, count in result.trial_counts.items()]
-    )
-    parts = [
-        page.banner(result.headline, "fair" if misses else "good", page.bullets(misses)),
-        page.note(f"{MARGINS} A band round a curve holds nine trials in ten."),
-        *map(_section, result.findings),
-        page.section(
-            "To repeat it", page.code(result.command), page.note(versions), page.folded("Trials", trials)
-        ),
+    findings = [
+        page.Finding(f"A run failed, so its experiment is left out: {one}.", "bad") for one in result.failures
     ]
-    lead = "Yu, Distributed Parameter and State Estimation for Wireless Sensor Networks (2017), and "
-    lead += "Safarinejadian and Estahbanati, Measurement 89 (2016). "
-    lead += "At the sources' sizes." if not result.quick else "A quick run: smaller, and with few trials."
-    return page.document("The sources, rerun", lead, parts)
+    if result.unfinished:
+        words = f"The study was cut short with {names.counted(result.unfinished, 'run')} to go"
+        findings.append(page.Finding(f"{words}; these are the experiments that had finished.", "fair"))
+    findings.append(page.Finding(result.headline, "fair" if misses else "good"))
+    return page.Banner.of([*findings, *map(page.Finding, misses)])
 
 
-def _section(findings: Findings) -> str:
-    rows = [
+def _section(findings: Findings) -> page.Block:
+    rows: list[list[str | Cell]] = [
         [
             claim.where,
-            page.join([claim.claim, page.note(f"Test: {claim.test}.")]),
+            Cell(claim.claim, note=f"Test: {claim.test}."),
             claim.source,
-            page.join(page.tag("div", part) for part in claim.ours.split("; ")),
-            page.join(
-                [page.badge(claim.verdict, _TONES[claim.verdict]), page.note(claim.why) if claim.why else ""]
-            ),
+            Cell(lines=claim.ours.split("; ")),
+            Cell(claim.verdict, _TONES[claim.verdict], note=claim.why),
         ]
         for claim in findings.claims
     ]
+    claims = TextTable(HEADINGS[:-1], rows, len(HEADINGS))
     return page.section(
         findings.title,
-        page.note(findings.setting),
-        page.table(HEADINGS[:-1], rows, len(HEADINGS)),
-        *(grid.html() for grid in findings.tables.values()),
-        page.gallery(page.figure(figure.title, figure.chart, figure.caption) for figure in findings.figures),
+        page.Note(findings.setting),
+        claims,
+        *findings.tables.values(),
+        page.gallery(findings.figures),
     )

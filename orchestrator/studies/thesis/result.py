@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from orchestrator.core.results import FORMAT, Table
-from orchestrator.figures import names
-from orchestrator.studies.comparison import dataframe, table_of
-from orchestrator.studies.tables import Grid
+from orchestrator.figures import names, page
+from orchestrator.figures.export import Figures
+from orchestrator.figures.tables import TextTable
+from orchestrator.studies.result import dataframe, table_of
 from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, Claim, Findings
 
 HEADINGS = ["where", "claim", "source", "ours", "verdict", "why"]
@@ -19,11 +20,13 @@ MARGINS = "Figures are means over trials, ± half their 95% confidence interval.
 class ThesisResult(msgspec.Struct, kw_only=True, tag="thesis", tag_field="kind"):
     format: int = FORMAT
     quick: bool
+    date: str = ""  # when it ended, in ISO 8601
     command: str
     versions: dict[str, str]
     trial_counts: dict[str, int]  # by case
     findings: list[Findings]
     failures: list[str]  # runs that failed; a claim that does not hold is a finding
+    unfinished: int = 0  # runs that were still to do when it was cut short
     # summary.json leaves out the rest.
     trials: Table = {}  # a row for each run
     out: Path | None = None
@@ -41,14 +44,22 @@ class ThesisResult(msgspec.Struct, kw_only=True, tag="thesis", tag_field="kind")
             for verdict, verb in verbs.items()
             if counts[verdict]
         ]
-        return f"Of the sources' {counts.total()} claims, {names.listed(tally)}"
+        return (
+            f"Of the sources' {counts.total()} claims, {names.listed(tally)}"
+            if tally
+            else "No claim was judged"
+        )
 
     def table(self) -> Table:
         return table_of(map(msgspec.structs.asdict, self.claims))
 
-    def grid(self) -> Grid:
+    def text_table(self) -> TextTable:
         rows = [[getattr(claim, name) for name in HEADINGS] for claim in self.claims]
-        return Grid(HEADINGS, rows, len(HEADINGS), MARGINS)
+        return TextTable(HEADINGS, rows, len(HEADINGS), MARGINS)
+
+    def figures(self) -> Figures:
+        """The report's figures by name, as matplotlib figures."""
+        return Figures(page.gallery(findings.figures) for findings in self.findings)
 
     def to_dataframe(self, trials: bool = False) -> Any:
         """A pandas DataFrame of the claims, or with a row for each run."""
@@ -58,4 +69,4 @@ class ThesisResult(msgspec.Struct, kw_only=True, tag="thesis", tag_field="kind")
         return f"<{self.headline}>"
 
     def _repr_markdown_(self) -> str:
-        return self.grid().markdown()
+        return self.text_table().markdown()

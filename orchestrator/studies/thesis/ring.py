@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from node_agent.arrays import Plain
-from orchestrator.figures import charts
+from orchestrator.figures.charts import Axis, Chart
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.claims import Claim, Figure, Findings, always, below, claim, mean, means
+from orchestrator.studies.thesis.claims import Claim, Findings, always, below, claim, mean, means
 from orchestrator.studies.thesis.mixtures import CLOSE, OVERLAPPING, SEPARATED, Truth
-from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
+from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
 RING = ("dem", "demm", "dcem")
 MOST_CYCLES = 500
@@ -32,8 +32,8 @@ def cases(scale: Scale) -> dict[str, Case]:
     }
 
 
-def conclude(evidence: Evidence) -> Findings:
-    separated, overlapping = evidence["separated"], evidence["overlapping"]
+def conclude(results: CaseResults) -> Findings:
+    separated, overlapping = results["separated"], results["overlapping"]
     scenario = separated["dem"].scenario
     return Findings(
         title="Component-wise EM round a ring",
@@ -135,7 +135,7 @@ def _same_answer(runs: dict[str, Trials]) -> Claim:
     )
 
 
-def _figures(number: int, kind: str, truth: Truth, runs: dict[str, Trials]) -> list[Figure]:
+def _figures(number: int, kind: str, truth: Truth, runs: dict[str, Trials]) -> list[Chart]:
     best = np.max([trials.final("log_likelihood") for trials in runs.values()], axis=0)
     shortfalls = {
         label: trials.curve("log_likelihood", "iterations", lambda at, own: np.maximum(best[at] - own, 1e-10))
@@ -143,16 +143,17 @@ def _figures(number: int, kind: str, truth: Truth, runs: dict[str, Trials]) -> l
     }
     return [
         drawing.readings(f"Figure 3.{number}: {kind} components", runs["dcem"].first),
-        Figure(
+        drawing.means_by_node(
             f"Figure 3.{number + 1}: each node's means, {kind}",
-            drawing.means_by_node(truth, {label: runs[label].first for label in ("dcem", "tree-em")}),
+            truth,
+            {label: runs[label].first for label in ("dcem", "tree-em")},
             "Both coordinates of the five means. The lines lie on top of each other where the methods agree.",
         ),
-        Figure(
+        drawing.curves(
             f"Figure 3.{number + 2}: log-likelihood by cycle, {kind}",
-            drawing.curves(
-                shortfalls, charts.axis("cycle, or wave of the tree"), charts.axis("short of the best", True)
-            ),
+            shortfalls,
+            Axis("cycle, or wave of the tree"),
+            Axis("short of the best", log=True),
             "The log-likelihood of a reading, as its distance below the best that any method reached.",
         ),
     ]

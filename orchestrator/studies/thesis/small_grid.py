@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 
 from node_agent.arrays import Floats, Plain
-from orchestrator.figures import charts, names
-from orchestrator.studies.tables import Grid
+from orchestrator.figures import names
+from orchestrator.figures.charts import Axis, Chart
+from orchestrator.figures.tables import TextTable
 from orchestrator.studies.thesis import drawing
 from orchestrator.studies.thesis.claims import (
     Claim,
-    Figure,
     Findings,
     always,
     below,
@@ -19,7 +19,7 @@ from orchestrator.studies.thesis.claims import (
     mean,
     means,
 )
-from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
+from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
 AREAS = [[1, 2, 5], [3, 4, 7, 8], [6, 11, 12, 13], [9, 10, 14]]
 GAIN = 0.5 / 3  # the thesis's β over the largest degree
@@ -54,13 +54,13 @@ def cases(scale: Scale) -> dict[str, Case]:
     return {name: Case(30, partial(scenario, *variant)) for name, variant in variants.items()}
 
 
-def conclude(evidence: Evidence) -> Findings:
-    clean = evidence["case A, gossip"] | evidence["case A, exact"]
-    spoilt = evidence["case B, gossip"] | evidence["case B, exact"] | evidence["case B, rejecting"]
+def conclude(results: CaseResults) -> Findings:
+    clean = results["case A, gossip"] | results["case A, exact"]
+    spoilt = results["case B, gossip"] | results["case B, exact"] | results["case B, rejecting"]
     stalled = stalls(spoilt["dqn"])
     if not (lost := spoilt["dqn"].stalls).all():  # one such trial would swamp the means
         spoilt = {label: trials.only(~lost) for label, trials in spoilt.items()}
-        stalled += " The figures leave those out, in its favour." * bool(stalled)
+        stalled += " The figures leave those out, in its favour." if stalled else ""
     return Findings(
         title="State estimation on IEEE 14",
         setting="Four areas, all linked, at the optimal dispatch, with SCADA and phasor meters of variance "
@@ -85,22 +85,21 @@ def conclude(evidence: Evidence) -> Findings:
     )
 
 
-def errors(title: str, runs: dict[str, Trials], metric: str, areas: int = 1, caption: str = "") -> Figure:
+def errors(title: str, runs: dict[str, Trials], metric: str, areas: int = 1, caption: str = "") -> Chart:
     """A metric by iteration, divided among so many areas."""
     named = {
         label: trials.curve(metric, "iterations", lambda _, own: own / areas)
         for label, trials in runs.items()
     }
-    chart = drawing.curves(
-        named, drawing.logarithmic("iteration"), charts.axis(names.title(metric), log=True)
+    return drawing.curves(
+        title, named, Axis("iteration", log=True), Axis(names.title(metric), log=True), caption
     )
-    return Figure(title, chart, caption)
 
 
 def stalls(dqn: Trials) -> str:
     """A sentence to append, if there is cause."""
     count, trials = int(dqn.stalls.sum()), len(dqn.outcomes)
-    return f" In {count} of {trials} trials DQN stalled, as our line search found no step." * bool(count)
+    return f" In {count} of {trials} trials DQN stalled, as our line search found no step." if count else ""
 
 
 def _spent(runs: dict[str, Trials], cost: str) -> dict[str, Floats]:
@@ -178,7 +177,7 @@ def _bad_data(runs: dict[str, Trials], stalled: str) -> Claim:
     )
 
 
-def _table(runs: dict[str, Trials]) -> Grid:
+def _table(runs: dict[str, Trials]) -> TextTable:
     def row(title: str, cost: str, scale: float = 1) -> list[str]:
         spent = (trials.until(GAP, CONVERGED, cost) * scale for trials in runs.values())
         return [title, *(mean(own) if own.any() else "–" for own in spent)]
@@ -193,4 +192,4 @@ def _table(runs: dict[str, Trials]) -> Grid:
         "Table 5.1: the cost of converging in case A. The thesis gives 48 iterations and 28.7 ms for GGN, "
         "122 and 23.6 ms for DQN, and 22.8 ms for the centralised estimate."
     )
-    return Grid(["", *runs], rows, 1, caption)
+    return TextTable(["", *runs], rows, 1, caption)

@@ -107,7 +107,7 @@ class Trials:
 
 
 #: By case, then by label.
-Evidence = dict[str, dict[str, Trials]]
+CaseResults = dict[str, dict[str, Trials]]
 
 
 def column(outcome: Outcome, name: str) -> Floats:

@@ -10,12 +10,12 @@ import numpy as np
 
 from node_agent.arrays import Floats, Plain
 from node_agent.runtime import keyed
-from orchestrator.figures import charts
+from orchestrator.figures.charts import Axis, Bars, Chart, Series
 from orchestrator.studies.runs import Outcome
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.claims import Claim, Figure, Findings, always, below, claim, lead, means
+from orchestrator.studies.thesis.claims import Claim, Findings, always, below, claim, lead, means
 from orchestrator.studies.thesis.mixtures import PLANE, asynchronous, field
-from orchestrator.studies.thesis.trial_results import Case, Evidence, Scale, Trials
+from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
 FILTER, MSD, GAP = "consensus-vb", "msd_db", "reference_gap"
 PAPER = "VB paper"
@@ -49,10 +49,8 @@ def cases(scale: Scale) -> dict[str, Case]:
     }
 
 
-def conclude(evidence: Evidence) -> Findings:
-    right, faulty, surplus = (
-        evidence[f"VB{name}"] for name in ("", ", p = q = 0.8", ", too many components")
-    )
+def conclude(results: CaseResults) -> Findings:
+    right, faulty, surplus = (results[f"VB{name}"] for name in ("", ", p = q = 0.8", ", too many components"))
     scenario = right[FILTER].scenario
     both = right | {f"{label} at 0.8": trials for label, trials in faulty.items()}
     return Findings(
@@ -64,8 +62,8 @@ def conclude(evidence: Evidence) -> Findings:
         "that it gives for using VB, put to a test.",
         claims=[_converges(right), _robust(right, faulty), _prunes(surplus), _filter_prunes(surplus)],
         figures=[
-            _by_round("Three components: gap to centralised VB", both, GAP, charts.axis("gap", log=True)),
-            _by_round(f"{TOO_MANY} components: error", surplus, MSD, charts.axis("MSD (dB)")),
+            _by_round("Three components: gap to centralised VB", both, GAP, Axis("gap", log=True)),
+            _by_round(f"{TOO_MANY} components: error", surplus, MSD, Axis("MSD (dB)")),
             _weights(surplus),
         ],
     )
@@ -140,21 +138,22 @@ def _filter_prunes(runs: dict[str, Trials]) -> Claim:
     )
 
 
-def _by_round(title: str, runs: dict[str, Trials], metric: str, axis: Plain) -> Figure:
+def _by_round(title: str, runs: dict[str, Trials], metric: str, axis: Axis) -> Chart:
     named = {label: trials.curve(metric, "round") for label, trials in runs.items()}
-    return Figure(title, drawing.curves(named, charts.axis("round"), axis))
+    return drawing.curves(title, named, Axis("round"), axis)
 
 
-def _weights(runs: dict[str, Trials]) -> Figure:
-    bars = [
-        {
-            "type": "bar",
-            "name": label,
-            "x": list(range(1, TOO_MANY + 1)),
-            "y": np.mean([_sorted_weights(one) for one in trials.outcomes], axis=0),
-            "marker": {"color": charts.INK if label == "tree-vb" else charts.colour(at)},
-        }
+def _weights(runs: dict[str, Trials]) -> Chart:
+    width = 0.8 / len(runs)
+    bars: list[Series] = [
+        Bars(
+            label,
+            np.arange(TOO_MANY) + 0.6 + width * (at + 0.5),
+            np.mean([_sorted_weights(one) for one in trials.outcomes], axis=0),
+            drawing.colour(label, at),
+            width=width,
+        )
         for at, (label, trials) in enumerate(runs.items())
     ]
-    chart = charts.chart(bars, charts.axis("component, heaviest first"), charts.axis("mean weight"))
-    return Figure(f"{TOO_MANY} components: final weights", chart, "The data have three.")
+    x, y = Axis("component, heaviest first"), Axis("mean weight")
+    return Chart(f"{TOO_MANY} components: final weights", bars, x, y, "The data have three.")

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if path is None:
@@ -13,7 +13,8 @@ def browser():
         # The second flag sends a made-up site to loopback, as DNS rebinding would, and resolves no other.
         rules = "MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         chromium = driver.chromium.launch(
-            executable_path=path, args=["--disable-gpu", f"--host-resolver-rules={rules}"]
+            executable_path=path,
+            args=["--disable-gpu", "--disable-background-networking", f"--host-resolver-rules={rules}"],
         )
         yield chromium
         chromium.close()

@@ -24,7 +24,7 @@ def body(result):
 
 
 def charts(result):
-    found = re.findall(r'<h3>([^<]*)</h3><button.*?application/json">(.*?)</script>', body(result))
+    found = re.findall(r'<h3>([^<]*)</h3><button.*?application/json">(.*?)</script>', body(result), re.S)
     return {title: json.loads(chart) for title, chart in found}
 
 

@@ -57,7 +57,7 @@ def test_a_linear_run_with_trials_theory_energy_and_faults(show):
     assert drawn["central-ls"]["y"] == [result["central-ls"].metrics["msd_db"]] * 2
     assert lines(page, "MSD against bytes")["atc-lms"]["x"][-1] == pytest.approx(atc.bytes)
     assert lines(page, "MSD against energy")["atc-lms"]["x"][-1] == pytest.approx(atc.joules)
-    assert lines(page, "Energy of each node")["atc-lms"]["y"] == atc.details.nodes["joules"]
+    assert lines(page, "Energy of each node")["atc-lms"]["x"] == atc.details.nodes["joules"]
     figure = chart(page, "MSD against rounds")
     assert figure.locator(".js-fill").count() == 2
     assert figure.locator(".chart").evaluate("chart => chart.layout.yaxis.range[1]") < 60
@@ -123,7 +123,7 @@ def test_ten_thousand_nodes_make_a_small_page(show):
         }
     )
     errors = np.array(result[0].details.nodes["error"], float)
-    drawn = lines(page, "consensus")
+    drawn = lines(page, "Each node's error under consensus")
     assert drawn["worst"]["hovertext"][0].startswith(f"node {np.nanargmax(errors)}:")
     assert drawn["dead"]["hovertext"] == ["node 5: dead", "node 6: dead"]
     assert "nodes 5 and 6 down" in chart(page, "Timeline").inner_text()

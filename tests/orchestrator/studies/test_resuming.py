@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sqlite3
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 import orchestrator
 from orchestrator.studies import store
+from orchestrator.studies.folder import reserved
 
 STUDY = """
 trials = 4
@@ -48,7 +50,7 @@ def uninterrupted(study):
 
 
 def tables(folder):
-    return {name: (folder / name).read_bytes() for name in TABLES}
+    return {name: re.sub(rb"Run on [^<]*", b"", (folder / name).read_bytes(), count=1) for name in TABLES}
 
 
 def is_running(pid):
@@ -116,16 +118,21 @@ def test_runs_on_old_data_are_never_mixed_in(tmp_path):
 
 
 def refusal(folder):
-    with pytest.raises(orchestrator.InputError) as caught, store.opened(folder, set(), False):
+    with (
+        pytest.raises(orchestrator.InputError) as caught,
+        reserved(folder, False, []),
+        store.opened(folder, set(), False),
+    ):
         pass
     return str(caught.value)
 
 
 def test_folders_that_cannot_be_used(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    assert "holds no study" in refusal(tmp_path)
+    assert "is not empty" in refusal(tmp_path)
     assert "cannot write" in refusal(tmp_path / "notes.txt" / "out")
     out = tmp_path / "out"
+    out.mkdir()
     with store.opened(out, set(), False):
         assert "another study is running" in refusal(out)
     with closing(sqlite3.connect(out / store.FILE)) as database:

@@ -1,13 +1,14 @@
 import csv
 import json
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
 import orchestrator
-from orchestrator.studies import api, bundled, definition
-from orchestrator.studies.tables import Grid
+from orchestrator.figures.tables import TextTable
+from orchestrator.studies import bundled, definition, folder
 
 NASTY = "=<b>a|b</b> *c* $_1 \\input{x} 5% [l](u)"
 SCENARIO = {
@@ -60,20 +61,20 @@ def test_the_verdict_names_a_leader_only_where_the_trials_show_one(result):
     gaps = trials["reference_gap"].apply(list)
     for row in result.rows:
         rival = gaps[*row.point.values(), NASTY if row.label != NASTY else "tree-average"]
-        test = stats.ttest_rel(gaps[*row.point.values(), row.label], rival)
+        test = stats.ttest_rel(*np.log(np.maximum([gaps[*row.point.values(), row.label], rival], 1e-14)))
         assert row.leads == (test.confidence_interval().high < 0)
 
 
 def test_users_text_stays_text(result):
     html = MarkdownIt("commonmark").enable("table").render((result.out / "comparison.md").read_text())
-    assert "<td>=&lt;b&gt;a|b&lt;/b&gt; *c* $_1 \\input{x} 5% [l](u)</td>" in html
+    assert ">=&lt;b&gt;a|b&lt;/b&gt; *c* $_1 \\input{x} 5% [l](u)</td>" in html
     assert r"\$\_1 \textbackslash{}input\{x\} 5\% {[}l{]}(u)" in (result.out / "comparison.tex").read_text()
     assert read(result.out / "trials.csv")[0]["algorithm"] == "'" + NASTY
     assert "<b>a|b" not in (result.out / "report.html").read_text()
 
 
 def test_a_line_break_cannot_leave_a_cell_or_a_comment():
-    grid = Grid(["a"], [["x\n\\evil"]], caption="y\n\\evil")
+    grid = TextTable(["a"], [["x\n\\evil"]], caption="y\n\\evil")
     assert not any(line.startswith("\\evil") for line in grid.latex().splitlines())
     assert len(grid.markdown().splitlines()) == 5
 
@@ -81,7 +82,7 @@ def test_a_line_break_cannot_leave_a_cell_or_a_comment():
 def test_the_folder_repeats_the_study_and_rebuilds_its_report(result):
     before = {name: (result.out / name).read_bytes() for name in ("report.html", "comparison.csv")}
     (result.out / "report.html").unlink()
-    assert api.rebuild_report(result.out).read_bytes() == before["report.html"]
+    assert folder.rebuild_report(result.out).read_bytes() == before["report.html"]
     seen = []
     orchestrator.study(
         result.out / "study.toml", out=result.out, workers=1, progress=lambda *at: seen.append(at)

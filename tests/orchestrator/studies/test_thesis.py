@@ -7,12 +7,11 @@ import pytest
 
 from orchestrator.core.results import AlgorithmResult
 from orchestrator.scenario import loading
-from orchestrator.studies import api
+from orchestrator.studies import api, folder
 from orchestrator.studies.runs import Outcome
 from orchestrator.studies.thesis import claims, reproduction
 from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, below
 from orchestrator.studies.thesis.trial_results import Scale, Trials
-from orchestrator.studies.workers import Execution
 
 TINY = Scale(
     quick=True,
@@ -37,34 +36,32 @@ def figure_numbers(summary):
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     out = tmp_path_factory.mktemp("thesis")
-    result = reproduction.reproduce(TINY, 1, Execution(out))
-    api.save(result, out)
-    return result
+    return api.carry_out(api.thesis_plan(TINY, 1), out, workers=1)
 
 
 def test_every_figure_claim_and_table_is_made(tiny):
     assert figure_numbers(json.loads((tiny.out / "summary.json").read_text())) == FIGURES
-    assert "| iterations |" in (tiny.out / "table-5.1.md").read_text()
+    assert "| iterations " in (tiny.out / "table-5.1.md").read_text()
     assert not tiny.failures
     assert all(bool(claim.why) == (claim.verdict != HOLDS) for claim in tiny.claims)
     assert not re.search(r"\bnan\b", (tiny.out / "claims.md").read_text())
     report = (tiny.out / "report.html").read_text()
-    assert api.rebuild_report(tiny.out).read_text() == report
+    assert folder.rebuild_report(tiny.out).read_text() == report
 
 
 def test_verdicts_follow_the_runs(tiny, monkeypatch):
     """With the two methods' runs exchanged, the verdict on which needs fewer iterations turns round."""
     conclude = reproduction.small_grid.conclude
 
-    def exchanged(evidence):
-        runs = evidence["case A, gossip"]
-        return conclude(evidence | {"case A, gossip": {"ggn": runs["dqn"], "dqn": runs["ggn"]}})
+    def exchanged(results):
+        runs = results["case A, gossip"]
+        return conclude(results | {"case A, gossip": {"ggn": runs["dqn"], "dqn": runs["ggn"]}})
 
     def verdict(result):
         return next(one.verdict for one in result.claims if one.claim.startswith("GGN needs fewer"))
 
     monkeypatch.setattr(reproduction.small_grid, "conclude", exchanged)
-    assert (verdict(tiny), verdict(reproduction.reproduce(TINY, 1, Execution(tiny.out)))) == (HOLDS, FAILS)
+    assert (verdict(tiny), verdict(api.carry_out(api.thesis_plan(TINY, 1), tiny.out))) == (HOLDS, FAILS)
 
 
 def test_the_full_study_has_the_thesis_sizes():

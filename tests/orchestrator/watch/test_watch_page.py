@@ -63,17 +63,17 @@ def test_a_cut_link_and_a_sleeping_node_are_shown_recorded_and_replayed(
     page.get_by_role("button", name="Pause").click()
     page.get_by_text("Paused in atc-lms").wait_for()
     page.locator(".grip", has_text="link from a to b").click(force=True)
-    page.get_by_text("Asked to cut").wait_for()
+    page.get_by_text("Pending until the run goes on: link a–b cut").wait_for()
     page.get_by_label("Rounds").fill("500")
     page.locator("#network circle", has_text=NAME).click()
-    page.get_by_text(f"Asked node {NAME} to sleep").wait_for()
+    page.get_by_text(f"Pending until the run goes on: node {NAME} asleep").wait_for()
     page.get_by_role("button", name="Normal").click()
-    for shown in ("#network line.c", "#network circle.s", "#network circle.d", "#msd_db .js-line"):
+    for shown in ("#network line.c", "#network circle.s", "#network path.dead"):
         page.locator(shown).wait_for(state="attached")
     page.get_by_role("button", name="Full speed").click()
-    page.get_by_text("Finished.").wait_for()
+    page.get_by_text("Finished: atc-lms used all its rounds.").wait_for()
     assert process.wait(timeout=60) == 0
-    assert page.inner_text("#round").startswith("Round 200 ")
+    assert page.inner_text("#round").startswith("atc-lms · round 200 ")
     assert page.locator("main img").count() == 0
 
     result = orchestrator.load_results(tmp_path / "out")

@@ -1,7 +1,6 @@
 """The live view's server: what it tells a page, and whom it refuses."""
 
 import socket
-import threading
 
 import numpy as np
 import pytest
@@ -11,7 +10,8 @@ import orchestrator
 from node_agent.errors import InputError
 from orchestrator.core.observer import Listener
 from orchestrator.watch import live_view
-from orchestrator.watch.watcher import Command, Watcher
+from orchestrator.watch.commands import Command
+from orchestrator.watch.watcher import Watcher
 
 OURS = {"X-Consensor": "1"}
 RING = {
@@ -46,20 +46,20 @@ def web():
 def url():
     with live_view("127.0.0.1:0") as view:
         yield view.url
-        threading.Timer(0.1, view.state, [0]).start()  # a page that sees the end
+        view.leave("")
 
 
 def frames_of(scenario):
     seen = []
     orchestrator.run(scenario, listener=Spy(lambda spy, snapshot: seen.append((spy.state(0), snapshot))))
-    return [(state["frame"], snapshot) for state, snapshot in seen]
+    return [(state.frames[0], snapshot) for state, snapshot in seen]
 
 
 def test_the_nodes_shown_awake_are_those_that_sent():
     events = [{"round": 9, "crash": ["2"]}, {"round": 4, "sleep": ["0"], "rounds": 8}]
     frames = frames_of(RING | {"faults": {"sleep": 0.3, "events": events}})
     sent = np.diff([snapshot.meter.messages for _, snapshot in frames], axis=0) > 0
-    states = np.array([list(frame["nodes"]) for frame, _ in frames[1:]])
+    states = np.array([list(frame.nodes) for frame, _ in frames[1:]])
     assert ((states == "w") == sent).all()
     assert (states[8:, 2] == "d").all()
     assert (states[3:11, 0] == "s").all()
@@ -69,16 +69,19 @@ def test_the_links_shown_dropping_are_those_that_lost_a_message():
     """Two nodes that hear each other combine the same two values, and so end the round alike."""
     frames = frames_of(RING | {"network": {"kind": "complete", "nodes": 2}, "faults": {"link_loss": 0.3}})
     alike = ["u" if np.allclose(*snapshot.estimates, rtol=0, atol=1e-12) else "l" for _, snapshot in frames]
-    assert [frame["links"] for frame, _ in frames] == alike
+    assert [frame.links for frame, _ in frames] == alike
     assert set(alike) == {"u", "l"}
 
 
-def test_a_large_network_is_sampled_but_counted_whole():
+def test_a_large_network_is_sampled_but_its_dead_and_cut_off_nodes_are_all_there():
     states = []
     scenario = RING | {"rounds": 1, "network": {"kind": "lattice", "nodes": 10_000}}
+    scenario["faults"] = {"events": [{"round": 1, "crash": ["1", "100"]}]}
     orchestrator.run(scenario, listener=Spy(lambda spy, _: states.append(spy.state(0))))
-    assert len(states[-1]["frame"]["nodes"]) == len(states[-1]["layout"]["ids"]) == 2500
-    assert states[-1]["frame"]["counts"] == [10_000, 0, 0]
+    (frame,) = states[-1].frames
+    assert len(frame.nodes) == len(states[-1].layout.ids) == 5000
+    assert (frame.counts["awake"], frame.counts["dead"], frame.parts) == (9998, 2, 2)
+    assert [mark[:2] for mark in frame.troubled] == [("cut-off", "0"), ("dead", "1"), ("dead", "100")]
 
 
 def test_commands_do_what_the_same_events_in_a_scenario_do():
@@ -104,21 +107,36 @@ def test_commands_do_what_the_same_events_in_a_scenario_do():
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        (Command(1, "cut", ["0", "3"]), "no link between 0 and 3"),
+        (Command(1, "cut", ["0", "4"]), "no link between 0 and 4"),
         (Command(1, "cut", ["0", "0"]), "no link between 0 and 0"),
         (Command(1, "cut", ["0"]), "two ends"),
-        (Command(1, "sleep", ["99"]), "no node is called '99'"),
-        (Command(7, "heal"), "not running"),
+        (Command(1, "cut", ["", ""]), "two ends"),
+        (Command(1, "cut", ["5", "4"]), "already cut"),
+        (Command(1, "sleep", ["99"]), "No node is called '99'"),
+        (Command(1, "sleep", ["2"]), "Node 2 is dead"),
+        (Command(1, "sleep", ["3"]), "Node 3 has not joined yet"),
+        (Command(1, "sleep", ["0"], None), "how many rounds"),
+        (Command(1, "sleep", ["0"], 0.5), "how many rounds"),
+        (Command(7, "heal"), "no longer running"),
     ],
 )
 def test_a_bad_command_is_refused_with_its_cause(command, cause):
+    events = [{"round": 1, "crash": ["2"]}, {"round": 1, "cut": [["4", "5"]]}]
+    faults = {"events": events, "nodes": [{"ids": ["3"], "joins": 20}]}
+    spy = Spy(lambda spy, snapshot: snapshot.round == 2 and spy.submit(command))
     with pytest.raises(InputError, match=cause):
-        orchestrator.run(RING, listener=Spy(lambda spy, snapshot: snapshot.round and spy.submit(command)))
+        orchestrator.run(RING | {"faults": faults}, listener=spy)
+
+
+def test_a_command_that_the_run_outlives_is_not_passed_off_as_done():
+    spy = Spy(lambda spy, snapshot: snapshot.round == 30 and spy.submit(Command(1, "cut", ["0", "1"])))
+    assert orchestrator.run(RING, listener=spy)[0].details.events == []
+    assert spy.state(0).commands == ["Not done, since atc-lms ended first: link 0–1 cut"]
 
 
 def test_later_trials_take_no_commands_since_they_could_not_be_replayed():
     steerable = []
-    spy = Spy(lambda spy, snapshot: snapshot.round == 5 and steerable.append(spy.state(0)["steerable"]))
+    spy = Spy(lambda spy, snapshot: snapshot.round == 5 and steerable.append(spy.state(0).steerable))
     orchestrator.run(RING | {"trials": 2}, listener=spy)
     assert steerable == [True, False]
 
@@ -157,7 +175,7 @@ def test_only_the_page_itself_is_answered(web, url, path, headers, status):
     [
         (b"\xff", 400),
         (b'{"stage": 1, "kind": "crash"}', 400),
-        (b'{"stage": 1, "kind": "sleep", "rounds": 0}', 400),
+        (b'{"stage": 1, "kind": "sleep", "rounds": "x"}', 400),
         (b'{"stage": 1, "kind": "heal"}', 409),
         (b" " * 70_000, 413),
     ],

@@ -1,0 +1,103 @@
+"""A stream's estimate through time and its alerts, and the nodes whose readings do not fit the others'."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from orchestrator.common.formatting import number
+from orchestrator.core.results import AlgorithmResult, RunResult, Table
+from orchestrator.figures import charts, names, page, through_time
+from orchestrator.figures.charts import Line, Series
+from orchestrator.figures.choosing import Shown, estimates
+from orchestrator.figures.page import Finding
+from orchestrator.figures.tables import listing
+from orchestrator.figures.through_time import Alerts
+
+_OPEN_QUANTITIES, _MOST_QUANTITIES, _MOST_SUSPECTS = 3, 24, 5
+
+
+class Stream(msgspec.Struct):
+    """What a stream's scorer leaves in the picture."""
+
+    quantities: list[str]
+    dated: bool
+    tolerance: float
+
+
+def section(run: RunResult) -> page.Block:
+    if not (shown := _streamed(run)):
+        return None
+    stream, first = msgspec.convert(shown[0].picture["stream"], Stream), shown[0].result
+    table = first.tables.get("alerts", {})
+    alerts = Alerts(
+        np.array(table.get("clock", []), float), *(table.get(name, []) for name in ("node", "kind", "column"))
+    )
+    drawn = [
+        through_time.estimate(name, _lines(shown, name), alerts, stream.dated)
+        for name in stream.quantities[:_MOST_QUANTITIES]
+    ]
+    headings = {name: name for name in ("time", "node", "kind", "column", "score")}
+    folded = drawn[_OPEN_QUANTITIES:]
+    return page.section(
+        "Through time",
+        page.gallery([*drawn[:_OPEN_QUANTITIES], through_time.alerts_by_node(alerts, drawn[0])]),
+        page.Folded(f"{len(folded)} more", [page.gallery(folded)]) if folded else None,
+        page.Folded(
+            f"{first.label}: {names.counted(len(alerts.times), 'alert')}", [listing(table, headings, 4)]
+        )
+        if len(alerts.times)
+        else None,
+    )
+
+
+def findings(run: RunResult) -> Iterator[Finding]:
+    if not (shown := _streamed(run)):
+        return
+    one, tolerance = shown[0].result, msgspec.convert(shown[0].picture["stream"], Stream).tolerance
+    if (gap := one.metrics.get("tracking_gap")) is not None:
+        words = f"{one.label} follows the window to {number(gap, 2)} standard deviations, 95% of the time"
+        if gap <= tolerance:
+            yield Finding(f"{words}.")
+        else:
+            yield Finding(f"{words}, which misses the tolerance of {tolerance:g}.", "fair")
+    alerts = one.tables.get("alerts", {})
+    if kinds := Counter(alerts.get("kind", [])):
+        tally = names.listed([f"{count:,} {kind}" for kind, count in kinds.most_common()], 6)
+        nodes = names.counted(len(set(alerts["node"])), "node")
+        yield Finding(f"{nodes} raised {names.counted(kinds.total(), 'alert')}: {tally}.")
+    else:
+        yield Finding("No node raised an alert.")
+
+
+def suspects(run: RunResult) -> Iterator[Finding]:
+    table: Table = next((one.tables["suspects"] for one in run if _has_suspects(one)), {})
+    reasons: dict[str, list[str]] = {}
+    for node, column, reason in zip(
+        *(table.get(name, []) for name in ("node", "column", "reason")), strict=True
+    ):
+        reasons.setdefault(node, []).append(f"{reason} in {column}" if column else reason)
+    named = [f"node {node} {names.listed(own, 3)}" for node, own in reasons.items()]
+    if named:
+        subject = f"{len(named):,} nodes do" if named[1:] else "One node does"
+        yield Finding(f"{subject} not fit the others: {names.listed(named, _MOST_SUSPECTS)}.", "fair")
+
+
+def _has_suspects(one: AlgorithmResult) -> bool:
+    return bool(one.tables.get("suspects", {}).get("node"))
+
+
+def _streamed(run: RunResult) -> list[Shown]:
+    return [one for one in estimates(run) if "stream" in one.picture and one.result.tables.get("timeline")]
+
+
+def _lines(shown: list[Shown], quantity: str) -> list[Series]:
+    timelines = [one.result.tables["timeline"] for one in shown]
+    lines: list[Series] = [
+        Line(one.result.label, own["clock"], own[quantity], one.colour)
+        for one, own in zip(shown, timelines, strict=True)
+        if quantity in own
+    ]
+    exact = timelines[0]["clock"], timelines[0][f"exact {quantity}"]
+    return [*lines, Line("the window's exact answer", *exact, charts.INK, dash="dot", width=1.2)]

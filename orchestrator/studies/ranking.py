@@ -1,0 +1,84 @@
+"""Which algorithms are clearly better than which, and the sentences that say so.
+
+Two are compared by a paired t interval on the logarithms of their figures. Errors and costs range over
+orders of magnitude, so on their own scale one bad trial would hide a win in every other.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from node_agent.arrays import Floats
+from orchestrator.core.results import Table
+from orchestrator.figures import names, rounding
+from orchestrator.figures.page import Finding
+from orchestrator.studies.definition import CompareSpec
+from orchestrator.studies.intervals import difference
+from orchestrator.studies.rows import Row, by_point
+
+HIGHER_IS_BETTER = ("log_likelihood", "free_energy", "lifetime_s", "accuracy")
+
+
+def rank(
+    rows: Sequence[Row], trials: Mapping[str, Table], columns: Sequence[str], compare: CompareSpec
+) -> None:
+    """Fill in the rows of one point. `trials` has each label's figures, with None where a trial has none."""
+    for row in rows:
+        row.beaten_by, row.leads = {}, False
+    for metric in columns:
+        ranked = [row for row in rows if row.ranked and metric in row.figures]
+        losses = _comparable(metric, np.array([trials[row.label][metric] for row in ranked], float))
+        if metric in (*HIGHER_IS_BETTER, *compare.higher_is_better):
+            losses = -losses
+        listed = np.where(np.isnan(losses), None, losses).tolist()  # type: ignore[call-overload]
+        signs = [[_sign(own, other, compare.confidence) for other in listed] for own in listed]
+        for row, own in zip(ranked, signs, strict=True):
+            assert row.beaten_by is not None
+            row.beaten_by[metric] = [other.label for other, sign in zip(ranked, own, strict=True) if sign > 0]
+            row.leads |= metric == columns[0] and own.count(-1) == len(ranked) - 1
+
+
+def _comparable(metric: str, values: Floats) -> Floats:
+    """Logarithms where there can be. All that is exact to rounding ties."""
+    values = np.maximum(values, rounding.floor(metric))
+    if metric.endswith("_db") or (values < 0).any() or not (values > 0).any():
+        return values
+    return np.log(np.maximum(values, values[values > 0].min() / 2))
+
+
+def _sign(own: list[float | None], other: list[float | None], confidence: float) -> int:
+    found = difference("", own, other, confidence)
+    return found.sign if found else 0
+
+
+def findings(rows: Sequence[Row], columns: Sequence[str]) -> Iterator[Finding]:
+    """A sentence for each way in which the points came out, the commonest first."""
+    points = by_point(rows)
+    for words, count in Counter(_outcome(own, columns) for own in points).most_common():
+        share = f"all {count:,}" if count == len(points) else f"{count:,} of {len(points):,}"
+        if words:
+            yield Finding(f"At {share} points, {words}." if points[1:] else f"{words}.")
+
+
+def _outcome(rows: Sequence[Row], columns: Sequence[str]) -> str:
+    metric, title = columns[0], names.title(columns[0]).removesuffix(" (dB)")
+    beaten = {row.label: row.beaten_by for row in rows if row.beaten_by and metric in row.beaten_by}
+    if len(beaten) < 2:
+        broken = beaten and any(not row.status.sound for row in rows)
+        return f"{next(iter(beaten))} is the only one to finish soundly" if broken else ""
+    leaders = [label for label, own in beaten.items() if not own[metric]]
+    if len(leaders) == 1 and any(row.leads for row in rows):
+        return f"{leaders[0]} is clearly best in {title}"
+    losers = [label for label in beaten if label not in leaders]
+    if len(leaders) == 1:
+        close = [label for label in losers if leaders[0] not in beaten[label][metric]]
+        leaders, losers = leaders + close, [label for label in losers if label not in close]
+    words = f"{names.listed(leaders, 8)} cannot be told apart in {title}"
+    if losers:
+        words += f", and {names.listed(losers, 8)} {'are' if losers[1:] else 'is'} clearly worse"
+    for other in columns[1:]:
+        for label in leaders:
+            if all(label in beaten[rival].get(other, []) for rival in leaders if rival != label):
+                return f"{words}; of the leaders, {label} is clearly best in {names.title(other)}"
+    return words
