@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from node_agent.arrays import to_json
 from node_agent.errors import InputError
 from orchestrator.common.section import suggest
 from orchestrator.core import output_folder
@@ -54,7 +55,7 @@ class Figures(Mapping[str, "Figure"]):
         """The same figure as a `plotly.graph_objects.Figure`."""
         from plotly.graph_objects import Figure
 
-        drawn = msgspec.json.decode(page.encode(browser.plotly(self._chart(name))))
+        drawn = msgspec.json.decode(to_json(browser.plotly(self._chart(name))))
         return Figure(drawn).update_layout(title=drawn["layout"]["meta"]["title"], template="simple_white")
 
     def save(self, folder: str | Path, format: str = "svg", only: Iterable[str] = ()) -> list[Path]:

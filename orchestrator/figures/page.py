@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import jinja2
-import msgspec
 from markupsafe import Markup
 
+from node_agent.arrays import to_json
 from orchestrator.common.formatting import printable
 from orchestrator.figures import browser
 from orchestrator.figures.charts import Chart
@@ -119,10 +119,6 @@ def render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 
-def encode(value: object) -> bytes:
-    return msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
-
-
 @cache
 def _environment() -> jinja2.Environment:
     package, plotly = Path(__file__).parents[1], find_spec("plotly")  # importing plotly would take 0.1 s
@@ -139,6 +135,6 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals["asset"] = lambda name: Markup(loader.get_source(environment, name)[0])
     environment.filters["plotly"] = lambda chart: Markup(
-        encode(browser.plotly(chart)).decode().replace("<", "\\u003c")
+        to_json(browser.plotly(chart)).decode().replace("<", "\\u003c")
     )
     return environment

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from node_agent import registry
-from node_agent.arrays import Plain
+from node_agent.arrays import Plain, to_json
 from node_agent.errors import InputError, RunError, in_words
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.version import __version__
@@ -22,7 +22,6 @@ from orchestrator.core.aggregation import failure_of, result_of
 from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer, Record
 from orchestrator.core.results import AlgorithmResult
-from orchestrator.figures.page import encode
 from orchestrator.runners.base import Options
 from orchestrator.runners.sim import Simulator
 from orchestrator.scenario import loading
@@ -113,7 +112,7 @@ def perform(runs: Sequence[Run]) -> list[Encoded]:
             outcome = _simulate(experiment, trial().task(entries[run.label]), run.setup)
         except (Exception, SystemExit) as error:
             outcome = Outcome(failure_of(entries[run.label], in_words(error)), [], [], [])
-        encoded.append(Encoded(encode(outcome), outcome.result.trials != 0))
+        encoded.append(Encoded(to_json(outcome), outcome.result.trials != 0))
     return encoded
 
 
@@ -164,7 +163,7 @@ class _Recorder(Observer):
 
 def _portable(scenario: loading.Scenario) -> Plain:
     table = scenario.resolved()
-    for section, key in scenario._paths(table):
+    for section, key in scenario.paths_in(table):
         section[key] = Path(section[key]).name
     return table
 

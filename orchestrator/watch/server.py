@@ -18,6 +18,7 @@ import bottle
 import msgspec
 from cheroot import wsgi
 
+from node_agent.arrays import to_json
 from node_agent.errors import InputError
 from orchestrator.figures import page
 from orchestrator.watch.commands import Command
@@ -117,7 +118,7 @@ def _application(host: str, template: str, state: Callable[[], State], actions: 
         if "slowly" in request.query:  # a hidden tab's own timers may not fire for a minute
             time.sleep(HIDDEN_POLL_S)
         bottle.response.content_type = "application/json"
-        return page.encode(state())
+        return to_json(state())
 
     def act(name: str) -> None:
         try:
