@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from orchestrator.api import run as run
     from orchestrator.conformance import check_conformance as check_conformance
     from orchestrator.studies.api import study as study
+    from orchestrator.studies.folder import load_study as load_study
     from orchestrator.watch import live_view as live_view
 
 #: Each of these is imported when it is first used, since some need libraries that are slow or optional.
@@ -25,6 +26,7 @@ _HOMES = {
     "check_conformance": "orchestrator.conformance",
     "live_view": "orchestrator.watch",
     "load_results": "orchestrator.api",
+    "load_study": "orchestrator.studies.folder",
     "run": "orchestrator.api",
     "study": "orchestrator.studies.api",
 }

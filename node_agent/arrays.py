@@ -25,6 +25,11 @@ def check_array(kind: type, value: object) -> np.ndarray:
     return value
 
 
+def to_json(value: object) -> bytes:
+    """Arrays become lists, and NaN becomes null."""
+    return msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
+
+
 def convert(plain: object, kind: type[T]) -> T:
     """Plain data, arrays included, as a Struct. Raises `msgspec.ValidationError`."""
     return msgspec.convert(plain, kind, dec_hook=check_array)

@@ -4,7 +4,7 @@ import platform
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 import scipy
@@ -25,6 +25,9 @@ from orchestrator.runners.base import Options, Runner
 from orchestrator.runners.sim import Simulator
 from orchestrator.scenario import loading
 
+if TYPE_CHECKING:
+    from orchestrator.figures.export import Figures
+
 
 class Run(RunResult, kw_only=True):
     """A run's result as users get it: one that can also show itself in a notebook."""
@@ -34,6 +37,12 @@ class Run(RunResult, kw_only=True):
         from orchestrator.report.notebook import dataframe
 
         return dataframe(self, history)
+
+    def figures(self) -> "Figures":
+        """The report's figures by name, as matplotlib figures."""
+        from orchestrator.report import figures
+
+        return figures(self)
 
     def _repr_html_(self) -> str:
         from orchestrator.report.notebook import notebook_html

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from node_agent.arrays import Plain
+from node_agent.arrays import Plain, to_json
 from node_agent.errors import InputError
 from orchestrator.core.results import FORMAT, RunResult, Table, stacked
 
@@ -64,7 +64,7 @@ def write_csv(path: Path, table: Table) -> None:
 
 
 def write_json(path: Path, value: object, indent: int = -1) -> None:
-    encoded = msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
+    encoded = to_json(value)
     path.write_bytes((msgspec.json.format(encoded, indent=indent) if indent > 0 else encoded) + b"\n")
 
 

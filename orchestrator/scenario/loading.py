@@ -48,7 +48,7 @@ class Scenario:
         Paths are absolute, unless they and `home` are under the working folder: then all can move together.
         """
         table = self._filled_in()
-        for section, key in self._paths(table):
+        for section, key in self.paths_in(table):
             path = Path(os.path.normpath(self.folder / os.path.expanduser(section[key])))  # noqa: PTH111
             together = home and all(one.is_relative_to(Path.cwd()) for one in (path, home.resolve()))
             section[key] = os.path.relpath(path, home.resolve()) if home and together else str(path)
@@ -72,13 +72,14 @@ class Scenario:
         """Every file of the user's that a run reads."""
         from orchestrator.data.loader import find_files
 
-        paths = self._paths(self._filled_in())
+        paths = self.paths_in(self._filled_in())
         files = [file for section, key in paths for file in find_files(self.folder, section[key])]
         return list(
             dict.fromkeys(files + [file for path in self.plugins for file in load_plugin(path).sources])
         )
 
-    def _paths(self, table: Plain) -> list[tuple[Plain, str]]:
+    def paths_in(self, table: Plain) -> list[tuple[Plain, str]]:
+        """The sections and keys of a resolved table that hold paths."""
         places = [
             (table["network"], "file"),
             (table["network"], "positions"),
