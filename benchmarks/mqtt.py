@@ -62,7 +62,7 @@ class Gauge(Listener):
         self._runner = MqttRunner(Experiment(loading.load(scenario), simulated=False), Options(broker))
         self.result: AlgorithmResult = api.run_experiment(self._runner, "mqtt", self)[0]
 
-    def update(self, snapshot: Any, scene: Any, score: Any) -> None:
+    def update(self, snapshot: Any, seen: Any, score: Any) -> None:
         agents = [process.pid for process in self._runner.processes.children.processes.values()]
         spent = [cpu_s(pid) for pid in agents]
         now = time.perf_counter(), sum(spent) + time.process_time()

@@ -19,6 +19,8 @@ from typing import Literal
 
 import msgspec
 
+from node_agent.processes import PYTHON, Process, describe_exit
+
 
 class Kit(msgspec.Struct, tag=True):
     name: str
@@ -36,26 +38,28 @@ def send(connection: socket.socket, value: object) -> None:
         connection.sendall(msgspec.json.encode(value) + b"\n")
 
 
-class Supervisor:
+class HostedAgent:
+    """The container's end takes its processes with it, so they need no group of their own."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._agent: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
 
     def start(self) -> None:
         self.kill()
-        self._agent = subprocess.Popen([sys.executable, "-m", "node_agent", "--config", "agent.toml"])
-        threading.Thread(target=self._watch, args=[self._agent], daemon=True).start()
+        self._process = subprocess.Popen([*PYTHON, "node_agent", "--config", "agent.toml"])
+        threading.Thread(target=self._report_exit, args=[self._process], daemon=True).start()
 
     def kill(self) -> None:
-        agent, self._agent = self._agent, None
-        if agent:
-            agent.kill()
-            agent.wait()
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.wait()
 
-    def _watch(self, agent: "subprocess.Popen[bytes]") -> None:
-        status = agent.wait()
-        if agent is self._agent:
-            send(self._connection, f"exit status {status}")
+    def _report_exit(self, process: Process) -> None:
+        code = process.wait()
+        if process is self._process:
+            send(self._connection, describe_exit(code))
 
 
 def _unpack(kit: Kit) -> None:
@@ -75,15 +79,15 @@ def main(address: str) -> None:
     with socket.socket(socket.AF_UNIX) as connection, suppress(ConnectionError, FileNotFoundError):
         connection.connect(address)
         send(connection, token.read_text())
-        supervisor = Supervisor(connection)
+        agent = HostedAgent(connection)
         for line in connection.makefile("rb"):
             order = msgspec.json.decode(line, type=Kit | Command)
             if isinstance(order, Kit):
                 _unpack(order)
             elif order.verb == "start":
-                supervisor.start()
+                agent.start()
             else:
-                supervisor.kill()
+                agent.kill()
                 print("The agent was killed.")
 
 

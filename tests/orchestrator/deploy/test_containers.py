@@ -134,6 +134,7 @@ def test_containers_are_confined_and_go_even_if_the_orchestrator_is_killed(start
     broker, agent = containers["broker"], containers["agent-0"]
     assert [one["HostIp"] for bound in broker.ports.values() for one in bound or ()] == ["127.0.0.1"]
     assert agent.exec_run(["id", "-u"]).output == b"10001\n"
+    assert b"NoNewPrivs:\t1" in agent.exec_run(["cat", "/proc/1/status"]).output
     assert agent.exec_run(agent.attrs["Config"]["Healthcheck"]["Test"][1:]).exit_code == 0
     assert agent.attrs["HostConfig"]["Memory"] == 512 * 2**20
     credentials = agent.exec_run(["cat", "credentials.toml"]).output.decode()
