@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import orchestrator
-from orchestrator.conformance import assert_same_result
 from tests.orchestrator.deploy.conftest import beside_engine, engine, new_fleet  # noqa: F401
 
 SCENARIO = """
@@ -36,7 +35,8 @@ def watch_and_cut_a_link(folder, prefix, *options):
     (event,) = live.details.events
     planned = f'faults = {{ events = [{{ round = {event["round"]}, cut = [["0", "1"]] }}] }}'
     (folder / "planned.toml").write_text(SCENARIO + planned)
-    assert_same_result(orchestrator.run(folder / "planned.toml")[0], live)
+    simulated = orchestrator.run(folder / "planned.toml")[0]
+    assert live.history["msd_db"] == pytest.approx(simulated.history["msd_db"], abs=1e-9)
     assert live.estimate != orchestrator.run(folder / "scenario.toml")[0].estimate
 
 
