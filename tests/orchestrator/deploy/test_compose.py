@@ -137,7 +137,7 @@ def test_the_live_view_is_served_and_everything_stops_if_the_orchestrator_is_kil
 
     clone.compose("build")
     process = clone.start("up", AGENTS="2", WATCH="true")
-    assert until(shown, "the live view") == "tree-em"
+    until(lambda: shown() == "testbed", "the live view")
     clone.containers(engine, "orchestrator")[0].kill()
     output = process.communicate(timeout=90)[0]
     assert f"Live view: http://127.0.0.1:{clone.port}/ (the run starts when it opens" in output

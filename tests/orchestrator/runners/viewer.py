@@ -20,12 +20,12 @@ def ask(path, body=None):
 
 
 if __name__ == "__main__":
-    rounds, has_cut = set(), False
+    rounds, has_cut = {0}, False
     while not (state := ask("state"))["finished"]:
-        rounds.add((state.get("frame") or {}).get("round", 0))
+        rounds.update(frame["round"] for frame in state["frames"])
         if state["steerable"] and max(rounds) and not has_cut:
             ask("command", {"stage": state["stage"], "kind": "cut", "nodes": ["0", "1"]})
             ask("speed", "full")
             has_cut = True
         time.sleep(0.05)
-    print(json.dumps(sorted({*rounds, state["frame"]["round"]})))
+    print(json.dumps(sorted({*rounds, state["frames"][0]["round"]})))
