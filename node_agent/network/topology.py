@@ -8,6 +8,8 @@ import numpy as np
 
 from node_agent.arrays import Floats, Ints, Mask
 
+BEACON_INTERVAL = 24
+
 
 class Topology(msgspec.Struct, frozen=True, kw_only=True):
     """Nodes are numbered from 0. Each link is two directed edges, sorted by receiver, then sender."""
@@ -16,10 +18,12 @@ class Topology(msgspec.Struct, frozen=True, kw_only=True):
     senders: Ints  # (edges,)
     weights: Floats  # (edges,) the weight that the receiver gives the sender
     steady: Mask  # (edges,) the link works well enough in both directions to carry a conversation
-    ranks: Ints  # (nodes,) 0 at the centre of the network, rising outwards; all different
+    ranks: Ints  # (nodes,) hops from the centre of the network, which is the preferred root of a tree
     walk: Ints  # a closed walk through all nodes, for algorithms that ask for one
     patience: int  # rounds of unanswered calls after which a neighbour is surely gone
     round_trip: int  # rounds from a message to its reply, when neither is lost
+    #: Rounds between an idle node's beacons. A crash goes unnoticed for about as long.
+    beacon_interval: int = BEACON_INTERVAL
 
     @property
     def size(self) -> int:
@@ -51,6 +55,7 @@ class View:
     walk: Ints
     patience: int
     round_trip: int
+    beacon_interval: int
     seed: int
     rounds: int  # the budget
 
@@ -70,6 +75,7 @@ class View:
             walk=topology.walk,
             patience=topology.patience,
             round_trip=topology.round_trip,
+            beacon_interval=topology.beacon_interval,
             seed=seed,
             rounds=rounds,
         )
@@ -101,5 +107,6 @@ class View:
         return dict(zip(self.senders.tolist(), self.weights.tolist(), strict=True))
 
     @cached_property
-    def steady_neighbours(self) -> frozenset[int]:
-        return frozenset(self.senders[self.steady].tolist())
+    def rank(self) -> int:
+        """The only node's."""
+        return self.ranks.item()

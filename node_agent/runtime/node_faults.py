@@ -24,6 +24,9 @@ class NodeFaults:
         clock = Keyed(seed, "clock", nodes)
         self._phases = clock.uniform(0)
         self._speeds = 1.0 - plan.clock_skew * clock.uniform(1)
+        spread = plan.duty_cycle.period if plan.duty_cycle and not plan.duty_cycle.aligned else 0
+        #: How many rounds each node's duty cycle is ahead.
+        self.duty_shifts: Ints = (self._phases * spread).astype(np.int64)
         self._nobody = np.zeros(len(nodes), bool)
 
     def awake(self, round: int) -> Mask:
@@ -36,8 +39,7 @@ class NodeFaults:
         cycle = self._plan.duty_cycle
         if cycle is None:
             return ~self._nobody
-        shifts = (self._phases * (0 if cycle.aligned else cycle.period)).astype(np.int64)
-        return (round - 1 + shifts) % cycle.period < cycle.awake
+        return (round - 1 + self.duty_shifts) % cycle.period < cycle.awake
 
     def idle(self, round: int) -> Mask:
         return self._nobody if self._idle_rates is None else self._idle.chance(round, self._idle_rates)

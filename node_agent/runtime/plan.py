@@ -1,5 +1,6 @@
 """A job: all that a host must know, apart from its nodes' data, to play its part in a run."""
 
+from bisect import bisect_right
 from typing import Literal
 
 import msgspec
@@ -27,6 +28,10 @@ class Event(msgspec.Struct, frozen=True):
     kind: EventKind
     groups: list[list[int]] = []
     rounds: int = 0
+
+
+def _round_of(event: Event) -> int:
+    return event.round
 
 
 class DutyCycle(msgspec.Struct, frozen=True):
@@ -62,7 +67,7 @@ class FaultPlan(msgspec.Struct, frozen=True, kw_only=True):
     bits: int = 64  # for each value sent
     free_running: bool = False
     batteries: Floats = NO_VALUES  # joules
-    events: list[Event] = []
+    events: list[Event] = []  # in order of round
 
     def kinds(self) -> set[str]:
         """The names of the faults in this plan, as `Algorithm.refuses` spells them."""
@@ -99,7 +104,11 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     def records(self, round: int) -> bool:
         """Whether hosts take a snapshot after this round.
 
-        By default: each round up to 64, then 32 times for each doubling, and at least every 256.
+        By default: each round up to 64, then 32 times for each doubling, and at least every 256. After
+        an event they are frequent again, so that the recovery is seen.
         """
         step = self.record_every or 1 << min(max(round.bit_length() - 6, 0), 8)
+        if not self.record_every and (past := bisect_right(self.faults.events, round, key=_round_of)):
+            since = round - self.faults.events[past - 1].round
+            step = min(step, 1 << max(since.bit_length() - 5, 2))
         return round % step == 0 or round == self.rounds

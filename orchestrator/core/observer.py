@@ -18,6 +18,7 @@ from node_agent.status import Status
 from orchestrator.core.experiment import Task
 from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.network.graph import members_of, parts_of
+from orchestrator.network.reach import two_way_edges
 from orchestrator.problem import Metrics, Score, Scorer, ScoringInput
 
 #: An estimate this large has diverged, and its square is still finite.
@@ -92,15 +93,19 @@ class Observer:
         return self.task.trial.instance.scorer(self.task.algorithm, self.task.job)
 
     @cached_property
+    def _two_way(self) -> Mask:
+        return two_way_edges(self.task.trial.network, self.task.job.faults, self.task.job.seed)
+
+    @cached_property
     def broken(self) -> Mask:
         """Edges that never work both ways, and that split a network which the user meant to be whole.
 
         Scoring counts them as links, or total loss would make every node right about its own data.
         """
-        network, steady = self.task.trial.network, self.task.job.topology.steady
-        if self.task.algorithm.central or self.task.trial.spec.network.allow_disconnected or steady.all():
-            return np.zeros_like(steady)
-        parts = parts_of(network.senders[steady], network.receivers[steady], network.size)
+        network, works = self.task.trial.network, self._two_way
+        if self.task.algorithm.central or self.task.trial.spec.network.allow_disconnected or works.all():
+            return np.zeros_like(works)
+        parts = parts_of(network.senders[works], network.receivers[works], network.size)
         return np.not_equal(parts[network.senders], parts[network.receivers])
 
     def add_event(self, event: Event) -> None:
@@ -181,7 +186,7 @@ class Observer:
             return [np.arange(network.size)], np.zeros(1, np.int64)
         if self._grouping is None or self._grouping[0] != key:
             senders, receivers = network.senders, network.receivers
-            works = (self.task.job.topology.steady | self.broken) & alive[senders] & alive[receivers]
+            works = (self._two_way | self.broken) & alive[senders] & alive[receivers]
             works &= self.timeline.joined(senders, receivers)
             group_of = np.full(network.size, -1)
             parts = parts_of(senders[works], receivers[works], network.size)

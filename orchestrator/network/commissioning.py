@@ -6,7 +6,7 @@ import numpy as np
 
 from node_agent.arrays import Floats, Mask
 from node_agent.cooperation.weights import Rule, edge_weights
-from node_agent.network.topology import Topology
+from node_agent.network.topology import BEACON_INTERVAL, Topology
 from node_agent.runtime.link_faults import in_reach
 from node_agent.runtime.node_faults import NodeFaults, rates_for
 from node_agent.runtime.plan import FaultPlan
@@ -35,6 +35,7 @@ def commission(network: Network, rule: Rule, plan: FaultPlan, seed: int) -> Topo
         walk=np.empty(0, np.int64),
         patience=_patience(plan, float(success[steady].min(initial=1.0)), network.size),
         round_trip=2 + plan.delay,
+        beacon_interval=max(BEACON_INTERVAL, 3 * int(network.ranks.max())),
     )
 
 

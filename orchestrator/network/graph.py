@@ -74,13 +74,18 @@ class Network:
 
     @cached_property
     def ranks(self) -> Ints:
-        """Nodes ranked by their distance from the farthest of a few far-flung nodes, so the centre is 0."""
+        """Each node's hops from the centre of its part: the node nearest to a few far-flung ones."""
         matrix = matrix_of(self.senders, self.receivers, self.size)
-        source = int(max(self.parts, key=len)[0])
-        sweeps = []
-        for sweep in range(8):
-            sweeps.append(csgraph.dijkstra(matrix, indices=source, unweighted=True))
-            # Alternate between the best centre so far and the node farthest from it.
-            reached = np.where(np.isfinite(sweeps[-1]), sweeps[-1], -1)
-            source = int(np.max(sweeps, axis=0).argmin() if sweep % 2 else reached.argmax())
-        return np.argsort(np.lexsort((-self.degrees, np.max(sweeps, axis=0))))
+        labels = parts_of(self.senders, self.receivers, self.size)
+        firsts = np.searchsorted(np.sort(labels), np.arange(labels.max() + 1))
+
+        def hops_from_least(*keys: Floats | Ints) -> Floats:
+            sources = np.lexsort((*keys, labels))[firsts]
+            return csgraph.dijkstra(matrix, indices=sources, unweighted=True, min_only=True)
+
+        hops = farthest = hops_from_least()
+        for sweep in range(7):
+            # Alternate between the node farthest from the last, and the best centre so far.
+            hops = hops_from_least(farthest if sweep % 2 else -hops)
+            farthest = np.maximum(farthest, hops)
+        return hops_from_least(-self.degrees, farthest).astype(np.int64)

@@ -5,7 +5,7 @@ import msgspec
 from node_agent.arrays import NO_VALUES, Floats
 
 
-class Coverage(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Coverage(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Whose data a payload holds. The coverages of disjoint sets of nodes add up."""
 
     rows: int = 0

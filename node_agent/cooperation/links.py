@@ -1,0 +1,125 @@
+"""What a node learns of its links, from nothing but what it hears on them.
+
+A node that needs something of a neighbour *calls* it, less and less often, until it answers. Waiting is
+counted over those calls, so a node's own sleep does not count. The failure time-out is the longest of:
+
+- a floor, which grows with the network because any of its links can raise a false alarm;
+- a multiple of the longest wait that ended well on a tree link nearby, which neighbours pass on;
+- twice the wait after which this neighbour was last given up wrongly.
+
+The last two fade. Since each false alarm lengthens the time-out, any link that works both ways is
+waited for in the end.
+"""
+
+import math
+
+import msgspec
+
+#: Rounds from a message to its reply, when neither is lost or late.
+ROUND_TRIP = 2
+LONGEST_TIMEOUT = 2**16
+#: A time-out is this many times the longest wait that ended well.
+MARGIN = 1.5
+#: Rounds in which a learnt time-out shrinks by one: that of the neighbourhood, and that of one link.
+SHARED_FADE, LINK_FADE = 32, 1024
+#: A neighbour that comes back after more than this many time-outs was really away.
+REALLY_AWAY = 8
+
+
+class Link(msgspec.Struct, array_like=True, gc=False):
+    heard_at: int = 0
+    #: The mean silence on the link, in beacon intervals: 1 on a sound one, and about the expected number
+    #: of transmissions on a lossy one.
+    cost: float = 1.0
+    waited: int = 0  # over the calls since it last answered
+    call_at: int = 0
+    unproven: bool = False  # it must show that it hears this node before it may be the parent
+    gave_up: int = 0  # the wait after which this node last went on without it
+    lost_at: int = 0  # the round in which it timed out as a parent or child, until it is heard again
+    timeout_ends: int = 0  # the round by which its own time-out will have faded
+
+
+class Links(msgspec.Struct):
+    floor: int
+    interval: int  # between an idle node's beacons
+    of: dict[int, Link]
+    shared_ends: int = 0  # the round by which the neighbourhood's time-out will have faded
+
+    @classmethod
+    def new(cls, neighbours: list[int], size: int, interval: int) -> "Links":
+        return cls(10 + 2 * size.bit_length(), interval, {neighbour: Link() for neighbour in neighbours})
+
+    def shared_timeout(self, now: int) -> int:
+        return max(self.floor, (self.shared_ends - now) // SHARED_FADE)
+
+    def short_timeout(self, now: int) -> int:
+        """For where giving up too soon is mended locally."""
+        return (self.shared_timeout(now) + self.floor // 2) // 3
+
+    def is_gone(self, neighbour: int, now: int) -> bool:
+        """Whether it has been silent for as long as a parent would have allowed."""
+        return now - self.of[neighbour].heard_at >= self.interval + self.shared_timeout(now)
+
+    def own_timeout(self, neighbour: int, now: int) -> int:
+        return (self.of[neighbour].timeout_ends - now) // LINK_FADE
+
+    def timed_out(self, neighbour: int, now: int, times: int = 1) -> bool:
+        link = self.of[neighbour]
+        if link.waited < self.floor or now < link.call_at:
+            return False
+        return link.waited >= max(times * self.shared_timeout(now), self.own_timeout(neighbour, now))
+
+    def news(self, now: int) -> int:
+        """The time-out to pass on, or 0. One less than this node's, so that no echo keeps it from fading."""
+        timeout = self.shared_timeout(now) - 1
+        return timeout if timeout > self.floor else 0
+
+    def share(self, timeout: float, now: int) -> None:
+        self.shared_ends = max(self.shared_ends, now + SHARED_FADE * int(min(timeout, LONGEST_TIMEOUT)))
+
+    def call(self, neighbour: int, now: int) -> bool:
+        """Whether a call is due. If so it counts as made."""
+        link = self.of[neighbour]
+        if now < link.call_at:
+            return False
+        # After four misses it calls in every round for a while, to tell a lossy link from a dead one.
+        gap = ROUND_TRIP if link.waited < 4 * ROUND_TRIP else max(math.isqrt(link.waited) // 3, 1)
+        link.waited += gap
+        link.call_at = now + gap
+        return True
+
+    def heard(self, neighbour: int, now: int) -> None:
+        link = self.of[neighbour]
+        silence, link.heard_at = (now - link.heard_at) / self.interval, now
+        link.cost += (min(max(silence, 1.0), 16.0) - link.cost) * min(silence / 8, 0.5)
+        if link.lost_at:
+            if now - link.lost_at <= REALLY_AWAY * link.gave_up + self.interval:
+                self.share(MARGIN * link.gave_up, now)
+            self.missed(neighbour, now)
+
+    def answered(self, neighbour: int, now: int, in_tree: bool) -> None:
+        link = self.of[neighbour]
+        if in_tree and link.waited > 4 * ROUND_TRIP:
+            self.share(MARGIN * link.waited + self.floor / 2, now)
+        link.waited = link.call_at = 0
+
+    def give_up(self, neighbour: int) -> None:
+        link = self.of[neighbour]
+        link.gave_up = link.waited
+
+    def lose(self, neighbour: int, now: int) -> None:
+        link = self.of[neighbour]
+        link.gave_up, link.lost_at, link.unproven = link.waited, now, True
+
+    def missed(self, neighbour: int, now: int) -> None:
+        """It was given up too soon."""
+        link = self.of[neighbour]
+        ends = now + LINK_FADE * min(2 * link.gave_up, LONGEST_TIMEOUT)
+        link.timeout_ends, link.gave_up, link.lost_at = max(link.timeout_ends, ends), 0, 0
+
+    def reluctance(self, neighbour: int) -> int:
+        """Rounds to hope for a parent on a better link. A weak link is a last resort, never forbidden."""
+        cost = self.of[neighbour].cost
+        if cost <= 1.5:
+            return 0
+        return max(int(4 * (cost - 1.5 * min(link.cost for link in self.of.values()))), 0)

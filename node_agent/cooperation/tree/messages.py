@@ -1,0 +1,105 @@
+"""The tree's three messages. Each travels as a MessagePack list in `Message.packed`, beside its values."""
+
+from enum import IntEnum
+
+import msgspec
+
+from node_agent.cooperation.tree.payload import Coverage
+
+NOBODY = -1
+#: In `Beacon.replies`, for a neighbour that is not the sender's child.
+NOT_A_CHILD = -1
+
+
+class Request(IntEnum):
+    """What a subtree asks of the root."""
+
+    NONE = 0
+    REFRESH = 1  # a first wave, for new data
+    REGROW = 2  # a new tree, for a node that this one left out
+
+
+class WaveKind(IntEnum):
+    FIRST = 0  # has no payload
+    MIDDLE = 1
+    FINAL = 2  # has no convergecast
+
+
+class Header(msgspec.Struct, array_like=True, gc=False):
+    """A tree's name is its epoch and its root. A later epoch is better, and then a lower root."""
+
+    epoch: int
+    root: int  # see `Turn.root_key`
+    wave: int  # 0 while the tree is open to new members
+
+
+class Beacon(Header, tag=0):
+    """Where the sender stands. It also serves as a call, a reply and an acknowledgement."""
+
+    #: Neighbours that the sender has heard, each with the revision of its answer that the sender holds.
+    replies: dict[int, int]
+    calls: tuple[int, ...] = ()  # neighbours that should reply
+    request: Request = Request.NONE
+    timeout: int = 0  # `Links.news`
+    parent: int = NOBODY  # these two only in wave 0
+    depth: int = 0
+
+
+class Broadcast(Header, tag=1):
+    """A wave on its way down."""
+
+    #: The children that have yet to show that they have it, each with the revision of its last answer.
+    children: dict[int, int]
+    kind: WaveKind = WaveKind.FIRST
+    coverage: Coverage | None = None  # see `abridged`
+    tags: tuple[int, ...] = ()
+    packed: bytes = b""
+
+
+class Convergecast(Header, tag=2):
+    """A subtree's answer."""
+
+    coverage: Coverage | None = None
+    tags: tuple[int, ...] = ()
+    packed: bytes = b""
+    revision: int = 1  # more only in wave 0, after the subtree has changed
+    absent: int = 0  # in wave 0, the subtree's links to neighbours that it has not heard in this tree
+
+
+TreeMessage = Beacon | Broadcast | Convergecast
+
+_encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(TreeMessage).decode
+
+
+def encode(message: TreeMessage) -> bytes:
+    fields = _without_last_defaults(message)
+    if not isinstance(message, Beacon) and message.coverage:
+        fields[message.__struct_fields__.index("coverage")] = _without_last_defaults(message.coverage)
+    return _encode([message.__struct_config__.tag, *fields])
+
+
+def _without_last_defaults(struct: msgspec.Struct) -> list[object]:
+    """msgspec fills in fields that a list lacks at its end, but always writes them."""
+    fields = list(msgspec.structs.astuple(struct))
+    for default in reversed(struct.__struct_defaults__):
+        if fields[-1] != default:
+            break
+        fields.pop()
+    return fields
+
+
+def abridged(coverage: Coverage, before: Coverage) -> Coverage | None:
+    """What must be sent to a peer that holds `before`: nothing, the rows and their time, or all."""
+    if coverage == before:
+        return None
+    newest = int(coverage.newest) if coverage.newest.is_integer() else coverage.newest  # four bytes fewer
+    if (coverage.contributors, coverage.checksum) == (before.contributors, before.checksum):
+        return Coverage(coverage.rows, newest)
+    return msgspec.structs.replace(coverage, newest=newest)
+
+
+def restored(sent: Coverage | None, before: Coverage) -> Coverage:
+    if sent is None:
+        return before
+    return sent if sent.members else msgspec.structs.replace(before, rows=sent.rows, newest=sent.newest)

@@ -1,0 +1,205 @@
+"""What a node does and says in a round. All that it needs of a neighbour, it repeats until it has it."""
+
+from node_agent.algorithm import EVERYONE, NEVER, Message
+from node_agent.cooperation.links import ROUND_TRIP
+from node_agent.cooperation.tree import growth, waves
+from node_agent.cooperation.tree.messages import (
+    NOBODY,
+    NOT_A_CHILD,
+    Beacon,
+    Broadcast,
+    Convergecast,
+    WaveKind,
+    abridged,
+    encode,
+)
+from node_agent.cooperation.tree.payload import Payload
+from node_agent.cooperation.tree.state import Copies, Phase
+from node_agent.cooperation.tree.turn import Turn
+
+#: A payload of more bytes is repeated only to a peer that has shown that it lacks it.
+LARGE = 150
+
+
+def speak(turn: Turn) -> list[Message]:
+    state = turn.state
+    if state.phase is not Phase.RETIRED:
+        _act(turn)
+    if state.phase is Phase.RETIRED:
+        return _hand_out_result(turn)
+    if state.phase is Phase.STARTING:
+        return _wait_to_start(turn)
+    needed = _needed(turn)
+    due = {neighbour for neighbour in needed if state.links.call(neighbour, turn.now)}
+    messages = _payloads(turn, due) if state.wave.unacknowledged else []
+    if due or state.replies or turn.now >= state.beacon_at:
+        messages.append(_beacon(turn, due))
+    state.wake_at = _next_duty(turn, needed)
+    return messages
+
+
+def _act(turn: Turn) -> None:
+    state, tick = turn.state, turn.tick
+    if tick.resumed:
+        growth.resume(turn)
+    if tick.new_data or (tick.resumed and state.own.members and waves.own_coverage(turn) != state.own):
+        state.new_data = True
+        waves.weigh_new_data(turn)
+    growth.maintain(turn)
+    if not tick.idle and waves.has_work(turn):
+        waves.work(turn)
+
+
+def _wait_to_start(turn: Turn) -> list[Message]:
+    state = turn.state
+    state.replies = set()
+    state.wake_at = turn.now + 1 if state.offers else growth.start_at(turn)
+    return []
+
+
+def _needed(turn: Turn) -> set[int]:
+    """The neighbours to call."""
+    state, place = turn.state, turn.state.place
+    overdue = turn.now - _longest_silence(turn)
+    needed = {peer for peer, heard_at in place.heard_at.items() if heard_at <= overdue}
+    needed.update(state.wave.unacknowledged, place.former_parents, place.unverified)
+    if place.parent != NOBODY and (not place.adopted or place.request > place.request_heard):
+        needed.add(place.parent)
+    if state.phase is Phase.GROWING and turn.now >= place.entered_at + ROUND_TRIP:
+        needed.update(growth.awaited(turn))
+    if state.offers:
+        needed.update(growth.knocks(turn))
+    return needed
+
+
+def _longest_silence(turn: Turn) -> int:
+    """Of a sound peer, whose clock may be a little slow."""
+    interval = turn.state.links.interval
+    return interval + interval // 8
+
+
+def _payloads(turn: Turn, due: set[int]) -> list[Message]:
+    """Takes the peers that they serve out of `due`, and out of the replies owed."""
+    state, place, wave = turn.state, turn.state.place, turn.state.wave
+    messages = []
+    children = sorted(child for child in due if child != place.parent and _may_send(turn, child))
+    if children and NOBODY in wave.forward:
+        children = sorted(child for child in wave.unacknowledged if child != place.parent)
+        alone = len(children) == 1 and place.parent not in state.replies
+        messages.append(_broadcast(turn, wave.forward[NOBODY], children, children[0] if alone else EVERYONE))
+        state.replies.discard(place.parent)  # it overhears
+    else:
+        messages += [_broadcast(turn, wave.forward[child], [child], child) for child in children]
+    served = children
+    if place.parent in due and wave.answer and _may_send(turn, place.parent):
+        messages.append(_convergecast(turn, wave.answer))
+        state.replies.discard(place.parent)
+        served = [*children, place.parent]
+    for peer in served:
+        wave.unacknowledged[peer] = Copies(wave.unacknowledged[peer].count + 1, turn.now, lacking=False)
+    due.difference_update(served)
+    if place.parent in served and place.request > place.request_heard:
+        due.add(place.parent)
+    return messages
+
+
+def _may_send(turn: Turn, peer: int) -> bool:
+    wave = turn.state.wave
+    copies = wave.unacknowledged.get(peer)
+    if copies is None or copies.lacking:
+        return copies is not None
+    payload = (
+        wave.answer if peer == turn.state.place.parent else wave.forward.get(peer, wave.forward.get(NOBODY))
+    )
+    return payload is not None and 8 * len(payload.values) + len(payload.tags) + len(payload.packed) <= LARGE
+
+
+def _broadcast(turn: Turn, payload: Payload, children: list[int], to: int) -> Message:
+    state, place, wave = turn.state, turn.state.place, turn.state.wave
+    if wave.broadcast is None:
+        kind = WaveKind.FIRST
+    else:
+        kind = WaveKind.FINAL if wave.broadcast.final else WaveKind.MIDDLE
+    used = {child: wave.used.get(child, 0) for child in children}
+    content = Broadcast(
+        place.epoch, place.root, wave.number, used, kind, wave.coverage, tuple(payload.tags), payload.packed
+    )
+    if to == EVERYONE:
+        state.beacon_at = _next_beacon(turn)
+    return Message(payload.values, to=to, packed=encode(content))
+
+
+def _convergecast(turn: Turn, answer: Payload) -> Message:
+    place, wave = turn.state.place, turn.state.wave
+    coverage, absent = abridged(answer.coverage, place.reported), 0 if wave.number else waves.absent(turn)
+    content = Convergecast(
+        place.epoch,
+        place.root,
+        wave.number,
+        coverage,
+        tuple(answer.tags),
+        answer.packed,
+        wave.revision,
+        absent,
+    )
+    return Message(answer.values, to=place.parent, packed=encode(content))
+
+
+def _beacon(turn: Turn, calls: set[int]) -> Message:
+    state, place, wave = turn.state, turn.state.place, turn.state.wave
+    heard = state.replies.union(one for one in calls if one in place.children or one in state.offers)
+    replies = {
+        one: wave.revisions.get(one, 0) if one in place.children else NOT_A_CHILD for one in sorted(heard)
+    }
+    beacon = Beacon(
+        place.epoch,
+        place.root,
+        wave.number,
+        replies,
+        tuple(sorted(calls)),
+        place.request,
+        state.links.news(turn.now),
+    )
+    if not wave.number:
+        beacon.parent, beacon.depth = place.parent, place.depth
+    addressees, state.replies = heard | calls, set()
+    if len(addressees) == 1 and turn.now < state.beacon_at:
+        return Message(to=addressees.pop(), packed=encode(beacon))
+    state.beacon_at = _next_beacon(turn)
+    return Message(packed=encode(beacon))
+
+
+def _next_beacon(turn: Turn) -> int:
+    """Next to a neighbour that may be missing from the tree, beacons start often and back off (Trickle)."""
+    state, place, interval = turn.state, turn.state.place, turn.state.links.interval
+    if place.unheard and state.phase is not Phase.GROWING and place.announced.members < turn.view.size:
+        interval = min(interval, ROUND_TRIP + (turn.now - place.entered_at) // 8)
+    return turn.now + interval
+
+
+def _next_duty(turn: Turn, needed: set[int]) -> int:
+    state, place, now = turn.state, turn.state.place, turn.now
+    if state.offers or waves.has_work(turn):
+        return now + 1
+    if state.phase is Phase.GROWING and now < place.entered_at + ROUND_TRIP:
+        return place.entered_at + ROUND_TRIP if place.unheard else now + 1
+    duty, silence = state.beacon_at, _longest_silence(turn)
+    for neighbour in needed:
+        duty = min(duty, state.links.of[neighbour].call_at)
+    for peer, heard_at in place.heard_at.items():
+        if peer not in needed:
+            duty = min(duty, heard_at + silence)
+    return duty
+
+
+def _hand_out_result(turn: Turn) -> list[Message]:
+    state, links, wave = turn.state, turn.state.links, turn.state.wave
+    wave.unacknowledged = {
+        child: copies for child, copies in wave.unacknowledged.items() if not links.timed_out(child, turn.now)
+    }
+    due = [child for child in wave.unacknowledged if links.call(child, turn.now)]
+    state.wake_at = min((links.of[child].call_at for child in wave.unacknowledged), default=NEVER)
+    if not (due or state.replies):
+        return []
+    state.replies = set()
+    return [_broadcast(turn, wave.forward[NOBODY], sorted(wave.unacknowledged), EVERYONE)]
