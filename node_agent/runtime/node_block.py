@@ -210,4 +210,5 @@ class NodeBlock:
         except (msgspec.ValidationError, KeyError, TypeError) as error:
             raise wire.WireError(f"the saved state is not this algorithm's: {error}") from error
         self._wake, self._resumed, self._new_data = saved.wake, saved.resumed, saved.new_data
-        self._in_flight, self._reports = saved.in_flight, ReportTable(self._nodes)
+        # The messages of format 1 had another layout. Any message may be lost.
+        self._in_flight, self._reports = saved.in_flight if format > 1 else {}, ReportTable(self._nodes)

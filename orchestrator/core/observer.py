@@ -158,9 +158,10 @@ class Observer:
             if not self._misclaiming(snapshot).any():
                 solved = Status.CONVERGED if snapshot.ready[alive].any() else Status.UNOBSERVABLE
                 return Status.worst(statuses) if statuses else solved
-        if Status.STALLED in statuses or (
-            self.task.algorithm.needs_walk and (len(groups) > 1 or not alive.all())
-        ):
+        if self.task.algorithm.needs_walk:  # its nodes cannot tell a long sleep from a crash
+            if len(groups) > 1 or not alive.all():
+                return Status.STALLED
+        elif Status.STALLED in statuses:
             return Status.STALLED
         return Status.BUDGET if out_of_rounds else None
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from node_agent.algorithm import Message
 from node_agent.cooperation.tree import growth, waves
 from node_agent.cooperation.tree.messages import (
@@ -24,10 +22,7 @@ from node_agent.cooperation.tree.turn import Turn
 def listen(turn: Turn, inbox: Sequence[Message]) -> None:
     state = turn.state
     for message in inbox:
-        try:
-            content = decode(message.packed)
-        except msgspec.DecodeError:  # from an agent of an earlier release
-            continue
+        content = decode(message.packed)
         if turn.algorithm.once and (state.phase is Phase.RETIRED or _is_final(content)):
             _hear_result(turn, message, content)
         else:

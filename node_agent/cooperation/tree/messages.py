@@ -74,8 +74,10 @@ decode = msgspec.msgpack.Decoder(TreeMessage).decode
 
 def encode(message: TreeMessage) -> bytes:
     fields = _without_last_defaults(message)
-    if not isinstance(message, Beacon) and message.coverage:
-        fields[message.__struct_fields__.index("coverage")] = _without_last_defaults(message.coverage)
+    if not isinstance(message, Beacon) and (coverage := message.coverage):
+        if coverage.newest.is_integer():  # at least four bytes fewer
+            coverage = msgspec.structs.replace(coverage, newest=int(coverage.newest))
+        fields[message.__struct_fields__.index("coverage")] = _without_last_defaults(coverage)
     return _encode([message.__struct_config__.tag, *fields])
 
 
@@ -93,10 +95,9 @@ def abridged(coverage: Coverage, before: Coverage) -> Coverage | None:
     """What must be sent to a peer that holds `before`: nothing, the rows and their time, or all."""
     if coverage == before:
         return None
-    newest = int(coverage.newest) if coverage.newest.is_integer() else coverage.newest  # four bytes fewer
     if (coverage.contributors, coverage.checksum) == (before.contributors, before.checksum):
-        return Coverage(coverage.rows, newest)
-    return msgspec.structs.replace(coverage, newest=newest)
+        return Coverage(coverage.rows, coverage.newest)
+    return coverage
 
 
 def restored(sent: Coverage | None, before: Coverage) -> Coverage:

@@ -111,12 +111,13 @@ def test_new_data_start_a_new_wave():
     np.testing.assert_allclose(host.snapshot().estimates, [mean_of(task, range(20)) + 1.0] * 20)
 
 
-def test_a_settled_tree_is_nearly_silent():
-    host = new_host(task_of(scenario(50)))
+@pytest.mark.parametrize(("rate", "most"), [(0.0, 1), (0.2, 3.5)])
+def test_a_settled_tree_sends_little_more_than_its_beacons(rate, most):
+    host = new_host(task_of(scenario(30, link_loss=rate, sleep=rate)))
     advance([host], 300)
     before = host.snapshot().meter.messages.sum()
-    advance([host], 1000)
-    assert host.snapshot().meter.messages.sum() - before < 0.05 * 50 * 1000
+    advance([host], 20 * host.job.topology.beacon_interval)
+    assert host.snapshot().meter.messages.sum() - before <= most * 30 * 20
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
