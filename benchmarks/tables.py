@@ -15,8 +15,8 @@ import numpy as np
 
 COLUMNS = ["t", "u", "ff"]
 OURS = """
-from orchestrator.scenario.readings import TableSpec, load_readings
-import orchestrator.data.loader, chardet
+from orchestrator.data.loader import TableSpec, load_readings
+import orchestrator.data.pile, chardet
 chardet.detect(b"loads its models")
 def job():
     keys = dict(wide=True) if wide else dict(node_column="station", columns=columns)

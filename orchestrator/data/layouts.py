@@ -3,17 +3,18 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from node_agent.arrays import Floats
 from node_agent.data.tables.cells import shown
-from node_agent.data.tables.files import Source, refuse
+from node_agent.data.tables.files import refuse
 from node_agent.data.tables.header import Header, choose_header, name_key, named_header
 from node_agent.errors import InputError
-from orchestrator.data.tables import Table, one_spelling, open_table
+from orchestrator.data.formats import Source, TextSource, open_table
+from orchestrator.data.ids import one_spelling
+from orchestrator.data.tables import Table
 
 EARTH_RADIUS_KM = 6371.0
 
@@ -34,7 +35,7 @@ _ENDS = [
     *(("from_node", "to_node"), ("from_id", "to_id"), ("node1", "node2"), ("node_a", "node_b"), ("tx", "rx")),
 ]
 _DELIVERY = ["delivery", "delivery_probability", "probability", "prob", "p", "prr", "pdr"]
-_UNIT_SUFFIX = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
+_ATTRIBUTES = re.compile(r"(?m)([ ,;\t])(\{(?:'.*)?\})$")  # as networkx's `write_edgelist` ends a line
 _PART = r"(\d+(?:[.,]\d+)?)"
 _ANGLE = re.compile(
     rf"(-)?{_PART}\s*[°º]?\s*(?:{_PART}\s*['′’]\s*)?(?:{_PART}\s*(?:[\"″”]|'')?\s*)?([NSEW])?"
@@ -71,6 +72,8 @@ def read_edges(path: Path | str) -> list[tuple[str, str, float | None]]:
     """Each row's two ends, and its delivery probability if it gives one."""
 
     def find(source: Source) -> Header:
+        if isinstance(source, TextSource) and any(map(_ATTRIBUTES.search, source.head)):
+            source.rewrite(_without_attributes)
         header = _header_with(source, _ENDS, ("from", "to"), ("delivery",), named=False)
         header.locate(source.name, _first_pair(header, _ENDS))
         return header
@@ -78,9 +81,7 @@ def read_edges(path: Path | str) -> list[tuple[str, str, float | None]]:
     source, header = open_table(Path(path), find)
     ends = _first_pair(header, _ENDS)
     delivery = _delivery_column(source.name, header, ends)
-    table = Table(
-        source, header, header.locate(source.name, ends, [delivery]), missing=["{}"]
-    )  # networkx's "no data"
+    table = Table(source, header, header.locate(source.name, ends, [delivery]))
     starts, stops = table.texts(ends[0]), table.texts(ends[1])
     spelling = one_spelling(table.file, starts + stops)
     edges, problems = [], []
@@ -94,6 +95,16 @@ def read_edges(path: Path | str) -> list[tuple[str, str, float | None]]:
     return edges
 
 
+def _without_attributes(text: str) -> str:
+    """An edge list of networkx's, with only the delivery probability left of each edge's attributes."""
+
+    def delivery(found: re.Match[str]) -> str:
+        chance = re.search(rf"'(?:{'|'.join(_DELIVERY)})': (?:np\.\w+\()?'?([^,}})']+)", found[2], re.I)
+        return found[1] + chance[1] if chance else ""
+
+    return re.sub(r"\([-\d, ]+\)", r'"\g<0>"', _ATTRIBUTES.sub(delivery, text))  # a grid's nodes are tuples
+
+
 def _header_with(
     source: Source,
     pairs: Sequence[tuple[str, str]],
@@ -102,13 +113,14 @@ def _header_with(
     named: bool,
 ) -> Header:
     """The header that has one of the pairs of names, or else the columns in `order`."""
+    if source.header:
+        return source.header
     bare = [re.sub(r" ?[(\[][^()\[\],;\t]*[)\]]", "", line) for line in source.head]  # x (m) is x
     for head in (source.head, bare):
         for pair in pairs:
             if header := named_header(head, pair, must_fit=True):
                 return header
-    header = choose_header(source.name, source.head, order, optional, positional=not named)
-    return replace(header, names=[_UNIT_SUFFIX.sub("", name) for name in header.names])
+    return choose_header(source.name, source.head, order, optional, positional=not named)
 
 
 def _first_pair(header: Header, pairs: Sequence[tuple[str, str]]) -> tuple[str, str]:

@@ -39,6 +39,10 @@ class TableSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
 
+    @property
+    def time_columns(self) -> list[str]:
+        return [self.time_column] if isinstance(self.time_column, str) else list(self.time_column or ())
+
 
 @dataclass(frozen=True)
 class Readings:

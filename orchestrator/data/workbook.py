@@ -25,12 +25,13 @@ def read_sheets(path: Path, content: bytes, sheet: str | None) -> dict[str, str]
 
     from node_agent.data.tables.files import check_size
     from node_agent.errors import InputError
+    from node_agent.processes import run_limited
 
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
         check_size(path, sum(member.file_size for member in archive.infolist()))
     command = [sys.executable, "-P", __file__, json.dumps(sheet)]
     try:
-        child = subprocess.run(command, input=content, capture_output=True, timeout=TIMEOUT_S, check=False)
+        child = run_limited(command, content, TIMEOUT_S, MAX_MEMORY_BYTES)
     except subprocess.TimeoutExpired:
         raise InputError(f"{path}: the workbook took over {TIMEOUT_S} s to read; save it as CSV") from None
     answer = json.loads(child.stdout) if child.returncode == 0 else _TOO_LARGE
@@ -52,7 +53,7 @@ def _convert(content: bytes, wanted: str | None) -> dict[str, str] | str:
             ]
         if not names:
             return f"no sheet {wanted!r}; its sheets are {', '.join(map(repr, book.sheet_names))}"
-        texts = {name: _as_csv(book.get_sheet_by_name(name).to_python(False)) for name in names}
+        texts = {name: as_csv(book.get_sheet_by_name(name).to_python(False)) for name in names}
     except CalamineError as error:
         return f"is not a workbook that can be read ({error})"
     if sum(map(len, texts.values())) > MAX_CHARACTERS:
@@ -60,7 +61,7 @@ def _convert(content: bytes, wanted: str | None) -> dict[str, str] | str:
     return {name: text for name, text in texts.items() if text} or "the workbook is empty"
 
 
-def _as_csv(rows: Iterable[Iterable[object]]) -> str:
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return text.getvalue()
@@ -68,19 +69,9 @@ def _as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return repr(value).removesuffix(".0")
+        return repr(float(value)).removesuffix(".0")
     return " ".join(str(value).split())
 
 
-def _main() -> None:
-    if sys.platform == "linux":
-        import resource
-
-        with suppress(ValueError):  # a tighter cap is already in force
-            resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    sys.stdout.write(json.dumps(_convert(sys.stdin.buffer.read(), json.loads(sys.argv[1]))))
-
-
 if __name__ == "__main__":
-    _main()
+    sys.stdout.write(json.dumps(_convert(sys.stdin.buffer.read(), json.loads(sys.argv[1]))))

@@ -1,7 +1,8 @@
-"""Tables as people save them. Devices and the orchestrator share this reader.
+"""What devices and the orchestrator share for reading tables as people save them.
 
-`header` finds the separator and the columns, `body` and `plain` read the rows, `cells` turns text
-into numbers, `files` opens a file within the limits, and `local` is what a device calls.
+`header` finds the separator and the columns, `rows` tells data from notes, `cells` turns text into numbers,
+`records` flattens JSON, `codes` lists missing-value codes, and `files` opens a file within the limits.
+`stream` is a device's own reader; the orchestrator uses pandas.
 """
 
 from node_agent.data.tables.local import read_rows, stream_rows

@@ -7,13 +7,11 @@ that the file's other numbers show, and are refused where nothing settles it.
 import math
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-
-import numpy as np
-
-from node_agent.arrays import Floats
+from fnmatch import fnmatchcase
 
 ALWAYS_MISSING = ("", "NA", "NaN", "N/A", "#N/A", "<NA>", "null", "None", "-")
+#: Home Assistant's states, and what C prints for a failed reading. An id may be spelled so.
+NO_READING = ("unavailable", "unknown", "-nan")
 
 _TYPOGRAPHY = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
@@ -28,6 +26,16 @@ _NUMBER = {
     )
     for mark, other in _OTHER.items()
 }
+_WHOLE = re.compile(r"\d{1,40}([.,]0+)?", re.ASCII)
+_ORDINARY = re.compile(r"-?\d{1,20}(\.\d+)?", re.ASCII)
+
+
+class NotANumberError(ValueError):
+    """A cell that is no number, however it is read."""
+
+
+class AmbiguousNumberError(ValueError):
+    """A cell whose value depends on the decimal mark."""
 
 
 def is_number(cell: str) -> bool:
@@ -38,6 +46,16 @@ def shown(cell: str) -> str:
     """A cell as a message quotes it."""
     cell = cell.strip()
     return repr(cell if len(cell) <= 40 else cell[:40] + "…")
+
+
+def is_among(cell: str, wanted: object) -> bool:
+    """Whether a cell is the value, or one of a list: in any case, as the same number, or by a pattern."""
+    if isinstance(wanted, list | tuple):
+        return any(is_among(cell, value) for value in wanted)
+    cell, value = cell.strip().casefold(), str(wanted).strip().casefold()
+    if _WHOLE.fullmatch(cell) and _WHOLE.fullmatch(value):
+        return int(re.split("[.,]", cell)[0]) == int(re.split("[.,]", value)[0])
+    return cell == value or fnmatchcase(cell, value.replace("[", "[[]"))
 
 
 def _plain(cell: str) -> str:
@@ -55,19 +73,20 @@ def _value(text: str, mark: str) -> float:
 class Numbers:
     """How one file writes its numbers: the markers of a missing value, and the decimal mark."""
 
-    def __init__(self, missing: Sequence[str] = (), mark: str | None = None, delimiter: str = ",") -> None:
-        markers = [marker.strip() for marker in (*ALWAYS_MISSING, *missing)]
+    def __init__(self, missing: Sequence[object] = (), mark: str | None = None, delimiter: str = ",") -> None:
+        self.markers = [str(marker).strip() for marker in (*ALWAYS_MISSING, *missing)]
+        self.codes = [_value(m, _marks_that_fit(m)[0]) for m in map(_plain, self.markers) if is_number(m)]
         self.mark = mark
-        self._groups_thousands = mark is not None
+        self.is_declared = self._groups_thousands = mark is not None
         self._delimiter = delimiter
         self._commas_elsewhere = False
-        self._markers = {marker.casefold() for marker in markers}
-        self.words = [marker for marker in markers if marker[:1].isalpha() and marker != "NaN"]
-        self._as_nan = dict.fromkeys(markers, "nan")
-        self._sentinels = [_value(m, _marks_that_fit(m)[0]) for m in map(_plain, markers) if is_number(m)]
+        self._folded = {marker.casefold() for marker in self.markers}
 
     def is_missing(self, cell: str) -> bool:
-        return cell.strip().casefold() in self._markers
+        return cell.strip().casefold() in self._folded
+
+    def lacks_reading(self, cell: str) -> bool:
+        return self.is_missing(cell) or cell.strip().casefold() in NO_READING
 
     def glance(self, cells: Iterable[str]) -> None:
         """Note decimal commas in columns that are not read. They put 1.234 in doubt, but settle nothing."""
@@ -76,41 +95,20 @@ class Numbers:
     def learn(self, columns: Sequence[Sequence[str]], settle: bool = True) -> None:
         """Take the decimal mark from the first cell that has only one reading; `settle` allows a default."""
         for cells in columns:
-            joined = "".join(cells)
-            marks = [mark for mark in ".," if mark in joined]
-            if marks and self.mark is None:
-                self._learn_mark(cells)
-            if self.mark and not self._groups_thousands and (other := _OTHER[self.mark]) in marks:
-                grouped = (_plain(cell) for cell in cells if other in cell)
+            if self.mark is None:
+                marked = (c for c in cells if ("." in c or "," in c) and not self.is_missing(c))
+                fitting = map(_marks_that_fit, map(_plain, marked))
+                self.mark = next((marks[0] for marks in fitting if len(marks) == 1), None)
+            if self.mark and not self._groups_thousands:
+                grouped = (_plain(cell) for cell in cells if _OTHER[self.mark] in cell)
                 self._groups_thousands = any(_marks_that_fit(text) == [self.mark] for text in grouped)
         if settle and self.mark is None and self._points_are_decimal(columns):
             self.mark = "."
 
-    def convert(self, cells: Sequence[str]) -> tuple[Floats, dict[int, str]]:
-        """The cells' values, NaN where missing, and why the cell at each bad index is not a number."""
-        with suppress(ValueError):
-            return self._convert_plain(cells), {}
-        values: dict[str, float] = {}
-        causes: dict[str, str] = {}
-        for cell in set(cells):
-            try:
-                values[cell] = self._convert_cell(cell)
-            except ValueError as error:
-                values[cell], causes[cell] = math.nan, f"{shown(cell)} {error}"
-        column = np.fromiter(map(values.__getitem__, cells), float, len(cells))
-        return self.masked(column), {i: causes[cell] for i, cell in enumerate(cells) if cell in causes}
-
-    def masked(self, values: Floats) -> Floats:
-        """The values, with NaN for numeric markers such as -999 however they were spelled."""
-        return np.where(np.isin(values, self._sentinels), np.nan, values) if self._sentinels else values
-
-    def _learn_mark(self, cells: Sequence[str]) -> None:
-        for cell in cells:
-            if ("." in cell or "," in cell) and not self.is_missing(cell):
-                marks = _marks_that_fit(_plain(cell))
-                if len(marks) == 1:
-                    self.mark = marks[0]
-                    return
+    def value(self, cell: str) -> float:
+        """The cell's value, or NaN if it is missing. A `ValueError` says why it has none."""
+        value = float(cell) if self.mark == "." and _ORDINARY.fullmatch(cell) else self._unusual(cell)
+        return math.nan if value in self.codes else value
 
     def _points_are_decimal(self, columns: Sequence[Sequence[str]]) -> bool:
         """Whether to read 1.234 the usual way. Between semicolons, 987 above 1.013 is in real doubt."""
@@ -120,31 +118,19 @@ class Numbers:
             return False
         return any("." in c and is_number(c) for cells in pointed for c in cells)
 
-    def _convert_plain(self, cells: Sequence[str]) -> Floats:
-        joined = "".join(cells)
-        if "_" in joined or (self.mark != "." and "." in joined):
-            raise ValueError
-        texts = map(self._as_nan.get, cells, cells)
-        if self.mark == ",":
-            texts = (text.replace(",", ".") for text in texts)  # type: ignore[assignment]
-        values = np.fromiter(map(float, texts), float, len(cells))
-        if np.isinf(values).any():
-            raise ValueError
-        return self.masked(values)
-
-    def _convert_cell(self, cell: str) -> float:
-        if self.is_missing(cell):
+    def _unusual(self, cell: str) -> float:
+        if self.lacks_reading(cell):
             return math.nan
         text = _plain(cell)
         marks = _marks_that_fit(text)
         if not marks:
-            raise ValueError("is not a number")
+            raise NotANumberError("is not a number")
         if self.mark and self.mark not in marks:
             raise ValueError(f"is not a number with a decimal {_MARK_NAMES[self.mark]}, as the others are")
         written = "," if "," in text else "." if "." in text else None
         if len(marks) == 2 and written not in (None, self.mark) and not self._groups_thousands:
             low, high = sorted((_value(text, mark) for mark in marks), key=abs)
-            raise ValueError(f"could be {low:g} or {high:g}")
+            raise AmbiguousNumberError(f"could be {low:g} or {high:g}")
         value = _value(text, self.mark or marks[0])
         if math.isinf(value):
             raise ValueError("is too large")

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -35,9 +36,20 @@ class Header:
     in_file: bool = True  # False where the names were supplied
 
     def find(self, name: str) -> list[int]:
-        """The columns called `name`: exactly so, or else ignoring case, padding and underscores."""
-        near = self._by_key.get(name_key(name), [])
-        return [at for at in near if self.names[at] == name.strip()] or near
+        """The columns called `name`: exactly so, or else ignoring case, padding and underscores.
+
+        Failing that, `name` may be a pattern, the end of a JSON path, or a name without its unit.
+        """
+        key = name_key(name)
+        if near := self._by_key.get(key):
+            return [at for at in near if self.names[at] == name.strip()] or near
+        pattern = key.replace("[", "[[]")
+        return sorted(
+            at
+            for have, places in self._by_key.items()
+            if have and (fnmatchcase(have, pattern) or (have.endswith("." + key) and not is_number(have)))
+            for at in places
+        ) or [at for at, have in enumerate(self.names) if key and name_key(without_unit(have)) == key]
 
     def locate(self, file: str, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, int]:
         """The index of each wanted column that is present."""
@@ -47,11 +59,7 @@ class Header:
         problems += [
             text for name in optional if not found[name] for text in self._misspelt(file, name, found)
         ]
-        problems += [
-            f"{file}: columns {at[0] + 1} and {at[1] + 1} are both called {name!r}; rename one"
-            for name, at in found.items()
-            if len(at) > 1
-        ]
+        problems += [self._twice(file, name, *at[:2]) for name, at in found.items() if len(at) > 1]
         refuse(problems)
         return {name: at[0] for name, at in found.items() if at}
 
@@ -65,6 +73,11 @@ class Header:
         for at, name in enumerate(self.names):
             columns.setdefault(name_key(name), []).append(at)
         return columns
+
+    def _twice(self, file: str, name: str, one: int, other: int) -> str:
+        if name_key(self.names[one]) == name_key(self.names[other]):
+            return f"{file}: columns {one + 1} and {other + 1} are both called {name!r}; rename one"
+        return f"{file}: {name!r} could be {self.names[one]!r} or {self.names[other]!r}; name one in full"
 
     def _misspelt(self, file: str, name: str, found: dict[str, list[int]]) -> list[str]:
         """Passing over `units` where `unit` is optional would change the meaning of every row."""
@@ -90,9 +103,18 @@ def name_key(name: str) -> str:
     )
 
 
+def is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def without_unit(name: str) -> str:
+    """`Temp` for `Temp (°C)`, `Temp [K]` and `Temp, °C`."""
+    return re.split(r"[(\[]|, ", name, maxsplit=1)[0].strip()
+
+
 def split(lines: Iterable[str], delimiter: str) -> "Reader":
     if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
+        lines = (line.replace("\t", " ").strip(" \r\n") for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
@@ -112,13 +134,12 @@ def trimmed(cells: Sequence[str]) -> list[str]:
 
 def named_header(head: Sequence[str], names: Sequence[str], must_fit: bool = False) -> Header | None:
     """The line among a file's first that holds all of `names`, if there is one."""
-    keys = {name_key(name) for name in names}
-    longest = max(keys, key=len)
+    longest = max((part for name in names for part in re.split(r"[*?]", name_key(name))), key=len)
     candidates = []
     for number, line in enumerate(head):
         if longest in name_key(line.replace('""', '"')):
             for header in _readings_of(line, number + 1):
-                if keys <= set(map(name_key, header.names)):
+                if all(map(header.find, names)):
                     candidates.append((_fits(header, head), header))
         if any(fits and len(header.names) > 1 for fits, header in candidates):
             break
@@ -185,8 +206,8 @@ def choose_header(
 
 
 def is_comment(line: str) -> bool:
-    """Whether a line starts with `#` or `//`, other than an id such as #7 or a spreadsheet's #N/A."""
-    return bool(re.match(r'\s*"?(//|#(?!\d|N/A))', line))
+    """Whether a line starts with `#` or `//`, other than an id #7, #N/A, or a first column called `#`."""
+    return bool(re.match(r'\s*"?(//|#(?!\d|N/A|"?[,;\t]"?\w))', line))
 
 
 def _readings_of(line: str, start: int) -> Iterator[Header]:

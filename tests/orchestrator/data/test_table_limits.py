@@ -5,7 +5,7 @@ import pytest
 
 from node_agent.data.tables import files
 from node_agent.errors import InputError
-from orchestrator.data import loader
+from orchestrator.data import parts
 from orchestrator.data.loader import load_readings
 from orchestrator.data.spec import TableSpec
 from orchestrator.data.tables import read_table, read_text
@@ -52,7 +52,7 @@ def test_too_many_rows_or_characters(save, start, repeated, message):
 
 @pytest.mark.parametrize("limit", ["MAX_NODES", "MAX_VALUES"])
 def test_too_many_nodes_or_values(save, monkeypatch, limit):
-    monkeypatch.setattr(loader, limit, 50)
+    monkeypatch.setattr(parts, limit, 50)
     path = save("id,t\n" + "".join(f"{row},1\n" for row in range(60)))
     with pytest.raises(InputError, match=r"over 50 .*the limit"):
         load_readings(TableSpec(data=path.name, node_column="id", columns=("t",)), path.parent)

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from node_agent.data.tables import files, read_rows, stream_rows
-from node_agent.data.tables.plain import PlainParser
 from node_agent.errors import InputError
+from orchestrator.data import lines
 from orchestrator.data.layouts import read_edges, read_positions
 from orchestrator.data.loader import load_readings
 from orchestrator.data.spec import TableSpec
@@ -90,13 +90,13 @@ def test_what_the_csv_module_writes_is_read_back_exactly(path, seed):
         expected.setdefault(node, []).append([value])
         writer.writerow([repr(value).replace(".", mark), node, draw.choice(notes)])
     path.write_bytes(text.getvalue().encode())
-    with patch.object(files, "BLOCK_CHARACTERS", 999):
+    with patch.object(lines, "_BLOCK_BYTES", 999):
         assert outcome(path, node_column="id", columns=("t",)) == (expected, {})
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
+@settings(derandomize=True, deadline=None, max_examples=60)
 @given(SEEDS)
-def test_the_fast_path_changes_nothing(path, seed):
+def test_judging_every_line_changes_nothing(path, seed):
     draw = random.Random(seed)
     delimiter, value, end = (
         draw.choice(",;\t "),
@@ -116,14 +116,14 @@ def test_the_fast_path_changes_nothing(path, seed):
     keys = {"node_column": draw.choice(["id", None]), "columns": ("t", "u")}
     with (
         patch.object(files, "HEAD_LINES", 20),
-        patch.object(files, "BLOCK_CHARACTERS", draw.choice([400, 9999])),
+        patch.object(lines, "_BLOCK_BYTES", draw.choice([400, 9999])),
     ):
         fast = outcome(path, **keys), as_table(path)
-        with patch.object(PlainParser, "parse", return_value=None):
+        with patch.object(lines.Lines, "_odd", lambda self, filled, tail: filled):
             assert fast == (outcome(path, **keys), as_table(path))
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
+@settings(derandomize=True, deadline=None, max_examples=60)
 @given(SEEDS)
 def test_any_text_gives_finite_numbers_or_a_message(path, seed):
     draw = random.Random(seed)

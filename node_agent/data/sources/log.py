@@ -1,0 +1,125 @@
+"""Following a log that grows, is rotated or is emptied.
+
+A position is `inode:offset:checksum:header`. The checksum is of the bytes just before the offset, and
+shows whether a file is still the one that was being read. The header is kept since a rotated log has none.
+"""
+
+import io
+import json
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from node_agent.data.sources.intake import Intake
+from node_agent.data.sources.threads import POLL_S, READ_BYTES, Source, SourceState, Splitter
+from node_agent.data.tables import files
+from node_agent.data.tables.stream import CUT
+from node_agent.errors import InputError
+
+_CHECKED_BYTES = 256
+_BUFFER_BYTES = 512  # a writer that buffers stops in mid-line at a multiple of this
+_SETTLE_S = 1.0
+
+
+class LogFile(Source):
+    """Reads what the file holds after `resume`, a position that an earlier reading gave, then follows it."""
+
+    def __init__(self, path: Path | str, intake: Intake, resume: str = "") -> None:
+        super().__init__(intake)
+        self._path, self._splitter = Path(path), Splitter()
+        self._file: BinaryIO | None = None
+        self._inode = self._offset = self._checksum = 0
+        self._recent = b""  # the last bytes read
+        self._is_line_taken = False  # whether the unfinished line was taken for a whole one
+        with suppress(ValueError):
+            *numbers, header = resume.split(":", 3)
+            self._inode, self._offset, self._checksum = map(int, numbers)
+            intake.line(header)
+
+    def _follow(self) -> None:
+        while not self._closing.is_set():
+            try:
+                self._poll()
+                self.state, self.detail = SourceState.RUNNING, ""
+            except (OSError, InputError) as error:
+                cause = f"{self._path}: {error.strerror}" if isinstance(error, OSError) else str(error)
+                self.state, self.detail = SourceState.WAITING, cause
+                self._close_file()
+            self.caught_up.set()
+            self._closing.wait(POLL_S)
+        self._close_file()
+
+    def _poll(self) -> None:
+        if self._file is None:
+            self._open(self._rotated_copy() or self._path)
+        self._read()
+        now = self._path.stat() if self._path.exists() else None
+        if now and now.st_ino != self._inode and now.st_size:  # its writer has moved on to the new file
+            self._read()
+            self._take_last_line()
+            was_renamed = self._rotated_copy() is not None
+            self._open(self._path)
+            if was_renamed:
+                self._start_again()
+            self._read()
+        if not self.caught_up.is_set() and self._splitter.unfinished and self._offset % _BUFFER_BYTES:
+            self._closing.wait(_SETTLE_S)
+            if not self._read():  # a finished table need not end its last line
+                self._take_last_line()
+
+    def _rotated_copy(self) -> Path | None:
+        """The file that was being read, under the name that it has now."""
+        with os.scandir(self._path.parent) as entries:
+            return next((Path(entry) for entry in entries if entry.inode() == self._inode), None)
+
+    def _open(self, path: Path) -> None:
+        self._close_file()
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: is not a file; give a pipe or a serial port as standard input")
+        self._file = path.open("rb", buffering=0)
+        self._inode, start = os.fstat(self._file.fileno()).st_ino, self._file.read(4)
+        if files.is_workbook(start) or start == b"PAR1":
+            raise InputError(f"{path}: a device reads text tables, not workbooks or Parquet; save it as CSV")
+        is_wide = json.detect_encoding(start).startswith(("utf-16", "utf-32")) and start.strip(b"\0")
+        if start.startswith(b"\x1f\x8b") or is_wide:  # read once, as it is now
+            content = files.read_bytes(path)
+            self._close_file()
+            self._file = io.BytesIO(content.decode(json.detect_encoding(content), "replace").encode())
+
+    def _read(self) -> bool:
+        """Feed the new lines, and say whether there was anything."""
+        assert self._file
+        self._file.seek(max(self._offset - _CHECKED_BYTES, 0))
+        self._recent = self._file.read(min(self._offset, _CHECKED_BYTES))
+        if zlib.crc32(self._recent) != self._checksum:
+            self._start_again()
+        self._file.seek(before := self._offset)
+        while not self._closing.is_set() and (chunk := self._file.read(READ_BYTES)):
+            text, kept = self._recent + chunk, len(self._recent)
+            for line, end in self._splitter.lines(chunk):
+                if not self._is_line_taken:
+                    checksum = zlib.crc32(text[max(kept + end - _CHECKED_BYTES, 0) : kept + end])
+                    self._feed(line, self._position(self._offset + end, checksum))
+                self._is_line_taken = False
+            self._offset, self._recent = self._offset + len(chunk), text[-_CHECKED_BYTES:]
+            self._checksum = zlib.crc32(self._recent)
+        return self._offset > before
+
+    def _take_last_line(self) -> None:
+        if self._splitter.unfinished and not self._is_line_taken:
+            self._feed(self._splitter.unfinished + CUT.encode(), self._position(self._offset, self._checksum))
+            self._is_line_taken = True
+
+    def _position(self, offset: int, checksum: int) -> str:
+        return f"{self._inode}:{offset}:{checksum}:{self._intake.header_line}"
+
+    def _start_again(self) -> None:
+        self._offset = self._checksum = 0
+        self._recent, self._splitter, self._is_line_taken = b"", Splitter(), False
+
+    def _close_file(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None

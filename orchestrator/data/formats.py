@@ -1,0 +1,246 @@
+"""Opening a table in any format, so that its header can be found and its columns read with pandas."""
+
+import io
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from node_agent.data.tables import files, records
+from node_agent.data.tables.cells import NO_READING, Numbers, is_number
+from node_agent.data.tables.header import Header, rows_under
+from node_agent.data.tables.rows import RowFilter
+from node_agent.errors import InputError
+from orchestrator.data import memory
+from orchestrator.data.cells import Cells
+from orchestrator.data.lines import Lines, Pieces, count_lines
+from orchestrator.data.text import encoding_of
+from orchestrator.data.workbook import as_csv, read_sheets
+
+MAX_COLUMNS = 100_000
+MAX_CELLS = 100_000_000  # of a file that is unpacked whole
+
+_STRAY = re.compile(rb"(?m)^[\0\x1a]+|[\0\x1a]+$")  # as a power cut or DOS leaves them
+_NO_MARK = "\x01"  # as pandas's decimal mark, this leaves every number with a mark as text
+_MANY_DIGITS = re.compile(r"[\d.,]{17}|[eE][-+]?[1-9]\d")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The places in the header of the columns to read, and how the file writes numbers."""
+
+    numbers: Sequence[int] = ()
+    labels: Sequence[int] = ()  # text with few distinct cells
+    texts: Sequence[int] = ()
+    missing: Sequence[object] = ()
+    decimal: str | None = None
+
+    @property
+    def places(self) -> list[int]:
+        return sorted({*self.numbers, *self.labels, *self.texts})
+
+
+class TextSource:
+    """Delimited text. `head` holds its first lines, to find the header in."""
+
+    header: Header | None = None  # it has to be found
+
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name = name
+        self._take(content)
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        self._take(change(self._content.decode(errors="replace")).encode())
+
+    def _take(self, content: bytes) -> None:
+        name, self._content = self.name, content
+        self.row_count = count_lines(content)
+        _check_size(name, self.row_count - files.HEAD_LINES)
+        start = content[: 2 * files.MAX_LINE_CHARACTERS].split(b"\n", files.HEAD_LINES)
+        lines = start[:-1] if len(start) > files.HEAD_LINES or not start[-1] else start
+        if any(b"\0" in line for line in lines[:10]):
+            raise InputError(f"{name}: is not a text file or a workbook")
+        if max(map(len, lines), default=0) > files.MAX_LINE_CHARACTERS:
+            raise InputError(f"{name}: a line has over {files.MAX_LINE_CHARACTERS:,} characters, the limit")
+        self.head = [line.decode(errors="replace") for line in lines]
+
+    def read(self, header: Header, wanted: Wanted) -> Cells:
+        format = Numbers(wanted.missing, wanted.decimal, header.delimiter)
+        rows = rows_under(header, self.head)
+        format.glance(chain.from_iterable(rows))
+        sample = [[row[at] for row in rows if at < len(row)] for at in wanted.numbers[:50]]
+        format.learn(sample)
+        lines = Lines(self.name, self._content.replace(b"\0", "\ufffd".encode()), header)
+        for judge_all in (False, True):  # a stray quote can hide from the quick look
+            pieces, numbers, skipped = lines.regular(RowFilter(header, wanted.numbers, format), judge_all)
+            frame = (
+                _parse(pieces, header, wanted, format, sample)
+                if len(numbers)
+                else pd.DataFrame(columns=wanted.places)
+            )
+            if frame is not None and len(frame) == len(numbers):
+                return Cells(self.name, frame, numbers, format, skipped)
+        raise InputError(f"{self.name}: cannot be split into rows; is a quote left open?")
+
+
+def _parse(
+    rows: Pieces, header: Header, wanted: Wanted, format: Numbers, sample: list[list[str]]
+) -> pd.DataFrame | None:
+    kinds = dict.fromkeys(wanted.labels, "category") | dict.fromkeys(wanted.texts, "object")
+    words = [word for word in (*format.markers, *NO_READING, "nan", "NAN") if not is_number(word)]
+    is_precise = _MANY_DIGITS.search(" ".join(chain.from_iterable(sample)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of columns that mix numbers and text
+        try:
+            return pd.read_csv(
+                rows,
+                sep=header.delimiter,
+                names=range(len(header.names)),
+                usecols=wanted.places,
+                index_col=False,
+                dtype=kinds or None,
+                na_values={at: words for at in wanted.numbers if at not in kinds} if kinds else words,
+                keep_default_na=False,
+                decimal=format.mark or _NO_MARK,
+                float_precision="round_trip" if is_precise else None,  # the default is exact to 15 digits
+                skipinitialspace=True,
+                encoding_errors="replace",
+            )
+        except (ValueError, OverflowError):
+            return None
+
+
+class FrameSource:
+    """A table that names its own columns: JSON, Parquet or a DataFrame."""
+
+    def __init__(
+        self, name: str, frame: pd.DataFrame, lines: Sequence[int] = (), skipped: Counter[str] | None = None
+    ) -> None:
+        frame = memory.with_index(frame)
+        self.name, self.row_count = name, len(frame)
+        self.header: Header | None = Header("\t", [str(column).strip() for column in frame.columns], 1)
+        sample = frame.head(20).astype(object)
+        self.head = as_csv([frame.columns, *sample.where(sample.notna(), "").to_numpy()]).split("\n")
+        self._frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        self._lines = np.array(lines) if lines else np.arange(1, len(frame) + 1)
+        self._skipped = skipped or Counter()
+
+    def read(self, header: Header, wanted: Wanted) -> Cells:
+        frame = self._frame[wanted.places]
+        flags = {at: float for at in wanted.numbers if frame[at].dtype.kind == "b"}
+        format = Numbers(wanted.missing, wanted.decimal)
+        return Cells(self.name, frame.astype(flags), self._lines, format, self._skipped.copy(), True)
+
+
+Source = TextSource | FrameSource
+
+
+def open_table(
+    path: Path, find: Callable[[Source], Header], sheet: str | None = None
+) -> tuple[Source, Header]:
+    """A table, or the one sheet of a workbook in which `find` finds its header."""
+    content = files.read_bytes(path)
+    if memory.is_saved_frame(content) or not files.is_workbook(content):
+        source = _source(str(path), content)
+        return source, find(source)
+    found = {}
+    problems: list[str] = []
+    for name, text in read_sheets(path, content, sheet).items():
+        source = TextSource(f"{path}, sheet {name!r}", text.encode())
+        try:
+            found[name] = source, find(source)
+        except InputError as error:
+            problems += error.problems
+    if len(found) > 1:
+        names = ", ".join(map(repr, found))
+        raise InputError(
+            f"{path}: sheets {names} could each be the table; keep one, or set `sheet` for readings"
+        )
+    if not found:
+        files.refuse(problems)
+    return found.popitem()[1]
+
+
+def _source(name: str, content: bytes) -> Source:
+    if content.startswith(b"PAR1") and b"\0" in content:
+        return FrameSource(name, _from_parquet(name, content))
+    if memory.is_saved_frame(content):
+        return FrameSource(name, memory.load_frame(name, content))
+    if (encoding := encoding_of(content)) != "utf-8":
+        content = content.decode(encoding, "replace").encode()
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\xef" in content:
+        content = content.replace("\ufeff".encode(), b"")  # where files were joined
+    if b"\0" in content or b"\x1a" in content:
+        content = _STRAY.sub(b"", content)
+    text = TextSource(name, content)
+    if any(map(records.is_json, [*text.head[:5], "".join(text.head[:3])])):
+        return _from_json(name, content.decode(errors="replace"))
+    return text
+
+
+def _from_json(name: str, text: str) -> FrameSource:
+    """JSON Lines, or one array of objects."""
+    rows: list[records.Fields] = []
+    numbers: list[int] = []
+    skipped: Counter[str] = Counter()
+    problems = []
+    lines = (
+        [text.strip()] if re.match(r"\s*\[\s*\{.*\]\s*$", text[:999] + text[-99:], re.S) else text.split("\n")
+    )
+    for number, line in enumerate(lines, 1):
+        try:
+            found = records.records_in(line.strip())
+        except ValueError:
+            if number == len(lines) > 1 and line.strip():
+                skipped["last line cut short"] += 1
+            elif records.is_json(line):
+                problems.append(f"{name}, line {number}: is not whole JSON; mend the line or remove it")
+            elif line.strip():
+                skipped["not a data row"] += 1
+        else:
+            rows += found
+            numbers += [number] * len(found)
+    files.refuse(problems)
+    _check_size(name, len(rows), len(set(chain.from_iterable(rows))))
+    return FrameSource(name, _with_shared_leaves(pd.DataFrame(rows, dtype=object)), numbers, skipped)
+
+
+def _with_shared_leaves(frame: pd.DataFrame) -> pd.DataFrame:
+    """Add `Temperature` where one device sends `AM2301.Temperature` and another `BME280.Temperature`."""
+    paths = defaultdict(list)
+    for column in frame.columns:
+        paths[column.rpartition(".")[2]].append(column)
+    for leaf, columns in paths.items():
+        if len(columns) > 1 and not leaf.isdigit() and frame[columns].count(axis=1).max() == 1:
+            first = frame[columns].notna().to_numpy().argmax(axis=1)
+            frame[leaf] = frame[columns].to_numpy()[np.arange(len(frame)), first]
+    return frame
+
+
+def _from_parquet(name: str, content: bytes) -> pd.DataFrame:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError:
+        raise InputError(f"{name}: reading Parquet needs `pip install 'consensor[parquet]'`") from None
+    try:
+        file = parquet.ParquetFile(io.BytesIO(content))
+        _check_size(name, file.metadata.num_rows, file.metadata.num_columns)
+        return file.read().flatten().to_pandas()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{name}: is not a Parquet file that can be read ({error})") from None
+
+
+def _check_size(name: str, rows: int, columns: int = 1) -> None:
+    if rows > files.MAX_ROWS:
+        raise InputError(f"{name}: has more than {files.MAX_ROWS:,} rows, the limit for one file")
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(f"{name}: has over {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells, the limit")

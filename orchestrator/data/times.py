@@ -1,0 +1,149 @@
+"""Columns of times. What one cell leaves open, such as the order of day and month, the others settle."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from node_agent.arrays import Floats
+from node_agent.data import times
+from node_agent.data.tables.cells import Numbers, is_number, shown
+from node_agent.data.tables.files import MAX_PROBLEMS, refuse
+from node_agent.errors import InputError
+from orchestrator.data.cells import Cells, Labels
+
+_CLOCK = re.compile(r"\d\d?:\d\d(:[\d.,]+)? ?([AaPp][Mm])?")
+_HALF_A_DAY_S = 12 * 3600
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    cells: Cells
+    name: str
+    labels: Labels
+
+    def problem(self, code: int, cause: object) -> str:
+        where = f"{self.cells.file}, line {self.cells.lines[self.labels.first_row(code)]}"
+        return f"{where}, column {self.name!r}: {shown(self.labels.texts[code])} {cause}"
+
+
+def is_clock(text: str) -> bool:
+    """Whether a cell is a time of day with no date."""
+    return bool(_CLOCK.fullmatch(text))
+
+
+def combined(parts: Sequence[Labels]) -> Labels:
+    """One column out of a date and a time, or out of a year, a month, a day, an hour and so on."""
+    if len(parts) == 1:
+        return parts[0]
+    codes = parts[0].codes
+    for part in parts[1:]:
+        codes = pd.factorize(codes * len(part.texts) + part.codes)[0]
+    rows = np.unique(codes, return_index=True)[1]
+    columns = [[part.texts[code] for code in part.codes[rows]] for part in parts]
+    if len(parts) == 2 and columns[0] and is_clock(columns[0][0]):
+        columns.reverse()
+    elif len(parts) == 2:
+        columns[1] = _with_colons(columns[1])
+    return Labels(codes, [_stamp(cells) if all(cells) else "" for cells in zip(*columns, strict=True)])
+
+
+def read_times(
+    columns: Sequence[TimeColumn], day_first: bool | None, lenient: bool = False
+) -> tuple[list[Floats], bool]:
+    """For each file, the seconds of its distinct times, or NaN; and whether they are a counter's values.
+
+    With `lenient`, a few unreadable times give NaN too.
+    """
+    orders = [_orders(column) if day_first is None else {day_first} for column in columns]
+    seconds, counters = [], {}
+    for column, own in zip(columns, orders, strict=True):
+        shown_orders = own or set().union(*orders)
+        values, is_counter = _seconds(column, min(shown_orders) if len(shown_orders) == 1 else None, lenient)
+        seconds.append(values)
+        if np.isfinite(values).any():
+            counters[is_counter] = column
+    if len(counters) > 1:
+        counted, dated = counters[True], counters[False]
+        raise InputError(f"{counted.cells.file}: {counted.name!r} counts, but {dated.cells.file} has dates")
+    return seconds, True in counters
+
+
+def _orders(column: TimeColumn) -> set[bool]:
+    dates = {text[:11] for text in column.labels.texts if text[4:5] != "-"}
+    orders = {order for date in dates if (order := times.shows_day_first(date)) is not None}
+    if len(orders) > 1:
+        raise InputError(
+            f"{column.cells.file}, column {column.name!r}: some dates have the day first and some the month"
+        )
+    return orders
+
+
+def _seconds(column: TimeColumn, day_first: bool | None, lenient: bool) -> tuple[Floats, bool]:
+    texts, format = column.labels.texts, column.cells.format
+    sample = [text for text in texts[:: len(texts) // 50 + 1] if not format.is_missing(text)]
+    are_numbers = 2 * sum(map(is_number, sample)) > len(sample) and not _are_compact_dates(sample)
+    are_clocks = bool(sample) and all(map(is_clock, sample))
+    values = _at_once(texts, are_numbers)
+    problems = []
+    numbers = Numbers(mark=format.mark or ("," if any("," in text for text in sample) else "."))
+    for code in np.flatnonzero(~np.isfinite(values)).tolist():
+        text, values[code] = texts[code], np.nan
+        try:
+            if are_numbers:
+                values[code] = numbers.value(text)
+            elif not format.is_missing(text):
+                values[code] = times.parse_time(f"1970-01-01 {text}" if are_clocks else text, day_first)
+        except times.AmbiguousDateError as error:
+            raise InputError(column.problem(code, error)) from None
+        except ValueError as error:
+            problems.append((code, str(error)))
+    if not lenient or 2 * len(problems) > len(texts):
+        refuse([column.problem(*problem) for problem in problems[: MAX_PROBLEMS + 1]])
+    if are_clocks and (np.diff(column.labels.each(values)) < -_HALF_A_DAY_S).any():
+        raise InputError(
+            column.problem(0, "has no date, and the times pass midnight; name a date column too")
+        )
+    unit = times.unix_unit(float(np.nanmedian(values))) if are_numbers else 1.0
+    return values / (unit or 1.0), unit is None
+
+
+def _at_once(texts: list[str], are_numbers: bool) -> Floats:
+    """What pandas can read: numbers, or ISO times that are written alike. The rest are NaN."""
+    if are_numbers:
+        try:
+            return np.array(texts, float)
+        except ValueError:
+            return np.full(len(texts), np.nan)
+    if (
+        len(texts) < 1000
+        or len(set(map(len, texts))) > 1
+        or not re.fullmatch(r"\d{4}-[-\d T:.]+Z?", texts[0])
+    ):
+        return np.full(len(texts), np.nan)
+    stamps = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").as_unit("us")
+    return np.where(stamps.isna(), np.nan, stamps.asi8 / 1e6)
+
+
+def _are_compact_dates(sample: list[str]) -> bool:
+    return 10 * sum(times.compact_date(text) is not None for text in sample) >= 9 * len(sample)
+
+
+def _with_colons(clocks: list[str]) -> list[str]:
+    """Times of day written as 7, 700 or 070000, as 07:00 or 07:00:00."""
+    if not all(clock.isdecimal() for clock in clocks if clock):
+        return clocks
+    width = -(-max(map(len, clocks), default=0) // 2) * 2
+    digits = [clock.zfill(width).ljust(4, "0") if clock else "" for clock in clocks]
+    return [":".join(re.findall("..", clock)) for clock in digits]
+
+
+def _stamp(cells: Sequence[str]) -> str:
+    if len(cells) == 2:
+        return f"{cells[0].removesuffix(' 00:00:00')} {cells[1]}"  # a workbook's date has a midnight
+    year, month, day, *clock = (cell.removesuffix(".0").zfill(2) for cell in cells)
+    if len(clock) == 1 and ":" not in clock[0]:
+        clock.append("00")
+    return f"{year}-{month}-{day} {':'.join(clock)}".strip()
