@@ -35,7 +35,7 @@ def spoiled(rows, flaw):
         case "collinear":
             rows[:, 1] = 1.8 * rows[:, 0] + 32
         case "outlier":
-            rows[0, 0] = 4_294_967_295
+            rows[0, 0] = 4_200_000_123
         case "identical":
             rows[:] = 7.0
     return rows
