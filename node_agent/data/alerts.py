@@ -29,3 +29,4 @@ class Log(msgspec.Struct):
     alerts: list[Alert] = []
     first: int = 0  # how many alerts came before these, so that a reader can tell a repeat
     learnt: dict[int, bool] = {}  # readings that were kept out of the window, or let in later
+    left_out: bool = False  # the node keeps its whole window out of the estimate

@@ -30,7 +30,7 @@ __all__ = ["Alert", "Feed", "feed_of"]
 SILENT_GAPS, SILENT_S = 5, 30.0
 #: On a device, the estimate is made exact this long after readings stop, and refreshed at least this often.
 QUIET_S, REFRESH_S = 2.0, 60.0
-#: After this many anomalies in a row, a node asks whether the others have them too.
+#: After this many anomalies in twice as many readings, a node asks whether the others have them too.
 ASK_AFTER = 6
 #: A node is suspect this many of the others' standard deviations from their mean, and clear at half of it.
 SUSPECT, LEAST_NODES = 5.0, 4
@@ -84,7 +84,7 @@ class Feed:
     @property
     def rows(self) -> Floats:
         """What the node offers the network."""
-        return self.window.rows[:0] if self._left_out else self.window.rows
+        return self.window.rows[:0] if self.left_out else self.window.rows
 
     # Readings
 
@@ -216,7 +216,7 @@ class Feed:
     def is_told(self) -> bool:
         """Whether the node's last answer still holds exactly."""
         tracker = self.state.tracker
-        same = self._left_out or tracker.told_changes == self.window.changes
+        same = self.left_out or tracker.told_changes == self.window.changes
         return bool(
             same and tracker.own and tracker.own.rows == len(self.rows) and not tracker.own.rate.any()
         )
@@ -231,11 +231,11 @@ class Feed:
 
     def _has_news(self, influence: Influence) -> bool:
         state, tracker, window = self.state, self.state.tracker, self.state.screen.window
-        if state.screen.streak == ASK_AFTER and tracker.own and not tracker.own.holding:
-            return bool(tracker.network and tracker.network.nodes > 1)
+        if state.screen.streak and self._holding == ASK_AFTER and tracker.own and tracker.own.holding < 1:
+            return True
         if (state.stopped or (not self._plan.replay and self._is_overdue)) and not self.is_told:
             return True
-        if self._left_out:  # now and then, to see whether it fits again
+        if self.left_out:  # now and then, to see whether it fits again
             return len(tracker.told) > 0 or window.changes - tracker.told_changes > len(window)
         if window.changes == tracker.told_changes and (self.is_told or not state.silent):
             return False
@@ -250,7 +250,7 @@ class Feed:
         state.asked = False
         rate = self._rate() if trend else None
         own = state.tracker.tell(self.window, self.rows, state.now, rate)
-        own.holding = int(state.screen.streak >= ASK_AFTER // 2)
+        own.holding = int(self._holding >= ASK_AFTER // 2)
         return own
 
     def hear(
@@ -265,8 +265,8 @@ class Feed:
         state, screen = self.state, self.state.screen
         state.tracker.hear(network, parameters, influence)
         screen.model = Model(network.spread, whiteners)
-        screen.shared = screen.streak > 0 and network.holding > max(network.nodes / 2, 1)
-        if network.nodes + self._left_out >= LEAST_NODES and len(self.window) >= LEAST_ROWS // 2:
+        screen.shared = self._holding > 0 and network.holding > max(network.nodes / 2, 1)
+        if network.nodes + self.left_out >= LEAST_NODES and len(self.window) >= LEAST_ROWS // 2:
             score, column = misfit or self._misfit(network)
             if score > SUSPECT and not state.suspect:
                 state.unsaid.append(Alert(state.now, Kind.SUSPECT, self.columns[column], score))
@@ -288,8 +288,12 @@ class Feed:
         self.state.tracker, self.state.asked, self.state.screen.model = Tracker(), False, Model()
 
     @property
-    def _left_out(self) -> bool:
+    def left_out(self) -> bool:
         return self.state.suspect and self._plan.leave_out
+
+    @property
+    def _holding(self) -> int:
+        return self.state.screen.held_among_last(self.state.readings, 2 * ASK_AFTER)
 
     @property
     def _is_quiet(self) -> bool:
@@ -304,7 +308,7 @@ class Feed:
     def _rate(self) -> Floats | None:
         """A device refreshes every minute anyway, so there a slow trend is left out."""
         state, plan, network = self.state, self._plan, self.state.tracker.network
-        if state.stopped or state.silent or state.screen.streak or self._left_out or network is None:
+        if state.stopped or state.silent or state.screen.streak or self.left_out or network is None:
             return None
         rate = rate_of(self.window, plan.window)
         if plan.replay:
@@ -314,7 +318,7 @@ class Feed:
 
     def _misfit(self, network: Summary) -> tuple[float, int]:
         own = self.state.tracker.own
-        if self._left_out or own is None or not own.rows:
+        if self.left_out or own is None or not own.rows:
             own, others = Summary.of(self.window.rows), network
         elif 2 * own.rows < network.rows:
             others = network.without(own)

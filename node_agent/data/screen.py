@@ -81,10 +81,12 @@ class Screen(msgspec.Struct):
             self.stuck = next((column for column in range(len(values)) if self._is_stuck(column)), None)
         if self.stuck is not None:
             return Verdict(Mark.STUCK, self.stuck, self.runs[self.stuck])
-        if not score or self.baseline is None:
+        if self.baseline is None or not (score or self.shared):
             return ORDINARY
-        mark = Mark.ACCEPTED if self._is_lasting(self.baseline, values) else Mark.HELD
-        return Verdict(mark, self.baseline.column_of(values), score)
+        if self._is_lasting(self.baseline, values):
+            return Verdict(Mark.ACCEPTED)
+        self.shared = False
+        return Verdict(Mark.HELD, self.baseline.column_of(values), score) if score else ORDINARY
 
     def count_runs(self, number: int, values: Sequence[float]) -> int:
         """Returns the longest."""
@@ -102,6 +104,10 @@ class Screen(msgspec.Struct):
         since = entry[NUMBER] - PATIENCE * self._lasting
         self.held = [*(earlier for earlier in self.held if earlier[NUMBER] > since), entry]
         self.streak += 1
+
+    def held_among_last(self, readings: int, count: int) -> int:
+        """How many of the last `count` of the node's `readings` are being held."""
+        return sum(entry[NUMBER] >= readings - count for entry in self.held[-count:])
 
     def accept(self) -> list[list[float]]:
         """The held readings that lie at the new level or on the way to it. The rest are given up."""

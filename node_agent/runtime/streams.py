@@ -124,8 +124,9 @@ class Replayed(Streams):
     def show(self, snapshot: Snapshot) -> None:
         super().show(snapshot)
         for row, feed in enumerate(self.feeds):
-            if (log := feed.state.log).alerts or log.learnt:
-                snapshot.logs[int(snapshot.nodes[row])] = Log(list(log.alerts), log.first, dict(log.learnt))
+            if (log := feed.state.log).alerts or log.learnt or feed.left_out:
+                copy = Log(list(log.alerts), log.first, dict(log.learnt), feed.left_out)
+                snapshot.logs[int(snapshot.nodes[row])] = copy
         snapshot.settled = snapshot.settled & [
             feed.state.stopped and not feed.state.unsaid and (feed.is_told or not self._influence)
             for feed in self.feeds

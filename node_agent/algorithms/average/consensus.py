@@ -16,6 +16,7 @@ from node_agent.network.inbox import Inbox
 
 class Consensus(Averaging, frozen=True, kw_only=True):
     name: ClassVar[str] = "consensus"
+    inexact_under: ClassVar[frozenset[str]] = Averaging.inexact_under | {"duplicate"}
 
     def emit(self, local: Holdings, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         return state, Broadcast(state["masses"])

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import Averaging, Holdings
+from node_agent.algorithms.average.bases.masses import UNATTENDED, Averaging, Holdings
 from node_agent.arrays import Plain
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
@@ -23,7 +23,9 @@ from node_agent.runtime.keyed import Keyed
 
 class Gossip(Averaging, frozen=True, kw_only=True):
     name: ClassVar[str] = "gossip"
-    refuses: ClassVar[Mapping[str, str]] = {"free_running": "both ends of a link must agree on the slot"}
+    refuses: ClassVar[Mapping[str, str]] = UNATTENDED | {
+        "free_running": "both ends of a link must agree on the slot"
+    }
 
     rate: Annotated[float, Meta(ge=0.001, le=1)] = 0.5  # the most ticks that a node expects in a slot
 

@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import Averaging, Holdings
+from node_agent.algorithms.average.bases.masses import LOSING_NODES, UNATTENDED, Averaging, Holdings
 from node_agent.arrays import Floats, Plain
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
@@ -27,7 +27,9 @@ LEAST_SHARE = 1e-15
 
 class PushSum(Averaging, frozen=True, kw_only=True):
     name: ClassVar[str] = "push-sum"
-    refuses: ClassVar[Mapping[str, str]] = {"noise": _GROWING, "bits": _GROWING}
+    refuses: ClassVar[Mapping[str, str]] = UNATTENDED | {"noise": _GROWING, "bits": _GROWING}
+    inexact_under: ClassVar[frozenset[str]] = LOSING_NODES | {"cut"}
+    masses_per_edge: ClassVar[int] = 2
 
     def prepare(self, data: Sequence[Plain], view: View) -> Holdings:
         steady_degrees = np.bincount(view.receivers[view.steady], minlength=len(data))

@@ -15,6 +15,7 @@ from node_agent.network.inbox import Inbox
 
 class AtcLms(Lms, frozen=True, kw_only=True):
     name: ClassVar[str] = "atc-lms"
+    strategy: ClassVar[str] = "atc"
 
     def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         adapted = self.adapted(local, state["estimates"], tick)

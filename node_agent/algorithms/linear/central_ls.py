@@ -1,7 +1,7 @@
 """Least squares on the pooled data: the reference for the linear family.
 
 Source: the textbook.
-Update: a table is solved at once. On a stream, each round adds every node's sample to the fit.
+Update: a table is solved at once. On a generator, each round adds every node's sample to the fit.
 Sends: nothing; it runs in one place.
 On loss: no fault reaches it.
 """
@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
-from node_agent.algorithms.linear.maths.least_squares import Evidence, Forgetting, solve
+from node_agent.algorithms.linear.maths.least_squares import Forgetting, OwnSamples, RunningFactor, solve
 from node_agent.arrays import NO_VALUES, Plain
 from node_agent.network.topology import View
 from node_agent.status import Status
@@ -25,20 +25,22 @@ class CentralLs(NodeAlgorithm, frozen=True, kw_only=True):
 
     forgetting: Forgetting = None
 
-    def prepare(self, data: Plain, view: View) -> Evidence:
-        return Evidence.of(data, view, np.arange(len(data.get("sensor", ()))), self.forgetting)
+    def prepare(self, data: Plain, view: View) -> OwnSamples:
+        return OwnSamples.of(data, view, np.arange(len(data.get("sensor", ()))), self.forgetting)
 
-    def init(self, local: Evidence) -> Plain:
-        return {"round": 0}
+    def init(self, local: OwnSamples) -> RunningFactor:
+        return RunningFactor()
 
-    def absorb(self, local: Evidence, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        state["round"] = tick.round
+    def absorb(
+        self, local: OwnSamples, state: RunningFactor, inbox: Sequence[Message], tick: Tick
+    ) -> RunningFactor:
+        state.round = tick.round
         return state
 
-    def report(self, local: Evidence, state: Plain) -> Report:
-        if not state["round"]:
+    def report(self, local: OwnSamples, state: RunningFactor) -> Report:
+        if not state.round:
             return Report(NO_VALUES)
-        coefficients, unique = solve(local.until(state["round"], state))
-        if local.stream:
+        coefficients, unique = solve(local.until(state.round, state))
+        if local.generator:
             return Report(coefficients)
         return Report(coefficients, settled=True, status=None if unique else Status.UNOBSERVABLE)

@@ -20,6 +20,7 @@ from node_agent.network.topology import View
 
 class ConsensusLms(Lms, frozen=True, kw_only=True):
     name: ClassVar[str] = "consensus-lms"
+    strategy: ClassVar[str] = "consensus"
 
     def prepare(self, data: Sequence[Plain], view: View) -> Learner:
         """The step comes out of the weight that a node gives itself, so the default never exceeds that."""

@@ -15,6 +15,7 @@ from node_agent.network.inbox import Inbox
 
 class CtaLms(Lms, frozen=True, kw_only=True):
     name: ClassVar[str] = "cta-lms"
+    strategy: ClassVar[str] = "cta"
 
     def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         return state, Broadcast(state["estimates"])

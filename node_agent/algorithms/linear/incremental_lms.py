@@ -8,6 +8,7 @@ On loss: repeats until acknowledged; an idle holder waits. A dead node stops the
 
 from typing import ClassVar
 
+import msgspec
 import numpy as np
 
 from node_agent.algorithm import Report, Tick
@@ -17,9 +18,14 @@ from node_agent.cooperation.ring import TokenAlgorithm
 from node_agent.network.topology import View
 
 
-class IncrementalLms(TokenAlgorithm, frozen=True, kw_only=True):
+class Passed(msgspec.Struct):
+    estimate: Floats
+
+
+class IncrementalLms(TokenAlgorithm[Learner, Passed], frozen=True, kw_only=True):
     name: ClassVar[str] = "incremental-lms"
     problem: ClassVar[str] = "linear"
+    strategy: ClassVar[str] = "incremental"
 
     step_size: StepSize = None
 
@@ -29,15 +35,15 @@ class IncrementalLms(TokenAlgorithm, frozen=True, kw_only=True):
     def prepare(self, data: Plain, view: View) -> Learner:
         return Learner.of([data], view, self.step_size)
 
-    def remember(self, local: Learner) -> Plain:
-        return {"estimate": np.zeros(local.samples.dimension)}
+    def remember(self, local: Learner) -> Passed:
+        return Passed(np.zeros(local.samples.dimension))
 
     def visit(
-        self, local: Learner, memory: Plain, token: Floats, lap: int, tick: Tick
+        self, local: Learner, memory: Passed, token: Floats, lap: int, tick: Tick
     ) -> tuple[Floats, bool]:
-        received = token if len(token) else memory["estimate"]
-        memory["estimate"] = local.adapted(received[None], tick.round, True)[0]
-        return memory["estimate"], False
+        received = token if len(token) else memory.estimate
+        memory.estimate = local.adapted(received[None], tick.round, True)[0]
+        return memory.estimate, False
 
-    def estimate(self, local: Learner, memory: Plain) -> Report:
-        return Report(memory["estimate"])
+    def estimate(self, local: Learner, memory: Passed) -> Report:
+        return Report(memory.estimate)

@@ -17,6 +17,7 @@ from node_agent.network.inbox import Inbox
 
 class LocalLms(Lms, frozen=True, kw_only=True):
     name: ClassVar[str] = "local-lms"
+    strategy: ClassVar[str] = "local"
 
     def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         return state, Broadcast(state["estimates"], sending=np.zeros_like(tick.awake))

@@ -1,85 +1,126 @@
 """The exact least-squares fit, in one wave of triangular factors on the self-healing tree.
 
 Source: ours.
-Update: each subtree answers with the factor of its rows; the root solves. A stream never ends, so there
+Update: each subtree answers with the factor of its rows; the root solves. A generator never ends, so there
     each broadcast brings the last fit and asks for all samples up to the root's present round.
-Sends: (dimension + 1)(dimension + 2) / 2 values up, and the coefficients down.
+Sends: (dimension + 1)(dimension + 2) / 2 values up, and the coefficients down. On a stream, a `Summary`
+    goes with both, and the whole factor comes down too.
 On loss: repeats until acknowledged. New data, a crash or a heal starts another wave.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import ClassVar
 
 import numpy as np
 
+from node_agent import triangles
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.linear.maths.least_squares import Evidence, Forgetting, merged, solve
-from node_agent.arrays import NO_VALUES, Floats, Mask, Plain
+from node_agent.algorithms.linear.maths import following
+from node_agent.algorithms.linear.maths.least_squares import (
+    Forgetting,
+    OwnSamples,
+    RunningFactor,
+    aged,
+    factor_of,
+    merged,
+    solve,
+)
+from node_agent.algorithms.linear.samples import design_of
+from node_agent.arrays import NO_VALUES, Floats, Plain
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
+from node_agent.data.summary import Summary
 from node_agent.network.topology import View
 from node_agent.status import Status
 
 
-class TreeLs(TreeAlgorithm, frozen=True, kw_only=True):
-    """A question's tags: whether its fit is unique, the last round in that fit, and the last to ask for."""
+class Fit(RunningFactor):
+    fit: Floats = NO_VALUES
+    unique: int = 0
+    until: int = 0  # the last of a generator's rounds that it holds
+
+
+class TreeLs(TreeAlgorithm[OwnSamples, Fit], frozen=True, kw_only=True):
+    """A broadcast's tags: whether its fit is unique, the last round in that fit, and the last to ask for."""
 
     name: ClassVar[str] = "tree-ls"
     problem: ClassVar[str] = "linear"
+    holds_factor: ClassVar[bool] = True
 
     forgetting: Forgetting = None
 
-    def prepare(self, data: Plain, view: View) -> Evidence:
-        return Evidence.of(data, view, view.nodes, self.forgetting)
+    def prepare(self, data: Plain, view: View) -> OwnSamples:
+        return OwnSamples.of(data, view, view.nodes, self.forgetting)
+
+    def remember(self, local: OwnSamples) -> Fit:
+        return Fit()
 
     def convergecast(
         self,
-        local: Evidence,
-        memory: Plain,
+        local: OwnSamples,
+        memory: Fit,
         broadcast: Payload | None,
         answers: Mapping[int, Payload],
         tick: Tick,
     ) -> Payload:
-        memory["round"] = tick.round
-        if local.stream and broadcast is None:
+        memory.round = tick.round
+        if local.generator and broadcast is None:
             return Payload()
-        factor = local.until(broadcast.tags[-1] if broadcast else 0, memory)
+        summaries = [_summary_in(answer, local) for answer in answers.values() if answer.packed]
+        if local.feed:
+            summaries.append(local.feed.tell())
+            factor = factor_of(aged(design_of(local.feed.told, local.intercept), self.forgetting))
+        else:
+            factor = local.until(broadcast.tags[-1] if broadcast else 0, memory)
         if answers:
-            theirs = [_unpacked(answer.values, len(factor)) for answer in answers.values()]
-            factor = merged(factor, [np.concatenate(theirs)])
-        return Payload(factor[_upper(len(factor))])
-
-    def decide(self, local: Evidence, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
-        coefficients, unique = NO_VALUES, False
-        if total.values.any():  # else only relays are within reach
-            coefficients, unique = solve(_unpacked(total.values, len(local.factor)))
-        if local.stream:
-            return Payload(
-                coefficients, (int(unique), broadcast.tags[-1] if broadcast else 0, memory["round"])
+            factor = merged(
+                factor, [np.concatenate([triangles.upper(one.values) for one in answers.values()])]
             )
-        return Payload(coefficients, (int(unique), 0, 0), final=True)
+        return Payload(
+            triangles.packed(factor), packed=Summary.merged(summaries).pack() if summaries else b""
+        )
 
-    def descend(self, local: Evidence, memory: Plain, broadcast: Payload, children: Sequence[int]) -> Payload:
-        if len(broadcast.values):
-            memory.update(fit=broadcast.values, unique=broadcast.tags[0], until=broadcast.tags[1])
-        elif broadcast.final:
-            memory.pop("fit", None)
+    def decide(self, local: OwnSamples, memory: Fit, broadcast: Payload | None, total: Payload) -> Payload:
+        fit, unique = NO_VALUES, False
+        if total.values.any():  # else only relays are within reach
+            fit, unique = solve(triangles.upper(total.values))
+        if local.generator:
+            return Payload(fit, (int(unique), broadcast.tags[-1] if broadcast else 0, memory.round))
+        if not total.packed:
+            return Payload(fit, (int(unique), 0, 0), final=True)
+        summary, lag = _summary_in(total, local), 0.0
+        if len(fit) and len(memory.fit):
+            lag = float(np.abs(following.standard_units(summary, local.intercept) @ (fit - memory.fit)).max())
+        summary.slack = local.feed.slack_after(summary, lag) if local.feed else 1.0
+        values = np.concatenate([fit, total.values]) if len(fit) else fit
+        return Payload(values, (int(unique), 0, 0), final=True, packed=summary.pack())
+
+    def descend(self, local: OwnSamples, memory: Fit, broadcast: Payload, children: Sequence[int]) -> Payload:
+        fit, factor = np.split(broadcast.values, [len(local.factor) - 1])
+        if len(fit) or broadcast.final:
+            memory.fit, memory.unique, memory.until = fit, broadcast.tags[0], broadcast.tags[1]
+        if local.feed and broadcast.packed:
+            summary = _summary_in(broadcast, local)
+            following.take_in(local, local.feed, summary, fit, triangles.upper(factor), self.influence)
         return broadcast
 
-    def estimate(self, local: Evidence, memory: Plain) -> Report:
-        if "fit" not in memory:
+    def influence(self, parameters: Floats, rows: Floats) -> Floats:
+        return following.influence(parameters, rows, self.forgetting)
+
+    def estimate(self, local: OwnSamples, memory: Fit) -> Report:
+        if not len(memory.fit):
             return Report(NO_VALUES)
-        if local.stream:
-            return Report(memory["fit"], details={"until": memory["until"]})
-        return Report(memory["fit"], status=None if memory["unique"] else Status.UNOBSERVABLE)
+        if local.generator:
+            return Report(memory.fit, details={"until": memory.until})
+        return Report(memory.fit, status=None if memory.unique else Status.UNOBSERVABLE)
+
+    def row_count(self, local: OwnSamples, memory: Fit) -> int | None:
+        if local.generator:
+            return None
+        return len(local.feed.told) if local.feed else local.rows
+
+    def newest(self, local: OwnSamples, memory: Fit) -> float:
+        return local.feed.told_newest if local.feed else 0.0
 
 
-@cache
-def _upper(size: int) -> Mask:
-    return ~np.tri(size, k=-1, dtype=bool)
-
-
-def _unpacked(values: Floats, size: int) -> Floats:
-    factor = np.zeros((size, size))
-    factor[_upper(size)] = values
-    return factor
+def _summary_in(payload: Payload, local: OwnSamples) -> Summary:
+    return Summary.unpack(payload.packed, len(local.factor) - local.intercept)

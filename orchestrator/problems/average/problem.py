@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.algorithms.average.push_sum import PushSum
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
@@ -18,13 +17,6 @@ from orchestrator.problems.vectors import scoring as vectors
 
 #: Nodes agree on a wrong mean if they are this much nearer each other than it, and it is no rounding error.
 FALSE_AGREEMENT, ROUNDING = 100, 1e-9
-_LOSING_NODES = {"crash", "battery", "partition"}
-_ONE_WAY = {"link_loss", "delay", "clock_skew", "noise", "bits"}
-INEXACT_UNDER = {
-    "consensus": _LOSING_NODES | _ONE_WAY | {"duplicate"},
-    "gossip": _LOSING_NODES | _ONE_WAY,
-    "push-sum": _LOSING_NODES | {"cut"},
-}
 
 
 class AverageSpec(TableSpec, frozen=True, kw_only=True):
@@ -34,22 +26,22 @@ class AverageSpec(TableSpec, frozen=True, kw_only=True):
 class AverageProblem(Problem):
     Spec = AverageSpec
     default_algorithm = "tree-average"
-    metric_names = ("msd_db", "reference_gap", "disagreement")
+    metric_names = ("msd_db", "reference_gap", "disagreement", "tracking_gap")
 
     def __init__(self, spec: AverageSpec, folder: Path, seed: int) -> None:
         if problems := vectors.misplaced_keys(spec, ["dimension"]):
             raise InputError(*problems)
         self._dimension = spec.dimension
-        self._readings = None if spec.data is None else load_readings(spec, folder)
-        if readings := self._readings:
+        self.readings = None if spec.data is None else load_readings(spec, folder)
+        if readings := self.readings:
             vectors.check_readings(readings.rows, readings.columns)
             self.node_ids, self.rows_used, self.skipped = readings.nodes, readings.rows_used, readings.skipped
 
     def draw(self, setting: Setting) -> Instance:
         size = len(setting.node_ids)
-        if self._readings:
+        if self.readings:
             return AverageInstance(
-                vectors.with_relays(self._readings.rows, size), self._readings.columns, setting
+                vectors.with_relays(self.readings.rows, size), self.readings.columns, setting
             )
         vectors.check_generated_size(size * self._dimension)
         values = keyed.generator(setting.seed, "values").standard_normal((size, 1, self._dimension))
@@ -60,10 +52,10 @@ class AverageInstance(Instance):
     def __init__(self, rows: list[Floats], columns: Sequence[str], setting: Setting) -> None:
         self.columns = columns
         self._rows = [setting.sensed(node, own) for node, own in enumerate(rows)]
-        self._counts = np.array([len(own) for own in rows])
+        self.counts = np.array([len(own) for own in self._rows])
         self._sums = np.array([own.sum(axis=0) for own in self._rows])
         self._true_sums = self._sums.copy()
-        for node in {*setting.stuck, *setting.bias}:
+        for node in setting.faults.keys() - setting.left_out:
             self._true_sums[node] = rows[node].sum(axis=0)
 
     def node_data(self, node: int) -> Plain:
@@ -76,20 +68,20 @@ class AverageInstance(Instance):
         return AverageScorer(self)
 
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
-        totals = len(job.topology.senders) if isinstance(algorithm, PushSum) else 0
-        return vectors.too_many(totals * 2 * (len(self.columns) + 1))
+        masses = len(job.topology.senders) * getattr(algorithm, "masses_per_edge", 0)
+        return vectors.too_many(masses * (len(self.columns) + 1))
 
     def advise(self, algorithm: Algorithm, job: Job) -> list[str]:
-        faults = sorted(job.faults.kinds() & INEXACT_UNDER.get(algorithm.name, set()))
-        return [f"With {', '.join(faults)} it may end on a wrong mean."] * bool(faults)
+        faults = sorted(job.faults.kinds() & getattr(algorithm, "inexact_under", set()))
+        return [f"With {', '.join(faults)} it may end on a wrong mean."] if faults else []
 
     def mean(self, nodes: Ints) -> Floats:
         """Of what these nodes' sensors report; NaN if they have no rows."""
-        return self._sums[nodes].sum(axis=0) / (self._counts[nodes].sum() or np.nan)
+        return self._sums[nodes].sum(axis=0) / (self.counts[nodes].sum() or np.nan)
 
     def true_mean(self, nodes: Ints) -> Floats:
         """Of what they would report if none were stuck or biased."""
-        return self._true_sums[nodes].sum(axis=0) / (self._counts[nodes].sum() or np.nan)
+        return self._true_sums[nodes].sum(axis=0) / (self.counts[nodes].sum() or np.nan)
 
 
 class AverageScorer(Scorer):
@@ -100,7 +92,7 @@ class AverageScorer(Scorer):
     """
 
     def __init__(self, instance: AverageInstance) -> None:
-        self._columns = instance.columns
+        self._columns, self._counts = instance.columns, instance.counts
         self._means, self._truths = (
             vectors.GroupAnswers(instance.mean),
             vectors.GroupAnswers(instance.true_mean),
@@ -119,7 +111,7 @@ class AverageScorer(Scorer):
     def conclude(self, seen: ScoringInput) -> Evaluation:
         estimates, metrics = vectors.estimates_of(seen), self.score(seen).metrics
         evaluation = Evaluation(
-            {"mean": estimates[0].tolist()},
+            {"mean": vectors.network_estimate(seen, self._counts).tolist()},
             picture=vectors.picture(self._columns, estimates, mean=_or_own(self._truths(seen), estimates)[0]),
         )
         gap = metrics["reference_gap"]

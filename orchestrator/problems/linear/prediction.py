@@ -1,21 +1,19 @@
-"""What theory says of a job on a generated stream: its steady MSD, and the steps at which it is stable."""
+"""What theory says of a job on generated samples: its steady MSD, and the steps at which it is stable."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from node_agent.algorithm import Algorithm
-from node_agent.algorithms.linear.bases.lms import Lms
-from node_agent.algorithms.linear.incremental_lms import IncrementalLms
-from node_agent.algorithms.linear.samples import STEP_SHARE
-from node_agent.arrays import Floats, Plain
+from node_agent.algorithm import Algorithm, BatchAlgorithm
+from node_agent.algorithms.linear.samples import STEP_SHARE, Generator
+from node_agent.arrays import Floats
 from node_agent.network.topology import View
 from node_agent.runtime.node_faults import rates_for
 from node_agent.runtime.plan import Job
 from orchestrator.problem import decibels
+from orchestrator.problems.linear import traits
 from orchestrator.problems.linear.theory import Radio, Recursion, incremental_msd
 
-STRATEGIES = {"atc-lms": "atc", "cta-lms": "cta", "consensus-lms": "consensus", "local-lms": "local"}
 #: The faults that the theory of the batched strategies covers, and those that only make a token wait.
 MODELLED = {"link_loss", "sleep", "idle", "noise"}
 WAITS = {"link_loss", "sleep", "idle", "delay", "duplicate", "duty_cycle", "clock_skew", "movement"}
@@ -28,41 +26,37 @@ LEAST_PACE = 1e-7
 UNSTABLE = "At this step_size it is unstable in the mean square."
 
 
-def steady_msd(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) -> float | None:
+def steady_msd(algorithm: Algorithm, job: Job, generator: Generator, sensors: Floats) -> float | None:
     """None where the theory does not apply; infinite if the step is unstable in the mean square."""
-    if not _is_lms(algorithm) or _obstacle(algorithm, job, settings, sensors):
+    if not traits.strategy(algorithm) or _obstacle(algorithm, job, generator, sensors):
         return None
-    assert isinstance(algorithm, Lms | IncrementalLms)
-    dimension, variances = settings["dimension"], sensors[:, 0] ** 2
-    if isinstance(algorithm, IncrementalLms):
-        step = algorithm.step_size or STEP_SHARE / (dimension + 2)
-        return incremental_msd(job.topology.walk, step, variances, dimension, settings["drift"])
+    dimension, variances = generator.dimension, sensors[:, 0] ** 2
+    if algorithm.needs_walk:
+        step = traits.step_size(algorithm) or STEP_SHARE / (dimension + 2)
+        return incremental_msd(job.topology.walk, step, variances, dimension, generator.drift)
     view = _view(job)
-    steps = algorithm.prepare([{"stream": settings, "sensor": sensor} for sensor in sensors], view).steps
+    assert isinstance(algorithm, BatchAlgorithm)
+    steps = algorithm.prepare([{"stream": generator, "sensor": sensor} for sensor in sensors], view).steps
     recursion = _recursions(algorithm, job, view, dimension)(steps)
-    return recursion.steady_msd(variances, settings["drift"], job.faults.noise)
+    return recursion.steady_msd(variances, generator.drift, job.faults.noise)
 
 
-def advice(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) -> list[str]:
-    if not _is_lms(algorithm):
+def advice(algorithm: Algorithm, job: Job, generator: Generator, sensors: Floats) -> list[str]:
+    if not traits.strategy(algorithm):
         return []
-    msd = steady_msd(algorithm, job, settings, sensors)
+    msd = steady_msd(algorithm, job, generator, sensors)
     if msd is None:
-        outlook = f"No MSD is predicted: {_obstacle(algorithm, job, settings, sensors)}."
+        outlook = f"No MSD is predicted: {_obstacle(algorithm, job, generator, sensors)}."
     else:
         outlook = UNSTABLE if msd == np.inf else f"Theory gives a steady MSD of {decibels(msd):.1f} dB."
-    return [_stable_range(algorithm, job, settings["dimension"], exact=msd is not None), outlook]
+    return [_stable_range(algorithm, job, generator.dimension, exact=msd is not None), outlook]
 
 
-def _is_lms(algorithm: Algorithm) -> bool:
-    return algorithm.name in (*STRATEGIES, IncrementalLms.name)
-
-
-def _obstacle(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) -> str:
+def _obstacle(algorithm: Algorithm, job: Job, generator: Generator, sensors: Floats) -> str:
     """Why the theory does not apply, if it does not."""
     faults, degrees = job.faults, np.diff(job.topology.offsets)
     if algorithm.needs_walk:
-        unmodelled = faults.kinds() - (set() if settings["drift"] else WAITS)
+        unmodelled = faults.kinds() - (set() if generator.drift else WAITS)
     else:
         unmodelled = faults.kinds() - MODELLED | ({"burst_length"} if faults.burst_length else set())
     if unmodelled:
@@ -70,7 +64,7 @@ def _obstacle(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) 
     if (sensors[:, 1:] != (1.0, 0.0)).any():
         return "the theory does not cover stuck or biased sensors"
     working = (1.0 - faults.sleep.max()) * (1.0 - faults.idle.max())
-    if working * (getattr(algorithm, "step_size", None) or 1.0) < LEAST_PACE:
+    if working * (traits.step_size(algorithm) or 1.0) < LEAST_PACE:
         return "some node learns too little in a round"
     if algorithm.needs_walk:
         return ""
@@ -81,10 +75,10 @@ def _obstacle(algorithm: Algorithm, job: Job, settings: Plain, sensors: Floats) 
 
 def _stable_range(algorithm: Algorithm, job: Job, dimension: int, exact: bool) -> str:
     low = 2 / (dimension + 2)  # a lone node's limit; combining by averages cannot make an error grow
-    if algorithm.needs_walk or algorithm.name == "local-lms":
+    if algorithm.needs_walk or traits.strategy(algorithm) == "local":
         return f"It is stable in the mean square for step_size below {low:.3g}."
     view = _view(job)
-    if algorithm.name == "consensus-lms":
+    if traits.strategy(algorithm) == "consensus":
         own_weight = 1.0 - np.bincount(view.receivers, view.weights, view.size).max()
         low *= own_weight  # then |own_weight − step · x xᵀ| is within own_weight, in the mean square
     if not exact or view.size > MOST_NODES_FOR_RANGE:
@@ -103,7 +97,7 @@ def _view(job: Job) -> View:
 
 def _recursions(algorithm: Algorithm, job: Job, view: View, dimension: int) -> Callable[[Floats], Recursion]:
     """The job's recursion, for any steps."""
-    strategy, faults = STRATEGIES[algorithm.name], job.faults
+    strategy, faults = traits.strategy(algorithm) or "", job.faults
     edges = np.arange(0 if strategy == "local" else len(view.senders))
     delivery, awake = 1.0 - rates_for(faults.link_loss, edges), 1.0 - rates_for(faults.sleep, view.nodes)
     radio = Radio(view.senders[edges], view.receivers[edges], view.weights[edges], delivery, awake)

@@ -70,6 +70,15 @@ def estimates_of(seen: ScoringInput) -> Floats:
     return estimates if len(seen.rows) == len(estimates) else estimates[seen.rows]
 
 
+def network_estimate(seen: ScoringInput, counts: Ints) -> Floats:
+    """The mean of the live nodes' estimates. Parts that cannot reach each other count by their rows."""
+    estimates, group_of = estimates_of(seen), seen.group_of[seen.rows]
+    rows = np.array([counts[group].sum() for group in seen.groups])
+    weights = (rows[group_of] if rows[group_of].any() else 1.0) / np.bincount(group_of)[group_of]
+    first = estimates[weights.argmax()]
+    return first + np.average(estimates - first, axis=0, weights=weights)
+
+
 def msd_db(errors: Floats) -> float:
     return decibels(float(np.vdot(errors, errors)) / len(errors))
 

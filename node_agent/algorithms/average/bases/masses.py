@@ -7,7 +7,7 @@ A node is settled once its estimate has stayed within `tolerance` for the last t
 steady neighbour has been silent in that time. A tenth suits fast and slow networks alike.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,6 +19,10 @@ from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
 
 CALM_SHARE = 0.1
+#: Faults, as `FaultPlan.kinds` spells them, that take a node's mass away or pass a message one way only.
+LOSING_NODES = frozenset({"crash", "battery", "partition"})
+ONE_WAY = frozenset({"link_loss", "delay", "clock_skew", "noise", "bits"})
+UNATTENDED = {"unattended": "a lost node or a restart would shift its mean for good; use tree-average"}
 
 
 def mass_of(data: Plain) -> Floats:
@@ -41,6 +45,9 @@ class Holdings(NamedTuple):
 
 class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
     problem: ClassVar[str] = "average"
+    refuses: ClassVar[Mapping[str, str]] = UNATTENDED
+    #: The faults under which the nodes may agree on a wrong mean.
+    inexact_under: ClassVar[frozenset[str]] = LOSING_NODES | ONE_WAY
 
     tolerance: Annotated[float, Meta(ge=0, lt=1)] = 1e-11  # relative to each column's size
 

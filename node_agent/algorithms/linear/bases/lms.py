@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import BatchAlgorithm, BatchReport, BatchState, BatchTick
-from node_agent.algorithms.linear.samples import Stream, Table, samples_of
+from node_agent.algorithms.linear.samples import GeneratedSamples, TableSamples, samples_of
 from node_agent.arrays import Floats, Mask, Plain
 from node_agent.network.topology import View
 
@@ -17,7 +17,7 @@ StepSize = Annotated[float, Meta(gt=0)] | None
 
 class Learner(NamedTuple):
     view: View
-    samples: Stream | Table
+    samples: GeneratedSamples | TableSamples
     steps: Floats  # (nodes,)
 
     @classmethod
@@ -38,6 +38,9 @@ class Lms(BatchAlgorithm, frozen=True, kw_only=True):
     """Starts from zero, and runs to the budget: a constant step never settles."""
 
     problem: ClassVar[str] = "linear"
+
+    #: How it cooperates, in the theory's terms.
+    strategy: ClassVar[str]
 
     step_size: StepSize = None
 

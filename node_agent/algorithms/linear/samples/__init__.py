@@ -1,21 +1,38 @@
 """Where a batch of nodes gets each round's sample: from their own tables, or from simulated sensors.
 
-A node's data hold "rows" (regressors, then the target), or else "stream" and "sensor". A stream stands in
-for the world: it is a pure function of seed, node and round, and algorithms see only its samples.
+A generator stands in for the world: it is a pure function of seed, node and round, and algorithms see only
+its samples.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
+import msgspec
 import numpy as np
 
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import NO_VALUES, Floats, Ints, Plain, convert
 from node_agent.runtime import keyed
 
 #: The default step, as a share of the reciprocal of the regressors' power.
 STEP_SHARE = 0.1
 BLOCK_ROUNDS = 1024
 BLOCK_VALUES = 2**16
+
+
+class Generator(msgspec.Struct, frozen=True):
+    dimension: int
+    drift: float
+    forgetting: float  # that suits the drift
+
+
+class LinearData(msgspec.Struct, frozen=True):
+    """A node's data: a table, or else a generator with the node's sensor."""
+
+    intercept: bool = False
+    rows: Floats = NO_VALUES  # regressors, then the target
+    sizes: tuple[int, ...] = ()  # of pooled rows: how many each node holds
+    stream: Generator | None = None
+    sensor: Floats = NO_VALUES  # its noise, gain and offset; in pooled data, a row for each node
 
 
 class Truth:
@@ -48,15 +65,12 @@ class Truth:
         return self._paths[block]
 
 
-shared_truth = lru_cache(maxsize=4)(Truth)
-
-
-class Stream:
+class GeneratedSamples:
     """Standard normal regressors. A sensor reads `gain · (x·truth + noise · normal) + offset`."""
 
-    def __init__(self, stream: Plain, sensors: Floats, nodes: Ints, seed: int) -> None:
-        self.dimension: int = stream["dimension"]
-        self.truth = shared_truth(seed, self.dimension, stream["drift"])
+    def __init__(self, generator: Generator, sensors: Floats, nodes: Ints, seed: int) -> None:
+        self.dimension = generator.dimension
+        self.truth = Truth(seed, self.dimension, generator.drift)
         self._noise, self._gain, self._offset = sensors.T.copy()
         self._faulty = bool((self._gain != 1).any() or self._offset.any())
         self._keyed = keyed.Keyed(seed, "samples", nodes, self.dimension + 1)
@@ -86,7 +100,7 @@ class Stream:
         return self._gain * readings + self._offset if self._faulty else readings
 
 
-class Table:
+class TableSamples:
     """Each round a node draws one of its own rows at random. A node with none draws zeros, and so relays."""
 
     def __init__(self, tables: Sequence[Floats], nodes: Ints, seed: int) -> None:
@@ -117,17 +131,13 @@ class Table:
         return np.einsum("ij,ij->i", self._rows[:, :-1], self._rows[:, :-1])
 
 
-def table_of(data: Plain) -> Floats:
-    """A node's rows, with a column of ones before the target if the model has an intercept."""
-    return np.insert(data["rows"], -1, 1.0, axis=1) if data["intercept"] else data["rows"]
+def design_of(rows: Floats, intercept: bool) -> Floats:
+    """The rows, with a column of ones before the target if the model has an intercept."""
+    return np.column_stack([rows[:, :-1], np.ones(len(rows)), rows[:, -1]]) if intercept else rows
 
 
-def stream_of(data: Plain, nodes: Ints, seed: int) -> Stream:
-    """From one node's data, or from the pooled data, whose "sensor" has a row for each node."""
-    return Stream(data["stream"], np.reshape(data["sensor"], (-1, 3)), nodes, seed)
-
-
-def samples_of(data: Sequence[Plain], nodes: Ints, seed: int) -> Stream | Table:
-    if "rows" in data[0]:
-        return Table([table_of(own) for own in data], nodes, seed)
-    return Stream(data[0]["stream"], np.array([own["sensor"] for own in data]), nodes, seed)
+def samples_of(data: Sequence[Plain], nodes: Ints, seed: int) -> GeneratedSamples | TableSamples:
+    typed = [convert(own, LinearData) for own in data]
+    if generator := typed[0].stream:
+        return GeneratedSamples(generator, np.array([own.sensor for own in typed]), nodes, seed)
+    return TableSamples([design_of(own.rows, own.intercept) for own in typed], nodes, seed)

@@ -211,7 +211,7 @@ def test_dependent_columns_are_unobservable(tmp_path):
         ({"noise_variance": -1}, "problem.noise_variance"),
         ({"dimension": 0}, "problem.dimension"),
         ({"samples_per_node": 10**9}, "the limit is 50,000,000"),
-        ({"samples_per_node": 5, "drift": 1}, "needs an endless stream"),
+        ({"samples_per_node": 5, "drift": 1}, "needs endless samples"),
     ],
 )
 def test_bad_problems(problem, message):
