@@ -25,7 +25,7 @@ PULL = 2.0
 #: A trend is measured on this share of the window at each end, and must stand this clear of the noise.
 ENDS, CLEAR = 1 / 32, 4.0
 #: The root aims at a lag of this share of the tolerance at the moment of a refresh.
-AIM = 0.75
+AIM = 0.85
 
 
 class Tracker(msgspec.Struct):
@@ -81,10 +81,10 @@ class Tracker(msgspec.Struct):
         """At the root: the next slack, given that the last estimate had come to lag by this much."""
         slack = self.network.slack if self.network else 1.0
         if lag > AIM * tolerance:
-            slack *= max(0.9 * AIM * tolerance / lag, 0.6)
+            slack *= max(0.9 * AIM * tolerance / lag, 0.5)
         elif total.slack:
-            slack *= 1.3 if lag < tolerance / 3 else 1.05
-        return min(max(slack, least), max(2 * math.sqrt(total.nodes) - 1, 1.0), 12.0)
+            slack *= 1.15 if lag < tolerance / 3 else 1.04
+        return min(max(slack, least), max(math.sqrt(total.nodes), 1.0), 12.0)
 
 
 def scale_of(summary: Summary) -> Floats:

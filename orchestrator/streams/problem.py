@@ -24,6 +24,7 @@ READINGS = 500
 MOST_GENERATED = 50_000_000
 #: Numbers that the scorer may handle in a run, over all the rounds that it records.
 SCORED_VALUES = 2e8
+LONGEST_BEACON_INTERVAL = 2000
 
 
 def problem_of(scenario: Scenario) -> Problem:
@@ -113,13 +114,22 @@ class StreamedInstance(Instance):
         return self._replay.rounds * 9 // 8 + algorithm.default_rounds(len(self._setting.node_ids))
 
     def shaped(self, job: Job) -> Job:
-        """Records fall at an odd interval, so that they meet every phase of the readings."""
+        """Records fall at an odd interval, so that they meet every phase of the readings.
+
+        An idle tree beacons twice a window, so a dead node's readings count no longer than a live one's.
+        """
         replay, window = self._replay, min(self._plan.window, self._replay.end - self._replay.start)
         share = (window + replay.step) / (replay.end - replay.start + replay.step)
         values = share * sum(rows.size for rows in self._recording.tables) + 100 * job.topology.size
         records = min(self._model.records, max(SCORED_VALUES / values, 100))
         every = int(replay.rounds / records) // 10 * 10 + 3
-        return msgspec.structs.replace(job, stream=self._plan, record_every=job.record_every or every)
+        interval = min(
+            max(int(window / replay.step / 2), job.topology.beacon_interval), LONGEST_BEACON_INTERVAL
+        )
+        topology = msgspec.structs.replace(job.topology, beacon_interval=interval)
+        return msgspec.structs.replace(
+            job, stream=self._plan, topology=topology, record_every=job.record_every or every
+        )
 
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
         if algorithm.central:

@@ -16,7 +16,7 @@ from node_agent.data.alerts import Alert
 from node_agent.data.tables.codes import HUGE
 from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
-from orchestrator.problem import Columns, Evaluation, Metrics, Score, Scorer, ScoringInput, Setting
+from orchestrator.problem import Columns, Evaluation, Metrics, Score, Scorer, ScoringInput, Setting, Tracked
 from orchestrator.streams import suspects
 from orchestrator.streams.model import Comparison, RowModel
 from orchestrator.streams.recording import Recording
@@ -63,7 +63,9 @@ class TrackingScorer(Scorer):
             self._moments.pop()  # the clock has stopped, so only the last look at that time counts
         self._moments.append(moment)
         self._compare(moment)
-        return Score(moment.metrics, moment.gaps)
+        shown = moment.shown
+        tracked = Tracked(now, self._recording.dated, shown.estimate, shown.exact) if shown else None
+        return Score(moment.metrics, moment.gaps, tracked)
 
     def conclude(self, seen: ScoringInput) -> Evaluation:
         for moment in self._moments:
