@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import msgspec
 import numpy as np
 
 from node_agent.algorithm import Algorithm
 from node_agent.arrays import Floats, Ints, Plain
+from node_agent.runtime import keyed
 from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.status import Status
@@ -22,10 +24,34 @@ Metrics = dict[str, float]
 Columns = dict[str, Any]
 
 FLOOR_DB = -400.0
+#: A spike's default size, in standard deviations of the node's readings.
+SPIKE = 20
 
 
 def decibels(power: float) -> float:
     return max(10 * math.log10(power), FLOOR_DB) if power > 0 else FLOOR_DB
+
+
+class SensorFault(msgspec.Struct, frozen=True):
+    """The keys of `[[faults.nodes]]` that spoil a node's readings."""
+
+    stuck: float | None = None
+    bias: float = 0.0
+    drift: float = 0.0
+    spikes: float = 0.0
+    spike_size: float | None = None
+    onset: int = 1
+
+    def applied(self, readings: Floats, random: np.random.Generator) -> Floats:
+        spoilt = readings.copy()
+        late = spoilt[self.onset - 1 :].T  # readings along the last axis
+        late += self.bias + self.drift * np.arange(1, late.shape[-1] + 1)
+        if self.spikes and late.size:
+            size = self.spike_size or SPIKE * (float(np.nanstd(readings, axis=0).max()) or 1.0)
+            late += size * (random.random(late.shape[-1]) < self.spikes)
+        if self.stuck is not None:
+            late[:] = self.stuck
+        return spoilt
 
 
 @dataclass(frozen=True)
@@ -34,14 +60,15 @@ class Setting:
 
     seed: int
     node_ids: Sequence[str]
-    stuck: Mapping[int, float] = field(default_factory=dict)
-    bias: Mapping[int, float] = field(default_factory=dict)
+    faults: Mapping[int, SensorFault] = field(default_factory=dict)
+    left_out: frozenset[int] = frozenset()  # nodes whose readings are not to be used
 
     def sensed(self, node: int, readings: Floats) -> Floats:
-        """`readings` as this node's sensor, faulty or not, reports them."""
-        if node in self.stuck:
-            return np.full_like(readings, self.stuck[node])
-        return readings + self.bias[node] if node in self.bias else readings
+        """`readings`, oldest first, as this node's sensor reports them."""
+        if node in self.left_out:
+            return readings[:0]
+        fault = self.faults.get(node)
+        return fault.applied(readings, keyed.generator(self.seed, "spikes", node)) if fault else readings
 
 
 @dataclass(frozen=True)
@@ -57,12 +84,22 @@ class ScoringInput:
     group_of: Ints  # by row; -1 for a dead node
 
 
+class Tracked(NamedTuple):
+    """Where a stream stands. The estimate and the window's exact answer go by quantity."""
+
+    time: float
+    dated: bool  # the time is in Unix seconds
+    estimate: dict[str, float]
+    exact: dict[str, float]
+
+
 @dataclass
 class Score:
     """`metrics` must be finite. Those that end in `_db` are averaged over trials as powers."""
 
     metrics: Metrics
     errors: Floats | None = None  # one for each of `seen.rows`, to colour the network by; 0 is perfect
+    tracked: Tracked | None = None
 
 
 @dataclass
@@ -110,6 +147,10 @@ class Instance(ABC):
     def budget(self, algorithm: Algorithm) -> int | None:
         """The default budget, where these data call for other than the algorithm's own."""
         return None
+
+    def shaped(self, job: Job) -> Job:
+        """The job, with whatever these data add to it."""
+        return job
 
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
         """Reasons, quick to find, why this algorithm cannot run here. `check` and `run` refuse on any."""

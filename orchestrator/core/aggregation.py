@@ -28,6 +28,8 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
     if observer.scored:
         seen, score = observer.scored
         evaluation = observer.scorer.conclude(seen)
+        if detailed:
+            task.trial.inspection.add_to(evaluation)
         score.metrics.update(evaluation.metrics)
         metrics = {name: float(value) for name, value in score.metrics.items() if math.isfinite(value)}
     status = observer.status or Status.FAILED

@@ -22,6 +22,8 @@ from orchestrator.network.graph import Network
 from orchestrator.problem import Setting
 from orchestrator.scenario.loading import Scenario
 from orchestrator.scenario.selection import Entry
+from orchestrator.streams.inspection import Inspection
+from orchestrator.streams.problem import problem_of
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,10 @@ class Trial:
         planner = Planner(scenario, self.network)
         self.faults = planner.plan(experiment.simulated)
         self.topology = commission(self.network, spec.network.weights, self.faults, self.seed)
-        setting = Setting(self.seed, self.network.ids, planner.by_node("stuck"), planner.by_node("bias"))
-        self.instance = experiment.problem.draw(setting)
+        self.inspection = Inspection(
+            scenario, experiment.problem, Setting(self.seed, self.network.ids), planner
+        )
+        self.instance = self.inspection.instance
         self._collected: dict[bytes, int] = {}
 
     def task(self, entry: Entry) -> Task:
@@ -84,7 +88,7 @@ class Trial:
             device=device,
             record_every=spec.record_every or 0,
         )
-        return Task(self, entry, job, allowance)
+        return Task(self, entry, self.instance.shaped(job), allowance)
 
     def collect_bytes(self, rounds: int) -> int | None:
         """What collecting the readings of a run this long would cost; None if nodes hold none."""
@@ -125,7 +129,7 @@ class Experiment:
             kind = scenario.problem_class
             found = unknown_names(scenario, kind.metric_names)
             try:
-                self.problem = kind(scenario.problem, scenario.folder, scenario.spec.seed)
+                self.problem = problem_of(scenario)
                 self.first = Trial(self, 0)
             except InputError as error:
                 raise InputError(*error.problems, *found) from error

@@ -11,6 +11,7 @@ from orchestrator.common import limits
 from orchestrator.common.section import Count, Positive, Probability, Section
 from orchestrator.scenario.devices import DeviceSpec
 from orchestrator.scenario.runtime import RuntimeSpec
+from orchestrator.scenario.stream import StreamSpec, SuspectSpec
 
 NodeId = str | int
 NetworkKind = Literal[
@@ -52,6 +53,10 @@ class NodeFaultSpec(Section, frozen=True):
     joins: Count | None = None  # the round in which they first switch on
     stuck: float | None = None  # their sensors always read this
     bias: float | None = None  # their sensors read this much too high
+    drift: float | None = None  # and this much higher with each reading
+    spikes: Probability | None = None  # the share of their readings that are `spike_size` too high
+    spike_size: float | None = None
+    onset: Count | None = None  # the first of a node's readings that its sensor's faults touch
     battery_j: Positive | None = None
 
 
@@ -119,6 +124,8 @@ class ScenarioSpec(Section, frozen=True, kw_only=True):
     record_every: Count | None = None
     network: NetworkSpec = NetworkSpec()
     problem: Plain
+    stream: StreamSpec | None = None
+    suspects: SuspectSpec = SuspectSpec()
     faults: FaultSpec = FaultSpec()
     device: DeviceSpec | None = None
     runtime: RuntimeSpec = RuntimeSpec()

@@ -67,7 +67,7 @@ class AdaptedProblem(Problem):
             data = [
                 {"columns": self.readings.columns if self.readings else [], **one, **shared} for one in data
             ]
-            for node in {*setting.stuck, *setting.bias}:
+            for node in setting.faults:
                 data[node]["rows"] = setting.sensed(node, data[node]["rows"])
             own.check(data)
             wire.encode(data[0])

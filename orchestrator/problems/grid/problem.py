@@ -78,7 +78,7 @@ class GridProblem(Problem):
             errors = spec.gross_errors, spec.gross_error_size, spec.gross_error_shape == "normal"
             given, planted = generation.with_errors(given, keyed.key(setting.seed, "noise"), *errors)
         value = given.value.copy()
-        for node in {*setting.stuck, *setting.bias}:
+        for node in setting.faults:
             own = self._owner[given.bus] == node
             value[:, own] = setting.sensed(node, value[:, own])
         division = Division(self._case, replace(given, value=value), self._owner, spec.bad_data == "reject")
