@@ -16,12 +16,16 @@ if TYPE_CHECKING:
     from orchestrator.api import load_results as load_results
     from orchestrator.api import run as run
     from orchestrator.conformance import check_conformance as check_conformance
+    from orchestrator.estimators.linear import DistributedLinearRegression as DistributedLinearRegression
+    from orchestrator.estimators.mixture import DistributedGaussianMixture as DistributedGaussianMixture
     from orchestrator.studies.api import study as study
     from orchestrator.studies.folder import load_study as load_study
     from orchestrator.watch import live_view as live_view
 
 #: Each of these is imported when it is first used, since some need libraries that are slow or optional.
 _HOMES = {
+    "DistributedGaussianMixture": "orchestrator.estimators.mixture",
+    "DistributedLinearRegression": "orchestrator.estimators.linear",
     "Mixture": "node_agent.algorithms.mixture",
     "check_conformance": "orchestrator.conformance",
     "live_view": "orchestrator.watch",

@@ -3,8 +3,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
-NAMES = ("mixture", "grid", "linear", "mqtt", "tables", "report", "studies", "wide")
+NAMES = [
+    file.stem
+    for file in sorted(Path(__file__).parent.glob("[!_]*.py"))
+    if '__name__ == "__main__"' in file.read_text("utf-8")
+]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

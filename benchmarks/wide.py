@@ -20,7 +20,6 @@ import tomli_w
 import orchestrator
 from node_agent import registry
 from node_agent.arrays import Plain
-from orchestrator.problems import KINDS
 
 COMMAND = str(Path(sys.executable).with_name("consensor"))
 TABLES = [(10, 100), (100, 300), (1000, 300)]  # nodes, and rows at each
@@ -34,8 +33,8 @@ def write_table(path: Path, nodes: int, rows: int) -> None:
     random = np.random.default_rng(nodes)
     points = MEANS[random.integers(len(MEANS), size=nodes * rows)] + random.standard_normal((nodes * rows, 2))
     target = points @ [1.0, -2.0] + random.standard_normal(len(points))
-    table = np.column_stack([np.repeat(np.arange(nodes), rows), points, target])
-    np.savetxt(path, table, "%d,%.4f,%.4f,%.4f", header="node,x,y,z", comments="")
+    table = np.column_stack([np.repeat(np.arange(nodes), rows), points, target, target > -2])
+    np.savetxt(path, table, "%d,%.4f,%.4f,%.4f,%d", header="node,x,y,z,label", comments="")
 
 
 def scenario_of(name: str, kind: str, size: int) -> Plain:
@@ -45,6 +44,8 @@ def scenario_of(name: str, kind: str, size: int) -> Plain:
         problem = {"case": GRIDS[size][0], "areas": GRIDS[size][1]}
     elif kind == "linear":
         problem["target"] = "z"
+    elif kind == "optimisation":
+        kind, problem["target"] = "logistic", "label"
     elif kind == "mixture":
         problem["components"] = len(MEANS)
         if not to_the_end:
@@ -80,7 +81,7 @@ def time_one(path: Path, central: bool) -> list[float | None]:
 
 def main() -> None:
     algorithms = registry.installed()
-    names = sys.argv[1:] or sorted(algorithms, key=lambda name: KINDS.index(algorithms[name].problem))
+    names = sys.argv[1:] or sorted(algorithms, key=lambda name: (algorithms[name].problem, name))
     print("| Algorithm | Command | Python | MQTT | Growth |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "scenario.toml"

@@ -22,6 +22,7 @@ from node_agent.status import Status
 
 EVERYONE = -1
 NEVER = 2**60  # as a round
+METRICS = "metrics"  # the key under which a snapshot's details hold a report's
 
 
 class Message(msgspec.Struct, array_like=True, gc=False):
@@ -72,6 +73,7 @@ class Report(msgspec.Struct):
     contributors: int = 0  # how many nodes' data it holds; 0 where that is not known
     rows: int = 0  # how many readings
     newest: float = 0.0  # the time of the newest of them; 0 where they have no times
+    metrics: dict[str, float] = {}  # a plug-in's own; results hold their means over the live nodes
 
 
 class BatchReport(NamedTuple):
@@ -80,6 +82,7 @@ class BatchReport(NamedTuple):
     estimates: Floats
     settled: Mask | None = None
     iterations: Ints | int | None = None
+    metrics: Mapping[str, Floats] = {}  # as a report's, with a value for each node
 
 
 class Local(NamedTuple):

@@ -22,12 +22,14 @@ class CustomProblem(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     """Write `reference`, and `generate` unless the data come from a table. Fields are keys of `[problem]`."""
 
     name: ClassVar[str]
-    #: The key under which results hold the estimate.
-    estimate_name: ClassVar[str] = "solution"
 
     def generate(self, nodes: int, random: np.random.Generator) -> Sequence[Plain | Floats]:
         """Each node's data. An array stands for {"rows": array}."""
         raise InputError(f"problem.data: missing, and {self.name} generates no data of its own")
+
+    def part_names(self) -> list[str]:
+        """The key under which results hold the estimate, then one for each last entry that stands apart."""
+        return ["solution"]
 
     def check(self, data: Sequence[Plain]) -> None:
         """Raise `InputError` if the nodes' data do not suit this problem."""
@@ -89,3 +91,9 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
         )
         refined = optimize.root(gradient, found.x, jac=hessian, tol=1e-14).x
         return min(refined, found.x, key=lambda x: float(np.abs(gradient(x)).max()))
+
+
+def named_parts(names: Sequence[str], estimate: Floats) -> Plain:
+    """`names` are a problem's `part_names`."""
+    values, length = estimate.tolist(), len(estimate) - len(names) + 1
+    return {names[0]: values[:length], **dict(zip(names[1:], values[length:], strict=True))}

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from node_agent.algorithm import Algorithm, Report
 from node_agent.arrays import Plain
+from node_agent.custom_problem import named_parts
 from node_agent.plugins import load_plugin
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def summary(algorithm: type[Algorithm]) -> str:
 def describe(problem: str, data: Plain, report: Report) -> Plain:
     """One node's estimate with named parts in the data's own units, ready for JSON."""
     if "problem" in data:  # a `CustomProblem`'s
-        return {data["problem"]["estimate"]: report.estimate.tolist()}
+        return named_parts(data["problem"]["parts"], report.estimate)
     return importlib.import_module(f"node_agent.algorithms.{problem}").describe(data, report)
 
 

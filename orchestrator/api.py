@@ -1,7 +1,8 @@
 """Runs a scenario from start to finish."""
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,9 +22,12 @@ from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer, Record
 from orchestrator.core.output_folder import OutputFolder
 from orchestrator.core.results import AlgorithmResult, NetworkPicture, RunResult
+from orchestrator.data.spec import Readings
+from orchestrator.network.names import listing
 from orchestrator.runners.base import Options, Runner
 from orchestrator.runners.sim import Simulator
-from orchestrator.scenario import loading
+from orchestrator.scenario import in_memory, loading
+from orchestrator.scenario.in_memory import AlgorithmChoice, Inputs
 
 if TYPE_CHECKING:
     from orchestrator.figures.export import Figures
@@ -54,6 +58,9 @@ def run(
     scenario: loading.Source | loading.Scenario,
     on: str = "sim",
     *,
+    data: Any = None,
+    network: Any = None,
+    algorithms: Sequence[AlgorithmChoice] | None = None,
     overrides: Mapping[str, Any] = {},
     out: str | Path | None = None,
     force: bool = False,
@@ -63,6 +70,9 @@ def run(
     listener: Listener | None = None,
 ) -> Run:
     """Run a TOML file, a bundled scenario or a dict, and return each algorithm's result.
+
+    `data` (a DataFrame, or arrays by node), `network` (a networkx graph) and `algorithms` (objects, names or
+    tables) take the place of the scenario's own.
 
     `overrides` are by dotted key, as with `--set`. Nothing is written unless `out` names a folder, and
     earlier results there are replaced only with `force`. Bad input raises `InputError`. After Ctrl-C
@@ -74,22 +84,41 @@ def run(
         raise InputError("--broker, --agents and --fleet need --on mqtt, docker or fleet")
     if agents is not None and agents < 1:
         raise InputError(f"--agents: expected at least 1, got {agents}")
-    if not isinstance(scenario, loading.Scenario):
-        scenario = loading.load(scenario, overrides)
-    experiment = Experiment(scenario, simulated=on == "sim")
-    runner = runners.find(on)(experiment, Options(broker, agents, Path(fleet) if fleet else None))
-    if out is None:
-        return run_experiment(runner, on, listener or Listener())
-    with output_folder.reserved(Path(out), force, storage.written_in_format_1, scenario.files()) as folder:
-        folder.refuse_to_replace(storage.patterns([entry.label for entry in scenario.entries]))
-        return run_experiment(
-            runner, on, listener or Listener(), lambda result: _save(result, scenario, folder)
-        )
+    options, listener = Options(broker, agents, Path(fleet) if fleet else None), listener or Listener()
+    with _loaded(scenario, overrides, data=data, network=network, algorithms=algorithms) as (loaded, inputs):
+        if on != "sim" and inputs.unwritten:
+            raise InputError(f"agents need the code as a file, but {inputs.unwritten}")
+        runner = runners.find(on)(Experiment(loaded, simulated=on == "sim"), options)
+        if out is None:
+            return run_experiment(runner, on, listener)
+        with output_folder.reserved(Path(out), force, storage.written_in_format_1, loaded.files()) as folder:
+            folder.refuse_to_replace(
+                storage.patterns([entry.label for entry in loaded.entries]) + inputs.patterns()
+            )
+            return run_experiment(runner, on, listener, lambda result: _save(result, loaded, inputs, folder))
 
 
-def _save(result: Run, scenario: loading.Scenario, folder: OutputFolder) -> None:
-    result.scenario = scenario.resolved(folder.path)
-    folder.save(lambda staging: storage.write(result, staging))
+@contextmanager
+def _loaded(
+    scenario: loading.Source | loading.Scenario, overrides: Mapping[str, Any], **objects: Any
+) -> Iterator[tuple[loading.Scenario, Inputs]]:
+    if isinstance(scenario, loading.Scenario):
+        with in_memory.written({}) as inputs:
+            yield scenario, inputs
+    else:
+        with loading.with_objects(loading.read(scenario), overrides, **objects) as (document, inputs):
+            yield loading.checked(document, classes=inputs.classes), inputs
+
+
+def _save(result: Run, scenario: loading.Scenario, inputs: Inputs, folder: OutputFolder) -> None:
+    def write(staging: Path) -> None:
+        storage.write(result, staging)
+        inputs.copy_into(staging)
+
+    result.scenario = scenario.resolved(folder.path, inputs)
+    if inputs.unwritten:
+        result.notes.append(f"The saved scenario cannot run by itself: {inputs.unwritten}.")
+    folder.save(write)
     result.out = folder.path
     _save_report(result, folder)
 
@@ -200,6 +229,12 @@ def versions() -> dict[str, str]:
     return {"consensor": __version__, "python": platform.python_version(), **libraries}
 
 
+def _unused_columns(readings: Readings | None) -> list[str]:
+    if not (readings and readings.unused_columns):
+        return []
+    return [f"These columns were not taken for sensors: {listing(readings.unused_columns)}."]
+
+
 def _empty_result(experiment: Experiment, on: str) -> Run:
     scenario, network = experiment.scenario, experiment.first.network
     positions = None if network.positions is None else network.positions.tolist()
@@ -209,11 +244,12 @@ def _empty_result(experiment: Experiment, on: str) -> Run:
         nodes=network.size,
         rows_used=experiment.problem.rows_used,
         rows_skipped=dict(experiment.problem.skipped),
+        ranges=dict(experiment.problem.readings.ranges) if experiment.problem.readings else {},
         date=datetime.now().astimezone().isoformat(timespec="seconds"),
         seed=scenario.spec.seed,
         trials=scenario.spec.trials,
         versions=versions(),
-        notes=list(network.notes),
+        notes=[*network.notes, *_unused_columns(experiment.problem.readings)],
         results=[],
         scenario=scenario.resolved(),
         network=NetworkPicture(ids=network.ids, links=network.links.tolist(), positions=positions),

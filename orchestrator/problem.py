@@ -3,15 +3,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
 
-from node_agent.algorithm import Algorithm
+from node_agent.algorithm import METRICS, Algorithm
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime import keyed
 from node_agent.runtime.plan import Job
@@ -82,6 +83,15 @@ class ScoringInput:
     rows: Ints  # alive and with an estimate; never empty, and all finite
     groups: list[Ints]  # the live nodes that can reach each other: whose data each row could have
     group_of: Ints  # by row; -1 for a dead node
+
+    def own_metrics(self, unless: Container[str]) -> Metrics:
+        """The means of the finite metrics that the nodes themselves report."""
+        values: dict[str, list[float]] = {}
+        for node, details in self.snapshot.details.items():
+            for name, value in details.get(METRICS, {}).items():
+                if self.snapshot.alive[node] and name not in unless and math.isfinite(value):
+                    values.setdefault(name, []).append(value)
+        return {name: fmean(own) for name, own in values.items()}
 
 
 class Tracked(NamedTuple):

@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from node_agent.algorithm import EVERYONE, BatchAlgorithm, BatchState, BatchTick, Message, Report
+from node_agent.algorithm import EVERYONE, METRICS, BatchAlgorithm, BatchState, BatchTick, Message, Report
 from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.network.inbox import EdgeSum, Inbox
 from node_agent.runtime import wire
@@ -133,7 +133,7 @@ class BatchBlock:
         self._local = self._algorithm.prepare(self._data, self._around.view)
 
     def report(self, round: int) -> Plain:
-        estimates, settled, iterations = self._algorithm.report(self._local, self._state)
+        estimates, settled, iterations, metrics = self._algorithm.report(self._local, self._state)
         nodes = len(estimates)
         return {
             "estimates": estimates,
@@ -145,7 +145,10 @@ class BatchBlock:
             "rows": np.zeros(nodes, np.int64),
             "newest": np.zeros(nodes),
             "statuses": {},
-            "details": {},
+            "details": {
+                int(self._around.view.nodes[row]): {METRICS: dict(zip(metrics, own, strict=True))}
+                for row, own in enumerate(zip(*metrics.values(), strict=True))
+            },
         }
 
     def save(self) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from node_agent.algorithm import EVERYONE, Message, NodeAlgorithm, Report, Tick
+from node_agent.algorithm import EVERYONE, METRICS, Message, NodeAlgorithm, Report, Tick
 from node_agent.arrays import NO_VALUES, Ints, Mask, Plain
 from node_agent.network.topology import View
 from node_agent.runtime import wire
@@ -73,6 +73,8 @@ class ReportTable:
             self._statuses[node] = Status(report.status)
         if report.details:
             self._details[node] = dict(report.details)
+        if report.metrics:
+            self._details[node] = {**report.details, METRICS: dict(report.metrics)}
 
 
 class NodeBlock:

@@ -7,7 +7,7 @@ import numpy as np
 
 from node_agent.runtime.host import Host
 from node_agent.status import Status
-from orchestrator.common.formatting import printable, rows_sentence, size
+from orchestrator.common.formatting import printable, range_sentences, rows_sentence, size
 from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer
 from orchestrator.network.mixing import mixing_rate
@@ -26,6 +26,8 @@ def _lines(experiment: Experiment) -> Iterator[str]:
     yield f"{scenario.origin} is valid."
     if problem.rows_used is not None:
         yield rows_sentence(problem.rows_used, problem.skipped)
+    if problem.readings:
+        yield from range_sentences(problem.readings.ranges)
     reach = "" if network.radio_range is None else f", radio range {network.radio_range:.3g}"
     yield (
         f"Network: {network.size:,} nodes, {len(network.links):,} links, "

@@ -128,6 +128,7 @@ class Observer:
             if len(rows):
                 seen = ScoringInput(snapshot, rows, groups, group_of)
                 score = self.scorer.score(seen)
+                score.metrics |= seen.own_metrics(unless=score.metrics)
                 self.scored = seen, score
             meter = snapshot.meter
             costs = int(meter.messages.sum()), int(meter.bytes.sum()), float(meter.joules.sum())

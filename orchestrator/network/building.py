@@ -80,7 +80,7 @@ def _ids(spec: NetworkSpec, problem: Problem) -> list[str]:
 def _parts(network: Network) -> str:
     parts = sorted(network.parts, key=len, reverse=True)
     shown = ["{" + listing([network.ids[node] for node in part], 6) + "}" for part in parts[:8]]
-    return f"is disconnected, in {len(parts)} parts: {', '.join(shown)}{', …' * (len(parts) > 8)}"
+    return f"is disconnected, in {len(parts)} parts: {', '.join(shown)}{', …' if len(parts) > 8 else ''}"
 
 
 def _check_links(links: float) -> None:

@@ -2,10 +2,11 @@
 
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +17,8 @@ from orchestrator import problem_registry
 from orchestrator.common import limits
 from orchestrator.common.section import convert, suggest
 from orchestrator.problem import Problem
+from orchestrator.scenario import in_memory
+from orchestrator.scenario.in_memory import Inputs
 from orchestrator.scenario.schema import ScenarioSpec
 from orchestrator.scenario.selection import Entry, Selector
 
@@ -42,14 +45,18 @@ class Scenario:
         built_in = all(type(entry.algorithm).__module__.startswith("node_agent.") for entry in self.entries)
         return not built_in or self.kind not in problem_registry.BUILT_IN
 
-    def resolved(self, home: Path | None = None) -> Plain:
+    def resolved(self, home: Path | None = None, inputs: Inputs | None = None) -> Plain:
         """The scenario with every default filled in, ready to be saved as TOML in the folder `home`.
 
         Paths are absolute, unless they and `home` are under the working folder: then all can move together.
+        The files of `inputs` are taken to be saved in `home` too.
         """
         table = self._filled_in()
         for section, key in self.paths_in(table):
             path = Path(os.path.normpath(self.folder / os.path.expanduser(section[key])))  # noqa: PTH111
+            if inputs and path.parent == inputs.folder:
+                section[key] = inputs.saved_in(Path(), str(path))
+                continue
             together = home and all(one.is_relative_to(Path.cwd()) for one in (path, home.resolve()))
             section[key] = os.path.relpath(path, home.resolve()) if home and together else str(path)
         return table
@@ -94,23 +101,51 @@ def bundled() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
 
 
-def load(
-    source: Source,
-    overrides: Mapping[str, Any] = {},
-    folder: Path | None = None,
-    origin: str = "scenario",
-    classes: Sequence[type] = (),
-) -> Scenario:
-    """`overrides` are by dotted key. A dict's paths start at `folder`, and messages call it `origin`.
+class Document(NamedTuple):
+    """A scenario before it is checked."""
 
-    `classes` are algorithms and problems that it may name without a file.
-    """
-    name = "scenario"
-    if not isinstance(source, Mapping):
-        path = locate(source, bundled())
-        source, name, origin, folder = read_toml(path), path.stem, str(source), path.parent
-    folder = (folder or Path()).resolve()
-    table = overridden(source, overrides, folder)
+    table: Mapping[str, Any]
+    name: str
+    origin: str  # how messages name it
+    folder: Path  # what its paths are relative to
+    file: Path | None = None
+
+
+def read(source: Source, known: Mapping[str, Path] | None = None, noun: str = "scenario") -> Document:
+    """`known` are the bundled names."""
+    if isinstance(source, Mapping):
+        return Document(source, noun, noun, Path.cwd())
+    path = locate(source, bundled() if known is None else known)
+    return Document(read_toml(path), path.stem, str(source), path.parent.resolve(), path)
+
+
+def load(
+    source: Source, overrides: Mapping[str, Any] = {}, folder: Path | None = None, origin: str = "scenario"
+) -> Scenario:
+    """`overrides` are by dotted key. A dict's paths start at `folder`, and messages call it `origin`."""
+    document = read(source)
+    if isinstance(source, Mapping):
+        document = document._replace(origin=origin, folder=(folder or Path()).resolve())
+    return checked(document, overrides)
+
+
+@contextmanager
+def with_objects(
+    document: Document, overrides: Mapping[str, Any], **objects: Any
+) -> Iterator[tuple[Document, Inputs]]:
+    """The document with its overrides, and with files in the place of `objects` and of any that it holds."""
+    problem_is_object = not isinstance(document.table.get("problem", {}), Mapping)
+    inside = ("algorithms.", "problem.") if problem_is_object else "algorithms."
+    later = {key: value for key, value in overrides.items() if key.startswith(inside)}
+    first = {key: value for key, value in overrides.items() if key not in later}
+    with in_memory.written(overridden(document.table, first, document.folder), **objects) as inputs:
+        yield document._replace(table=overridden(inputs.table, later, document.folder)), inputs
+
+
+def checked(document: Document, overrides: Mapping[str, Any] = {}, classes: Sequence[type] = ()) -> Scenario:
+    """`classes` are algorithms and problems that it may name without a file."""
+    name, origin, folder = document.name, document.origin, document.folder
+    table = overridden(document.table, overrides, folder)
     if table.keys() & {"sweep", "compare"}:
         raise InputError(f"{origin}: [sweep] and [compare] make it a study; use `consensor study`")
     found: list[str] = []
@@ -168,7 +203,7 @@ def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any], folder: P
         if key.startswith("algorithms.") and not copy.get("algorithms"):
             selector = Selector(folder, (), [])
             copy["algorithms"] = selector.default_algorithms(selector.problem(copy.get("problem")))
-        _override(copy, key, _plain(value))
+        _override(copy, key, value if _is_held(key.rpartition(".")[2], value) else _plain(value))
     return copy
 
 
@@ -194,10 +229,19 @@ def _override(table: Any, key: str, value: Any) -> None:
         table[last] = value
 
 
+def _is_held(key: object, value: object) -> bool:
+    """Whether these are a problem's data, in memory."""
+    return key == "data" and not isinstance(value, str | Path)
+
+
 def _plain(value: Any) -> Any:
     """A copy in TOML's types, without None, so that Python callers may pass paths, tuples and arrays."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
+        return {
+            key: item if _is_held(key, item) else _plain(item)
+            for key, item in value.items()
+            if item is not None
+        }
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, Path):

@@ -47,18 +47,23 @@ class Study:
     points: list[Point]
 
 
-def load(source: loading.Source, sweep: Mapping[str, Any] = {}, overrides: Mapping[str, Any] = {}) -> Study:
+def read(source: loading.Source) -> loading.Document:
+    return loading.read(source, {studies.THESIS: Path()} | loading.bundled() | studies.bundled(), "study")
+
+
+def load(
+    source: loading.Source | loading.Document,
+    sweep: Mapping[str, Any] = {},
+    overrides: Mapping[str, Any] = {},
+) -> Study:
     """A study or a plain scenario. `sweep` adds to its grid; an override takes its key out of the grid."""
-    if isinstance(source, Mapping):
-        table, name, origin, path = source, "study", "study", None
-    else:
-        path = loading.locate(source, {studies.THESIS: Path()} | loading.bundled() | studies.bundled())
-        table, name, origin = loading.read_toml(path), path.stem, str(source)
-    table = loading.overridden({"trials": DEFAULT_TRIALS, **table}, overrides)
+    document = source if isinstance(source, loading.Document) else read(source)
+    name, origin, path = document.name, document.origin, document.file
+    table = loading.overridden({"trials": DEFAULT_TRIALS, **document.table}, overrides, document.folder)
     found: list[str] = []
     if not isinstance(home := table.pop("folder", _saved_from(path)), str):
         found.append(f"folder: expected the path of a folder, got {home!r:.60}")
-    folder = (path.parent if path else Path()) / Path(str(home)).expanduser()
+    folder = document.folder / Path(str(home)).expanduser()
     given = {key: values for key, values in _flat(table.pop("sweep", {})) if key not in overrides}
     axes = given | dict(_flat(loading.overridden(sweep, {})))
     found += _axis_problems(axes)

@@ -1,4 +1,4 @@
-"""Decentralised gradient descent. With a constant step it ends near the minimum, not on it.
+"""Decentralised gradient descent. It nears the minimum only as its step decays.
 
 Source: Nedić and Ozdaglar, "Distributed subgradient methods for multi-agent optimization" (2009).
 Update: x ← mix(x) − step ∇f(x), where the step halves after `decay_rounds` updates and then falls as 1 / k.
@@ -20,7 +20,7 @@ class Dgd(GradientMethod, frozen=True, kw_only=True):
     name: ClassVar[str] = "dgd"
     relative_step: ClassVar[float] = 0.25
 
-    decay_rounds: Annotated[int, msgspec.Meta(ge=1)] | None = None  # left out: the step is constant
+    decay_rounds: Annotated[int, msgspec.Meta(ge=1)] = 200  # a very large number keeps the step constant
 
     def init(self, local: Costs) -> BatchState:
         return super().init(local) | {"updates": np.zeros(len(local.start), np.int64)}
@@ -29,7 +29,7 @@ class Dgd(GradientMethod, frozen=True, kw_only=True):
         return state, Broadcast(state["points"])
 
     def absorb(self, local: Costs, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        shares = tick.working / (1 + state["updates"] / (self.decay_rounds or np.inf))
+        shares = tick.working / (1 + state["updates"] / self.decay_rounds)
         steps = shares[:, None] * self.steps(state, local.gradients(state["points"]))
         return state | {
             "points": inbox.mix(state["points"]) - steps,

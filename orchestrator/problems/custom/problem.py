@@ -61,7 +61,7 @@ class AdaptedProblem(Problem):
                 "problem": {
                     "name": own.name,
                     "parameters": msgspec.to_builtins(own),
-                    "estimate": own.estimate_name,
+                    "parts": own.part_names(),
                 },
             }
             data = [

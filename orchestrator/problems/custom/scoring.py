@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from node_agent.arrays import Floats, Ints, Plain
-from node_agent.custom_problem import CustomProblem, SumOfCosts
+from node_agent.custom_problem import CustomProblem, SumOfCosts, named_parts
 from node_agent.errors import RunError
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput
 from orchestrator.problems.vectors import scoring as vectors
@@ -41,7 +41,7 @@ class CustomScorer(Scorer):
         estimate = np.median(estimates[largest], axis=0)
         reference = np.broadcast_to(self._references(seen), estimates.shape)[largest][0]
         picture = vectors.picture(self._names(len(estimate)), estimates, central=reference)
-        evaluation = Evaluation({self._own.estimate_name: estimate.tolist()}, picture=picture)
+        evaluation = Evaluation(named_parts(self._own.part_names(), estimate), picture=picture)
         if isinstance(self._own, SumOfCosts):
             members = seen.groups[group[largest][0]].tolist()
             evaluation.metrics["loss"] = float(
@@ -62,9 +62,6 @@ class CustomScorer(Scorer):
 
     def _names(self, size: int) -> list[str]:
         """An estimate as long as the table is wide is taken to follow its columns."""
-        columns = self._data[0]["columns"]
-        return (
-            [*columns, *vectors.numbered_columns(size)[len(columns) :]]
-            if size >= len(columns)
-            else vectors.numbered_columns(size)
-        )
+        columns, apart = self._data[0]["columns"], self._own.part_names()[1:]
+        size -= len(apart)
+        return [*(columns if len(columns) == size else vectors.numbered_columns(size)), *apart]

@@ -17,7 +17,6 @@ class Logistic(SumOfCosts, frozen=True, kw_only=True):
     """Rows end in their label. Each node bears an equal share of the penalty, and the intercept has none."""
 
     name: ClassVar[str] = "logistic"
-    estimate_name: ClassVar[str] = "coefficients"
 
     penalty: Annotated[float, msgspec.Meta(ge=0)] = 1.0  # 1 / C
     intercept: bool = True
@@ -28,6 +27,9 @@ class Logistic(SumOfCosts, frozen=True, kw_only=True):
         features = random.standard_normal((nodes, self.samples_per_node, len(truth)))
         labels = random.random(features.shape[:2]) < _sigmoid(features @ truth)
         return list(np.dstack([features, labels]))
+
+    def part_names(self) -> list[str]:
+        return ["coefficients", "intercept"] if self.intercept else ["coefficients"]
 
     def check(self, data: Sequence[Plain]) -> None:
         if len(data[0]["columns"]) == data[0]["rows"].shape[1]:

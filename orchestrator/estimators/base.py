@@ -1,0 +1,88 @@
+"""What the scikit-learn estimators share: sorting rows to nodes, one run, and its costs."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from node_agent.arrays import Floats, Plain
+from node_agent.errors import InputError, RunError
+from node_agent.status import Status
+from orchestrator import api
+from orchestrator.core.results import AlgorithmResult
+
+try:
+    from sklearn.base import BaseEstimator
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.utils import check_random_state
+except ImportError as error:
+    raise ImportError(
+        "the estimators need scikit-learn: install Consensor with its extra `sklearn`"
+    ) from error
+
+DEFAULT_NODES = 10
+
+
+class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
+    """After `fit`, `bytes_`, `messages_` and `rounds_` are the run's costs, `collect_bytes_` is what sending
+    every row to one node would have cost, and `result_` is the whole `AlgorithmResult`."""
+
+    algorithm: Any
+    network: Any
+    faults: Plain | None
+    on: str
+    random_state: Any
+
+    def _run(self, problem: Plain, rows: Floats, nodes: ArrayLike | None) -> AlgorithmResult:
+        columns = [f"x{index + 1}" for index in range(rows.shape[1])]
+        # Any finite number is a reading here, as it is to scikit-learn.
+        problem = {"columns": columns, "valid": {"*": (-1e308, 1e308)}, **problem}
+        network = {"kind": self.network} if isinstance(self.network, str) else self.network
+        scenario = {
+            "seed": int(check_random_state(self.random_state).randint(2**31)),
+            "problem": problem,
+            "network": {} if network is None else network,
+            "faults": self.faults or {},
+        }
+        data = self._by_node(rows, nodes)
+        run = api.run(scenario, self.on, data=data, algorithms=[self.algorithm])
+        result = run[0]
+        if run.interrupted:
+            raise KeyboardInterrupt
+        if not result.estimate or result.status in (Status.DIVERGED, Status.FAILED):
+            raise RunError(f"{result.label} ended as {result.status}. {' '.join(result.notes)}")
+        if result.status in (Status.BUDGET, Status.STALLED) or result.parts > 1 or result.uncovered:
+            said = (
+                f"{result.label} ended as {result.status}, in {result.parts} parts. {' '.join(result.notes)}"
+            )
+            warnings.warn(said, ConvergenceWarning, stacklevel=3)
+        return result
+
+    def _keep_costs(self, results: Sequence[AlgorithmResult]) -> None:
+        self.result_ = results[0]
+        self.bytes_ = sum(result.bytes for result in results)
+        self.messages_ = sum(result.messages for result in results)
+        self.rounds_ = sum(result.rounds for result in results)
+        self.collect_bytes_ = results[0].collect_bytes
+
+    def _by_node(self, rows: Floats, nodes: ArrayLike | None) -> dict[str, Floats]:
+        """Without `nodes`, the rows are shared out in equal runs, over the graph's nodes if there is one."""
+        if nodes is None:
+            ids = (
+                self.network if hasattr(self.network, "is_directed") else range(min(DEFAULT_NODES, len(rows)))
+            )
+            return dict(zip(map(str, ids), np.array_split(rows, len(ids)), strict=True))
+        owners = np.asarray(nodes)
+        if owners.shape != rows.shape[:1]:
+            raise InputError(
+                f"nodes: expected one id for each of {len(rows):,} rows, got shape {owners.shape}"
+            )
+        if (owners != owners).any() or (owners.dtype == object and any(owner is None for owner in owners)):
+            raise InputError("nodes: some rows have no id")
+        names, places, counts = np.unique(
+            owners.astype(str) if owners.dtype == object else owners, return_inverse=True, return_counts=True
+        )
+        parts = np.split(rows[np.argsort(places, kind="stable")], np.cumsum(counts)[:-1])
+        return dict(zip(map(str, names.tolist()), parts, strict=True))

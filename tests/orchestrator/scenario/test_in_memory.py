@@ -1,0 +1,162 @@
+"""Frames, graphs and objects give what their files would, on any runner, and are saved with the results."""
+
+import shutil
+import subprocess
+import sys
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+import consensor
+from consensor import Message, NodeAlgorithm, Report, SumOfCosts
+
+AVERAGE = {"problem": {"kind": "average"}}
+FRAME = pd.DataFrame({"node": ["north", "south", "north", "east"], "t": [0.1, 1 / 3, 2.0, 7.0], "note": "ok"})
+SHIFT = np.array([0.0])
+
+
+def blend(own, heard, share):
+    return (1 - share) * own + share * np.mean(heard, axis=0) + SHIFT
+
+
+class Mine(NodeAlgorithm, frozen=True, kw_only=True):
+    name = "mine"
+    problem = "average"
+    share: float = 0.5
+
+    def init(self, local):
+        return local.data["rows"].mean(axis=0)
+
+    def emit(self, local, state, tick):
+        return state, [Message(state)]
+
+    def absorb(self, local, state, inbox, tick):
+        return blend(state, [message.values for message in inbox], self.share)
+
+    def report(self, local, state):
+        return Report(state)
+
+
+class Centre(SumOfCosts, frozen=True, kw_only=True):
+    name = "centre"
+    power: int = 2
+
+    def loss(self, x, data):
+        return np.sum((x - data["rows"]) ** self.power)
+
+    def gradient(self, x, data):
+        return self.power * np.sum((x - data["rows"]) ** (self.power - 1), axis=0)
+
+
+@pytest.mark.parametrize(
+    "data", [FRAME, FRAME.set_index("node"), {"north": [0.1, 2.0], "south": np.array([[1 / 3]]), "east": [7]}]
+)
+def test_data_in_memory_give_their_mean(data):
+    for run in (
+        consensor.run(AVERAGE, data=data),
+        consensor.run({"problem": {"kind": "average", "data": data}}),
+    ):
+        assert run[0].estimate["mean"] == pytest.approx([FRAME.t.mean()], rel=1e-15)
+        assert (sorted(run.network.ids), list(run.ranges.values())) == (
+            ["east", "north", "south"],
+            [(0.1, 7)],
+        )
+
+
+def test_a_regression_takes_its_target_by_name():
+    frame = pd.DataFrame({"y": [3.0, 5, 7, 9], "site": [1, 1, 2, 2], "x": [1, 2, 3, 4]})
+    problem = {"kind": "linear", "target": "y", "node_column": "site", "intercept": True}
+    estimate = consensor.run({"problem": problem}, data=frame)[0].estimate
+    assert [*estimate["coefficients"], estimate["intercept"]] == pytest.approx([2, 1])
+
+
+def test_a_graph_gives_its_links_places_and_deliveries():
+    graph = nx.Graph([("north", "relay"), ("relay", "south", {"delivery": 0.25}), ("relay", "east")])
+    nx.set_node_attributes(graph, {node: (at, at % 2) for at, node in enumerate(graph)}, "pos")
+    run = consensor.run(AVERAGE, data=FRAME, network=graph)
+    ids = run.network.ids
+    assert {frozenset((ids[one], ids[two])) for one, two in run.network.links} == set(
+        map(frozenset, graph.edges)
+    )
+    assert dict(zip(ids, map(tuple, run.network.positions), strict=True)) == dict(graph.nodes(data="pos"))
+    assert run[0].estimate["mean"] == pytest.approx([FRAME.t.mean()])
+    assert run[0].collect_bytes == 4 * (2 + 4 + 1)
+
+
+def test_a_graph_keeps_its_order_and_its_lone_nodes():
+    graph = nx.grid_2d_graph(2, 3)
+    graph.add_node("alone")
+    with pytest.raises(consensor.InputError, match="disconnected"):
+        consensor.run(AVERAGE, network=graph)
+    run = consensor.run(AVERAGE, network=graph, overrides={"network.allow_disconnected": True})
+    assert run.network.ids == list(map(str, graph))
+
+
+def test_objects_of_one_class_are_told_apart():
+    run = consensor.run(
+        {**AVERAGE, "rounds": 5}, algorithms=[Mine(share=0.1), Mine(share=0.9), "tree-average"]
+    )
+    assert [result.label for result in run] == ["mine(share=0.1)", "mine(share=0.9)", "tree-average"]
+    assert run[0].metrics["disagreement"] > run[1].metrics["disagreement"]
+
+
+@pytest.mark.parametrize(
+    ("problem", "algorithm"), [({"kind": "average"}, Mine(share=0.3)), (Centre(power=4), "tree-newton")]
+)
+def test_agents_and_the_saved_scenario_give_the_same(tmp_path, problem, algorithm):
+    given = {"data": FRAME, "network": nx.path_graph(["east", "north", "south"]), "algorithms": [algorithm]}
+    scenario = {"rounds": 120, "problem": problem}
+    simulated = consensor.run(scenario, **given, out=tmp_path / "first")[0]
+    live = consensor.run(scenario, "mqtt", **given, agents=2)[0]
+    moved = shutil.move(tmp_path / "first", tmp_path / "moved")
+    command = [sys.executable, "-m", "orchestrator", "run", "scenario.toml", "--out", "../again"]
+    subprocess.run(command, cwd=moved, check=True, capture_output=True)
+    again = consensor.load_results(tmp_path / "again")[0]
+    assert len(simulated.node_estimates) == 3
+    assert simulated.node_estimates == live.node_estimates == again.node_estimates
+
+
+def test_a_class_that_cannot_be_written_runs_in_the_simulator_alone(tmp_path):
+    random = np.random.default_rng(0)
+
+    class Noisy(Mine, frozen=True):
+        name = "noisy"
+
+        def init(self, local):
+            return random.random(1)
+
+    run = consensor.run({**AVERAGE, "rounds": 3}, algorithms=[Noisy], out=tmp_path)
+    assert run.passed
+    assert "cannot run by itself: `random` holds a Generator" in run.notes[0]
+    with pytest.raises(consensor.InputError, match="agents need the code as a file"):
+        consensor.run(AVERAGE, "mqtt", algorithms=[Noisy])
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"data": FRAME.drop(columns="node")}, "problem.node_column: missing"),
+        ({"data": FRAME.assign(t=[1, 2, 3, -9999])}, r"data\b.*-9999"),
+        ({"network": [(0, 1)]}, "expected a networkx graph"),
+        ({"network": nx.Graph([(0, 1, {"delivery": 7})])}, r"network\b.*not from 0 to 1"),
+        ({"algorithms": [Mine(share="half")]}, "share: expected a number"),
+    ],
+)
+def test_bad_input_is_named(given, said):
+    with pytest.raises(consensor.InputError, match=said) as refusal:
+        consensor.run(AVERAGE, **given)
+    assert "consensor-" not in str(refusal.value)
+
+
+def test_a_study_takes_them_too_and_resumes_and_moves(tmp_path):
+    given = {"data": FRAME, "network": nx.path_graph(["east", "north", "south"]), "algorithms": [Mine()]}
+    settings = {"sweep": {"algorithms.mine.share": [0.1, 0.5]}, "trials": 2, "workers": 1}
+    first = consensor.study({**AVERAGE, "rounds": 20}, **given, **settings, out=tmp_path / "first")
+    resumed = consensor.study({**AVERAGE, "rounds": 20}, **given, **settings, out=tmp_path / "first")
+    assert resumed.trials["seconds"] == first.trials["seconds"]
+    moved = shutil.move(tmp_path / "first", tmp_path / "moved")
+    again = consensor.study(moved / "study.toml", workers=1)
+    assert again.trials["disagreement"] == first.trials["disagreement"]
+    assert len(set(first.trials["disagreement"])) == 2
