@@ -84,7 +84,7 @@ class Cells:
             if is_plain:
                 numbers[:, index] = column.to_numpy()
             if not is_plain or np.isinf(numbers[:, index]).any():
-                mixed[index] = _distinct(column, suffix)
+                mixed[index] = _distinct(column, suffix, self.is_typed)
         self.format.learn([[cell for cell in cells if isinstance(cell, str)] for _, cells in mixed.values()])
         unreadable, problems, is_ambiguous = np.zeros(numbers.shape, bool, order="F"), list[str](), False
         for index, (codes, cells) in mixed.items():
@@ -125,11 +125,12 @@ def is_list(cell: str) -> bool:
     return "," in cell and bool(_LIST.fullmatch(cell.strip()))
 
 
-def _distinct(column: pd.Series, suffix: str) -> tuple[Ints, list[str | float]]:
+def _distinct(column: pd.Series, suffix: str, is_typed: bool) -> tuple[Ints, list[str | float]]:
     """Each row's place among the distinct cells, or -1. Finite numbers stay so, and the rest become text."""
     codes, distinct = pd.factorize(column)
+    numeric = (int, float, bool) if is_typed else (int, float)
     return codes, [
-        float(cell) if type(cell) in (int, float) and abs(cell) < 1e308 else str(cell).removesuffix(suffix)
+        float(cell) if type(cell) in numeric and abs(cell) < 1e308 else str(cell).removesuffix(suffix)
         for cell in distinct.tolist()
     ]
 

@@ -133,9 +133,8 @@ class FrameSource:
 
     def read(self, header: Header, wanted: Wanted) -> Cells:
         frame = self._frame[wanted.places]
-        flags = {at: float for at in wanted.numbers if frame[at].dtype.kind == "b"}
         format = Numbers(wanted.missing, wanted.decimal)
-        return Cells(self.name, frame.astype(flags), self._lines, format, self._skipped.copy(), True)
+        return Cells(self.name, frame, self._lines, format, self._skipped.copy(), True)
 
 
 Source = TextSource | FrameSource
@@ -210,7 +209,9 @@ def _from_json(name: str, text: str) -> FrameSource:
             numbers += [number] * len(found)
     files.refuse(problems)
     _check_size(name, len(rows), len(set(chain.from_iterable(rows))))
-    return FrameSource(name, _with_shared_leaves(pd.DataFrame(rows, dtype=object)), numbers, skipped)
+    return FrameSource(
+        name, _with_shared_leaves(pd.DataFrame(rows, dtype=object)).infer_objects(), numbers, skipped
+    )
 
 
 def _with_shared_leaves(frame: pd.DataFrame) -> pd.DataFrame:

@@ -102,7 +102,7 @@ def _without_attributes(text: str) -> str:
         chance = re.search(rf"'(?:{'|'.join(_DELIVERY)})': (?:np\.\w+\()?'?([^,}})']+)", found[2], re.I)
         return found[1] + chance[1] if chance else ""
 
-    return re.sub(r"\([-\d, ]+\)", r'"\g<0>"', _ATTRIBUTES.sub(delivery, text))  # a grid's nodes are tuples
+    return re.sub(r"(\([-\d, ]+\))[ ,;\t]?", r"\1\t", _ATTRIBUTES.sub(delivery, text))  # a grid's tuples
 
 
 def _header_with(

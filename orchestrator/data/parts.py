@@ -51,6 +51,7 @@ class Reader:
         self.seen: dict[str, dict[str, bool]] = {name: {} for name in spec.where}  # whether each text matched
         self._numbers: dict[str, int] = {}
         self._units: dict[int, tuple[str, str]] = {}
+        self._spelled: dict[str, str] = {}  # the describing columns, as the first file names them
         self._size = 0
 
     @property
@@ -135,7 +136,10 @@ class Reader:
         spec = self.spec
         decided = {keys[name] for name in keys if not is_pattern(str(spec.where.get(name)))}
         places = set(quantities.describing_columns(header, sample, list(numbers))) - decided
-        labels = {header.names[at].lower(): at for at in sorted(places - set(numbers.values()))}
+        labels = {
+            self._spelled.setdefault(name_key(header.names[at]), header.names[at]): at
+            for at in sorted(places - set(numbers.values()))
+        }
         return ({spec.pivot.names: keys[spec.pivot.names]} | labels) if spec.pivot else labels
 
     def _time_places(

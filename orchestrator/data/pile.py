@@ -262,12 +262,14 @@ class _Pile:
             (p.values[:, 0 if self._spec.pivot else index] == code) & (p.owners == owner)
             for p in self._reader.parts
         ]
+        is_single = code % 1 and float(np.float32(code)) == code
+        text = str(np.float32(code)) if is_single else f"{code:.16g}"
         column = self._reader.nodes[owner] if self._spec.wide else name
         beside = f", beside readings from {rest.min():g} to {rest.max():g}" if len(rest) else ""
         return (
-            f"{self._place(int(np.argmax(np.concatenate(held))))}, column {column!r}: {code:.16g} looks "
+            f"{self._place(int(np.argmax(np.concatenate(held))))}, column {column!r}: {text} looks "
             f"like a missing-value code ({count:,} of {len(values):,} rows{beside}); "
-            f"skip it with missing = [{code:.16g}], "
+            f"skip it with missing = [{text}], "
             f'or give the possible range with valid = {{ "{name}" = [low, high] }}'
         )
 

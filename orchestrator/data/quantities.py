@@ -27,7 +27,7 @@ _UNITS = re.compile(
     r".*[°%/].*|(deg(rees?)?)?([cfk]|celsius|fahrenheit|kelvin)|[hk]?pa|m?bar|psi|inhg|pp[mb]|[mk]?(v|a|wh?)|[mck]?m|ft|in|mph|kn|lu?x"
 )
 _QUANTITIES = re.compile(
-    r"\b(?:(temp|temperature?|airtc?|ptemp|tmax|tmin)|(hum|humidity|rh)|(press|pressure|baro)"
+    r"\b(?:(temp|temperature?|air ?tc?|ptemp|tmax|tmin)|(hum|humidity|rh)|(press|pressure|baro)"
     r"|(batt?|battv|battery|vbat)|(volt|voltage)|(power)|(energy)|(rssi|linkquality)|(lux|illuminance)"
     r"|(wind|windspeed)|(rainfall|precipitation|prcp)|(co2)|(no2)|(o3|ozone)|(so2)|(pm25)|(pm10))\d*\b"
 )

@@ -17,61 +17,53 @@ _ENOUGH_ROWS = 8  # to judge one node by its own readings
 
 def coded(values: Floats, ends: Ints) -> Mask:
     """Which values are codes. They are in order of node, `ends` parts the nodes, and NaN is passed over."""
-    found = np.zeros(len(values), bool)
-    ordered = np.sort(values)
-    ordered = ordered[: np.searchsorted(ordered, np.inf)]
-    distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=-np.inf))]
+    distinct, counts = np.unique(values, return_counts=True)
+    distinct, counts = distinct[np.isfinite(distinct)], counts[np.isfinite(distinct)]
     with np.errstate(over="ignore"):
-        is_known = np.isin(distinct.astype(np.float32), _SINGLES) | (abs(distinct) >= HUGE)
-    known = distinct[is_known]
-    codes = [code for code in known.tolist() if _lies_apart(code, distinct[~is_known], known)]
-    codes += _unlisted(ordered, distinct[~np.isin(distinct, codes)])
-    if codes:
-        found = np.isin(values, codes)
-    starts = np.append(0, ends[:-1]).astype(np.int64)
-    for code in set(known[abs(known) > 80].tolist()) - set(codes):  # another node may really read 85
-        for node in np.unique(np.searchsorted(ends, np.flatnonzero(values == code), "right")).tolist():
-            rows = slice(starts[node], ends[node])
-            rest = values[rows][(values[rows] != code) & ~found[rows] & ~np.isnan(values[rows])]
-            if len(rest) >= _ENOUGH_ROWS and abs(rest - code).min() > max(4 * np.ptp(rest), abs(code) / 3):
-                found[rows] |= (values[rows] == code) & (np.ptp(rest) > 0)
+        is_code = np.isin(distinct.astype(np.float32), _SINGLES) | (abs(distinct) >= HUGE)
+    known = distinct[is_code].tolist()
+    others = distinct[~is_code] if not is_code.all() else distinct[(distinct > -90) & (distinct < 1100)]
+    for at in np.flatnonzero(is_code).tolist():
+        is_code[at] = _lies_apart(distinct[at], counts[at], others[others != distinct[at]])
+    codes = [*distinct[is_code].tolist(), *_unlisted(distinct[~is_code], counts[~is_code])]
+    found = np.isin(values, codes)
+    for code in known:
+        if abs(code) > 80 and code not in codes:  # another node may really read 85
+            _mark_by_node(code, values, ends, found)
     return found
 
 
-def _lies_apart(code: float, others: Floats, known: Floats) -> bool:
+def _lies_apart(code: float, count: int, others: Floats) -> bool:
     """`others` are the distinct values that are no known code, in order."""
-    is_blatant = abs(code) > 990 or code < -90
-    if not len(others):
-        others = known[(known != code) & (abs(known) < 1100) & (known > -90)]
-        if not len(others):
-            return abs(code) > 1100 or code < -90
+    if abs(code) >= HUGE or not len(others):
+        return code > 1100 or code < -90
     gap = abs(others - code).min()
-    if is_blatant:
-        return bool(gap > abs(code) / 5 and (abs(code) >= HUGE or not _is_wide(code, others, gap)))
     low, high = np.quantile(others, [0.02, 0.98], method="nearest")
-    if code < 0 <= others[0]:
-        return len(others) >= 3
-    return (
-        len(others) >= 3
-        and gap > abs(code) / 10
-        and max(low - code, code - high) > max(high - low, abs(code) / 2)
-    )
+    if others[0] < code < others[-1] and gap < 2 * np.median(np.diff(others)):
+        return False  # the values are strewn so widely that such a gap is ordinary
+    if code > 990 or code < -90:
+        return bool(gap > abs(code) / 5 and (count > 1 or code < 0 or gap > (high - low) / 2))
+    is_far = gap > abs(code) / 10 and max(low - code, code - high) > max(high - low, abs(code) / 2)
+    return len(others) >= 3 and bool(is_far or code < 0 <= others[0])
 
 
-def _is_wide(code: float, others: Floats, gap: float) -> bool:
-    """Whether a few values are strewn so widely around the code that such a gap is ordinary."""
-    return bool(others[0] < code < others[-1] and gap < 2 * np.median(np.diff(others)))
-
-
-def _unlisted(ordered: Floats, distinct: Floats) -> Iterator[float]:
+def _unlisted(distinct: Floats, counts: Ints) -> Iterator[float]:
     """A logger's own code: the lowest or highest value, if whole, repeated and far out."""
-    if len(distinct) < 5:
-        return
-    for value, rest in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
-        count = np.searchsorted(ordered, value, "right") - np.searchsorted(ordered, value)
-        gap, spread = abs(rest - value).min(), np.ptp(rest)
-        if count < 2 or value % 1:
+    for at, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
+        if len(rest) < 4 or counts[at] < 2 or distinct[at] % 1:
             continue
-        is_lone_negative = value < 0 <= rest[0] and len(rest) > 10 and gap > rest[10] - rest[0]
+        value = float(distinct[at])
+        gap, spread = abs(rest - value).min(), np.ptp(rest)
+        usual_gaps = np.ptp(rest[:11]) * (0.3 if (rest[:11] % 1).any() else 1)
+        is_lone_negative = value < 0 <= rest[0] and len(rest) > 10 and gap > usual_gaps
         if is_lone_negative or (value <= -50 and gap > 3 * spread) or (value >= 1000 and gap > 100 * spread):
-            yield float(value)
+            yield value
+
+
+def _mark_by_node(code: float, values: Floats, ends: Ints, found: Mask) -> None:
+    for node in np.unique(np.searchsorted(ends, np.flatnonzero(values == code), "right")).tolist():
+        rows = slice(ends[node - 1] if node else 0, ends[node])
+        own = values[rows]
+        rest = own[(own != code) & ~found[rows] & np.isfinite(own)]
+        if len(rest) >= _ENOUGH_ROWS and 0 < 4 * np.ptp(rest) < abs(rest - code).min() > abs(code) / 3:
+            found[rows] |= own == code

@@ -109,6 +109,7 @@ def sensor_columns(source: Source, header: Header, spec: TableSpec) -> dict[str,
 
 def _sensor_names(source: Source, header: Header, spec: TableSpec, others: list[str]) -> list[str]:
     numbers, rows = Numbers(spec.missing), rows_under(header, source.head)
+    rows = [row for row in rows if any(map(is_number, row))] or rows  # not the units
     taken = header.locate(source.name, others).values()
     samples = {
         at: [row[at] for row in rows if at < len(row) and not numbers.lacks_reading(row[at])]

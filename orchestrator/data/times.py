@@ -132,9 +132,9 @@ def _are_compact_dates(sample: list[str]) -> bool:
 
 
 def _with_colons(clocks: list[str]) -> list[str]:
-    """Times of day written as 7, 700 or 070000, as 07:00 or 07:00:00."""
+    """Times of day written as 7, 700, 070000 or 07.00.00, as 07:00 or 07:00:00."""
     if not all(clock.isdecimal() for clock in clocks if clock):
-        return clocks
+        return [re.sub(r"^(\d\d?)\.(\d\d)\.(\d\d)", r"\1:\2:\3", clock) for clock in clocks]
     width = -(-max(map(len, clocks), default=0) // 2) * 2
     digits = [clock.zfill(width).ljust(4, "0") if clock else "" for clock in clocks]
     return [":".join(re.findall("..", clock)) for clock in digits]

@@ -44,7 +44,7 @@ def numbers_of(cells: Sequence[object], columns: Sequence[str], format: Numbers)
 def _number(cell: object, format: Numbers) -> float:
     if cell is None:
         return math.nan
-    if isinstance(cell, bool) or not hasattr(cell, "__float__") or math.isinf(value := float(cell)):
+    if not hasattr(cell, "__float__") or math.isinf(value := float(cell)):
         raise ValueError("is not a number")
     return math.nan if value in format.codes else value
 

@@ -237,7 +237,7 @@ def _is_title(cells: list[str], usual: int, least: int, is_full: bool, too_wide:
     numbers = sum(map(is_number, filled))
     if numbers == len(filled):
         return False
-    if len(filled) == 1 < usual or filled[0].endswith(":"):
+    if len(filled) == 1 < usual or filled[0].endswith(":") or filled[0] == "TOA5":  # Campbell's loggers
         return True
     if too_wide:  # `a b 0.9` above `b c` is a link with its probability
         return len(cells) > least + 1 or not is_number(cells[-1])

@@ -64,12 +64,12 @@ def test_lines_as_sensors_print_them(text):
 
 def test_bad_lines_are_counted_and_end_nothing(monkeypatch):
     monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 50)
-    bad = ["3,x", '"5,6', "1" * 49 + "7,8", "1,2,3", "inf,2", '{"t": 1, "u"', '{"t": true, "u": 2}']
+    bad = ["3,x", '"5,6', "1" * 49 + "7,8", "1,2,3", "inf,2", '{"t": 1, "u"', '{"t": "on", "u": 2}']
     intake = fed(
         "\n".join(["t,u", *["nan,nan"] * 200, "mq,1", "-999.0,1", *bad, "9,10"]), missing=["mq", -999]
     )
     assert (values(intake), intake.counts()) == ([[9, 10]], {"missing value": 202, "unreadable line": 7})
-    assert intake.last_problem == "column 't': 'True' is not a number"
+    assert intake.last_problem == "column 't': 'on' is not a number"
 
 
 def test_a_header_that_loses_a_column_is_not_read_by_the_old_one():

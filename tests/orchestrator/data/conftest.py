@@ -1,6 +1,10 @@
 import io
 
+import msgspec
 import pytest
+
+from orchestrator.data.loader import load_readings
+from orchestrator.data.spec import TableSpec
 
 
 @pytest.fixture
@@ -36,3 +40,19 @@ def workbook():
         return saved.getvalue()
 
     return build
+
+
+@pytest.fixture
+def load(save):
+    """Save a table and load its readings."""
+
+    def read(content, extra=(), keep_invalid=False, **keys):
+        path = save(content)
+        spec = msgspec.convert({"data": path.name} | keys, TableSpec)
+        return load_readings(spec, path.parent, extra, keep_invalid=keep_invalid)
+
+    return read
+
+
+def by_node(readings):
+    return {node: rows.tolist() for node, rows in zip(readings.nodes, readings.rows, strict=True)}

@@ -7,6 +7,7 @@ import pytest
 from node_agent.errors import InputError
 from orchestrator.data.loader import load_readings
 from orchestrator.data.spec import TableSpec
+from tests.orchestrator.data.conftest import by_node
 
 CLEAN = "station,t,p\nBréhat,12.5,1013.25\nBréhat,-3,998\nK10,0.5,1002.5\nK2,7.25,1021\n"
 EXPECTED = {"Bréhat": [[12.5, 1013.25], [-3, 998]], "K2": [[7.25, 1021]], "K10": [[0.5, 1002.5]]}
@@ -44,10 +45,6 @@ SAVED = {
 def read(path, extra=(), **keys):
     keys = keys if keys.get("wide") else {"node_column": "station", "columns": ("t", "p")} | keys
     return load_readings(TableSpec(**{"data": path.name} | keys), path.parent, extra)
-
-
-def by_node(readings):
-    return {node: rows.tolist() for node, rows in zip(readings.nodes, readings.rows, strict=True)}
 
 
 @pytest.mark.parametrize("form", SAVED)
