@@ -36,14 +36,13 @@ class Wanted:
     """The places in the header of the columns to read, and how the file writes numbers."""
 
     numbers: Sequence[int] = ()
-    labels: Sequence[int] = ()  # text with few distinct cells
     texts: Sequence[int] = ()
     missing: Sequence[object] = ()
     decimal: str | None = None
 
     @property
     def places(self) -> list[int]:
-        return sorted({*self.numbers, *self.labels, *self.texts})
+        return sorted({*self.numbers, *self.texts})
 
 
 class TextSource:
@@ -92,7 +91,7 @@ class TextSource:
 def _parse(
     rows: Pieces, header: Header, wanted: Wanted, format: Numbers, sample: list[list[str]]
 ) -> pd.DataFrame | None:
-    kinds = dict.fromkeys(wanted.labels, "category") | dict.fromkeys(wanted.texts, "object")
+    kinds = dict.fromkeys(wanted.texts, object)  # as a category, pandas 3.1 turns the id 1.10 into 1.1
     words = [word for word in (*format.markers, *NO_READING, "nan", "NAN") if not is_number(word)]
     is_precise = _MANY_DIGITS.search(" ".join(chain.from_iterable(sample)))
     with warnings.catch_warnings():

@@ -72,7 +72,7 @@ class Reader:
         labels = {} if spec.wide else self._describing(header, sample, numbers, keys)
         time = self._time_places(header, sample, keys, is_needed=bool(labels))
         wanted = Wanted(
-            list(numbers.values()), [*keys.values(), *labels.values()], time, spec.missing, spec.decimal
+            list(numbers.values()), [*keys.values(), *labels.values(), *time], spec.missing, spec.decimal
         )
         cells = self._where(source.read(header, wanted), keys)
         values = cells.values(numbers)

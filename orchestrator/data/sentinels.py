@@ -54,7 +54,7 @@ def _unlisted(distinct: Floats, counts: Ints) -> Iterator[float]:
             continue
         value = float(distinct[at])
         gap, spread = abs(rest - value).min(), np.ptp(rest)
-        usual_gaps = np.ptp(rest[:11]) * (0.3 if (rest[:11] % 1).any() else 1)
+        usual_gaps = np.median(np.diff(rest[:11])) * (3 if (rest[:11] % 1).any() else 10)
         is_lone_negative = value < 0 <= rest[0] and len(rest) > 10 and gap > usual_gaps
         if is_lone_negative or (value <= -50 and gap > 3 * spread) or (value >= 1000 and gap > 100 * spread):
             yield value

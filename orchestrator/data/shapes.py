@@ -177,7 +177,7 @@ def _counts(cells: list[str], is_first: bool) -> bool:
 def _starts_with_names(source: Source, first_row: Header, spec: TableSpec) -> bool:
     if spec.header is not None:
         return spec.header
-    if holds_names(first_row, source.head):
+    if holds_names(first_row, source.head) or is_time_name(name_key(first_row.names[0])):
         return True
     numbers, below = Numbers(spec.missing), [*rows_under(first_row, source.head), []][0]
     cells = [

@@ -67,7 +67,7 @@ def test_skipped_rows_are_counted_and_an_empty_node_is_kept(save):
     [
         ("station,t,p\na,1,2\na,mq,2\n", "line 3, column 't': 'mq' is not a number.*`missing`"),
         ("station,t,p\na,1,2\na,inf,1_0\n", "(?s)'inf' is not a number.*'1_0' is not a number"),
-        ("station,t,p\na,1,2\na,1e999,2\n", "too large"),
+        ("station,t,p\na,1,2\na,1e999,2\n", "line 3, column 't'"),
         ("station;t;p\na;1,234;2\n", "line 2, column 't': '1,234' could be 1.234 or 1234.*`decimal`"),
         ("station;t;p\na;1;987\na;2;1.013\n", "'1.013' could be"),
         ("station;t;p\na;1,5;1.013\n", "'1.013' could be"),
@@ -102,6 +102,10 @@ def test_ids_keep_their_spelling(save):
     readings = read(save(text))
     assert readings.nodes == ["1.1", "1.10", "007", "8", "#3", "Max"]
     assert by_node(readings)["8"] == [[4, 4], [5, 5]]
+
+
+def test_ids_that_are_all_numbers_keep_their_spelling(save):
+    assert read(save("station,t,p\n1.10,1,1\n1.1,2,2\n007,3,3\n")).nodes == ["1.1", "1.10", "007"]
 
 
 def test_an_exact_name_wins_over_another_case(save):
