@@ -36,10 +36,13 @@ ASK_AFTER = 6
 SUSPECT, LEAST_NODES = 5.0, 4
 
 
+class Clock(msgspec.Struct):
+    now: float = -math.inf
+
+
 class FeedState(msgspec.Struct):
     screen: Screen
     tracker: Tracker
-    now: float = -math.inf
     readings: int = 0
     last_at: float = -math.inf  # the time of the last
     gap: float = 0.0  # the longest recent one between readings
@@ -53,7 +56,8 @@ class FeedState(msgspec.Struct):
 
 
 class Feed:
-    def __init__(self, plan: StreamPlan, columns: Sequence[str]) -> None:
+    def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()  # a replay's nodes share one
         self.columns, self.plan = list(columns), plan
         self.state = FeedState(Screen.of(len(columns)), Tracker())
         self.mark = 0  # the verdict on the last reading, for `refill`
@@ -121,7 +125,7 @@ class Feed:
     def advance(self, now: float) -> list[Alert]:
         """Move the clock on."""
         state = self.state
-        state.now = now
+        self.clock.now = now
         state.screen.window.trim(now - self._plan.window, self._plan.keep_rows)
         if not state.silent and now >= self._silent_at:
             state.silent = True
@@ -242,14 +246,14 @@ class Feed:
         if window.changes < tracker.look_after and not (state.urgent or state.silent):
             return False
         state.urgent = False
-        return tracker.has_drifted(window, state.now, self._plan.tolerance, influence)
+        return tracker.has_drifted(window, self.clock.now, self._plan.tolerance, influence)
 
     def tell(self, trend: bool = False) -> Summary:
         """The node's answer. Its rows stay in `told` while the window moves on."""
         state = self.state
         state.asked = False
         rate = self._rate() if trend else None
-        own = state.tracker.tell(self.window, self.rows, state.now, rate)
+        own = state.tracker.tell(self.window, self.rows, self.clock.now, rate)
         own.holding = int(self._holding >= ASK_AFTER // 2)
         return own
 
@@ -269,19 +273,19 @@ class Feed:
         if network.nodes + self.left_out >= LEAST_NODES and len(self.window) >= LEAST_ROWS // 2:
             score, column = misfit or self._misfit(network)
             if score > SUSPECT and not state.suspect:
-                state.unsaid.append(Alert(state.now, Kind.SUSPECT, self.columns[column], score))
+                state.unsaid.append(Alert(self.clock.now, Kind.SUSPECT, self.columns[column], score))
             state.suspect = score > (SUSPECT / 2 if state.suspect else SUSPECT)
 
     def slack_after(self, total: Summary, lag: float, least: float = 1.0) -> float:
         return self.state.tracker.slack_after(total, lag, self._plan.tolerance, least)
 
-    def lead(self, now: float) -> Floats | float:
+    def lead(self) -> Floats | float:
         """How far the network's trend has taken its mean since the last refresh."""
         tracker = self.state.tracker
         if tracker.network is None or not tracker.network.rate.any():
             return 0.0
         most = self._plan.window if self._plan.replay else REFRESH_S
-        return tracker.network.rate * min(max(now - tracker.since, 0.0), most)
+        return tracker.network.rate * min(max(self.clock.now - tracker.since, 0.0), most)
 
     def forget_network(self) -> None:
         """A new host starts from nothing but the window."""
@@ -297,13 +301,13 @@ class Feed:
 
     @property
     def _is_quiet(self) -> bool:
-        return self.state.now - self.state.last_at > max(QUIET_S, 2 * self.state.gap)
+        return self.clock.now - self.state.last_at > max(QUIET_S, 2 * self.state.gap)
 
     @property
     def _is_overdue(self) -> bool:
         state, tracker = self.state, self.state.tracker
         stopping = state.last_at + max(QUIET_S, 2 * state.gap)
-        return state.now - tracker.told_at >= REFRESH_S or tracker.told_at <= stopping < state.now
+        return self.clock.now - tracker.told_at >= REFRESH_S or tracker.told_at <= stopping < self.clock.now
 
     def _rate(self) -> Floats | None:
         """A device refreshes every minute anyway, so there a slow trend is left out."""

@@ -16,7 +16,7 @@ import numpy as np
 from node_agent.algorithm import Algorithm
 from node_agent.arrays import Floats, Mask, Plain
 from node_agent.data.alerts import Log
-from node_agent.data.feed import Feed, FeedState
+from node_agent.data.feed import Clock, Feed, FeedState
 from node_agent.data.plan import StreamPlan
 from node_agent.runtime import wire
 from node_agent.runtime.snapshot import Snapshot
@@ -37,6 +37,7 @@ class Saved(msgspec.Struct):
     feeds: list[FeedState]
     given: list[int]
     due: list[tuple[float, int]]
+    now: float
 
 
 class Streams:
@@ -64,7 +65,7 @@ class Streams:
         """Bring a snapshot's estimates up to the present."""
         for row, feed in enumerate(self.feeds):
             if self._influence and snapshot.ready[row]:
-                snapshot.estimates[row] = snapshot.estimates[row] + feed.lead(self._now(feed, snapshot.round))
+                snapshot.estimates[row] = snapshot.estimates[row] + feed.lead()
 
     def forget_shown(self) -> None:
         """Call it once the last snapshot has gone to the observer."""
@@ -76,9 +77,6 @@ class Streams:
         """The restored algorithm may not know of the feed's last request."""
         self.feeds[0].state.asked = self.feeds[0].state.tracker.waiting = False
         self._given = [-1]
-
-    def _now(self, feed: Feed, round: int) -> float:
-        return feed.state.now
 
     def _has_news(self, row: int) -> bool:
         feed = self.feeds[row]
@@ -96,7 +94,8 @@ class Replayed(Streams):
 
     def __init__(self, plan: StreamPlan, algorithm: Algorithm, data: Sequence[Plain]) -> None:
         assert plan.replay
-        super().__init__([Feed(plan, own["columns"]) for own in data], algorithm, data)
+        self._clock = Clock()
+        super().__init__([Feed(plan, own["columns"], self._clock) for own in data], algorithm, data)
         self._replay, self._last_round = plan.replay, plan.replay.rounds
         self._times: list[Floats] = [own["times"] for own in data]
         self._rows: list[Floats] = [own["rows"] for own in data]
@@ -106,7 +105,8 @@ class Replayed(Streams):
             self._release(row, self._replay.start)
 
     def news(self, round: int, alive: Mask) -> list[int]:
-        now, heap = self._replay.time_at(round), self._due
+        now = self._clock.now = self._replay.time_at(round)
+        heap = self._due
         if round >= self._last_round:
             return [] if (round - self._last_round) % SETTLING_ROUNDS else self._settle(alive)
         if heap[0][0] > now:
@@ -140,7 +140,7 @@ class Replayed(Streams):
         self._shown = np.zeros_like(self._shown)
 
     def save(self) -> bytes:
-        return wire.encode(Saved([feed.state for feed in self.feeds], self._given, self._due))
+        return wire.encode(Saved([feed.state for feed in self.feeds], self._given, self._due, self._clock.now))
 
     def restore(self, raw: bytes) -> None:
         saved = wire.decode(raw, Saved)
@@ -148,7 +148,7 @@ class Replayed(Streams):
             raise wire.WireError("the saved state is for other nodes")
         for feed, state in zip(self.feeds, saved.feeds, strict=True):
             feed.state = state
-        self._given, self._due = saved.given, saved.due
+        self._given, self._due, self._clock.now = saved.given, saved.due, saved.now
         self._shown = np.zeros_like(self._shown)
 
     def _settle(self, alive: Mask) -> list[int]:
@@ -158,9 +158,6 @@ class Replayed(Streams):
             self._release(row, self._replay.end)
             self.feeds[row].state.stopped = True
         return [row for row in rows if self._has_news(row)]
-
-    def _now(self, feed: Feed, round: int) -> float:
-        return self._replay.time_at(round)
 
     def _release(self, row: int, now: float) -> float:
         """Returns the time at which the node next has something to do."""

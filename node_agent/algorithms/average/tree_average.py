@@ -65,7 +65,7 @@ class TreeAverage(TreeAlgorithm[OwnRows, Mean], frozen=True, kw_only=True):
             return Payload(summary.mean if summary.rows else NO_VALUES, final=True)
         lag = 0.0
         if local.feed and len(memory.mean):
-            held = memory.mean + local.feed.lead(local.feed.state.now)
+            held = memory.mean + local.feed.lead()
             lag = float((np.abs(held - summary.mean) / scale_of(summary)).max())
         summary.slack = local.feed.slack_after(summary, lag) if local.feed else 1.0
         return Payload(packed=summary.pack(), final=True)
