@@ -9,7 +9,7 @@ import numpy as np
 
 import orchestrator
 from node_agent.algorithms.mixture.central_em import CentralEM
-from node_agent.algorithms.mixture.maths.local_data import Site
+from node_agent.algorithms.mixture.maths.local_data import LocalData
 from node_agent.arrays import Floats
 
 NODES = 100
@@ -57,8 +57,8 @@ def one_pass(rows: int, dimension: int, components: int, variational: bool) -> s
     settings = {"components": components, "mixing": "local", "starts": 1, "start": start}
 
     def prepared() -> Callable[[], object]:
-        site = Site(np.split(data, NODES), settings, 1.0 if variational else None)
-        fitting = site.alone()
+        local = LocalData(np.split(data, NODES), settings, 1.0 if variational else None)
+        fitting = local.alone()
         statistics = fitting.statistics_behind(start)
         return lambda: CentralEM().iterate(fitting, statistics, fitting.first_counts(statistics))
 

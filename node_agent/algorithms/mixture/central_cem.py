@@ -18,6 +18,6 @@ class CentralCEM(Central, frozen=True, kw_only=True):
     def iterate(self, fitting: Fitting, statistics: Floats, counts: Floats) -> tuple[Floats, Floats]:
         statistics, counts = statistics.copy(), counts.copy()
         for component in range(len(statistics)):
-            shares = fitting.shares(statistics, counts)[:, component]
+            shares = fitting.e_step(statistics, counts)[:, component]
             statistics[component], counts[:, component] = shares.sum(axis=0), shares[:, 0]
         return statistics, counts

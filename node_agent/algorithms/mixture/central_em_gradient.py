@@ -21,9 +21,9 @@ class CentralEMGradient(Central, frozen=True, kw_only=True):
     step_size: Annotated[float, Meta(gt=0, le=1)] = 1.0
 
     def iterate(self, fitting: Fitting, statistics: Floats, counts: Floats) -> tuple[Floats, Floats]:
-        shares = fitting.shares(statistics, counts)
-        old = fitting.rule.gaussians(statistics)
+        shares = fitting.e_step(statistics, counts)
+        old = fitting.inference.gaussians(statistics)
         step = self.step_size * moments.gradient_step(old, shares.sum(axis=0))
         weights, means, covariances = moments.from_table(moments.to_table(old) + step)
         counts = counts + self.step_size * (shares[..., 0] - counts)
-        return moments.statistics_of(weights * fitting.census.count, means, covariances), counts
+        return moments.statistics_of(weights * fitting.columns.count, means, covariances), counts

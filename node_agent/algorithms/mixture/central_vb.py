@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from node_agent.algorithms.mixture.bases.central import Central
-from node_agent.algorithms.mixture.maths.local_data import Concentration, concentration_or_default
+from node_agent.algorithms.mixture.maths.local_data import Concentration, Settings
 from node_agent.arrays import Plain
 
 
@@ -18,4 +18,4 @@ class CentralVB(Central, frozen=True, kw_only=True):
     concentration: Concentration | None = None
 
     def prior(self, data: Plain) -> float | None:
-        return concentration_or_default(self.concentration, data)
+        return Settings.of(data).concentration(self.concentration)

@@ -9,8 +9,8 @@ from msgspec import Meta
 from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
 from node_agent.algorithms.mixture.bases.mesh_em import MeshEM, fitting_of, flat, updated
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.column_summary import Census
-from node_agent.algorithms.mixture.maths.local_data import Site, Tolerance
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.local_data import LocalData, Tolerance
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.network.inbox import Inbox
 
@@ -39,10 +39,10 @@ class ConsensusEM(MeshEM, frozen=True, kw_only=True):
         """(..., J): the components that each phase updates."""
         return np.ones((*np.shape(phase), components), dtype=bool)
 
-    def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
+    def state_at(self, local: LocalData, columns: ColumnSummary, statistics: Floats) -> BatchState:
         nodes = len(statistics)
         return {
-            "statistics": statistics / np.maximum(census.count, 1)[:, None, None],  # for one row
+            "statistics": statistics / np.maximum(columns.count, 1)[:, None, None],  # for one row
             "average": np.zeros(statistics.shape),
             "rows": np.zeros(nodes),  # the average of the nodes' rows
             "phase": np.full(nodes, -1),
@@ -50,21 +50,21 @@ class ConsensusEM(MeshEM, frozen=True, kw_only=True):
             "steps": np.zeros(nodes, np.int64),
         }
 
-    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: LocalData, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         phase = (tick.round - 1) // self.exchanges
         due = tick.working & (state["phase"] < phase)
         if due.any():
             state = updated(state, due, **self.turn(local, state, phase))
         return state, Broadcast(self.payload(state, phase), state["phase"] == phase)
 
-    def turn(self, site: Site, state: BatchState, phase: int) -> BatchState:
+    def turn(self, local: LocalData, state: BatchState, phase: int) -> BatchState:
         """The M-step that ends one phase, and the E-step that begins the next."""
-        fitting, old = fitting_of(site, state), state["statistics"]
+        fitting, old = fitting_of(local, state), state["statistics"]
         done = self.chosen(state["phase"], old.shape[1]) & (state["rows"] > LEAST_ROWS)[:, None]
         statistics = np.where(
             done[..., None], state["average"] / np.maximum(state["rows"], LEAST_ROWS)[:, None, None], old
         )
-        shares = fitting.shares(statistics, state["counts"])
+        shares = fitting.e_step(statistics, state["counts"])
         return {
             "statistics": statistics,
             "counts": np.where(self.chosen(np.array(phase), old.shape[1]), shares[..., 0], state["counts"]),
@@ -82,13 +82,13 @@ class ConsensusEM(MeshEM, frozen=True, kw_only=True):
         average = payload.reshape(state["average"].shape)
         return {"average": average, "rows": average[..., 0].sum(axis=1)}
 
-    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: LocalData, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         phase = (tick.round - 1) // self.exchanges
         weights = (self.gain or local.view.weights) * ((inbox.sent - 1) // self.exchanges == phase)
         mixed = inbox.mix(self.payload(state, phase), weights)
         return updated(state, state["phase"] == phase, **self.taken(state, phase, mixed))
 
-    def report(self, local: Site, state: BatchState) -> BatchReport:
+    def report(self, local: LocalData, state: BatchState) -> BatchReport:
         components = state["counts"].shape[1]
         estimates = fitting_of(local, state).estimate(state["statistics"], state["counts"])
         return BatchReport(flat(estimates), state["calm"] >= components, state["steps"] // components)

@@ -7,8 +7,8 @@ from msgspec import Meta
 
 from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
 from node_agent.algorithms.mixture.bases.mesh_em import MeshEM, fitting_of, flat, updated
-from node_agent.algorithms.mixture.maths.column_summary import Census
-from node_agent.algorithms.mixture.maths.local_data import Concentration, Site, concentration_or_default
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.local_data import Concentration, LocalData, Settings
 from node_agent.arrays import Floats, Plain
 from node_agent.network.inbox import Inbox
 
@@ -30,14 +30,14 @@ class ConsensusVB(MeshEM, frozen=True, kw_only=True):
     concentration: Concentration | None = None
 
     def prior(self, data: Plain) -> float | None:
-        return concentration_or_default(self.concentration, data)
+        return Settings.of(data).concentration(self.concentration)
 
-    def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
-        return {"filter": statistics / site.view.size, "steps": np.zeros(len(statistics), np.int64)}
+    def state_at(self, local: LocalData, columns: ColumnSummary, statistics: Floats) -> BatchState:
+        return {"filter": statistics / local.view.size, "steps": np.zeros(len(statistics), np.int64)}
 
-    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: LocalData, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if tick.working.any():
-            shares = fitting_of(local, state).shares(_whole_network(state), state["counts"])
+            shares = fitting_of(local, state).e_step(_whole_network(state), state["counts"])
             step = self.step_size / (1 + state["steps"] / self.decay)
             moved = state["filter"] + step[:, None, None] * (shares - state["filter"])
             state = updated(
@@ -45,15 +45,15 @@ class ConsensusVB(MeshEM, frozen=True, kw_only=True):
             )
         return state, Broadcast(flat(state["filter"]))
 
-    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: LocalData, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         return state | {"filter": inbox.mix(flat(state["filter"])).reshape(state["filter"].shape)}
 
-    def report(self, local: Site, state: BatchState) -> BatchReport:
+    def report(self, local: LocalData, state: BatchState) -> BatchReport:
         estimates = fitting_of(local, state).estimate(_whole_network(state), state["counts"])
         return BatchReport(flat(estimates), iterations=state["steps"])
 
 
 def _whole_network(state: BatchState) -> Floats:
-    """The filter times the number of nodes, which is the census's rows over the average node's."""
-    nodes = Census(state["census"]).count / np.maximum(state["filter"][..., 0].sum(axis=1), 1e-100)
+    """The filter times the number of nodes, which is the columns's rows over the average node's."""
+    nodes = ColumnSummary(state["columns"]).count / np.maximum(state["filter"][..., 0].sum(axis=1), 1e-100)
     return state["filter"] * nodes[:, None, None]

@@ -15,8 +15,8 @@ from node_agent.algorithms.mixture.bases.parameter_mesh import (
     valid,
 )
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.column_summary import Census
-from node_agent.algorithms.mixture.maths.local_data import Site
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.local_data import LocalData
 from node_agent.arrays import Floats
 from node_agent.network.inbox import Inbox
 
@@ -35,19 +35,19 @@ class DDEM(ParameterMesh, frozen=True, kw_only=True):
     name: ClassVar[str] = "ddem"
     refuses: ClassVar[Mapping[str, str]] = {"free_running": "its two steps need a common round clock"}
 
-    def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
-        return super().state_at(site, census, statistics) | {"own": np.zeros(statistics.shape)}
+    def state_at(self, local: LocalData, columns: ColumnSummary, statistics: Floats) -> BatchState:
+        return super().state_at(local, columns, statistics) | {"own": np.zeros(statistics.shape)}
 
-    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: LocalData, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if tick.round % 2 == 0:
             return state, Broadcast(common_part(local, state["parameters"]))
         if tick.working.any():
             fitting = fitting_of(local, state)
-            own = own_statistics(fitting, valid(fitting.census, state["parameters"]))
+            own = own_statistics(fitting, valid(fitting.columns, state["parameters"]))
             state = updated(state, tick.working, own=own, steps=state["steps"] + 1)
         return state, Broadcast(flat(state["own"]))
 
-    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: LocalData, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         weights = local.view.weights * ((tick.round - inbox.sent) % 2 == 0)
         if tick.round % 2 == 0:
             return state | {"parameters": combined(local, state["parameters"], inbox, weights)}
@@ -56,12 +56,12 @@ class DDEM(ParameterMesh, frozen=True, kw_only=True):
             state, tick.working, parameters=self.maximise(local, state["parameters"], state["own"], near)
         )
 
-    def maximise(self, site: Site, parameters: Floats, own: Floats, near: Floats) -> Floats:
+    def maximise(self, local: LocalData, parameters: Floats, own: Floats, near: Floats) -> Floats:
         """The M-step, from a node's `own` statistics and its neighbourhood's average."""
         fitted = np.where(
             near[..., :1] > LEAST_ROWS, moments.to_table(moments.gaussians_of(near)), parameters
         )
-        counts = (own if site.local_weights else near)[..., 0]
+        counts = (own if local.local_weights else near)[..., 0]
         rows = counts.sum(axis=1, keepdims=True)
         fitted[..., 0] = np.where(
             rows > LEAST_ROWS, counts / np.maximum(rows, LEAST_ROWS), parameters[..., 0]

@@ -14,7 +14,8 @@ from node_agent.algorithms.mixture.bases.parameter_mesh import (
     valid,
 )
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.local_data import Fitting, Site
+from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
+from node_agent.algorithms.mixture.traits import Theory
 from node_agent.arrays import Floats
 from node_agent.network.inbox import Inbox
 
@@ -27,19 +28,20 @@ class DiffusionEM(ParameterMesh, frozen=True, kw_only=True):
     """
 
     name: ClassVar[str] = "diffusion-em"
+    theory: ClassVar[Theory] = Theory.DIFFUSION
 
     step_size: Annotated[float, Meta(gt=0, le=1)] = 0.05
 
     def adapt(self, fitting: Fitting, parameters: Floats) -> Floats:
-        gaussians = valid(fitting.census, parameters)
+        gaussians = valid(fitting.columns, parameters)
         step = moments.gradient_step(gaussians, own_statistics(fitting, gaussians))
         return moments.to_table(gaussians) + self.step_size * step
 
-    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: LocalData, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if tick.working.any():
             adapted = self.adapt(fitting_of(local, state), state["parameters"])
             state = updated(state, tick.working, parameters=adapted, steps=state["steps"] + 1)
         return state, Broadcast(common_part(local, state["parameters"]))
 
-    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: LocalData, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         return state | {"parameters": combined(local, state["parameters"], inbox)}

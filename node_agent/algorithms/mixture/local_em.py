@@ -1,20 +1,37 @@
 """Every node goes it alone."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
+
+import msgspec
 
 from node_agent.algorithm import NEVER, Message, NodeAlgorithm, Report, Tick
-from node_agent.algorithms.mixture.maths import search
-from node_agent.algorithms.mixture.maths.local_data import Fitting, Site, Tolerance
-from node_agent.arrays import NO_VALUES, Plain
+from node_agent.algorithms.mixture.bases import migration
+from node_agent.algorithms.mixture.maths.local_data import LocalData, Tolerance
+from node_agent.algorithms.mixture.maths.selection import Selection
+from node_agent.algorithms.mixture.maths.solver import Centre
+from node_agent.arrays import NO_VALUES, Plain, convert
 from node_agent.network.topology import View
 
 
-class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
-    """The thesis's baseline without cooperation: the initialiser's seeding and then accelerated EM, on a
-    node's own rows, one step a round.
+class OwnFit(msgspec.Struct):
+    selection: Selection | None = None
+    steps: int = 0
+    done: bool = False
 
-    It sends nothing. A node without rows has no estimate.
+
+class OwnData(LocalData):
+    @cached_property
+    def centre(self) -> Centre:
+        return Centre(self.alone())
+
+
+class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
+    """The thesis's baseline without cooperation: `tree-em`'s search and refinement on a node's own rows, one
+    step a round.
+
+    It sends nothing, so loss does not touch it. A node without rows has no estimate.
     """
 
     name: ClassVar[str] = "local-em"
@@ -22,31 +39,31 @@ class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
 
     tolerance: Tolerance = 1e-8
 
-    def prepare(self, data: Plain, view: View) -> Fitting:
-        site = Site([data["rows"]], data | {"mixing": "shared"})
-        return site.alone()
+    def prepare(self, data: Plain, view: View) -> OwnData:
+        return OwnData.of_nodes([data | {"mixing": "shared"}], view)
 
-    def init(self, local: Fitting) -> Plain:
-        return {
-            "search": local.begin(local.searcher(self.tolerance, race=False)) if local.census.count else None
-        }
+    def init(self, local: OwnData) -> OwnFit:
+        return OwnFit(local.centre.begin()) if len(local.tables[0]) else OwnFit(done=True)
 
-    def absorb(self, local: Fitting, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
+    def load(self, local: OwnData, saved: Any, format: int) -> OwnFit:
+        if format > 1:
+            return convert(saved, OwnFit)
+        leader = migration.local_leader(saved)
+        return self.init(local) if leader is None else OwnFit(Selection.of(leader))
+
+    def absorb(self, local: OwnData, state: OwnFit, inbox: Sequence[Message], tick: Tick) -> OwnFit:
         if tick.new_data:
             return self.init(local)
-        if tick.idle or _finished(state):
-            return state
-        return {"search": local.step_alone(local.searcher(self.tolerance, race=False), state["search"])}
+        if state.selection and not (tick.idle or state.done):
+            local.centre.step(state.selection)
+            state.steps, state.done = state.steps + 1, state.selection.ended(self.tolerance)
+        return state
 
-    def wake_at(self, local: Fitting, state: Plain, tick: Tick) -> int:
-        return NEVER if _finished(state) else tick.round + 1
+    def wake_at(self, local: OwnData, state: OwnFit, tick: Tick) -> int:
+        return NEVER if state.done else tick.round + 1
 
-    def report(self, local: Fitting, state: Plain) -> Report:
-        own = state["search"]
-        if own is None or own["stage"] == search.SURVEY:
-            return Report(NO_VALUES, _finished(state), 0)
-        return Report(local.estimate(search.leader(own)).ravel(), _finished(state), own["waves"])
-
-
-def _finished(state: Plain) -> bool:
-    return state["search"] is None or state["search"]["stage"] == search.DONE
+    def report(self, local: OwnData, state: OwnFit) -> Report:
+        if state.selection is None:
+            return Report(NO_VALUES, True, 0)
+        best = state.selection.leader or state.selection.current
+        return Report(local.alone().estimate(best.proposal).ravel(), state.done, state.steps)

@@ -6,10 +6,12 @@ from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
 
 
 class TreeEM(TreeFit, frozen=True, kw_only=True):
-    """Ours. One wave an iteration: a mixture goes down the tree, and the sum of all nodes' statistics
-    under it comes up. Each node solves for its own weights, and the root accelerates EM (see `climb`).
+    """Ours. The root searches on a summary of the rows. Then each wave is one E-step: a mixture goes down the
+    tree, and all nodes' sufficient statistics under it come up. Each node solves for any local weights, and
+    the root takes a Newton step towards EM's fixed point (see `refinement`).
 
-    A lost message is sent again, and a lost node regrows the tree, so faults cost time but no accuracy.
+    It sends the summary once, and then changes of the mixture and of the statistics. A lost message is sent
+    again, and the tree mends itself round a lost node, so faults cost time but no accuracy.
     """
 
     name: ClassVar[str] = "tree-em"

@@ -6,7 +6,6 @@ import numpy as np
 
 from node_agent.algorithms.mixture import Mixture
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.column_summary import Census
 from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.arrays import Floats, Ints, Mask, Plain
 from orchestrator.problem import Columns
@@ -18,24 +17,17 @@ MOST_MARKED = 300
 BINS = 60
 
 
-def msd_scales(census: Census) -> Floats:
-    """(F,): what turns a table's squared errors in standard units into ‖θ̂ − θ‖² in the data's own."""
-    variances = census.scale**2
-    entries = moments.outer(variances) * (2 - np.eye(len(variances)))
-    return np.concatenate([[1.0], variances, moments.pack(entries)])
-
-
 def remarks(fitting: Fitting, fit: Floats) -> list[str]:
     """Names each component, counted from 0, that is empty or sits on the variance floor."""
-    census, names = fitting.census, fitting.site.settings["columns"]
+    summary, names = fitting.columns, fitting.local.settings.columns
     gaussians = moments.from_table(fit)
-    on_floor = moments.floored_columns(census.to_standard(gaussians), census.floor)
+    on_floor = moments.floored_columns(summary.to_standard(gaussians), summary.floor)
     notes = []
     for component, (weight, mean) in enumerate(zip(gaussians.weights, gaussians.means, strict=True)):
-        if weight * census.count < 0.5 + fitting.rule.concentration:
+        if weight * summary.count < 0.5 + fitting.inference.concentration:
             notes.append(f"Component {component} is empty: the data need fewer components.")
         elif len(columns := on_floor[component].nonzero()[0]):
-            shown = np.where(mean**2 < 1e-6 * census.floor[0] * census.scale**2, 0, mean)  # not 1e-89
+            shown = np.where(mean**2 < 1e-6 * summary.floor[0] * summary.scale**2, 0, mean)  # not 1e-89
             where = ", ".join(f"{names[column]} near {shown[column]:.6g}" for column in columns)
             notes.append(
                 f"Component {component} sits on the variance floor in {where}: its readings vary "

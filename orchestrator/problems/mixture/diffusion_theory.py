@@ -21,6 +21,7 @@ from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.arrays import Floats
 from node_agent.runtime.node_faults import rates_for
 from node_agent.runtime.plan import Job
+from orchestrator.problems.mixture.matching import msd_scales
 from orchestrator.problems.mixture.rates import spectral_radius
 from orchestrator.problems.mixture.reference import Reference
 
@@ -40,16 +41,16 @@ class SteadyState:
 
 
 def steady_state(
-    algorithm: DiffusionEM, fitting: Fitting, reference: Reference, job: Job, scales: Floats
+    algorithm: DiffusionEM, fitting: Fitting, reference: Reference, job: Job
 ) -> SteadyState | None:
-    """None for other faults, a large problem, or no stable point near the reference. See `msd_scales`."""
+    """None for other faults, a large problem, or no stable point near the reference."""
     nodes, numbers = job.topology.size, reference.statistics.size
-    affordable = nodes * numbers <= MOST_UNKNOWNS and fitting.census.count * numbers**2 <= MOST_WORK
+    affordable = nodes * numbers <= MOST_UNKNOWNS and fitting.columns.count * numbers**2 <= MOST_WORK
     if not (affordable and job.faults.kinds() <= COVERED_FAULTS) or job.faults.burst_length:
         return None
-    point = np.tile(moments.to_table(fitting.rule.gaussians(reference.statistics)), (nodes, 1, 1))
+    point = np.tile(moments.to_table(fitting.inference.gaussians(reference.statistics)), (nodes, 1, 1))
     point[..., 0] = reference.weights
-    return _Network(algorithm, fitting, job, point.shape).settle(point.ravel(), scales)
+    return _Network(algorithm, fitting, job, point.shape).settle(point.ravel(), msd_scales(fitting.columns))
 
 
 class _Network:
@@ -63,7 +64,7 @@ class _Network:
         self._works = 1 - rates_for(job.faults.idle, nodes)
         self._delivers = 1 - rates_for(job.faults.link_loss, np.arange(len(self._receivers)))
         self._sent = np.ones(shape[1:])
-        self._sent[:, 0] = not fitting.site.local_weights
+        self._sent[:, 0] = not fitting.local.local_weights
         # A relay's own weights never move, which is no slow mode.
         self._free = (self._sent + fitting.rows.counts[:, None, None] > 0).ravel()
 

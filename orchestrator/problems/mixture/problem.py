@@ -7,7 +7,8 @@ import numpy as np
 
 from node_agent.algorithm import Algorithm
 from node_agent.algorithms.mixture import Mixture
-from node_agent.algorithms.mixture.maths import moments, search
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.local_data import Settings
 from node_agent.algorithms.mixture.maths.moments import Gaussians
 from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
@@ -54,7 +55,7 @@ class MixtureProblem(Problem):
         components = spec.components or (len(known.means) if known else "auto")
         if start:
             problems += _misfits(start, components, columns)
-        size = search.FIRST_SIZES if components == "auto" else components
+        size = 8 if components == "auto" else components
         if (numbers := size * moments.feature_count(len(columns))) > MOST_PARAMETERS:
             shape = f"{size} components of {len(columns)} columns have {numbers:,} parameters"
             problems.append(f"problem.components: {shape}; the limit is {MOST_PARAMETERS:,}")
@@ -62,13 +63,13 @@ class MixtureProblem(Problem):
             raise InputError(*problems)
         if nodes := sum(group.nodes or 0 for group in spec.groups or ()):
             self.default_nodes = nodes
-        self._settings: Plain = {
-            "columns": columns,
-            "components": components,
-            "mixing": spec.mixing,
-            "starts": spec.starts,
-            "start": moments.to_table(start) if start else None,
-        }
+        self._settings = Settings(
+            columns=columns,
+            components=components,
+            mixing=spec.mixing,
+            n_init=spec.starts,
+            start=moments.to_table(start) if start else None,
+        )
 
     def _read(self, spec: MixtureSpec, folder: Path, problems: list[str]) -> list[str]:
         extra = [key for key in GENERATED_ONLY if getattr(spec, key) is not None]
@@ -79,6 +80,7 @@ class MixtureProblem(Problem):
             problems += error.problems
             return []
         self._tables, self.node_ids = readings.rows, readings.nodes
+        self.readings = readings
         self.rows_used, self.skipped = readings.rows_used, readings.skipped
         if len(readings.columns) > MOST_COLUMNS:
             problems.append(f"problem.columns: {len(readings.columns)} columns; the limit is {MOST_COLUMNS}")
@@ -103,7 +105,7 @@ class MixtureProblem(Problem):
             tables, truth = self._generator.draw(setting.seed, nodes)
         else:
             tables = self._tables + [self._tables[0][:0]] * (nodes - len(self._tables))
-        rows, components = sum(map(len, tables)), self._settings["components"]
+        rows, components = sum(map(len, tables)), self._settings.components
         if rows < (1 if components == "auto" else components):
             raise InputError(f"problem.components: {components} cannot be fitted to {rows} rows")
         sensed = [setting.sensed(node, table) for node, table in enumerate(tables)]
@@ -123,12 +125,12 @@ class MixtureInstance(Instance):
         self._references, self._setting, self._truth, self._rates = references, setting, truth, rates
 
     def node_data(self, node: int) -> Plain:
-        return {"rows": self._references.tables[node], **self._references.settings}
+        return self._references.settings.beside(self._references.tables[node])
 
     def pooled_data(self) -> Plain:
         tables = self._references.tables
         sizes = np.array([len(table) for table in tables])
-        return {"rows": np.concatenate(tables), "sizes": sizes, **self._references.settings}
+        return self._references.settings.beside(np.concatenate(tables)) | {"sizes": sizes}
 
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
         return MixtureScorer(

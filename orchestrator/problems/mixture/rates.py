@@ -11,7 +11,7 @@ import numpy as np
 
 from node_agent.algorithms.mixture.bases.central import Central
 from node_agent.algorithms.mixture.bases.ring_em import RingEM
-from node_agent.algorithms.mixture.maths.local_data import Fitting, Site
+from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
 from node_agent.arrays import Floats, Ints
 from orchestrator.problems.mixture.reference import Reference
 
@@ -41,7 +41,7 @@ def spectral_radius(multiply: Map, size: int) -> float:
 
 def central_rate(algorithm: Central, fitting: Fitting, reference: Reference) -> float:
     """For one iteration. The state is the statistics, with each node's counts as further columns."""
-    features = fitting.site.features
+    features = fitting.local.features
 
     def iterate(state: Floats) -> Floats:
         statistics, counts = algorithm.iterate(fitting, state[:, :features], state[:, features:].T)
@@ -54,11 +54,11 @@ def central_rate(algorithm: Central, fitting: Fitting, reference: Reference) -> 
 
 def ring_rate(algorithm: RingEM, fitting: Fitting, reference: Reference, walk: Ints) -> float:
     """For one lap. The state is every node's share, as in the thesis's augmented vector."""
-    site = fitting.site
+    local = fitting.local
     holders = {
-        node: Site([site.tables[node]], site.settings).under(fitting.census.values)
+        node: LocalData([local.tables[node]], local.settings).under(fitting.columns.values)
         for node in dict.fromkeys(walk.tolist())
-        if len(site.tables[node])
+        if len(local.tables[node])
     }
 
     def lap(shares: Floats) -> Floats:
@@ -69,7 +69,7 @@ def ring_rate(algorithm: RingEM, fitting: Fitting, reference: Reference, walk: I
             total = others + shares[node]
         return shares
 
-    point = fitting.shares(reference.statistics, reference.counts)
+    point = fitting.e_step(reference.statistics, reference.counts)
     return _rate_at(lap, point, np.broadcast_to(point[..., :1], point.shape))
 
 

@@ -6,26 +6,24 @@ import numpy as np
 
 from node_agent.algorithm import Algorithm
 from node_agent.algorithms.mixture import Mixture
-from node_agent.algorithms.mixture.bases.central import Central
-from node_agent.algorithms.mixture.bases.ring_em import RingEM
-from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
-from node_agent.algorithms.mixture.diffusion_em import DiffusionEM
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.local_data import Fitting
 from node_agent.algorithms.mixture.maths.moments import Gaussians
-from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain
+from node_agent.algorithms.mixture.traits import traits_of
+from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
-from orchestrator.problems.mixture import diagnostics, rates
-from orchestrator.problems.mixture.diffusion_theory import steady_state
-from orchestrator.problems.mixture.matching import lined_up, matched, stacked, widened
+from orchestrator.problems.mixture import diagnostics
+from orchestrator.problems.mixture.likelihood import LikelihoodCache
+from orchestrator.problems.mixture.matching import Truth, lined_up, pooled, stacked, widened
 from orchestrator.problems.mixture.reference import Reference, References
+from orchestrator.problems.mixture.theory import Analysis
 
 #: A settled network that is further than this from the reference may be at another optimum.
 ELSEWHERE = 1e-4
 #: Two optima whose objectives differ by less, for each row, are as good as each other.
 AS_GOOD = 1e-3
-LONGEST_TRAIL = 5000
+#: A component with fewer rows than this is empty.
+EMPTY = 1e-6
 
 
 class MixtureScorer(Scorer):
@@ -54,15 +52,15 @@ class MixtureScorer(Scorer):
         job: Job,
         with_rates: bool,
     ) -> None:
-        self._references, self._node_ids, self._algorithm, self._job = references, node_ids, algorithm, job
-        self._rates = with_rates
-        self._prior = algorithm.prior(references.settings) if hasattr(algorithm, "prior") else None
-        self._whole = references.fitting(references.everyone, self._prior)
-        self._race = algorithm.central or isinstance(algorithm, TreeFit)
-        self._scales = diagnostics.msd_scales(self._whole.census)
-        self._trail: list[tuple[int, float, Floats]] = []  # iteration, gap and tables, for the observed rate
-        self._local = self._whole.site.local_weights
-        self._truth = None if truth is None else self._standard(self._true_tables(truth))
+        self._references, self._node_ids, self._central = references, node_ids, algorithm.central
+        self._prior = traits_of(algorithm).prior(references.settings.beside(references.tables[0]))
+        self._whole = whole = references.centre(references.everyone, self._prior).fitting
+        self._standard, self._local = whole.columns.standard_tables, whole.local.local_weights
+        self._truth = None if truth is None else Truth(truth, whole)
+        self._analysis, self._likelihoods = (
+            Analysis(algorithm, job, whole, with_rates),
+            LikelihoodCache(whole.rows),
+        )
         self._adopted: dict[bytes, Reference] = {}
         self._tried: dict[bytes, bytes] = {}
         self._last: tuple[tuple[bytes, ...], Score] | None = None
@@ -73,19 +71,20 @@ class MixtureScorer(Scorer):
         key = nodes.tobytes(), tables.tobytes(), seen.group_of.tobytes(), bytes([settled])
         if self._last is None or self._last[0] != key:
             self._last = key, self._score(seen, nodes, tables, settled)
-            if self._rates and len(nodes) == len(self._node_ids) and len(self._trail) < LONGEST_TRAIL:
-                batched = isinstance(self._algorithm, DiffusionEM)
-                step = seen.snapshot.round if batched else int(seen.snapshot.iterations.max())
-                gap = self._last[1].metrics["reference_gap"]
-                self._trail.append((step, gap, self._standard(tables) if batched else NO_VALUES))
+            if len(nodes) == len(self._node_ids):
+                self._analysis.record(
+                    seen.snapshot, self._last[1].metrics["reference_gap"], self._standard(tables)
+                )
         return Score(dict(self._last[1].metrics), self._last[1].errors)
 
     def conclude(self, seen: ScoringInput) -> Evaluation:
+        """Of a network that has split, the estimate is that of the part with the most rows."""
         nodes, tables = self._estimates(seen)
-        score = self._score(seen, nodes, tables, True)
-        group_of, references = self._group_of(seen, nodes), self._references
-        largest = np.bincount(group_of, references.sizes[nodes] + 1e-9).argmax()
-        group, fit = seen.groups[largest], self._pooled(nodes, tables, group_of == largest)
+        score, group_of = self._score(seen, nodes, tables, True), self._group_of(seen, nodes)
+        references, sizes = self._references, self._references.sizes[nodes]
+        largest = np.bincount(group_of, sizes + 1e-9).argmax()
+        group, own = seen.groups[largest], group_of == largest
+        fit = pooled(tables[own], sizes[own], self._whole.columns)
         labelled = diagnostics.Labelled(
             [self._node_ids[node] for node in nodes],
             [references.tables[node] for node in nodes],
@@ -93,30 +92,26 @@ class MixtureScorer(Scorer):
         )
         evaluation = Evaluation(self._model(fit).to_dict(), score.metrics, score.errors)
         evaluation.tables = labelled.tables()
-        if references.settings["components"] == "auto":
+        if references.settings.size is None:
             evaluation.metrics["components"] = len(fit)
-        if references.sizes[nodes].any():
-            fitting = references.fitting(group, self._prior)
+        if sizes.any():
+            fitting = references.centre(group, self._prior).fitting
             evaluation.notes = diagnostics.remarks(fitting, fit) + self._notes_on_optimum(group)
-            evaluation.metrics |= self._analysis(group, fitting, fit)
+            evaluation.metrics |= self._final_metrics(group, fit)
             evaluation.picture = labelled.picture() | self._fits(group, fit, tables[:200])
         return evaluation
 
     def _model(self, table: Floats) -> Mixture:
-        return Mixture.of_estimate(table, self._references.settings["columns"])
+        return Mixture.of_estimate(table, self._references.settings.columns)
 
     def _fits(self, group: Ints, fit: Floats, tables: Floats) -> Plain:
-        by_node = self._in_data_units(lined_up(self._standard(tables), self._standard(fit)))
-        truth = None if self._truth is None else self._pooled_truth(self._truth)
+        by_node = self._whole.columns.data_tables(lined_up(self._standard(tables), self._standard(fit)))
         return {
             "fit": self._model(fit).to_dict(),
             "reference": self._model(self._reference(group).estimate).to_dict(),
-            "truth": truth and truth.to_dict(),
+            "truth": self._truth and self._model(self._truth.pooled).to_dict(),
             "node_means": moments.from_table(by_node).means.tolist(),
         }
-
-    def _pooled_truth(self, truth: Floats) -> Mixture:
-        return self._model(self._in_data_units(np.average(truth, axis=0, weights=self._references.sizes)))
 
     def _notes_on_optimum(self, group: Ints) -> list[str]:
         shortfall = self._shortfall(group, self._reference(group))
@@ -125,7 +120,7 @@ class MixtureScorer(Scorer):
                 f"It ended at a fixed point that is {shortfall:.2g} a row less likely than one that a "
                 "centre found; reference_gap is to its own. Try more `starts`, or another `start`."
             ]
-        if shortfall < -AS_GOOD and self._references.settings["start"] is not None:
+        if shortfall < -AS_GOOD and self._references.settings.start is not None:
             return [
                 f"It ended at a fixed point that is {-shortfall:.2g} a row more likely than the one that a "
                 "centre reaches from `start`; reference_gap is to its own."
@@ -133,94 +128,64 @@ class MixtureScorer(Scorer):
         return []
 
     def _score(self, seen: ScoringInput, nodes: Ints, tables: Floats, final: bool) -> Score:
-        standard, group_of = self._standard(tables), self._group_of(seen, nodes)
-        metrics: Metrics = {}
-        if self._truth is not None:
-            metrics["msd_db"] = decibels(self._msd(nodes, standard))
-        gaps, like_first, spread = np.zeros(len(nodes)), standard.copy(), 0.0
-        for index in np.unique(group_of):
-            group, own = seen.groups[index], (group_of == index).nonzero()[0]
-            aligned = lined_up(standard[own], standard[own[0]])
-            spread = max(spread, np.ptp(aligned[..., int(self._local) :], axis=0).max())
-            like_first[own] = standard[own[0]]
-            like_first[own, :, : int(self._local)] = aligned[..., : int(self._local)]
-            if self._references.sizes[group].any():
+        standard, sizes = self._standard(tables), self._references.sizes
+        present, firsts, group_of = np.unique(
+            self._group_of(seen, nodes), return_index=True, return_inverse=True
+        )
+        aligned, gaps, spread = lined_up(standard, standard[firsts[group_of]]), np.zeros(len(nodes)), 0.0
+        for place, index in enumerate(present):
+            group, own = seen.groups[index], (group_of == place).nonzero()[0]
+            spread = max(spread, np.ptp(aligned[own, :, int(self._local) :], axis=0).max())
+            if sizes[group].any():
                 gaps[own] = self._gaps(group, nodes[own], standard[own])
-                if (
-                    final
-                    and gaps[own].max() > ELSEWHERE
-                    and self._adopt(group, self._pooled(nodes, tables, own))
+                elsewhere = final and gaps[own].max() > ELSEWHERE
+                if elsewhere and self._adopt(
+                    group, pooled(tables[own], sizes[nodes[own]], self._whole.columns)
                 ):
                     gaps[own] = self._gaps(group, nodes[own], standard[own])
-        metrics |= {"reference_gap": gaps.max(), "disagreement": spread} | self._likelihood(nodes, like_first)
-        return Score(metrics, gaps.max(keepdims=True) if self._algorithm.central else gaps)
+        metrics: Metrics = {"msd_db": decibels(self._truth.msd(nodes, standard))} if self._truth else {}
+        metrics |= {"reference_gap": gaps.max(), "disagreement": spread}
+        if sizes[nodes].any():
+            weights = aligned[..., 0] if self._local else standard[firsts[group_of], :, 0]
+            metrics["log_likelihood"] = self._likelihood(nodes, standard[firsts], group_of, weights)
+        return Score(metrics, gaps.max(keepdims=True) if self._central else gaps)
+
+    def _likelihood(self, nodes: Ints, tables: Floats, group_of: Ints, weights: Floats) -> float:
+        everyone = np.minimum(np.searchsorted(nodes, self._references.everyone), len(nodes) - 1)
+        total = self._likelihoods.by_node(tables, group_of[everyone], weights[everyone])[nodes].sum()
+        return float(total / self._references.sizes[nodes].sum() - np.log(self._whole.columns.scale).sum())
 
     def _estimates(self, seen: ScoringInput) -> tuple[Ints, Floats]:
         """The scored nodes, and their tables (nodes, J, F). A central algorithm speaks for every node."""
-        snapshot, features = seen.snapshot, self._whole.site.features
-        tables = stacked([snapshot.estimates[row] for row in seen.rows], features)
-        if not self._algorithm.central:
+        snapshot, features = seen.snapshot, self._whole.local.features
+        tables = stacked([snapshot.estimates[row] for row in seen.rows.tolist()], features)
+        if not self._central:
             return seen.rows, tables
         tables = np.repeat(tables, len(self._node_ids), axis=0)
         tables[..., 0] = snapshot.details.get(0, {}).get("weights", tables[..., 0])
         return self._references.everyone, tables
 
     def _group_of(self, seen: ScoringInput, nodes: Ints) -> Ints:
-        return np.zeros_like(nodes) if self._algorithm.central else seen.group_of[nodes]
-
-    def _standard(self, tables: Floats) -> Floats:
-        return moments.to_table(self._whole.census.to_standard(moments.from_table(tables)))
-
-    def _in_data_units(self, tables: Floats) -> Floats:
-        return moments.to_table(self._whole.census.to_data_units(moments.from_table(tables)))
-
-    def _true_tables(self, truth: Gaussians) -> Floats:
-        tables = np.tile(
-            moments.to_table(truth._replace(weights=truth.weights[0])), (len(truth.weights), 1, 1)
-        )
-        sizes = self._references.sizes
-        own = (sizes > 0)[:, None] & self._local
-        tables[..., 0] = np.where(own, truth.weights, sizes @ truth.weights / sizes.sum())
-        return tables
-
-    def _msd(self, nodes: Ints, standard: Floats) -> float:
-        assert self._truth is not None
-        errors = lined_up(standard, self._truth[nodes]) - self._truth[nodes]
-        return float((errors**2 @ self._scales).sum(axis=1).mean())
+        return np.zeros_like(nodes) if self._central else seen.group_of[nodes]
 
     def _reference(self, group: Ints) -> Reference:
-        return self._adopted.get(group.tobytes()) or self._references.of(group, self._prior, self._race)
+        return self._adopted.get(group.tobytes()) or self._references.of(group, self._prior)
 
-    def _targets(self, group: Ints) -> Floats:
-        """Each member's centralised estimate, in standard units."""
+    def _targets(self, group: Ints, nodes: Ints) -> Floats:
+        """These members' centralised estimates, in standard units."""
         reference = self._reference(group)
-        targets = np.tile(self._standard(reference.estimate), (len(group), 1, 1))
-        targets[..., 0] = reference.weights
+        targets = self._standard(reference.estimate)[None].repeat(len(nodes), axis=0)
+        targets[..., 0] = reference.weights[np.searchsorted(group, nodes)]
         return targets
 
     def _gaps(self, group: Ints, nodes: Ints, standard: Floats) -> Floats:
-        targets = self._targets(group)[np.searchsorted(group, nodes)]
+        targets = self._targets(group, nodes)
         errors = np.abs(lined_up(standard, targets) - targets)
+        errors[:, self._reference(group).statistics[:, 0] < EMPTY, 1:] = 0  # it may lie anywhere
         if self._local:
             errors[self._references.sizes[nodes] == 0, :, 0] = 0  # a relay has no weights of its own
         surplus = np.sort(widened(standard, targets.shape[1])[..., 0], axis=1)[:, : -targets.shape[1]]
         return np.maximum(errors.max(axis=(1, 2)), surplus.sum(axis=1))
-
-    def _pooled(self, nodes: Ints, tables: Floats, own: Ints | Mask) -> Floats:
-        """These nodes' tables as one mixture: each component has the moments of its matches' rows."""
-        tables, rows = tables[own], self._references.sizes[nodes[own]] + 1e-9
-        real = tables[0, :, 0] > 0
-        first, standard = tables[0, real], self._standard(tables)
-        order = matched(standard[..., 1:], standard[0, real, 1:])
-        offsets = np.take_along_axis(tables, order[..., None], axis=1) - first  # none, where nodes agree
-        counts = rows[:, None] * np.maximum(offsets[..., 0] + first[:, 0], 1e-300)
-        shares = (counts / counts.sum(axis=0))[..., None]
-        means = moments.from_table(offsets).means
-        spread = moments.pack(moments.outer(means - (shares * means).sum(axis=0)))
-        offsets[..., -spread.shape[-1] :] += spread
-        fit = first + (shares * offsets).sum(axis=0)
-        fit[:, 0] = counts.sum(axis=0) / counts.sum()
-        return fit
 
     def _adopt(self, group: Ints, estimate: Floats) -> bool:
         """Take the optimum that an estimate leads to as the reference, if it is as good or at hand."""
@@ -234,50 +199,17 @@ class MixtureScorer(Scorer):
         return adopted
 
     def _shortfall(self, group: Ints, other: Reference) -> float:
-        return self._references.of(group, self._prior, self._race).merit - other.merit
+        return self._references.of(group, self._prior).merit - other.merit
 
-    def _likelihood(self, nodes: Ints, standard: Floats) -> Metrics:
-        rows, census = self._references.sizes[nodes].sum(), self._whole.census
-        if not rows:
-            return {}
-        weights, means, covariances = moments.floored(moments.from_table(standard), np.full(1, 1e-300))
-        coefficients = np.zeros((len(self._node_ids), *standard.shape[1:]))
-        coefficients[nodes] = moments.weighted(
-            moments.density_coefficients(means, covariances), np.log(np.maximum(weights, 1e-300))
-        )
-        total = self._whole.rows.expect(coefficients)[1][nodes].sum()
-        return {"log_likelihood": float(total / rows - np.log(census.scale).sum())}
-
-    def _analysis(self, group: Ints, fitting: Fitting, fit: Floats) -> Metrics:
+    def _final_metrics(self, group: Ints, fit: Floats) -> Metrics:
         """What is worked out once, at the end."""
         metrics: Metrics = {}
-        if self._truth is not None:
-            metrics["msd_central_db"] = decibels(self._msd(group, self._targets(group)))
+        if self._truth:
+            metrics["msd_central_db"] = decibels(self._truth.msd(group, self._targets(group, group)))
         if self._prior is not None:
-            energy = fitting.appraise(fitting.statistics_behind(fit))[0]
-            metrics["free_energy"] = energy - float(np.log(fitting.census.scale).sum())
-        return metrics | self._theory() if len(group) == len(self._node_ids) else metrics
-
-    def _theory(self) -> Metrics:
-        algorithm, everyone = self._algorithm, self._references.everyone
-        reference, found = self._reference(everyone), {}
-        errors = [gap for _, gap, _ in self._trail]
-        if isinstance(algorithm, DiffusionEM) and (self._rates or self._truth is not None):
-            steady = steady_state(algorithm, self._whole, reference, self._job, self._scales)
-            if steady and self._truth is not None:
-                found["msd_theory_db"] = decibels(self._msd(everyone, steady.mean) + steady.wander)
-            if steady and self._rates:
-                found["predicted_rate"] = steady.rate
-                errors = [
-                    float(np.std(lined_up(tables, steady.mean) - steady.mean)) for *_, tables in self._trail
-                ]
-        elif isinstance(algorithm, Central) and self._rates:
-            found["predicted_rate"] = rates.central_rate(algorithm, self._whole, reference)
-        elif isinstance(algorithm, RingEM) and self._rates:
-            found["predicted_rate"] = rates.ring_rate(
-                algorithm, self._whole, reference, self._job.topology.walk
-            )
-        if "predicted_rate" in found and self._trail:
-            observed = rates.observed_rate([step for step, *_ in self._trail], errors)
-            found |= {"observed_rate": observed} if observed else {}
-        return found
+            fitting = self._references.centre(group, self._prior).fitting
+            energy = fitting.score(fitting.statistics_behind(fit))[0]
+            metrics["free_energy"] = energy - float(np.log(fitting.columns.scale).sum())
+        if len(group) == len(self._node_ids):
+            metrics |= self._analysis.metrics(self._reference(group), self._truth)
+        return metrics

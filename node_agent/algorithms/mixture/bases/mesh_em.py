@@ -1,10 +1,10 @@
 """What the batched algorithms share: every node talks to all its neighbours, from one common start.
 
-The state holds each node's `census`, and arrays whose second axis, where they have one, follows the
-components. Messages are in the census's standard units.
+The state holds each node's column summary, and arrays whose second axis, where they have one, follows the
+components. Messages are in that summary's standard units.
 
-A network that is split during the initialiser ends up with several censuses and starts. So one round in
-`ROLL_CALL` goes to comparing them, and a node that hears of a census of more rows starts again from it.
+A network that is split during the initialiser ends up with several summaries and starts. So one round in
+`ROLL_CALL` goes to comparing them, and a node that hears of a summary of more rows starts again from it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,13 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import BatchAlgorithm, BatchState, BatchTick, Broadcast, Report
-from node_agent.algorithms.mixture.bases.tree_fit import Initialiser
+from node_agent.algorithms.mixture.bases import migration
+from node_agent.algorithms.mixture.bases.initialiser import Initialiser, Start
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.column_summary import Census
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.inference import Likelihood
-from node_agent.algorithms.mixture.maths.local_data import Fitting, Site
+from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, Settings
+from node_agent.algorithms.mixture.traits import MixtureTraits
 from node_agent.arrays import Floats, Mask, Plain
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
@@ -25,7 +27,7 @@ from node_agent.network.topology import View
 ROLL_CALL = 53
 
 
-class MeshEM(BatchAlgorithm, frozen=True, kw_only=True):
+class MeshEM(BatchAlgorithm, MixtureTraits, frozen=True, kw_only=True):
     """Write `state_at`, `speak`, `listen` and `report`.
 
     Under EM a scenario's `start` needs no initialiser, as it sets the units too.
@@ -33,93 +35,88 @@ class MeshEM(BatchAlgorithm, frozen=True, kw_only=True):
 
     problem: ClassVar[str] = "mixture"
 
-    def state_at(self, site: Site, census: Census, statistics: Floats) -> BatchState:
-        """Every node's first state, from its census and the start's statistics (nodes, J, F)."""
+    def state_at(self, local: LocalData, columns: ColumnSummary, statistics: Floats) -> BatchState:
+        """Every node's first state, from its column summary and the start's statistics (nodes, J, F)."""
         raise NotImplementedError
 
-    def speak(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: LocalData, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         raise NotImplementedError
 
-    def listen(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: LocalData, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         raise NotImplementedError
-
-    def prior(self, data: Plain) -> float | None:
-        return None
 
     def initialiser(self, data: Plain) -> Initialiser | None:
-        return (
-            Initialiser(concentration=self.prior(data))
-            if _needs_initialiser(data, self.prior(data))
-            else None
-        )
+        prior = self.prior(data)
+        return Initialiser(concentration=prior) if _needs_initialiser(Settings.of(data), prior) else None
 
-    def prepare(self, data: Sequence[Plain], view: View) -> Site:
-        return Site.of_nodes(data, view, self.prior(data[0]))
+    def load(self, local: LocalData, saved: BatchState, format: int) -> BatchState:
+        return migration.renamed(saved) if format == 1 else saved
 
-    def init(self, local: Site) -> BatchState:
-        start, size = local.settings["start"], local.settings["components"]
+    def prepare(self, data: Sequence[Plain], view: View) -> LocalData:
+        return LocalData.of_nodes(data, view, self.prior(data[0]))
+
+    def init(self, local: LocalData) -> BatchState:
+        start, size = local.settings.start, local.settings.components
         if start is None:  # a stand-in until the initialiser ends
             unit = moments.pack(moments.identity(1 + local.dimension))
             start = np.tile(unit, (1 if size == "auto" else size, 1))
         gaussians = moments.from_table(start)
-        census = Census(np.array([Census.around(gaussians, rows).values for rows in local.tables]))
-        return self._first(local, census, Likelihood(census).statistics(census.to_standard(gaussians)))
+        columns = ColumnSummary(
+            np.array([ColumnSummary.around(gaussians, rows).values for rows in local.tables])
+        )
+        return self._first(local, columns, Likelihood(columns).statistics(columns.to_standard(gaussians)))
 
-    def start(self, local: Site, state: BatchState, initialisers: Mapping[int, Report]) -> BatchState:
+    def start(self, local: LocalData, state: BatchState, initialisers: Mapping[int, Report]) -> BatchState:
         return self._restart(
-            local, state, {row: one.details for row, one in initialisers.items() if one.details}
+            local, state, {row: start for row, one in initialisers.items() if (start := Start.of(one))}
         )
 
-    def emit(self, local: Site, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def emit(self, local: LocalData, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         if _is_roll_call(local, tick):
-            return state, Broadcast(np.column_stack([state["census"], flat(state["origin"])]))
+            return state, Broadcast(np.column_stack([state["columns"], flat(state["origin"])]))
         return self.speak(local, state, tick)
 
-    def absorb(self, local: Site, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def absorb(self, local: LocalData, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         if not _is_roll_call(local, tick):
             return self.listen(local, state, inbox, tick)
-        heard, length, receivers = inbox.values, state["census"].shape[1], local.view.receivers
-        better: dict[int, Plain] = {}
-        for edge in (inbox.arrived & (heard[:, :length] != state["census"][receivers]).any(axis=1)).nonzero()[
-            0
-        ]:
-            row, census = int(receivers[edge]), heard[edge, :length]
-            if census.tolist() > (better[row]["census"] if row in better else state["census"][row]).tolist():
-                better[row] = {
-                    "census": census,
-                    "statistics": heard[edge, length:].reshape(-1, local.features),
-                }
+        heard, length, receivers = inbox.values, state["columns"].shape[1], local.view.receivers
+        better: dict[int, Start] = {}
+        differing = inbox.arrived & (heard[:, :length] != state["columns"][receivers]).any(axis=1)
+        for edge in differing.nonzero()[0]:
+            row, columns = int(receivers[edge]), heard[edge, :length]
+            if columns.tolist() > (better[row].columns if row in better else state["columns"][row]).tolist():
+                better[row] = Start(columns, heard[edge, length:].reshape(-1, local.features))
         return self._restart(local, state, better)
 
-    def _restart(self, site: Site, state: BatchState, found: Mapping[int, Plain]) -> BatchState:
+    def _restart(self, local: LocalData, state: BatchState, found: Mapping[int, Start]) -> BatchState:
         if not found:
             return state
-        size = max(state["counts"].shape[1], *(len(one["statistics"]) for one in found.values()))
-        state = {name: array if name == "census" else _widened(array, size) for name, array in state.items()}
-        census, statistics = state["census"].copy(), np.zeros(state["origin"].shape)
+        size = max(state["counts"].shape[1], *(len(one.statistics) for one in found.values()))
+        state = {name: array if name == "columns" else _widened(array, size) for name, array in state.items()}
+        columns, statistics = state["columns"].copy(), np.zeros(state["origin"].shape)
         for row, one in found.items():
-            census[row], statistics[row, : len(one["statistics"])] = one["census"], one["statistics"]
-        starting = np.isin(np.arange(len(census)), list(found))
-        return updated(state, starting, **self._first(site, Census(census), statistics))
+            columns[row], statistics[row, : len(one.statistics)] = one.columns, one.statistics
+        starting = np.isin(np.arange(len(columns)), list(found))
+        return updated(state, starting, **self._first(local, ColumnSummary(columns), statistics))
 
-    def _first(self, site: Site, census: Census, statistics: Floats) -> BatchState:
-        rows = np.array([len(table) for table in site.tables])
-        counts = statistics[..., 0] * (rows / np.maximum(census.count, 1))[:, None]
-        common = {"census": census.values, "origin": statistics, "counts": counts}
-        return common | self.state_at(site, census, statistics)
-
-
-def _is_roll_call(site: Site, tick: BatchTick) -> bool:
-    return tick.round % ROLL_CALL == 0 and _needs_initialiser(site.settings, site.prior)
+    def _first(self, local: LocalData, columns: ColumnSummary, statistics: Floats) -> BatchState:
+        rows = np.array([len(table) for table in local.tables])
+        counts = statistics[..., 0] * (rows / np.maximum(columns.count, 1))[:, None]
+        common = {"columns": columns.values, "origin": statistics, "counts": counts}
+        return common | self.state_at(local, columns, statistics)
 
 
-def _needs_initialiser(settings: Plain, prior: float | None) -> bool:
-    """A prior rests on a census."""
-    return settings["start"] is None or prior is not None
+def _is_roll_call(local: LocalData, tick: BatchTick) -> bool:
+    return tick.round % ROLL_CALL == 0 and _needs_initialiser(local.settings, local.prior)
 
 
-def fitting_of(site: Site, state: BatchState) -> Fitting:
-    return site.under(state["census"])
+def _needs_initialiser(settings: Settings, prior: float | None) -> bool:
+    """A prior rests on the column summary."""
+    return settings.start is None or prior is not None
+
+
+def fitting_of(local: LocalData, state: BatchState) -> Fitting:
+    return local.under(state["columns"])
 
 
 def updated(state: BatchState, rows: Mask, /, **arrays: Floats) -> BatchState:

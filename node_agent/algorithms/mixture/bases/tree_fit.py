@@ -1,180 +1,264 @@
-"""A mixture fitted on the self-healing tree: the root runs `search`, and each broadcast is a wave.
+"""A mixture fitted on the tree: the root searches on a summary, and a few exact waves finish the best fit.
 
-    census     up     the merged `Census`, tagged with how many nodes hold rows
-    broadcast   down   the mixtures' statistics, tagged with the stage and their sizes. The first
-                      broadcast after a census carries the whole network's census before them
-    answer     up     for each mixture, the subtree's summed objective and statistics. In the polish
-                      these are `abridged`, and followed by the totals of any rows that the census missed
+    wave      down                                   up
+    first     nothing                                the column summary, tagged if a node wants a search
+    second    the whole network's column summary     the cells
+    later     a mixture                              its objective and sufficient statistics, tagged if
+                                                     any rows have changed since the last wave
+    final     the fixed point                        nothing
 
-Every node keeps the leading mixture in the data's units, so after any change of members the new root
-goes on from it. If the members' rows have changed by much, it searches again, with that mixture as
-one of the rivals.
+`tree_root` has the root's decisions, and `tree_messages` the encoding. After a repair or new data a first
+wave comes again, and the fit goes on from the estimate, with no second wave unless a search is due.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from functools import cached_property
+from math import floor, log2
+from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.mixture.maths import compression, moments, search
-from node_agent.algorithms.mixture.maths.column_summary import Census
-from node_agent.algorithms.mixture.maths.local_data import Fitting, Site, Tolerance
-from node_agent.arrays import NO_VALUES, Floats, Plain
+from node_agent.algorithms.mixture.bases import migration
+from node_agent.algorithms.mixture.bases.tree_messages import (
+    Mode,
+    Request,
+    above_rounding,
+    packed_mixture,
+    rounding_steps,
+)
+from node_agent.algorithms.mixture.bases.tree_root import Progress
+from node_agent.algorithms.mixture.bases.tree_summary import summed_cells, summed_columns
+from node_agent.algorithms.mixture.maths import moments, packing
+from node_agent.algorithms.mixture.maths.cells import Cells
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, Tolerance
+from node_agent.algorithms.mixture.maths.model import Mixture
+from node_agent.algorithms.mixture.maths.moments import Whitening
+from node_agent.algorithms.mixture.maths.solver import Solver
+from node_agent.algorithms.mixture.traits import MixtureTraits
+from node_agent.arrays import NO_VALUES, Floats, Plain, convert
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
 from node_agent.network.topology import View
 
-#: The change in the number of rows, since the last search, that calls for another.
-SEARCH_AGAIN = 0.05
+
+class FitMemory(msgspec.Struct):
+    columns: Floats = NO_VALUES  # the whole network's summary
+    estimate: Floats = NO_VALUES  # a table in the data's units, with the network's weights
+    weights: Floats = NO_VALUES  # the node's own, where they are local
+    chosen: bool = False  # the search has settled on this estimate's optimum
+    on_floor: list[int] = []
+    # The wave.
+    point: Floats = NO_VALUES  # the statistics of its mixture
+    counts: Floats = NO_VALUES  # the node's own under it
+    own: Floats = NO_VALUES  # its sufficient statistics under it
+    objective: float = 0.0
+    sent: Floats = NO_VALUES  # `own` as the parent has it
+    fingerprint: float = 0.0  # of the rows in the last answer
+    changed: bool = False  # they differ from those in the answer before
+    # At the root.
+    progress: Progress | None = None
+    leading: bool = False  # the coming broadcast is this node's
+    stream: Plain = {}
 
 
-class TreeFit(TreeAlgorithm, frozen=True, kw_only=True):
+class TreeData(LocalData):
+    """With what is dear to work out again from the memory."""
+
+    _whitened: tuple[Floats, Whitening] | None = None
+    _solver: Solver | None = None
+
+    @cached_property
+    def fingerprint(self) -> float:
+        return len(self.tables[0]) + float(self.tables[0].sum())
+
+    def whitening(self, memory: FitMemory) -> Whitening:
+        if self._whitened is None or self._whitened[0] is not memory.point:
+            self._whitened = memory.point, self.under(memory.columns).inference.whitening(memory.point)
+        return self._whitened[1]
+
+    def solver(self, progress: Progress, cells: Cells | None) -> Solver:
+        fitting = self.under(progress.columns)
+        if self._solver is None or self._solver.fitting is not fitting or self._solver.cells is not cells:
+            self._solver = Solver(fitting, cells, progress.holders)
+        return self._solver
+
+
+class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw_only=True):
     problem: ClassVar[str] = "mixture"
 
-    tolerance: Tolerance = 1e-8
+    tolerance: Tolerance = 1e-7
 
-    def prior(self, data: Plain) -> float | None:
-        return None
+    def wants_search(self, local: TreeData, memory: FitMemory) -> bool:
+        """Asked of every node in a first wave."""
+        return False
 
-    def prepare(self, data: Plain, view: View) -> Site:
-        return Site.of_nodes([data], view, self.prior(data))
+    def stop_at(self, local: TreeData, memory: FitMemory) -> float:
+        """Asked of the root: the step, in standard deviations, below which the fit ends."""
+        return self.tolerance
 
-    def remember(self, local: Site) -> Plain:
-        start = local.settings["start"]
-        return {"estimate": NO_VALUES if start is None else start, "weights": None, "searched_rows": 0.0}
+    def model(self, local: TreeData, memory: FitMemory, pooled: bool = False) -> Mixture | None:
+        table = memory.estimate if pooled else self.estimate(local, memory).estimate
+        return Mixture.of_estimate(table, local.settings.columns) if len(table) else None
+
+    def prepare(self, data: Plain, view: View) -> TreeData:
+        return TreeData.of_nodes([data], view, self.prior(data))
+
+    def remember(self, local: TreeData) -> FitMemory:
+        return FitMemory(estimate=NO_VALUES if local.settings.start is None else local.settings.start)
+
+    def load_memory(self, local: TreeData, saved: Any, format: int) -> FitMemory:
+        return convert(migration.tree_fit(saved) if format == 1 else saved, FitMemory)
+
+    def row_count(self, local: TreeData, memory: FitMemory) -> int:
+        return len(local.tables[0])
+
+    def estimate(self, local: TreeData, memory: FitMemory) -> Report:
+        table = memory.estimate
+        if len(memory.weights):
+            table = table.copy()
+            table[:, 0] = memory.weights
+        return Report(table.ravel(), details={"on_floor": memory.on_floor} if memory.on_floor else {})
+
+    # Every node's part
+
+    def descend(
+        self, local: TreeData, memory: FitMemory, broadcast: Payload, children: Sequence[int]
+    ) -> Payload:
+        request = Request.of(broadcast)
+        memory.progress, memory.leading = memory.progress if memory.leading else None, False
+        if len(request.columns):
+            memory.columns = request.columns
+        if request.components:
+            self._take_mixture(local, memory, request, broadcast.final)
+        return broadcast
+
+    def _take_mixture(self, local: TreeData, memory: FitMemory, request: Request, final: bool) -> None:
+        fitting, afresh = local.under(memory.columns), Mode.AFRESH in request.mode
+        memory.point = request.statistics(
+            local.features, memory.point, None if afresh else local.whitening(memory)
+        )
+        if afresh:
+            memory.sent, memory.counts = np.zeros(memory.point.shape), fitting.first_counts(memory.point)
+        whitening = local.whitening(memory)
+        if local.local_weights or not final:
+            error = 2.0**request.exponent
+            memory.own, memory.objective, memory.counts = fitting.evaluate(
+                memory.point, memory.counts, error, whitening
+            )
+        if Mode.ON_TRIAL not in request.mode:
+            memory.estimate = fitting.table(memory.point, whitening)
+            memory.chosen = Mode.CHOOSING not in request.mode
+            memory.on_floor = _on_floor(fitting, memory.point, whitening) if final else []
+            own = local.local_weights and len(local.tables[0])
+            memory.weights = fitting.inference.weights(memory.counts[0]) if own else NO_VALUES
+        memory.changed, memory.fingerprint = memory.fingerprint != local.fingerprint, local.fingerprint
 
     def convergecast(
         self,
-        local: Site,
-        memory: Plain,
+        local: TreeData,
+        memory: FitMemory,
         broadcast: Payload | None,
         answers: Mapping[int, Payload],
         tick: Tick,
     ) -> Payload:
+        tagged = any(child.tags for child in answers.values())
         if broadcast is None:
-            memory["counted"] = local.census.values
-            census = Census.merged([local.census, *(Census(child.values) for child in answers.values())])
-            holders = (len(local.tables[0]) > 0) + sum(child.tags[0] for child in answers.values())
-            return Payload(census.values, (holders,))
-        parts = [memory["own"], *(child.values for child in answers.values())]
-        total = np.zeros(max(map(len, parts)))
-        for part in parts:
-            total[: len(part)] += part
-        return Payload(total)
+            memory.fingerprint, tagged = local.fingerprint, tagged or self.wants_search(local, memory)
+            return Payload(summed_columns(local, answers.values()), (1,) if tagged else ())
+        request = Request.of(broadcast)
+        if not request.components:
+            return summed_cells(local.under(memory.columns), answers.values(), memory.progress is not None)
+        whitening, objective = local.whitening(memory), memory.objective
+        change = moments.transformed(whitening.forward, memory.own - memory.sent)
+        for child in answers.values():
+            change += packing.unpacked(child.packed, *change.shape)
+            objective += child.values[0]
+        raw, rounded = packing.packed(change, rounding_steps(memory.point, request.exponent))
+        memory.sent = memory.own - moments.transformed(whitening.back, change - rounded)
+        return Payload(np.array([objective]), (1,) if tagged or memory.changed else (), packed=raw)
 
-    def decide(self, local: Site, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
+    # The root's part
+
+    def decide(
+        self, local: TreeData, memory: FitMemory, broadcast: Payload | None, total: Payload
+    ) -> Payload:
+        progress = memory.progress = memory.progress or Progress(memory.columns)
+        memory.leading, members = True, total.coverage.members
         if broadcast is None:
-            return self._after_census(local, memory, total)
-        fitting, mixtures = local.under(memory["census"]), _mixtures(local, broadcast)
-        objectives, sums = np.split(total.values, [len(mixtures)])
-        if broadcast.tags[0] == search.POLISH:
-            numbers, added = np.split(sums, [mixtures[0].size - local.features])
-            everything = compression.totals(fitting.census, fitting.census) + (added if len(added) else 0)
-            images = [compression.restored(mixtures[0], numbers, everything)]
-        else:
-            images = _split(local, sums, broadcast.tags[2:])
-        searcher = fitting.searcher(self.tolerance, not self.once, memory["holders"])
-        answers = list(zip(images, objectives.tolist(), strict=True))
-        memory["search"] = fitting.advance(searcher, memory["search"], answers)
-        return self._ask(memory["search"], NO_VALUES)
+            return self._after_columns(local, memory, progress, total)
+        request = Request.of(broadcast)
+        if not request.components:
+            if not total.packed:  # the rows have gone since the first wave
+                return Request().payload(final=True)
+            progress.take_cells(local.solver(progress, Cells.decoded(total.packed, local.dimension)))
+            return self._ask(local, memory, progress, members, afresh=True)
+        whitening, before = local.whitening(memory), progress.selection and progress.selection.current
+        progress.sums = progress.sums + moments.transformed(
+            whitening.back, packing.unpacked(total.packed, *memory.point.shape)
+        )
+        rounding = rounding_steps(memory.point, request.exponent) * np.sqrt(members * (1 + local.dimension))
+        result, solver = (
+            above_rounding(progress.sums, whitening, rounding),
+            local.solver(progress, progress.cells),
+        )
+        if progress.take_sums(
+            solver,
+            memory.point,
+            result,
+            float(total.values[0]),
+            bool(total.tags),
+            self.stop_at(local, memory),
+        ):
+            return Request().payload()
+        assert progress.selection
+        current = progress.selection.current
+        return self._ask(local, memory, progress, members, afresh=current is not before or current.change > 1)
 
-    def _after_census(self, local: Site, memory: Plain, total: Payload) -> Payload:
-        fitting, memory["holders"] = local.under(total.values), total.tags[0]
-        if not memory["holders"]:
-            return Payload(tags=(search.DONE, 0), final=True)
-        searcher = fitting.searcher(self.tolerance, not self.once, memory["holders"])
-        known = fitting.statistics_behind(memory["estimate"]) if len(memory["estimate"]) else None
-        changed = abs(memory["searched_rows"] / fitting.census.count - 1) > SEARCH_AGAIN
-        again = changed and local.settings["start"] is None
-        memory["search"] = searcher.explore(known) if known is None or again else search.polish(known)
-        return self._ask(memory["search"], total.values)
+    def _after_columns(
+        self, local: TreeData, memory: FitMemory, progress: Progress, total: Payload
+    ) -> Payload:
+        columns, progress.holders = ColumnSummary(total.values), total.coverage.contributors
+        if not columns.count:
+            return Request().payload(final=True)
+        same = len(progress.columns) and columns.matches(ColumnSummary(progress.columns))
+        if total.tags or not (same and progress.selection) or progress.disturbed:
+            estimate = memory.estimate if memory.chosen else NO_VALUES
+            progress.take_columns(local.under(columns.values), estimate, search=bool(total.tags))
+        if progress.selection is None:
+            return Request(progress.columns).payload()
+        return self._ask(local, memory, progress, total.coverage.members, True, progress.columns)
 
-    def _ask(self, state: search.Search, census: Floats) -> Payload:
-        mixtures = search.question(state)
-        values = np.concatenate([census, *(mixture.ravel() for mixture in mixtures)])
-        final = state["stage"] >= (search.POLISH if self.once else search.DONE)
-        return Payload(values, (state["stage"], len(census), *map(len, mixtures)), final)
-
-    def descend(self, local: Site, memory: Plain, broadcast: Payload, children: Sequence[int]) -> Payload:
-        stage, census_length, *sizes = broadcast.tags
-        if census_length:
-            memory["census"] = broadcast.values[:census_length]
-        if sizes and stage < search.POLISH:
-            memory["searched_rows"] = -1.0
-        elif sizes and memory["searched_rows"] <= 0:
-            memory["searched_rows"] = float(Census(memory["census"]).count)
-        if sizes:
-            self._take_in(local.under(memory["census"]), memory, stage, _mixtures(local, broadcast))
-        return broadcast
-
-    def _take_in(self, fitting: Fitting, memory: Plain, stage: int, mixtures: list[Floats]) -> None:
-        """Work out this node's own answer, and hold the leading mixture.
-
-        The estimate keeps the network's weights, since a node's own may leave a component out.
-        """
-        own, counts = fitting.answer(stage, mixtures)
-        sums = [image.ravel() for image, _ in own]
-        if stage == search.POLISH:
-            sums = [own[0][0][compression.sent(mixtures[0])], _uncounted(fitting, Census(memory["counted"]))]
-        memory["own"] = np.concatenate([[objective for _, objective in own], *sums])
-        if stage != search.SURVEY:
-            memory["estimate"] = fitting.common_estimate(mixtures[0])
-            memory["weights"] = fitting.weights(mixtures[0], counts[0])
-            memory["details"] = _on_floor(fitting, mixtures[0]) if stage == search.DONE else {}
-
-    def estimate(self, local: Site, memory: Plain) -> Report:
-        estimate = memory["estimate"]
-        if memory["weights"] is not None:
-            estimate = np.column_stack([memory["weights"], estimate[:, 1:]])
-        return Report(estimate.ravel(), details=memory.get("details", {}))
-
-
-class Initialiser(TreeFit, frozen=True, kw_only=True):
-    """Finds the start that another algorithm runs from: a census and the survey's best, with no race.
-
-    Its report's details hold `census` and `statistics`, unless no node within reach has a row.
-    """
-
-    once: ClassVar[bool] = True
-
-    concentration: float | None = None
-
-    def prior(self, data: Plain) -> float | None:
-        return self.concentration
-
-    def decide(self, local: Site, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
-        payload = super().decide(local, memory, broadcast, total)
-        # A node that comes late hears only the final payload, so that one must hold the census.
-        return self._ask(memory["search"], memory["census"]) if payload.final and broadcast else payload
-
-    def _take_in(self, fitting: Fitting, memory: Plain, stage: int, mixtures: list[Floats]) -> None:
-        if stage == search.SURVEY:
-            super()._take_in(fitting, memory, stage, mixtures)
-        else:
-            memory["found"] = {"census": memory["census"], "statistics": mixtures[0]}
-
-    def estimate(self, local: Site, memory: Plain) -> Report:
-        return Report(NO_VALUES, details=memory.get("found", {}))
+    def _ask(
+        self,
+        local: TreeData,
+        memory: FitMemory,
+        progress: Progress,
+        members: int,
+        afresh: bool,
+        columns: Floats = NO_VALUES,
+    ) -> Payload:
+        assert progress.selection
+        selection, tolerance = progress.selection, self.stop_at(local, memory)
+        proposal, mode = selection.current.proposal, Mode.AFRESH if afresh else Mode.NONE
+        if afresh:
+            progress.sums = np.zeros(proposal.shape)
+        if not selection.decided:
+            mode |= Mode.CHOOSING | Mode.ON_TRIAL if selection.leader else Mode.CHOOSING
+        progress.resolution = tolerance / 30 if progress.done else selection.current.resolution(tolerance)
+        whitening = local.under(progress.columns).inference.whitening(proposal)
+        last = None if afresh else (memory.point, local.whitening(memory))
+        change = packed_mixture(proposal, whitening, max(4 * progress.resolution, tolerance / 30), last)
+        exponent = floor(log2(2 * progress.resolution / members**0.5))
+        return Request(columns, len(proposal), mode, exponent, change).payload(progress.done)
 
 
-def _on_floor(fitting: Fitting, statistics: Floats) -> Plain:
+def _on_floor(fitting: Fitting, statistics: Floats, whitening: Whitening) -> list[int]:
     """So that a device, with no orchestrator to remark on it, names such components too."""
-    floored = moments.floored_columns(fitting.rule.gaussians(statistics), fitting.census.floor).any(axis=1)
-    return {"on_floor": np.flatnonzero(floored).tolist()} if floored.any() else {}
-
-
-def _uncounted(fitting: Fitting, counted: Census) -> Floats:
-    """The totals that new readings have added since this node's census, if any came."""
-    now = fitting.site.census
-    if np.array_equal(now.values, counted.values):
-        return NO_VALUES
-    return compression.totals(now, fitting.census) - compression.totals(counted, fitting.census)
-
-
-def _mixtures(local: Site, broadcast: Payload) -> list[Floats]:
-    return _split(local, broadcast.values[broadcast.tags[1] :], broadcast.tags[2:])
-
-
-def _split(local: Site, values: Floats, sizes: Sequence[int]) -> list[Floats]:
-    table, ends = values.reshape(-1, local.features), np.cumsum(sizes).tolist()
-    return [table[end - size : end] for size, end in zip(sizes, ends, strict=True)]
+    floor = fitting.columns.floor
+    if (whitening.forward[:, 1:] ** 2 * np.append(moments.CANCELLATION, floor)).sum() < 0.1:
+        return []
+    return np.flatnonzero(
+        moments.floored_columns(fitting.inference.gaussians(statistics), floor).any(axis=1)
+    ).tolist()

@@ -1,6 +1,6 @@
 """What the network learns about its columns before any fit: their centre, scale and resolution.
 
-A census is one flat array, so it travels and is saved as it is. All fitting happens in the standard
+A column summary is one flat array, so it travels and is saved as it is. All fitting happens in the standard
 units that it defines, which makes every result independent of the columns' units and offsets.
 """
 
@@ -15,14 +15,18 @@ from node_agent.arrays import Floats
 
 #: The resolution, in standard deviations, that a column in which no value repeats has at most.
 CONTINUOUS_RESOLUTION = 1e-3
+#: So few rows seldom show their resolution by repeating, so it is read off their digits.
+FEW_ROWS = 5
+WRITTEN_STEPS = np.array([1, 0.5, 0.25, 0.125, 0.1, 0.0625, 0.01, 1e-3, 1e-4, 1e-5, 1e-6])
 
 
-class Census:
+class ColumnSummary:
     """A view of (..., count, mean, centre, closeness, repeats, scatter); every part keeps the leading axes.
 
     `centre` is the origin of the standard units: a mean of each node's middle half, which an outlier
     cannot drag away from the other rows. `closeness` is one over the step between neighbouring distinct
-    values, or zero where there is none, and `repeats` counts the rows that repeat a value.
+    values, or zero where there is none, and `repeats` is positive where the column is quantised: it counts
+    the rows that repeat a value, and a node with few rows votes by whether its values are round.
     """
 
     def __init__(self, values: Floats) -> None:
@@ -40,36 +44,36 @@ class Census:
         return 1 + 4 * dimension + dimension * (dimension + 1) // 2
 
     @classmethod
-    def of(cls, table: Floats) -> "Census":
-        """The census of one node's rows (n, d)."""
-        census = cls(np.zeros(cls.length(table.shape[1])))
+    def of(cls, table: Floats) -> "ColumnSummary":
+        """Of one node's rows (n, d)."""
+        columns = cls(np.zeros(cls.length(table.shape[1])))
         if len(table):
             shifted = table - table[0]  # so that a constant column has exactly no scatter
             offset = shifted.mean(axis=0)
             shifted -= offset
-            census.values[0] = len(table)
-            census.mean[:] = table[0] + offset
-            census.scatter[:] = pack(shifted.T @ shifted)
-            census.centre[:], census.closeness[:], census.repeats[:] = np.transpose(
+            columns.values[0] = len(table)
+            columns.mean[:] = table[0] + offset
+            columns.scatter[:] = pack(shifted.T @ shifted)
+            columns.centre[:], columns.closeness[:], columns.repeats[:] = np.transpose(
                 list(map(_ranked, table.T))
             )
-        return census
+        return columns
 
     @classmethod
-    def around(cls, gaussians: Gaussians, table: Floats) -> "Census":
+    def around(cls, gaussians: Gaussians, table: Floats) -> "ColumnSummary":
         """A stand-in that needs no message: the centre and scale of a mixture, and one node's resolution."""
-        census, weights = cls.of(table), gaussians.weights / gaussians.weights.sum()
-        census.values[0], census.mean[:] = 0, weights @ gaussians.means
-        census.centre[:] = census.mean
-        census.scatter[:] = weights @ pack(gaussians.covariances + outer(gaussians.means - census.mean))
-        return census
+        columns, weights = cls.of(table), gaussians.weights / gaussians.weights.sum()
+        columns.values[0], columns.mean[:] = 0, weights @ gaussians.means
+        columns.centre[:] = columns.mean
+        columns.scatter[:] = weights @ pack(gaussians.covariances + outer(gaussians.means - columns.mean))
+        return columns
 
     @classmethod
-    def merged(cls, parts: Iterable["Census"]) -> "Census":
+    def merged(cls, parts: Iterable["ColumnSummary"]) -> "ColumnSummary":
         return reduce(cls._plus, parts)
 
-    def _plus(self, other: "Census") -> "Census":
-        total = Census(self.values + other.values)
+    def _plus(self, other: "ColumnSummary") -> "ColumnSummary":
+        total = ColumnSummary(self.values + other.values)
         share, shift = other.count / np.maximum(total.count, 1), other.mean - self.mean
         total.mean[:] = self.mean + share * shift
         total.centre[:] = self.centre + share * (other.centre - self.centre)
@@ -80,6 +84,12 @@ class Census:
         total.scatter[:] += self.count * share * pack(outer(shift))
         total.closeness[:] = np.maximum(self.closeness, other.closeness)
         return total
+
+    def matches(self, other: "ColumnSummary") -> bool:
+        """Whether the two could be of the same rows, summed in another order."""
+        shift = (other.mean - self.mean) / (self.scale + 1e-3 * np.abs(self.mean))
+        stretch = unpack(other.scatter - self.scatter) / outer(self.scale) / np.maximum(self.count, 1)
+        return bool(self.count == other.count and max(np.abs(shift).max(), np.abs(stretch).max()) < 1e-11)
 
     @cached_property
     def scale(self) -> Floats:
@@ -104,6 +114,21 @@ class Census:
         closeness = np.where(quantised, closeness, np.maximum(closeness, 1 / CONTINUOUS_RESOLUTION))
         return (closeness**-2 / 12)[..., None, :]
 
+    def standard_tables(self, tables: Floats) -> Floats:
+        """`to_standard` for tables (..., J, F), under one summary."""
+        return (tables - self._table_origin) / self.table_units
+
+    def data_tables(self, tables: Floats) -> Floats:
+        return tables * self.table_units + self._table_origin
+
+    @cached_property
+    def table_units(self) -> Floats:
+        return pack(outer(np.append(1.0, self.scale)))
+
+    @cached_property
+    def _table_origin(self) -> Floats:
+        return np.concatenate([[0.0], self.centre, np.zeros(len(self.scatter))])
+
     def to_standard(self, gaussians: Gaussians) -> Gaussians:
         centre, scale = self.centre[..., None, :], self.scale[..., None, :]
         weights, means, covariances = gaussians
@@ -117,8 +142,17 @@ class Census:
 
 def _ranked(column: Floats) -> tuple[float, float, int]:
     """Centre, closeness and repeats. The gaps' lowest decile overlooks a few values that are off the grid."""
-    ordered, quarter = np.sort(column), len(column) // 4
-    middle, gaps = ordered[quarter : len(column) - quarter], np.diff(ordered)
-    steps = np.sort(gaps[gaps > 0])
-    closeness = 1 / steps[len(steps) // 10] if len(steps) else 0.0
-    return middle[0] + (middle - middle[0]).mean(), closeness, len(gaps) - len(steps)
+    ordered, trim = np.sort(column), min(len(column) // 4, max(len(column) - 3, 0) // 2)
+    middle, gaps = ordered[trim : len(column) - trim], ordered[1:] - ordered[:-1]
+    centre, steps = middle[0] + (middle - middle[0]).sum() / len(middle), np.sort(gaps[gaps > 0])
+    if len(column) <= FEW_ROWS and (step := _written_step(column)):
+        return centre, 1 / step, 1
+    repeats = len(gaps) - len(steps) if len(gaps) else -1
+    return centre, 1 / steps[len(steps) // 10] if len(steps) else 0.0, repeats
+
+
+def _written_step(column: Floats) -> float:
+    """The coarsest step to which the values are written, or 0."""
+    multiples = column[:, None] / WRITTEN_STEPS
+    fitting = WRITTEN_STEPS[(np.abs(multiples - np.rint(multiples)) <= 1e-13 * np.abs(multiples)).all(axis=0)]
+    return float(fitting[0]) if len(fitting) else 0.0

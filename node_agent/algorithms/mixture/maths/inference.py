@@ -5,39 +5,51 @@ components and one for the weights. Under EM the costs are zero and it is the lo
 VB they are divergences from the prior and it is the free energy. Everything is in standard units.
 """
 
+from math import log
+
 import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.column_summary import Census
-from node_agent.algorithms.mixture.maths.moments import NEXT_TO_NO_ROWS, Gaussians
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.moments import NEXT_TO_NO_ROWS, Gaussians, Whitening
 from node_agent.arrays import Floats
 
 
 class Likelihood:
-    """μ = a / w, Σ = b / w − μμᵀ held above the census's floor, and weights in proportion to w."""
+    """μ = a / w, Σ = b / w − μμᵀ held above the columns' floor, and weights in proportion to w."""
 
     #: Rows that the prior adds to each component's count.
     concentration = NEXT_TO_NO_ROWS
 
-    def __init__(self, census: Census) -> None:
-        self.census = census
+    def __init__(self, columns: ColumnSummary) -> None:
+        self.columns, self._degrees = columns, 0
 
     def gaussians(self, statistics: Floats) -> Gaussians:
-        fitted = moments.floored(self._unfloored(statistics), self.census.floor)
+        fitted = moments.floored(self._unfloored(statistics), self.columns.floor)
         return fitted._replace(weights=self.weights(statistics[..., 0]))
+
+    def floored(self, statistics: Floats) -> Floats:
+        """Statistics of the same mixture that do not lie below the floor."""
+        below = self._unfloored(statistics)
+        lift = moments.pack(moments.floored(below, self.columns.floor).covariances - below.covariances)
+        raised = statistics.copy()
+        raised[..., -lift.shape[-1] :] += lift * (statistics[..., :1] + self._degrees)
+        return raised
 
     def _unfloored(self, statistics: Floats) -> Gaussians:
         return moments.gaussians_of(statistics)
 
     def statistics(self, gaussians: Gaussians) -> Floats:
-        """What the census's rows would sum to if they came from this mixture."""
-        rows = np.maximum(self.census.count, 1)[..., None]
+        """What all the rows would sum to if they came from this mixture."""
+        rows = np.maximum(self.columns.count, 1)[..., None]
         return moments.statistics_of(gaussians.weights * rows, gaussians.means, gaussians.covariances)
 
-    def coefficients(self, statistics: Floats) -> Floats:
-        """Of each component's log-density, without its weight."""
-        _, means, covariances = moments.floored(self._unfloored(statistics), self.census.floor)
-        return moments.density_coefficients(means, covariances)
+    def whitening(self, statistics: Floats) -> Whitening:
+        return Whitening(*moments.floored(self._unfloored(statistics), self.columns.floor)[1:])
+
+    def coefficients(self, statistics: Floats, whitening: Whitening | None = None) -> Floats:
+        """Of each component's log-density, without its weight. Pass their `whitening` if it is at hand."""
+        return (whitening or self.whitening(statistics)).coefficients()
 
     def weights(self, counts: Floats) -> Floats:
         padded = counts + self.concentration
@@ -45,6 +57,10 @@ class Likelihood:
 
     def log_weights(self, counts: Floats) -> Floats:
         return np.log(self.weights(counts))
+
+    def mixing_weights(self, counts: Floats) -> Floats:
+        """The exponential of `log_weights`."""
+        return self.weights(counts)
 
     def stiffness(self, counts: Floats) -> Floats:
         """The change in a count that would raise its unnormalised log-weight by one."""
@@ -56,49 +72,75 @@ class Likelihood:
     def components_cost(self, statistics: Floats) -> Floats:
         return np.zeros(statistics.shape[:-2])
 
+    def shared_cost(self, statistics: Floats, local_weights: bool) -> Floats:
+        """What is paid once for the network, and not by each node."""
+        return self.components_cost(statistics) + (
+            0 if local_weights else self.weights_cost(statistics[..., 0])
+        )
+
     def size_cost(self, components: int, weight_sets: int) -> float:
         """What a mixture must gain to be worth its size: half of BIC's penalty."""
-        rows = max(float(self.census.count), 2.0)
-        shapes = components * (moments.feature_count(self.census.dimension) - 1) * np.log(rows)
-        return 0.5 * float(shapes + (components - 1) * weight_sets * np.log(max(rows / weight_sets, 2.0)))
+        shapes = components * (moments.feature_count(self.columns.dimension) - 1)
+        return 0.5 * shapes * log(max(float(self.columns.count), 2)) + self.weight_sets_cost(
+            components, weight_sets
+        )
+
+    def weight_sets_cost(self, components: int, weight_sets: int) -> float:
+        return 0.5 * (components - 1) * weight_sets * log(max(float(self.columns.count) / weight_sets, 2))
 
 
 class Variational(Likelihood):
     """A Dirichlet prior on the weights and a Normal–Wishart one on each component.
 
     β₀ = 1, m₀ is the data's mean, ν₀ = d and S₀ is the data's covariance, as in scikit-learn. Then
-    β = β₀ + w, ν = ν₀ + w, m = (m₀ + a) / β, S = S₀ + b + m₀m₀ᵀ − β m mᵀ, and the reported
+    β = β₀ + w, ν = ν₀ + w, m = (β₀m₀ + a) / β, S = S₀ + b + β₀m₀m₀ᵀ − β m mᵀ, and the reported
     covariance is S / ν.
+
+    That prior expects each component to be as wide as all the data, so the free energy prefers a few wide
+    ones to many narrow ones. For `choosing` their number J, S₀ is divided by J^(2/d), as for J components
+    that share the data's volume, and β₀ = 0.01.
     """
 
-    def __init__(self, census: Census, concentration: float) -> None:
-        super().__init__(census)
-        self.concentration = concentration
-        self._mean, covariance = census.standard_mean[..., None, :], census.covariance[..., None, :, :]
-        prior = Gaussians(np.ones(1), self._mean, covariance)
-        self._scatter = moments.floored(prior, census.floor).covariances
-        self._second = self._scatter + moments.outer(self._mean)
+    def __init__(self, columns: ColumnSummary, concentration: float, choosing: bool = False) -> None:
+        super().__init__(columns)
+        self.concentration, self._choosing, self._strength = (
+            concentration,
+            choosing,
+            0.01 if choosing else 1.0,
+        )
+        self._mean, covariance = columns.standard_mean[..., None, :], columns.covariance[..., None, :, :]
+        self._covariance = moments.floored(Gaussians(np.ones(1), self._mean, covariance), columns.floor)[2]
+        self._degrees = columns.dimension
+        self._square = self._strength * moments.outer(self._mean)
+
+    def _scatter(self, counts: Floats) -> Floats:
+        """S₀."""
+        return self._covariance / (
+            counts.shape[-1] ** (2 / self.columns.dimension) if self._choosing else 1.0
+        )
 
     def _unfloored(self, statistics: Floats) -> Gaussians:
-        sums = moments.unpack(statistics)
-        counts = statistics[..., 0]
-        means = (self._mean + sums[..., 0, 1:]) / (1 + counts[..., None])
-        scatter = self._second + sums[..., 1:, 1:] - (1 + counts[..., None, None]) * moments.outer(means)
-        return Gaussians(counts, means, scatter / (self.census.dimension + counts[..., None, None]))
+        sums, counts = moments.unpack(statistics), statistics[..., 0]
+        strengths = self._strength + counts[..., None]
+        means = (self._strength * self._mean + sums[..., 0, 1:]) / strengths
+        second = self._scatter(counts) + self._square + sums[..., 1:, 1:]
+        scatter = second - strengths[..., None] * moments.outer(means)
+        return Gaussians(counts, means, scatter / (self.columns.dimension + counts[..., None, None]))
 
     def statistics(self, gaussians: Gaussians) -> Floats:
         """Those whose posterior is this mixture."""
         weights, means, covariances = gaussians
-        padded = weights * (self.census.count[..., None] + self.concentration * weights.shape[-1])
+        padded = weights * (self.columns.count[..., None] + self.concentration * weights.shape[-1])
         counts = np.maximum(padded - self.concentration, 0)[..., None]
-        scatter = (self.census.dimension + counts[..., None]) * covariances - self._second
-        second = moments.pack(scatter) + (1 + counts) * moments.pack(moments.outer(means))
-        return np.concatenate([counts, (1 + counts) * means - self._mean, second], axis=-1)
+        prior, strengths = self._scatter(weights) + self._square, self._strength + counts
+        scatter = (self.columns.dimension + counts[..., None]) * covariances - prior
+        second = moments.pack(scatter) + strengths * moments.pack(moments.outer(means))
+        return np.concatenate([counts, strengths * means - self._strength * self._mean, second], axis=-1)
 
-    def coefficients(self, statistics: Floats) -> Floats:
-        counts = statistics[..., 0]
-        coefficients = super().coefficients(statistics)
-        coefficients[..., 0] += 0.5 * (self._volume_gap(counts) - self.census.dimension / (1 + counts))
+    def coefficients(self, statistics: Floats, whitening: Whitening | None = None) -> Floats:
+        counts, coefficients = statistics[..., 0], super().coefficients(statistics, whitening)
+        doubt = self.columns.dimension / (self._strength + counts)
+        coefficients[..., 0] += 0.5 * (self._volume_gap(counts) - doubt)
         return coefficients
 
     def _volume_gap(self, counts: Floats) -> Floats:
@@ -108,13 +150,16 @@ class Variational(Likelihood):
         return (digamma(self._half_degrees(counts)) - np.log(self._half_degrees(counts)[..., :1])).sum(-1)
 
     def _half_degrees(self, counts: Floats) -> Floats:
-        return 0.5 * (counts[..., None] + np.arange(self.census.dimension, 0, -1))
+        return 0.5 * (counts[..., None] + np.arange(self.columns.dimension, 0, -1))
 
     def log_weights(self, counts: Floats) -> Floats:
         from scipy.special import digamma
 
         posterior = counts + self.concentration
         return digamma(posterior) - digamma(posterior.sum(axis=-1, keepdims=True))
+
+    def mixing_weights(self, counts: Floats) -> Floats:
+        return np.exp(np.maximum(self.log_weights(counts), -200))
 
     def stiffness(self, counts: Floats) -> Floats:
         from scipy.special import zeta
@@ -131,15 +176,14 @@ class Variational(Likelihood):
     def components_cost(self, statistics: Floats) -> Floats:
         from scipy.special import gammaln
 
-        dimension, counts = self.census.dimension, statistics[..., 0]
+        dimension, counts = self.columns.dimension, statistics[..., 0]
         _, means, covariances = self.gaussians(statistics)
-        degrees = dimension + counts
-        trace = (np.linalg.inv(covariances) * (self._scatter + moments.outer(means - self._mean))).sum(
-            axis=(-2, -1)
-        )
-        volume = np.linalg.slogdet(covariances)[1] - np.linalg.slogdet(self._scatter)[1]
+        degrees, scatter = dimension + counts, self._scatter(counts)
+        expected = scatter + self._strength * moments.outer(means - self._mean)
+        trace = (np.linalg.inv(covariances) * expected).sum(axis=(-2, -1))
+        volume = np.linalg.slogdet(covariances)[1] - np.linalg.slogdet(scatter)[1]
         gammas = gammaln(self._half_degrees(0 * counts)) - gammaln(self._half_degrees(counts))
-        normal = dimension * (np.log1p(counts) + 1 / (1 + counts) - 1)
+        normal = dimension * (np.log1p(counts / self._strength) - counts / (self._strength + counts))
         wishart = dimension * volume + counts * self._volume_gap(counts) + trace
         wishart += dimension * (degrees * np.log(degrees) - counts * np.log(2) - degrees)
         return (0.5 * (normal + wishart) + gammas.sum(axis=-1)).sum(axis=-1)

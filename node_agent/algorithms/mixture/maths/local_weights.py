@@ -1,74 +1,73 @@
-"""A node's own best weights for given components, solved without a message.
+"""A node's own best weights for given components, solved without a message, and the E-step under them.
 
-EM alone creeps towards a weight of zero, so each EM step is followed by a Newton step on the
-log-weights, scaled so that a weight on its way to zero gets there quadratically too.
+EM alone creeps towards a weight of zero, so these are Newton steps, scaled so that a weight on its way to
+zero gets there quadratically too. Far from the optimum, an EM step comes first.
 """
 
 import numpy as np
 
 from node_agent.algorithms.mixture.maths.inference import Likelihood
-from node_agent.algorithms.mixture.maths.moments import diagonal, identity
-from node_agent.algorithms.mixture.maths.rows import Bucket, Rows, log_densities, relative_densities
+from node_agent.algorithms.mixture.maths.moments import diagonal, identity, outer
+from node_agent.algorithms.mixture.maths.rows import Rows, weighted_sums
 from node_agent.arrays import Floats
 
 MOST_STEPS = 40
-MOST_DENSITIES = 1_000_000
 
 
-def own_counts(rows: Rows, rule: Likelihood, coefficients: Floats, guess: Floats, error: float) -> Floats:
-    """Each node's counts (nodes, S, J) under S sets of components (S, J, F), from `guess` weights (S, J).
+def profiled_e_step(
+    rows: Rows, inference: Likelihood, coefficients: Floats, guess: Floats, error: float
+) -> tuple[Floats, float, Floats]:
+    """The summed statistics (J, F) and objective, and each node's counts, from a `guess` at those (nodes, J).
 
-    A node stops once its Newton step is below `error`, as a share of its rows, leaving about error².
+    The counts are left with about this `error`, as a share of a node's rows.
     """
-    counts = rows.counts[:, None, None] * guess
+    statistics, objective, counts = np.zeros(coefficients.shape), 0.0, np.zeros(guess.shape)
     for bucket in rows.buckets:
-        at_once = max(1, int(MOST_DENSITIES // (rows.counts[bucket.owners].sum() * guess.shape[1])))
-        for first in range(0, len(guess), at_once):
-            some = bucket.owners, slice(first, first + at_once)
-            counts[some] = _solve(_densities(bucket, coefficients[some[1]]), rule, counts[some], error)
-    return counts
+        densities, peaks = bucket.densities(coefficients[None])
+        own = _solve(densities, inference, guess[bucket.owners], rows.counts[bucket.owners, None], error)
+        weights, inverse = _mix(densities, inference, own)
+        objective += float(
+            (peaks - inference.weights_cost(own)).sum() - np.vdot(np.log(inverse), bucket.real)
+        )
+        densities *= inverse
+        counts[bucket.owners], first = own, 0
+        for tile in bucket.tiles(len(coefficients)):
+            span = slice(first, first := first + tile.shape[-1])
+            sums = weighted_sums(densities[..., span], tile, coefficients.shape[-1])
+            statistics += (sums * weights[..., None]).sum(axis=0)
+    return statistics, objective, counts
 
 
-def _densities(bucket: Bucket, coefficients: Floats) -> Floats:
-    """(nodes, S, J, rows), and zero on padding."""
-    flat, tiles = coefficients.reshape(1, -1, coefficients.shape[-1]), []
-    for tile in bucket.tiles(flat.shape[1]):
-        logs = log_densities(flat, tile).reshape(len(tile), *coefficients.shape[:2], -1)
-        tiles.append(relative_densities(logs)[0] * tile[:, None, :1])
-    return np.concatenate(tiles, axis=-1)
-
-
-def _solve(densities: Floats, rule: Likelihood, counts: Floats, error: float) -> Floats:
-    rows = counts.sum(axis=-1, keepdims=True)
-    moving = np.ones(rows.shape, dtype=bool)
+def _solve(densities: Floats, inference: Likelihood, counts: Floats, rows: Floats, error: float) -> Floats:
     for _ in range(MOST_STEPS):
-        weights, inverse = _mix(densities, rule, counts)
-        after_em = weights * (densities @ inverse.mT)[..., 0]
-        improved, growth = _newton(densities, rule, after_em)
-        improved *= rows / improved.sum(axis=-1, keepdims=True)
-        counts = np.where(moving, improved, counts)
-        change = np.maximum(np.abs(improved - after_em) / rows, growth)
-        moving &= change.max(axis=-1, keepdims=True) > error
-        if not moving.any():
+        weights, inverse = _mix(densities, inference, counts)
+        shares = densities * inverse
+        wanted = weights * shares.sum(axis=-1)
+        if (wanted > 1.5 * counts + 0.1).any():
+            counts = wanted
+            continue
+        step = _newton(shares, inference, weights, counts, wanted)
+        moved = np.maximum(counts + step, 0.01 * np.minimum(counts, wanted))
+        left = np.where(moved < 0.5 * counts, 100 * moved, step**2 / np.minimum(moved + 1, 0.1 * rows))
+        counts = moved * (rows / moved.sum(axis=-1, keepdims=True))
+        if (left <= error * rows).all():
             break
     return counts
 
 
-def _mix(densities: Floats, rule: Likelihood, counts: Floats) -> tuple[Floats, Floats]:
+def _mix(densities: Floats, inference: Likelihood, counts: Floats) -> tuple[Floats, Floats]:
     """The weights, and one over each row's density under them (..., 1, rows)."""
-    weights = np.exp(np.maximum(rule.log_weights(counts), -200))
+    weights = inference.mixing_weights(counts)
     return weights, 1 / (weights[..., None, :] @ densities + 1e-200)
 
 
-def _newton(densities: Floats, rule: Likelihood, counts: Floats) -> tuple[Floats, Floats]:
-    """Better counts, and the relative rate at which EM would have raised each."""
-    weights, inverse = _mix(densities, rule, counts)
-    shares = densities * inverse
-    overlap = (shares @ shares.mT) * weights[..., :, None] * weights[..., None, :]
-    wanted = overlap.sum(axis=-1)
-    stiffness = rule.stiffness(counts)
-    damping = np.maximum(stiffness - wanted, 0) + np.maximum(wanted - counts, 0)
-    damping += 1e-10 * diagonal(overlap) + 1e-100
-    curvature = overlap + damping[..., None] * identity(counts.shape[-1])
-    step = stiffness * np.linalg.solve(curvature, (wanted - counts)[..., None])[..., 0]
-    return np.maximum(counts + step, 0.01 * counts), (wanted - counts) / (counts + rule.concentration)
+def _newton(shares: Floats, inference: Likelihood, weights: Floats, counts: Floats, wanted: Floats) -> Floats:
+    """The step in the counts, which an EM step would take to `wanted`."""
+    curvature, stiffness, pull = (
+        (shares @ shares.mT) * outer(weights),
+        inference.stiffness(counts),
+        wanted - counts,
+    )
+    damping = np.maximum(stiffness - wanted, 0) + np.maximum(pull, 0) * weights + 1e-10 * diagonal(curvature)
+    curvature += (damping + 1e-100)[..., None] * identity(counts.shape[-1])
+    return stiffness * np.linalg.solve(curvature, pull[..., None])[..., 0]

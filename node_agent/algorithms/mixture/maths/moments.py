@@ -2,7 +2,7 @@
 
 With z = [1, y], a component's statistics are the upper triangle of Σ r z zᵀ: its count w, its sum a and
 its second moments b, F = (d + 1)(d + 2) / 2 numbers in all. Its log-density is linear in the same
-triangle. Every function here takes any leading axes, for nodes or for rival starts.
+triangle. Every function here takes any leading axes, for nodes or for candidates.
 """
 
 from functools import cache
@@ -19,6 +19,7 @@ CANCELLATION = 1e-10
 #: Every component holds this many rows of a standard normal, so that an empty one stays defined.
 GHOST_ROWS = 1e-30
 NEXT_TO_NO_ROWS = 1e-12
+LOG_ROOT_TAU = 0.5 * np.log(2 * np.pi)
 
 
 class Gaussians(NamedTuple):
@@ -64,6 +65,16 @@ def unpack(triangles: Floats) -> Floats:
     return triangles[..., _triangle(isqrt(2 * triangles.shape[-1])).position]
 
 
+def copies(side: int) -> Floats:
+    """How often each number of a packed triangle stands in its matrix."""
+    return _triangle(side).copies
+
+
+def transformed(matrices: Floats, triangles: Floats) -> Floats:
+    """A T Aᵀ: the statistics that rows z would have as A z."""
+    return pack(matrices @ unpack(triangles) @ matrices.mT)
+
+
 def outer(vectors: Floats) -> Floats:
     return vectors[..., :, None] * vectors[..., None, :]
 
@@ -103,6 +114,11 @@ def gradient_step(gaussians: Gaussians, statistics: Floats) -> Floats:
     return to_table(Gaussians((counts[..., 0] - rows * weights) / np.maximum(rows, 1), drift / mass, spread))
 
 
+def in_order(statistics: Floats) -> Floats:
+    """With the components (J, F) sorted by the mean of the first column."""
+    return statistics[np.argsort(gaussians_of(statistics).means[:, 0], kind="stable")]
+
+
 def change(new: Floats, old: Floats) -> Floats:
     """The largest change in any component's statistics, for each of its rows."""
     rows = new[..., :1] + 1e-6 * new[..., :1].sum(axis=-2, keepdims=True) + GHOST_ROWS
@@ -134,16 +150,31 @@ def _in_floor_units(gaussians: Gaussians, floor: Floats) -> tuple[Floats, Floats
     return gaussians.covariances / scale, scale
 
 
+class Whitening:
+    """For each component, the triangular maps (..., J, 1 + d, 1 + d) between z = [1, y] and [1, u].
+
+    `forward` gives u = L⁻¹(y − μ), where L Lᵀ = Σ, and `back` is its inverse. In u, a change of statistics
+    has the same meaning for a narrow component as for a wide one.
+    """
+
+    def __init__(self, means: Floats, covariances: Floats) -> None:
+        side = 1 + means.shape[-1]
+        self.back = np.zeros((*means.shape[:-1], side, side))
+        self.back[..., 0, 0] = 1
+        self.back[..., 1:, 0] = means
+        self.back[..., 1:, 1:] = np.linalg.cholesky(covariances)
+        self.forward: Floats = np.linalg.inv(self.back).astype(np.float64, copy=False)
+
+    def coefficients(self) -> Floats:
+        """c (..., J, F) with log N(y | μ, Σ) = c · [1, y, upper triangle of y yᵀ]."""
+        side, rows = self.back.shape[-1], self.forward[..., 1:, :]
+        coefficients = pack(rows.mT @ rows) * (-0.5 * copies(side))
+        coefficients[..., 0] -= np.log(diagonal(self.back)).sum(axis=-1) + (side - 1) * LOG_ROOT_TAU
+        return coefficients
+
+
 def density_coefficients(means: Floats, covariances: Floats) -> Floats:
-    """c (..., J, F) with log N(y | μ, Σ) = c · [1, y, upper triangle of y yᵀ]."""
-    dimension = means.shape[-1]
-    precisions = np.linalg.inv(covariances).astype(np.float64, copy=False)
-    doubled: Floats = precisions + precisions.mT  # exactly symmetric
-    linear = 0.5 * (doubled * means[..., None, :]).sum(axis=-1)
-    volume = np.linalg.slogdet(covariances)[1] + dimension * np.log(2 * np.pi)
-    constant = -0.5 * ((linear * means).sum(axis=-1) + volume)
-    quadratic = -0.25 * pack(doubled) * _triangle(dimension).copies
-    return np.concatenate([constant[..., None], linear, quadratic], axis=-1)
+    return Whitening(means, covariances).coefficients()
 
 
 def weighted(coefficients: Floats, log_weights: Floats) -> Floats:

@@ -7,10 +7,11 @@ count for nothing, and work proceeds in tiles that fit the processor's cache.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from node_agent.algorithms.mixture.maths.moments import feature_count, pack, unpack, weighted
+from node_agent.algorithms.mixture.maths.moments import feature_count, pack, unpack
 from node_agent.arrays import Floats, Ints
 
 TILE_NUMBERS = 160_000
@@ -34,7 +35,19 @@ class Bucket:
     def tiles(self, components: int) -> Iterator[Floats]:
         """In the form that is quickest for so many components."""
         as_stored = self.expanded or 4 * components < self.stored[0].shape[1]
-        return iter(self.stored) if as_stored else map(_expand, self.stored)
+        return iter(self.stored) if as_stored else map(expanded, self.stored)
+
+    @cached_property
+    def real(self) -> Floats:
+        """(nodes, 1, rows): 1 for a row, and 0 for padding."""
+        return np.concatenate([tile[:, :1] for tile in self.stored], axis=-1)
+
+    def densities(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """(nodes, J, rows) over each row's largest, zero on padding; and the largest's summed logarithm."""
+        parts = [log_densities(coefficients, tile) for tile in self.tiles(coefficients.shape[1])]
+        densities, peak = relative_densities(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1))
+        densities *= self.real
+        return densities, (peak @ self.real.mT)[:, 0, 0]
 
     def expect(self, coefficients: Floats) -> tuple[Floats, Floats]:
         tiles = self.tiles(coefficients[0, ..., 0].size)
@@ -70,19 +83,12 @@ class Rows:
             statistics[bucket.owners], likelihood[bucket.owners] = bucket.expect(coefficients[bucket.owners])
         return statistics, likelihood
 
-    def expect_together(self, coefficients: Floats, log_weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """The same for common components (..., J, F) and each node's log-weights (nodes, ..., J).
-
-        Returns the statistics and the log-likelihood summed over the nodes, and each node's counts.
-        """
-        statistics, counts = np.zeros(coefficients.shape), np.zeros(log_weights.shape)
-        likelihood = np.zeros(coefficients.shape[:-2])
-        for bucket in self.buckets:
-            sums, scores = bucket.expect(weighted(coefficients, log_weights[bucket.owners]))
-            statistics += sums.sum(axis=0)
-            likelihood += scores.sum(axis=0)
-            counts[bucket.owners] = sums[..., 0]
-        return statistics, likelihood, counts
+    def expect_together(self, coefficients: Floats) -> tuple[Floats, float, Floats]:
+        """The same for one mixture (J, F): summed statistics and log-likelihood, and each node's counts."""
+        statistics, likelihood = self.expect(
+            np.broadcast_to(coefficients, (len(self.counts), *coefficients.shape))
+        )
+        return statistics.sum(axis=0), float(likelihood.sum()), statistics[..., 0]
 
 
 def relative_densities(logs: Floats) -> tuple[Floats, Floats]:
@@ -102,7 +108,8 @@ def log_densities(coefficients: Floats, tile: Floats) -> Floats:
     return np.einsum("nkar,nar->nkr", (forms @ tile).reshape(nodes, -1, side, rows), tile)
 
 
-def _sums(shares: Floats, tile: Floats, features: int) -> Floats:
+def weighted_sums(shares: Floats, tile: Floats, features: int) -> Floats:
+    """(nodes, K, F): the statistics of the rows, with these `shares` (nodes, K, rows) of each."""
     nodes, side, rows = tile.shape
     if side == features:
         return shares @ tile.mT
@@ -117,7 +124,7 @@ def _expect_tile(coefficients: Floats, tile: Floats) -> tuple[Floats, Floats]:
     total = densities.sum(axis=2, keepdims=True)
     peak += np.log(total)
     densities *= np.reciprocal(total, out=total)
-    statistics = _sums(densities.reshape(nodes, -1, rows), tile, features)
+    statistics = weighted_sums(densities.reshape(nodes, -1, rows), tile, features)
     likelihood = peak[:, :, 0] @ tile[:, 0, :, None]
     return statistics.reshape(coefficients.shape), likelihood.reshape(coefficients.shape[:-2])
 
@@ -142,11 +149,12 @@ def _bucket(owners: Ints, tables: list[Floats], centres: Floats, scales: Floats,
             part = table[first : first + tile_rows]
             padded[0, : len(part)] = 1
             padded[1:, : len(part)] = (part.T - centre[:, None]) / scale[:, None]
-        tiles.append(_expand(tile) if dimension <= WIDEST_KEPT else tile)
+        tiles.append(expanded(tile) if dimension <= WIDEST_KEPT else tile)
     return Bucket(owners, tiles, dimension <= WIDEST_KEPT)
 
 
-def _expand(tile: Floats) -> Floats:
+def expanded(tile: Floats) -> Floats:
+    """(nodes, F, rows) from (nodes, 1 + d, rows)."""
     nodes, side, rows = tile.shape
     features = np.empty((nodes, feature_count(side - 1), rows))
     features[:, :side] = tile

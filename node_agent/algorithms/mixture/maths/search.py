@@ -1,198 +1,179 @@
-"""The search for the best mixture, as a series of questions that sums over the rows can answer.
+"""The multi-start search on a summary, which costs no messages.
 
-    survey   k-means waves that leave a few dozen cells (see `seeding`)
-    race     rival starts climb in the same waves. One that cannot catch the leader gives its place to a
-             variation on the leader, until enough of those have failed in a row
-    polish   the leader climbs alone, to the tolerance
-
-A question is a list of mixtures, each given by its statistics, the leader first. The answer holds the
-statistics and the objective that the rows have under each. Nothing depends on which node holds a row.
+Many k-means++ starts run EM on the cells. The best of them go on to the finer surrogate, and then
+variations on the leader are tried until enough have failed. Where the number of components is free, a
+ladder of sizes is tried first, and variations may add or drop a component.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypedDict
 
+import msgspec
 import numpy as np
 
-from node_agent.algorithms.mixture.maths import acceleration, moments, seeding
-from node_agent.algorithms.mixture.maths.acceleration import Climb
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.inference import Likelihood
-from node_agent.arrays import NO_VALUES, Floats
-
-SURVEY, RACE, POLISH, DONE = range(4)
+from node_agent.algorithms.mixture.maths.seeding import Seeder
+from node_agent.algorithms.mixture.maths.surrogate import Batch, Surrogate
+from node_agent.arrays import Floats, Mask
 
 #: Gains in the objective below this, for each row, do not count as a better optimum.
 NEGLIGIBLE = 1e-4
-#: A rival stays while it would take the lead by keeping its pace for HORIZON more waves, or for three
-#: times as many while it is YOUNG, until it is OLD.
-YOUNG, OLD, HORIZON = 4, 30, 15
-MOST_RACE_WAVES = 150
-#: With fewer rows than this for each parameter, optima are many and waves cheap: the race is doubled.
+#: With fewer rows than this for each parameter, optima are many: the search is wider.
 SCARCE_ROWS = 40
-#: Wide mixtures get fewer rivals and cells, to keep a question near this many numbers.
-QUESTION_NUMBERS = 60_000
-#: `components = "auto"` first tries every number up to this one. The race can go higher.
-FIRST_SIZES = 8
-SEED = 0
+#: A start stays while it would take the lead by keeping its pace for this many more cycles.
+HORIZON = 6
+MOST_CYCLES, MOST_ROUNDS = 30, 40
+SIZES = (1, 2, 3, 4, 6, 9, 13, 19, 28, 42, 64, 100)
+#: The surrogate's points are a sample too: a component must gain this, for each parameter and point.
+CHANCE_GAIN = 0.5
 
 
-class Search(TypedDict):
-    stage: int
-    waves: int
-    cells: Floats  # the survey's question; after the survey, its last answer
-    climbs: list[Climb]  # the leader first
-    tries_left: int
+class Candidate(msgspec.Struct):
+    statistics: Floats
+    score: float  # its objective on the surrogate, less its `size_cost`
 
 
-@dataclass(frozen=True)
-class Searcher:
-    rule: Likelihood
-    components: int | None  # None: choose the number
-    weight_sets: int  # how many nodes have weights of their own; 0 if they are shared
-    starts: int  # rivals at a time; with 1 there is no race
-    tolerance: float
+def size_cost(inference: Likelihood, mixtures: Floats, weight_sets: int) -> Floats:
+    """The price of a mixture's size, and the gain of any spike on a handful of rows, which is chance."""
+    counts, columns = mixtures[..., 0], inference.columns
+    cost = np.full(counts.shape[:-1], inference.size_cost(counts.shape[-1], weight_sets))
+    few = counts < 2 * (columns.dimension + 1)
+    if few.any():
+        gaussians = inference.gaussians(mixtures)
+        spikes = few & moments.floored_columns(gaussians, columns.floor).any(axis=-1)
+        volumes = np.linalg.slogdet(gaussians.covariances)[1]
+        usual = (gaussians.weights * volumes).sum(axis=-1, keepdims=True)
+        cost += 0.5 * (spikes * counts * np.maximum(usual - volumes, 0)).sum(axis=-1)
+    return cost
 
-    def explore(self, known: Floats | None = None) -> Search:
-        """Begin from nothing but the census. A `known` mixture joins the race."""
-        census = self.rule.census
-        whole = moments.statistics_of(census.count, census.standard_mean, census.covariance)[None]
-        if self.components == 1:
-            return polish(whole)
-        climbs = [] if known is None else [acceleration.begin(known)]
-        cells = seeding.finer_cells(whole, self._most_cells)
-        return Search(stage=SURVEY, waves=0, cells=cells, climbs=climbs, tries_left=0)
 
-    def advance(self, search: Search, answers: Sequence[tuple[Floats, float]]) -> Search:
-        search = search.copy()
-        search["waves"] += 1
-        if search["stage"] == SURVEY:
-            return self._survey(search, answers[0][0])
-        pairs = zip(search["climbs"], answers, strict=True)
-        search["climbs"] = [
-            acceleration.advance(one, self.rule, self.weight_sets > 0, *answer) for one, answer in pairs
-        ]
-        if search["stage"] == RACE:
-            return self._race(search)
-        if acceleration.arrived(search["climbs"][0], self.tolerance):
-            search["stage"] = DONE
-        return search
+class MultiStart:
+    """`weight_sets` is the number of nodes that have weights of their own, or 1."""
 
-    def cost(self, mixtures: Floats) -> Floats:
-        """The price of a mixture's size, and the gain of any spike on a handful of rows, which is chance."""
-        counts = mixtures[..., 0]
-        cost = np.full(counts.shape[:-1], self.rule.size_cost(counts.shape[-1], self.weight_sets or 1))
-        few = counts < 2 * (self.rule.census.dimension + 1)
-        if few.any():
-            gaussians = self.rule.gaussians(mixtures)
-            spikes = few & moments.floored_columns(gaussians, self.rule.census.floor).any(axis=-1)
-            volumes = np.linalg.slogdet(gaussians.covariances)[1]
-            usual = (gaussians.weights * volumes).sum(axis=-1, keepdims=True)
-            cost += 0.5 * (spikes * counts * np.maximum(usual - volumes, 0)).sum(axis=-1)
-        return cost
-
-    @property
-    def _size(self) -> int:
-        return self.components or FIRST_SIZES
-
-    @property
-    def _numbers(self) -> int:
-        """In one mixture."""
-        return self._size * moments.feature_count(self.rule.census.dimension)
-
-    @property
-    def _most_cells(self) -> int:
-        return max(2 * self._size, min(100, 12 * self._size, self._size * QUESTION_NUMBERS // self._numbers))
-
-    @property
-    def _lanes(self) -> int:
-        scarce = self._size > 2 and self.rule.census.count < SCARCE_ROWS * self._numbers
-        return min(self.starts * (2 if scarce else 1), max(3, QUESTION_NUMBERS // self._numbers))
-
-    def _tries(self, mixture: Floats) -> int:
-        """How many variations in a row may fail."""
-        return self._lanes * 3 * (min(len(mixture), 10) - (self.components is not None)) // 4
-
-    def _survey(self, search: Search, cells: Floats) -> Search:
-        if 4 * 3 ** (search["waves"] - 1) < self._most_cells:
-            search["cells"] = seeding.finer_cells(cells, self._most_cells)
-            return search
-        cells = seeding.occupied(cells)
-        ranked = self._ranked_starts(cells)
-        if self.starts == 1 and not search["climbs"]:
-            return polish(seeding.in_order(ranked[0]), search["waves"])
-        climbs = [acceleration.begin(ranked[place]) for place in seeding.distinct(ranked, self._lanes, 0.15)]
-        tries = self._tries(ranked[0])
-        return Search(
-            stage=RACE, waves=search["waves"], cells=cells, climbs=search["climbs"] + climbs, tries_left=tries
+    def __init__(self, cells: Cells, fine: Surrogate, weight_sets: int, n_init: int) -> None:
+        self._inference, self._fine, self._weight_sets, self._n_init = (
+            fine.inference,
+            fine,
+            weight_sets,
+            n_init,
         )
-
-    def _ranked_starts(self, cells: Floats) -> list[Floats]:
-        random = np.random.default_rng(SEED)
-        sizes = [self.components] if self.components else range(1, FIRST_SIZES + 1)
-        trials = max(
-            6, min(24 * (self._size - 1), 96, 3 * QUESTION_NUMBERS // self._numbers) // min(len(sizes), 4)
+        self._coarse, self._seeder = (
+            Surrogate.coarse(fine.inference, cells),
+            Seeder(fine.inference, cells.statistics),
         )
-        rehearsed = [
-            seeding.rehearse(seeding.fresh_starts(cells, size, trials, random), cells, self.rule)
-            for size in sizes
-        ]
-        mixtures = [mixture for group, _ in rehearsed for mixture in group]
-        scores = np.concatenate([bounds - self.cost(group) for group, bounds in rehearsed])
-        return [mixtures[place] for place in np.argsort(-scores, kind="stable")]
+        self._cells, self._rows = cells, float(fine.inference.columns.count)
+        self._margin = NEGLIGIBLE * self._rows
+        self._found: list[Candidate] = []
 
-    def _race(self, search: Search) -> Search:
-        climbs, margin = search["climbs"], NEGLIGIBLE * float(self.rule.census.count)
-        scores = np.array([one["objectives"][-1] - self.cost(acceleration.best(one)) for one in climbs])
-        scores[0] += margin / 10  # a tie leaves the lead where it is
-        first, *others = np.argsort(-scores, kind="stable").tolist()
-        hopeful = [
-            first,
-            *(one for one in others if scores[one] + _promise(climbs[one]) > scores[first] + margin),
-        ]
-        kept = seeding.distinct([acceleration.best(climbs[one]) for one in hopeful], len(hopeful), 0.05)
-        search["climbs"] = [climbs[hopeful[place]] for place in kept]
-        best = leader(search)
-        if scores[first] > scores[0] + margin:
-            search["tries_left"] = self._tries(best)
-        if climbs[first]["age"] >= YOUNG - 1:
-            random = np.random.default_rng([SEED, search["waves"]])
-            for _ in range(min(max(self._lanes, 2) - len(kept), search["tries_left"])):
-                search["climbs"].append(acceleration.begin(self._variation(best, search["cells"], random)))
-                search["tries_left"] -= 1
-        if (len(search["climbs"]) == 1 and not search["tries_left"]) or search["waves"] >= MOST_RACE_WAVES:
-            return polish(seeding.in_order(best), search["waves"])
-        return search
+    def candidates(self, components: int | None, known: Sequence[Floats] = ()) -> list[Candidate]:
+        """The best optima found, the best first. With no number of `components`, it is chosen."""
+        for mixture in known:
+            self._run(mixture[None])
+        if components is None:
+            self._try_sizes()
+        else:
+            self._try_fresh(components, self._width(components))
+        failures = 0
+        for _ in range(MOST_ROUNDS if components != 1 else 0):
+            leader = self._found[0]
+            if failures >= self._patience(len(leader.statistics)):
+                break
+            self._vary(leader.statistics, free=components is None)
+            failures = 0 if self._found[0].score > leader.score + 3 * self._margin else failures + 1
+        return [Candidate(moments.in_order(one.statistics), one.score) for one in self._found[: self._n_init]]
 
-    def _variation(self, mixture: Floats, cells: Floats, random: np.random.Generator) -> Floats:
-        """With a component moved; or with one more or one fewer, if their number is free."""
-        growth = 0 if self.components else random.integers(-1, 2)
-        mixture = mixture if growth > 0 else seeding.without_one(mixture, self.rule, random)
-        return mixture if growth < 0 else seeding.with_another(mixture, cells, random)
+    def _scarce(self, components: int) -> bool:
+        return self._rows < SCARCE_ROWS * components * self._cells.statistics.shape[1]
+
+    def _width(self, components: int) -> int:
+        """How many starts run on the fine surrogate at once."""
+        return max(self._n_init // (1 if self._scarce(components) else 2), 1) if components > 1 else 1
+
+    def _patience(self, components: int) -> int:
+        return 0 if self._n_init == 1 else 1 + components // 4 + self._scarce(components)
+
+    def _try_sizes(self) -> None:
+        """Up the ladder, until the leader has a third as many components."""
+        for size in SIZES:
+            if self._found and size > min(
+                max(3 * len(self._found[0].statistics), 19), len(self._cells.statistics) // 2
+            ):
+                break
+            self._try_fresh(size, min(2, self._width(size)))
+
+    def _try_fresh(self, components: int, width: int) -> None:
+        self._run(self._screened(self._seeder.fresh(components, 4 * width + 4), width, 8))
+
+    def _vary(self, mixture: Floats, free: bool) -> None:
+        size, width = len(mixture), self._width(max(len(mixture), 2))
+        for growth in (1, -1, 0) if free else (0,):
+            if (growth > 0 or size > 1) and size + growth <= SIZES[-1]:
+                varied = self._seeder.varied(mixture, growth, 2 * width + size)
+                self._run(self._screened(varied, width, 4, mixture))
+
+    def _screened(self, starts: Floats, most: int, steps: int, known: Floats | None = None) -> Floats:
+        """Those that do best on the cells, and differ from each other and from a `known` optimum."""
+        batch = self._coarse.begin(starts)
+        for _ in range(steps):
+            batch = self._coarse.step(*batch[:2])
+        order = np.argsort(size_cost(self._inference, batch.statistics, 1) - batch.objectives, kind="stable")
+        ranked = batch.statistics[order]
+        if known is not None and known.shape == ranked.shape[1:]:
+            return starts[order[_distinct(np.concatenate([known[None], ranked]), 0.15)[1:]][:most]]
+        return ranked[_distinct(ranked, 0.15)][:most]
+
+    def _run(self, starts: Floats) -> None:
+        """EM on the fine surrogate, for each start until it has converged or cannot catch the leader."""
+        batch, scores = self._fine.begin(starts), np.full(len(starts), -np.inf)
+        for cycle in range(MOST_CYCLES if len(starts) else 0):
+            batch = self._fine.accelerated_steps(batch)
+            before, scores = scores, batch.objectives - self._cost(batch.statistics)
+            lead = max(scores.max(), self._found[0].score if self._found else -np.inf)
+            gains = scores - before
+            going = (
+                (gains > self._margin / 10) & (scores + HORIZON * gains >= lead) & (cycle < MOST_CYCLES - 1)
+            )
+            for statistics, score in zip(batch.statistics[~going], scores[~going].tolist(), strict=True):
+                self._keep(Candidate(statistics, score))
+            if not going.any():
+                break
+            batch, scores = Batch(*(part[going] for part in batch)), scores[going]
+
+    def _cost(self, mixtures: Floats) -> Floats:
+        inference, (_, size, features) = self._inference, mixtures.shape
+        cost = size_cost(inference, mixtures, self._weight_sets)
+        price = inference.size_cost(size, self._weight_sets)
+        unseen = inference.weight_sets_cost(size, self._weight_sets) * (
+            1 - self._fine.groups / self._weight_sets
+        )
+        chance = CHANCE_GAIN * size * features * self._rows / self._fine.points
+        return cost + max(chance + unseen - price, 0)
+
+    def _keep(self, new: Candidate) -> None:
+        for old in self._found:
+            if (
+                old.statistics.shape == new.statistics.shape
+                and not (_distinct(np.array([old.statistics, new.statistics]), 0.1)[1])
+            ):
+                if new.score > old.score:
+                    old.statistics, old.score = new.statistics, new.score
+                break
+        else:
+            self._found.append(new)
+        self._found.sort(key=lambda one: -one.score)
+        del self._found[self._n_init :]
 
 
-def polish(statistics: Floats, waves: int = 0) -> Search:
-    """A search that climbs from this mixture, and tries no other."""
-    return Search(
-        stage=POLISH, waves=waves, cells=NO_VALUES, climbs=[acceleration.begin(statistics)], tries_left=0
-    )
-
-
-def leader(search: Search) -> Floats:
-    """The statistics of the best mixture so far."""
-    return acceleration.best(search["climbs"][0])
-
-
-def question(search: Search) -> list[Floats]:
-    if search["stage"] == SURVEY:
-        return [search["cells"]]
-    return [leader(search)] if search["stage"] == DONE else [one["asked"] for one in search["climbs"]]
-
-
-def _promise(rival: Climb) -> float:
-    """A generous guess at what a climb has yet to gain."""
-    if rival["age"] < 2:
-        return np.inf
-    recent = rival["objectives"]
-    horizon = 3 * HORIZON if rival["age"] < YOUNG else HORIZON if rival["age"] < OLD else 0
-    return horizon * (recent[-1] - recent[0]) / (len(recent) - 1)
+def _distinct(mixtures: Floats, apart: float) -> Mask:
+    """Which mixtures differ from all before them, whatever their components' order."""
+    counts, means, covariances = moments.gaussians_of(mixtures)
+    variances = np.abs(moments.diagonal(covariances)) + 1e-30
+    shares = np.sqrt(counts / counts.sum(axis=1, keepdims=True))[..., None]
+    units = np.sqrt(np.sort(variances[0], axis=0)[len(means[0]) // 2]) * 2
+    marks = np.concatenate([shares, means / units, 0.25 * np.log(variances)], axis=2)
+    marks = marks.reshape(-1, marks.shape[-1])
+    squares = (marks**2).sum(axis=1)
+    gaps = (squares[:, None] + squares - 2 * marks @ marks.T).reshape(*counts.shape, *counts.shape)
+    alike = gaps.min(axis=3).max(axis=1) < apart**2 * means.shape[-1]
+    return ~np.tril(alike & alike.T, -1).any(axis=1)

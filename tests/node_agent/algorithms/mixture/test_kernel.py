@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp, softmax
 
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.column_summary import Census
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.inference import Likelihood
-from node_agent.algorithms.mixture.maths.local_weights import own_counts
+from node_agent.algorithms.mixture.maths.local_weights import profiled_e_step
 from node_agent.algorithms.mixture.maths.rows import Rows
 from tests.node_agent.algorithms.mixture import oracle
 
@@ -49,11 +49,12 @@ def test_own_weights_meet_the_conditions_for_a_maximum(seed, components, size):
     random = np.random.default_rng(seed)
     means, covariances = random_gaussians(random, components, 2)
     table = random.normal(size=(size, 2)) + means[0]
-    rows, rule = Rows([table], np.zeros(2), np.ones(2)), Likelihood(Census.of(table))
-    coefficients = moments.density_coefficients(means, covariances)[None]
-    weights = (
-        own_counts(rows, rule, coefficients, np.full((1, components), 1 / components), 1e-7)[0, 0] / size
+    rows, inference = Rows([table], np.zeros(2), np.ones(2)), Likelihood(ColumnSummary.of(table))
+    coefficients, guess = (
+        moments.density_coefficients(means, covariances),
+        random.dirichlet([0.1] * components, 1),
     )
+    weights = profiled_e_step(rows, inference, coefficients, guess * size, 1e-12)[2][0] / size
     densities = np.exp(oracle.log_densities(table, means, covariances))
     slopes = (densities.T / (densities @ weights)).mean(axis=1)
     assert slopes.max() < 1 + 1e-6
@@ -65,14 +66,14 @@ def test_own_weights_meet_the_conditions_for_a_maximum(seed, components, size):
 def test_a_merged_census_is_the_pooled_one_despite_a_large_offset(seed, sizes):
     random = np.random.default_rng(seed)
     tables = [1e8 + random.normal(size=(size, 3)) for size in [*sizes, 5]]
-    census, pooled = Census.merged(map(Census.of, tables)), np.concatenate(tables) - 1e8
-    np.testing.assert_allclose(census.mean - 1e8, pooled.mean(axis=0), atol=1e-6)
-    np.testing.assert_allclose(census.scale, pooled.std(axis=0), rtol=1e-6)
+    columns, pooled = ColumnSummary.merged(map(ColumnSummary.of, tables)), np.concatenate(tables) - 1e8
+    np.testing.assert_allclose(columns.mean - 1e8, pooled.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(columns.scale, pooled.std(axis=0), rtol=1e-6)
 
 
 def test_the_floor_is_the_variance_of_rounding():
-    census = Census.of(np.round(np.random.default_rng(0).normal(size=(500, 1)) * 5) / 5)
-    assert (census.floor * census.scale**2).item() == pytest.approx(0.2**2 / 12)
+    columns = ColumnSummary.of(np.round(np.random.default_rng(0).normal(size=(500, 1)) * 5) / 5)
+    assert (columns.floor * columns.scale**2).item() == pytest.approx(0.2**2 / 12)
 
 
 def test_flooring_lifts_only_the_thin_direction():

@@ -8,8 +8,9 @@ from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.mixture import GaussianMixture
 
 import orchestrator
+from node_agent.algorithms.mixture.bases import initialiser, tree_fit
+from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.errors import InputError
-from node_agent.runtime import wire
 from tests.node_agent.algorithms.mixture import oracle
 from tests.node_agent.algorithms.mixture.oracle import FAULTS, from_tables, parts, scenario, tables_of
 
@@ -122,12 +123,22 @@ def test_surplus_components_empty_out_under_vb():
     assert sum("is empty" in note for note in result.notes) == 3
 
 
-def test_no_message_holds_a_reading(monkeypatch):
-    source, sent, count = scenario("tree-em", starts=3), [], wire.message_bytes
-    monkeypatch.setattr(wire, "message_bytes", lambda one, bits: sent.append(one.values) or count(one, bits))
-    orchestrator.run(source)
-    assert len(values := np.concatenate(sent)) > 1000
-    assert not np.isin(np.concatenate(tables_of(source)), values).any()
+@pytest.mark.parametrize("name", ["tree-em", "diffusion-em"])
+def test_no_cell_of_one_or_two_rows_leaves_a_node_that_has_more(tmp_path, monkeypatch, name):
+    rows, sent = blobs(rows=400), []
+    rows[::37] *= 50
+    for module in (tree_fit, initialiser):
+
+        def watched(fitting, *others, send=module.summed_cells, **keys):
+            sent.append((len(fitting.local.tables[0]), payload := send(fitting, *others, **keys)))
+            return payload
+
+        monkeypatch.setattr(module, "summed_cells", watched)
+    tables = np.split(rows, np.cumsum([1, 2, 3, 4, 5, 7, 30, 100]))
+    orchestrator.run(from_tables(tmp_path, tables, name, components=3, rounds=100))
+    least = {own: Cells.decoded(payload.packed, 2).statistics[:, 0].min() for own, payload in sent}
+    assert len(least) == len(tables)
+    assert all(count > 2.8 for own, count in least.items() if own >= 3)
 
 
 def test_the_model_agrees_with_scikit_learn_and_flags_a_stray_reading(tmp_path):
@@ -220,7 +231,7 @@ def test_dry_hours_and_a_failing_mote_sit_on_the_floor_and_are_named(shared, nam
     assert parts(result.estimate)[2][:, 1, 1].min() == pytest.approx(step**2 / 12, rel=0.01)
 
 
-def test_a_better_optimum_than_plain_em_reaches_from_the_start_is_named(tmp_path):
+def test_from_a_poor_start_the_tree_ends_where_plain_em_does(tmp_path):
     rows = load_breast_cancer().data[:, :4]
     means = rows[np.random.default_rng(3).choice(len(rows), 3, replace=False)]
     start = {"means": means.tolist(), "covariances": [np.cov(rows.T).tolist()] * 3}
@@ -230,9 +241,7 @@ def test_a_better_optimum_than_plain_em_reaches_from_the_start_is_named(tmp_path
         ]
         for name in ("tree-em", "central-em")
     )
-    assert tree.metrics["log_likelihood"] > centre.metrics["log_likelihood"] + 0.1
-    assert any("more likely" in note for note in tree.notes)
-    assert not any("likely" in note for note in centre.notes)
+    np.testing.assert_allclose(tree.estimate["means"], centre.estimate["means"], rtol=1e-6)
 
 
 def test_a_component_stuck_at_zero_is_said_to_be_near_zero(tmp_path):

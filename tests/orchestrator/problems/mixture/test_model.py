@@ -74,3 +74,19 @@ def test_the_picture_shows_what_the_tables_list(tmp_path):
     assert (picture["labels"], picture["anomalous"]) == (list(listed.component), list(listed.anomaly))
     assert sum(picture["anomalous"]) == sum(result.tables["stations"]["anomalies"]) == labels.anomaly.sum()
     assert picture["points"][places.index(("1", 8))] == [2, -4]
+
+
+@pytest.mark.parametrize("node_column", ["station", "site"])
+def test_one_row_at_each_node_gives_the_fit_of_the_pooled_rows(node_column):
+    overrides = {"problem.node_column": node_column} | (
+        {"problem.mixing": "shared"} if node_column == "site" else {}
+    )
+    model = case("one-row-per-node", **overrides)[0].model
+    np.testing.assert_allclose(model.means.ravel(), [15.35, 24.65], atol=0.01)
+    np.testing.assert_allclose(model.covariances.ravel(), [1.127, 2.728], atol=0.01)
+
+
+def test_variational_bayes_finds_twelve_clear_blobs():
+    result, frame = case("vb-auto")
+    assert result.metrics["components"] == 12
+    assert result.model.score(frame) > -5.35

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import orchestrator
-from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
+from node_agent.algorithms.mixture.bases.tree_fit import FitMemory, TreeFit
 from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.moments import Gaussians
 from node_agent.errors import InputError
 from tests.node_agent.algorithms.mixture.oracle import (
@@ -105,10 +106,8 @@ def test_a_worse_optimum_than_the_centre_found_is_remarked(monkeypatch):
     means = {"means": [[0.0, 0.0], [9.0, 1.0], [1.0, 40.0]], "mixing": "shared"}
     stuck = orchestrator.run(scenario("tree-em", start=poor, **means))[0]
     start = moments.to_table(Gaussians(*parts(stuck.estimate)))
-    remember = TreeFit.remember
-    monkeypatch.setattr(
-        TreeFit, "remember", lambda *given: remember(*given) | {"estimate": start, "searched_rows": 600.0}
-    )
+    columns = ColumnSummary.of(np.concatenate(tables_of(scenario(**means)))).values
+    monkeypatch.setattr(TreeFit, "remember", lambda *_: FitMemory(columns, start, chosen=True))
     result = orchestrator.run(scenario("tree-em", **means))[0]
     assert result.metrics["reference_gap"] < 1e-6
     assert "less likely than one that a centre found" in result.notes[-1]

@@ -1,0 +1,32 @@
+"""The two waves with which every fit on the tree begins: the column summary, and then the cells."""
+
+from collections.abc import Iterable
+from math import inf
+
+from node_agent.algorithms.mixture.maths.cells import LEAST_ROWS, Cells
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
+from node_agent.algorithms.mixture.maths.solver import most_cells
+from node_agent.arrays import Floats
+from node_agent.cooperation.tree import Payload
+
+
+def summed_columns(local: LocalData, answers: Iterable[Payload]) -> Floats:
+    return ColumnSummary.merged([local.columns, *(ColumnSummary(child.values) for child in answers)]).values
+
+
+def summed_cells(fitting: Fitting, answers: Iterable[Payload], at_root: bool) -> Payload:
+    """Empty for a subtree with no rows. The root sends nothing on, so it keeps more cells."""
+    local, rows = fitting.local, fitting.standard_rows()
+    theirs = [child.packed for child in answers if child.packed]
+    if not len(rows) and len(theirs) < 2:
+        return Payload(packed=b"".join(theirs))
+    parts = [Cells.decoded(raw, local.dimension) for raw in theirs]
+    if len(rows):
+        parts.append(Cells.of(rows, most_cells(local, len(rows))))
+    cells = Cells.joined(parts, local.local_weights)
+    most, least = (
+        most_cells(local, inf if at_root else cells.rows),
+        LEAST_ROWS if len(rows) >= LEAST_ROWS else 0,
+    )
+    return Payload(packed=cells.merged(most, least).encoded(fitting.columns.floor))

@@ -1,0 +1,196 @@
+"""A summary of many rows, of bounded size: the count, mean and covariance of each of some cells.
+
+A node makes cells of its rows by k-means, and joins them with its children's by Ward's method, which merges
+those that add least to the scatter. No cell holds fewer than `LEAST_ROWS`, unless the node itself does.
+Where weights are local, the summary also says how many of a cell's rows each of a few groups of similar
+nodes holds. Everything is in standard units.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from node_agent.algorithms.mixture.maths import moments, packing
+from node_agent.algorithms.mixture.maths.rows import expanded
+from node_agent.arrays import Floats, Ints
+
+LEAST_ROWS = 3
+MOST_GROUPS = 8
+#: k-means places its centres on a sample of this many rows for each cell.
+SAMPLE_PER_CELL = 40
+TILE_NUMBERS = 100_000
+
+
+class Cells(msgspec.Struct, frozen=True):
+    statistics: Floats  # (K, F)
+    shares: Floats  # (G, K): the share of each cell that each group of nodes holds
+
+    @classmethod
+    def of(cls, rows: Floats, most: int, owners: Ints | None = None) -> "Cells":
+        """At most so many cells of the rows (n, d). `owners` (n,) numbers their nodes, for local weights."""
+        labels = _k_means(rows / _row_units(rows), min(most, len(rows) // LEAST_ROWS) or len(rows))
+        statistics, shares = _statistics(rows, labels), np.ones((1, labels.max() + 1))
+        if owners is not None:
+            places = np.unique(owners, return_inverse=True)[1] * len(statistics) + labels
+            counts = np.bincount(places, minlength=(places.max() // len(statistics) + 1) * len(statistics))
+            shares = counts.reshape(-1, len(statistics)) / statistics[:, 0]
+        return cls(statistics, shares).merged(most, LEAST_ROWS if len(rows) >= LEAST_ROWS else 0)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Cells"], own_weights: bool) -> "Cells":
+        statistics = np.concatenate([part.statistics for part in parts])
+        if not own_weights:
+            return cls(statistics, np.ones((1, len(statistics))))
+        shares, group, cell = np.zeros((sum(len(part.shares) for part in parts), len(statistics))), 0, 0
+        for part in parts:
+            groups, cells = part.shares.shape
+            shares[group : group + groups, cell : cell + cells] = part.shares
+            group, cell = group + groups, cell + cells
+        return cls(statistics, shares)
+
+    @property
+    def rows(self) -> float:
+        return float(self.statistics[:, 0].sum())
+
+    def merged(self, most: int, least_rows: int = 0) -> "Cells":
+        statistics, shares = self.statistics, self.shares
+        if len(statistics) > most or statistics[:, 0].min() < least_rows - 0.5:
+            counts, means, covariances = moments.gaussians_of(statistics)
+            members = _ward(counts, means / cell_units(means, covariances), most, least_rows)
+            statistics = members @ statistics
+            shares = (shares * counts) @ members.T / statistics[:, 0]
+        if len(shares) > MOST_GROUPS:
+            counts, means, covariances = moments.gaussians_of(shares @ statistics)
+            spreads = np.sqrt(np.abs(moments.diagonal(covariances)))
+            shares = _ward(counts, np.hstack([means, spreads]), MOST_GROUPS, 0) @ shares
+        return Cells(statistics, shares)
+
+    def encoded(self, floor: Floats) -> bytes:
+        """About a byte for each number: a cell's root count, mean, log spreads, and correlations' factor."""
+        gaussians = moments.floored(moments.gaussians_of(self.statistics), floor)
+        counts, dimension = gaussians.weights, gaussians.means.shape[1]
+        narrowest = moments.diagonal(gaussians.covariances)[counts >= np.sort(counts)[len(counts) // 2]].min(
+            axis=0
+        )
+        _, means, covariances = moments.floored(
+            gaussians, narrowest / 100
+        )  # no narrower than its mean's rounding
+        spreads = np.sqrt(moments.diagonal(covariances))
+        below = _below_diagonal(dimension)
+        factors = (np.linalg.cholesky(covariances) / spreads[:, :, None])[:, below]
+        table = np.vstack([np.sqrt(counts), means.T, np.log(spreads).T, factors.T, self.shares[1:]])
+        steps = np.full(len(table), 1 / 32)
+        steps[0] = 1 / 16
+        steps[1 : 1 + dimension] = np.sqrt(narrowest) / 4
+        steps[1 + dimension : 1 + 2 * dimension] = 1 / 16
+        return msgspec.msgpack.encode((len(table), len(counts), packing.packed(table, steps)[0]))
+
+    @classmethod
+    def decoded(cls, raw: bytes, dimension: int) -> "Cells":
+        fields, size, body = msgspec.msgpack.decode(raw)
+        table, features = packing.unpacked(body, fields, size), moments.feature_count(dimension)
+        means, spreads = table[1 : 1 + dimension].T, np.exp(table[1 + dimension : 1 + 2 * dimension]).T
+        factors = np.zeros((size, dimension, dimension))
+        factors[:, _below_diagonal(dimension)] = table[1 + 2 * dimension : features].T
+        correlations = factors + np.sqrt(np.maximum(1 - (factors**2).sum(axis=2), 0))[:, :, None] * (
+            moments.identity(dimension)
+        )
+        covariances = correlations @ correlations.mT * moments.outer(spreads)
+        shares = np.vstack([np.maximum(1 - table[features:].sum(axis=0), 0), table[features:]])
+        return cls(moments.statistics_of(table[0] ** 2, means, covariances), shares / shares.sum(axis=0))
+
+
+def _below_diagonal(dimension: int) -> np.ndarray:
+    return np.arange(dimension)[:, None] > np.arange(dimension)
+
+
+def cell_units(means: Floats, covariances: Floats) -> Floats:
+    """The length in which to measure each column: the spread of one of the wider cells in it."""
+    variances = np.sort(moments.diagonal(covariances), axis=0)[3 * len(means) // 4]
+    squares = np.sort((means - np.sort(means, axis=0)[len(means) // 2]) ** 2, axis=0)
+    usual = squares[3 * len(means) // 4]
+    resolved = variances > 1e-4 * usual + 1e-12 * (means**2).min(axis=0)
+    return np.sqrt(np.where(resolved, variances, np.where(usual > 0, 0.1 * usual, 1.0)))
+
+
+def _row_units(rows: Floats) -> Floats:
+    """The length in which to measure each column, which is about the spread of one of its modes.
+
+    Otherwise a column with clear modes would count for no more than one of noise, and a column with one
+    huge outlier for nothing. The gaps between quantiles show how much less room than a Gaussian it takes.
+    """
+    if rows.shape[1] == 1 or len(rows) < 20:
+        return np.ones(rows.shape[1])
+    sample = np.sort(rows[:: 1 + len(rows) // 2000], axis=0)
+    quantiles = sample[(2 * np.arange(16) + 1) * len(sample) // 32]
+    spread = quantiles.std(axis=0)
+    room = np.sort(quantiles[1:] - quantiles[:-1], axis=0)[3:10].sum(axis=0) / 1.3
+    trust = len(sample) / (len(sample) + 100)
+    units = spread * np.clip(room / (spread + 1e-150), 0.3, 1.0) ** (2 * trust)
+    return np.where(spread > 1e-7 * np.abs(quantiles[8]) + 1e-100, units, 1.0)
+
+
+def _k_means(points: Floats, most: int) -> Ints:
+    """Each point's cell. Half the centres are drawn evenly, and the rest from far from those (k-means‖)."""
+    if most >= len(points):
+        return np.arange(len(points))
+    points = points - np.sort(points[:: 1 + len(points) // 9], axis=0)[min(len(points), 9) // 3]
+    sample = points[:: max(len(points) // (SAMPLE_PER_CELL * most), 1)]
+    centres = sample[(2 * np.arange(most // 2 + 1) + 1) * len(sample) // (2 * (most // 2 + 1))]
+    distances = np.sqrt(((sample - centres[_nearest(sample, centres)]) ** 2).sum(axis=1))
+    luck = -np.log(np.arange(1, len(sample) + 1) * 0.6180339887498949 % 1)
+    centres = np.vstack([centres, sample[np.argsort(-distances / luck)[: most - len(centres)]]])
+    for _ in range(1 if points.shape[1] <= 4 else 3):
+        members = np.arange(len(centres))[:, None] == _nearest(sample, centres)
+        counts = members.sum(axis=1)
+        centres = (members @ sample)[counts > 0] / counts[counts > 0, None]
+    labels = _nearest(points, centres)
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+
+
+def _nearest(points: Floats, centres: Floats) -> Ints:
+    halves, step = 0.5 * (centres**2).sum(axis=1), TILE_NUMBERS // len(centres)
+    tiles = (points[first : first + step] for first in range(0, len(points), step))
+    return np.concatenate([(tile @ centres.T - halves).argmax(axis=1) for tile in tiles])
+
+
+def _statistics(rows: Floats, labels: Ints) -> Floats:
+    order, counts = np.argsort(labels.astype(np.int16), kind="stable"), np.bincount(labels)
+    lifted, starts = np.ones((1 + rows.shape[1], len(rows))), counts.cumsum() - counts
+    lifted[1:] = rows[order].T
+    if len(rows) * moments.feature_count(rows.shape[1]) < TILE_NUMBERS:
+        return np.add.reduceat(expanded(lifted[None])[0], starts, axis=1).T
+    return moments.pack(np.array([part @ part.T for part in np.split(lifted, starts[1:], axis=1)]))
+
+
+def _ward(counts: Floats, points: Floats, most: int, least: float) -> Floats:
+    """Which of the weighted points (K,) each of at most `most` clusters holds, with `least` weight or more.
+
+    In each pass, up to a third of the clusters join their cheapest partners at once.
+    """
+    labels, points = np.arange(len(counts)), points - np.sort(points, axis=0)[len(points) // 2]
+    while len(counts) > most or (len(counts) > 1 and counts.min() < least - 0.5):
+        places, squares, sizes = np.arange(len(counts)), (points**2).sum(axis=1), 1 / counts
+        costs = (squares[:, None] + squares - 2 * points @ points.T) / (sizes[:, None] + sizes)
+        costs[places, places] = np.inf
+        partners = costs.argmin(axis=1)
+        order = np.argsort(costs[places, partners], kind="stable")
+        partners = _moves(order.tolist(), partners.tolist(), (counts < least - 0.5).tolist(), most)
+        renumbered = (np.cumsum(partners == places) - 1)[partners]
+        members = (np.arange(renumbered.max() + 1)[:, None] == renumbered) * counts
+        counts, labels = members.sum(axis=1), renumbered[labels]
+        points = members @ points / counts[:, None]
+    return (np.arange(len(counts))[:, None] == labels).astype(np.float64)
+
+
+def _moves(order: list[int], partners: list[int], small: list[bool], most: int) -> Ints:
+    """Where each cluster goes in one pass. One that takes another in stays put."""
+    targets, stays, surplus = list(range(len(order))), set(), len(order) - most
+    for rank, one in enumerate(order):
+        other = partners[one]
+        wanted = small[one] or (surplus > 0 and 3 * rank < 2 * len(order))
+        if wanted and one not in stays and targets[other] == other:
+            targets[one], surplus = other, surplus - 1
+            stays.add(other)
+    return np.array(targets)

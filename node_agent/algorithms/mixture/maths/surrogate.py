@@ -1,0 +1,164 @@
+"""Weighted points that stand in for all the rows, so that EM can run on a summary, without a message.
+
+It works on many mixtures of one size at once: statistics (S, J, F), and counts (S, G, J) for each group
+of nodes, which set the weights.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.algorithms.mixture.maths.cells import Cells
+from node_agent.algorithms.mixture.maths.inference import Likelihood
+from node_agent.algorithms.mixture.maths.rows import (
+    expanded,
+    log_densities,
+    relative_densities,
+    weighted_sums,
+)
+from node_agent.arrays import Floats
+
+#: Points are kept expanded to all F features while that takes fewer numbers than this.
+MOST_EXPANDED = 2_000_000
+TILE_NUMBERS = 60_000
+WEIGHT_STEPS = 12
+BLUR = 0.1
+
+
+class Batch(NamedTuple):
+    statistics: Floats
+    counts: Floats
+    objectives: Floats  # (S,): of the mixtures one EM step before these
+
+
+class Surrogate:
+    """`tile` (1, F or 1 + d, M) holds the points, and `masses` (G, M) the rows of each group at each."""
+
+    def __init__(self, inference: Likelihood, tile: Floats, masses: Floats, local_weights: bool) -> None:
+        self.inference, self.local_weights, self._tile, self._masses = inference, local_weights, tile, masses
+        self.points, self.groups = tile.shape[-1], len(masses)
+        self._mass, self._group_shares = masses.sum(axis=0), masses.sum(axis=1) / masses.sum()
+
+    @classmethod
+    def coarse(cls, inference: Likelihood, cells: Cells) -> "Surrogate":
+        """All the rows of a cell share their responsibilities, which gives a lower bound on the objective."""
+        counts = cells.statistics[None, :, 0]
+        return cls(inference, (cells.statistics.T / counts)[None], counts, False)
+
+    @classmethod
+    def fine(cls, inference: Likelihood, cells: Cells, local_weights: bool) -> "Surrogate":
+        """Each cell becomes 2d points with its mean and covariance, on axes that are turned at random.
+
+        A point keeps a share `BLUR` of that covariance, so that no component can shrink onto a few points.
+        """
+        counts, means, covariances = moments.gaussians_of(cells.statistics)
+        (size, dimension), features = means.shape, cells.statistics.shape[1]
+        blur = BLUR if 2 * dimension * size * features <= MOST_EXPANDED else 0.0
+        variances, axes = np.linalg.eigh(covariances)
+        roots = axes * np.sqrt((1 - blur) * dimension * np.maximum(variances, 0))[:, None] @ axes.mT
+        offsets = (roots @ np.linalg.qr(np.random.default_rng(0).normal(size=covariances.shape))[0]).mT
+        points = (means[:, None] + np.concatenate([offsets, -offsets], axis=1)).reshape(-1, dimension)
+        tile = np.vstack([np.ones(len(points)), points.T])[None]
+        if blur:
+            tile = expanded(tile)
+            tile[0, 1 + dimension :] += blur * moments.pack(covariances).T.repeat(2 * dimension, axis=1)
+        rows = np.maximum(inference.columns.count, 1) / counts.sum()  # the summary may be an older one
+        masses = np.repeat(cells.shares * (counts * rows / (2 * dimension)), 2 * dimension, axis=1)
+        return cls(inference, tile, masses[masses.any(axis=1)], local_weights)
+
+    def begin(self, statistics: Floats) -> Batch:
+        """With the same weights in every group."""
+        counts = statistics[:, None, :, 0] * self._group_shares[:, None]
+        return Batch(statistics, counts, np.full(len(statistics), -np.inf))
+
+    def step(self, statistics: Floats, counts: Floats) -> Batch:
+        """One EM step."""
+        inference = self.inference
+        coefficients, weights = inference.coefficients(statistics), inference.mixing_weights(counts)
+        at_once = max(TILE_NUMBERS // (self.points * max(counts.shape[1:])), 1)
+        parts = [
+            self._e_step(coefficients[first : first + at_once], weights[first : first + at_once])
+            for first in range(0, len(counts), at_once)
+        ]
+        sums, new_counts, objectives = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        costs = inference.components_cost(statistics) + inference.weights_cost(counts).sum(axis=1)
+        return Batch(sums, new_counts, objectives - costs)
+
+    def accelerated_steps(self, batch: Batch) -> Batch:
+        """Two EM steps, a leap along the parabola through them, and a third (SQUAREM).
+
+        A leap that lowers the objective is dropped.
+        """
+        one = self.step(*batch[:2])
+        two = self.step(*one[:2])
+        first, bend = one[0] - batch[0], two[0] - 2 * one[0] + batch[0]
+        ratios = (first**2).sum(axis=(1, 2)) / ((bend**2).sum(axis=(1, 2)) + 1e-100)
+        lengths = np.clip(np.sqrt(ratios), 1, 16)[:, None, None]
+        statistics = batch[0] + 2 * lengths * first + lengths**2 * bend
+        counts = batch[1] + 2 * lengths * (one[1] - batch[1]) + lengths**2 * (two[1] - 2 * one[1] + batch[1])
+        emptied = statistics[..., :1] < 0.2 * two[0][..., :1]
+        three = self.step(np.where(emptied, two[0], statistics), np.maximum(counts, 0.2 * two[1]))
+        worse = ~(three.objectives >= two.objectives)
+        for kept, plain in zip(three, two, strict=True):
+            kept[worse] = plain[worse]
+        return three
+
+    def _densities(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        logs = log_densities(coefficients.reshape(1, -1, coefficients.shape[-1]), self._tile)
+        return relative_densities(logs.reshape(*coefficients.shape[:-1], -1))
+
+    def _sums(self, shares: Floats, features: int) -> Floats:
+        sums = weighted_sums(shares.reshape(1, -1, self.points), self._tile, features)
+        return sums.reshape(*shares.shape[:-1], features)
+
+    def _e_step(self, coefficients: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        densities, peak = self._densities(coefficients)
+        mixed = weights @ densities
+        ratios = self._masses / mixed
+        objectives = peak[:, 0] @ self._mass + np.log(mixed).reshape(len(mixed), -1) @ self._masses.ravel()
+        if self.groups == 1:
+            densities *= ratios
+            sums = self._sums(densities, coefficients.shape[-1]) * weights.mT
+            return sums, sums[:, None, :, 0].copy(), objectives
+        counts = weights * (ratios @ densities.mT)
+        densities *= weights.mT @ ratios
+        return self._sums(densities, coefficients.shape[-1]), counts, objectives
+
+    def sensitivity(
+        self, statistics: Floats, coefficients: Floats
+    ) -> tuple[Callable[[Floats], Floats], Floats]:
+        """How one mixture's sufficient statistics (k, J, F) respond to small changes of its coefficients.
+
+        That is the missing information. Local weights follow their optimum. Also returns the counts (J,).
+        """
+        densities, inference = self._densities(coefficients)[0], self.inference
+        counts = self.begin(statistics[None]).counts[0]
+        for _ in range(WEIGHT_STEPS if self.local_weights else 1):
+            weights = inference.mixing_weights(counts)
+            mixed = weights @ densities
+            ratios = self._masses / mixed
+            counts = weights * (ratios @ densities.T)
+        total, squared = weights.T @ ratios, ratios / mixed
+        if self.local_weights:
+            overlap = (squared[:, None] * densities) @ densities.T * moments.outer(weights)
+            ridge = 1e-3 * counts + 1.0
+            compliance = np.linalg.inv(overlap + ridge[..., None] * moments.identity(len(statistics)))
+
+        def respond(changes: Floats) -> Floats:
+            logs = log_densities(changes.reshape(1, -1, changes.shape[-1]), self._tile)
+            moved = logs.reshape(len(changes), -1, self.points) * densities
+            means = squared * (weights @ moved)
+            shares = moved * total
+            if self.local_weights:
+                pulls = weights * (ratios @ moved.mT - means @ densities.T)
+                shifts = weights * (compliance @ pulls[..., None])[..., 0]
+                means += squared * (shifts @ densities)
+                shares += densities * (shifts.mT @ ratios)
+            shares -= densities * (weights.T @ means)
+            return self._sums(shares, changes.shape[-1])
+
+        return respond, counts.sum(axis=0)
