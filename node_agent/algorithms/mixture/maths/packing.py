@@ -40,7 +40,8 @@ def unpacked(raw: bytes, rows: int, columns: int) -> Floats:
 
 
 def powers_of_two(exponents: np.ndarray) -> Floats:
-    return np.ldexp(np.ones(exponents.shape), exponents)
+    powers: Floats = np.ldexp(1.0, exponents)
+    return powers
 
 
 def _offsets(widths: np.ndarray) -> Floats:
