@@ -7,7 +7,9 @@ from typing import TypeVar
 
 import msgspec
 
+from node_agent.errors import InputError
 from node_agent.runtime import wire
+from node_agent.transport.protocol import Assign
 
 FORMAT = 1
 
@@ -42,15 +44,19 @@ def unseal(raw: bytes, kind: type[T]) -> T:
     return wire.decode(sealed.body, kind)
 
 
-def write_checkpoint(path: Path, checkpoint: Checkpoint, durable: bool) -> None:
+def replace_file(path: Path, content: bytes, durable: bool) -> None:
     """A kill leaves the old file or the new one. So does a power cut, if `durable`."""
-    draft = path.with_suffix(".draft")
+    draft = path.with_name(f"{path.name}.draft")
     with draft.open("wb") as file:
-        file.write(seal(checkpoint))
+        file.write(content)
         if durable:
             file.flush()
             os.fsync(file.fileno())
     draft.replace(path)
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint, durable: bool) -> None:
+    replace_file(path, seal(checkpoint), durable)
 
 
 def read_checkpoint(path: Path, run: str, nodes: list[int]) -> Checkpoint | None:
@@ -59,3 +65,12 @@ def read_checkpoint(path: Path, run: str, nodes: list[int]) -> Checkpoint | None
         return None
     checkpoint = unseal(path.read_bytes(), Checkpoint)
     return checkpoint if (checkpoint.run, checkpoint.nodes) == (run, nodes) else None
+
+
+def read_job(path: Path) -> Assign:
+    try:
+        return unseal(path.read_bytes(), Assign)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except wire.WireError as error:
+        raise InputError(f"{path}: not a stored job: {error}") from error

@@ -5,25 +5,24 @@ If anything goes wrong, anywhere, all agents play the batch again from the state
 """
 
 import math
-import time
 from collections import deque
 
+from node_agent.agent.actions import Action, Moment, Save
 from node_agent.agent.session import Context, Session
 from node_agent.algorithm import Message
+from node_agent.data.feed import Feed
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.transport.frames import Received
 from node_agent.transport.protocol import Assign, Go, Status
 
 #: One holds the state that the batch began from, and the other takes the state that it ends in.
 SLOTS = ("lockstep-a", "lockstep-b")
-#: The longest that an agent with nobody to wait for goes without looking at its mail.
-BUSY_S = 0.05
 
 
 class Lockstep(Session):
-    def __init__(self, assign: Assign, context: Context) -> None:
-        super().__init__(assign, context)
-        self._saved = {slot: checkpoint for slot in SLOTS if (checkpoint := self.load(slot))}
+    def __init__(self, assign: Assign, context: Context, feed: Feed | None = None) -> None:
+        super().__init__(assign, context, feed)
+        self._saved = {slot: checkpoint for slot in SLOTS if (checkpoint := context.load(slot, assign))}
         self._batch: Go | None = None  # while it is being played
         self._events_added = 0
         self._expected: set[int] = set()
@@ -32,17 +31,15 @@ class Lockstep(Session):
         self._round = 0  # the one being played
         self._snapshots: list[Snapshot] = []
 
-    def go(self, order: Go) -> None:
+    def go(self, order: Go, moment: Moment) -> list[Action]:
         states = {0: None} | {saved.round: saved.state for saved in self._saved.values()}
         if order.attempt <= self.attempt or order.base not in states or order.first <= order.base:
             self.context.ignore("stale")
-            return
+            return []
         spoilt = self.problem or self._batch or self.host.round != order.base
         self.attempt, self.problem, self._batch = order.attempt, "", order
         if spoilt:
             self.host, self._events_added = self.new_host(states[order.base]), 0
-        if (readings := self.context.readings) and readings.streaming and (readings.changed or spoilt):
-            self.host.update_data(self.assign.nodes[0], self.take_readings(readings))
         for event in order.events[self._events_added :]:
             self.host.timeline.add(event)
         self._events_added = len(order.events)
@@ -51,31 +48,26 @@ class Lockstep(Session):
         early = list(self._early)
         self._early.clear()
         for frame in early:
-            self.take(frame)
-        self._begin_round(order)
+            self.take(frame, moment)
+        return self._begin_round(order, moment)
 
-    def take(self, frame: Received) -> None:
+    def take(self, frame: Received, moment: Moment) -> None:
         due = self._batch and frame.attempt == self.attempt and 0 <= frame.round - self._round <= 1
         if frame.attempt > self.attempt:
             self._early.append(frame)
         elif due and frame.sender in self._expected and frame.sender not in self._mail.get(frame.round, ()):
             self._mail.setdefault(frame.round, {})[frame.sender] = frame.messages
+            self._set_due()
         else:
             self.context.ignore("stale")
 
-    def advance(self) -> float:
-        until = time.monotonic() + BUSY_S
-        while self._batch and not self.problem:
-            if len(self._mail.get(self._round, ())) < len(self._expected):
-                break
-            if time.monotonic() > until:
-                return 0.0
-            self.host.absorb([message for own in self._mail.pop(self._round, {}).values() for message in own])
-            if self.assign.job.records(self._round) and self._round < self._batch.last:
-                self._snapshots.append(self.host.snapshot())
-            self._round += 1
-            self._begin_round(self._batch)
-        return math.inf
+    def advance(self, moment: Moment) -> list[Action]:
+        assert self._batch
+        self.host.absorb([message for own in self._mail.pop(self._round, {}).values() for message in own])
+        if self.assign.job.records(self._round) and self._round < self._batch.last:
+            self._snapshots.append(self.host.snapshot())
+        self._round += 1
+        return self._begin_round(self._batch, moment)
 
     def fill_in(self, status: Status) -> None:
         super().fill_in(status)
@@ -84,20 +76,27 @@ class Lockstep(Session):
             missing = sorted(self._expected.difference(self._mail.get(self._round, ())))
             status.waiting_for = [self.assign.ids[node] for node in missing[:5]]
 
-    def end(self) -> None:
+    def end(self, moment: Moment) -> list[Action]:
         if self._snapshots and not self.context.config.temporary:
-            self.publish_estimates(self._snapshots[-1], now_or_never=True)
+            return self.estimates(self._snapshots[-1], moment, last=True)
+        return []
 
-    def _begin_round(self, batch: Go) -> None:
+    def _set_due(self) -> None:
+        complete = self._batch and len(self._mail.get(self._round, ())) == len(self._expected)
+        self.due = -math.inf if complete and not self.problem else math.inf
+
+    def _begin_round(self, batch: Go, moment: Moment) -> list[Action]:
         if self._round <= batch.last:
-            self.send(self.host.emit(self._round), self.attempt, silent_too=True)
-            return
-        self._batch = None
-        if self.host.round:
-            keep = next((slot for slot, saved in self._saved.items() if saved.round == batch.base), None)
-            slot = next(slot for slot in SLOTS if slot != keep)
-            self._saved = {keep: self._saved[keep]} if keep else {}
-            self._saved[slot] = self.save(slot, self.host.round, self.host.save())
+            self._set_due()
+            return self.frames(self.host.emit(self._round), self.attempt, silent_too=True)
+        self._batch, self.due = None, math.inf
+        saves = [self._save(batch.base)] if self.host.round else []
         self._snapshots.append(self.host.snapshot())
-        self.report(self._snapshots)
-        self.publish_estimates(self._snapshots[-1])
+        return [*saves, *self.report(self._snapshots), *self.estimates(self._snapshots[-1], moment)]
+
+    def _save(self, base: int) -> Save:
+        keep = next((slot for slot, saved in self._saved.items() if saved.round == base), None)
+        slot = next(slot for slot in SLOTS if slot != keep)
+        self._saved = {keep: self._saved[keep]} if keep else {}
+        self._saved[slot] = self.checkpoint(self.host.round, self.host.save())
+        return Save(slot, self._saved[slot])

@@ -1,240 +1,240 @@
-"""The agent's loop: it proves its rights, takes orders, feeds its work, and says how it is."""
+"""The agent's loop. It brings mail, readings and the time to the controller, and carries out its actions."""
 
-import secrets
+import math
+import threading
 import time
-from collections import Counter
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from node_agent.agent.checkpoints import unseal
+from node_agent.agent.actions import Action, Clock, Leave, Moment, Save, Show, StoreJob
+from node_agent.agent.checkpoints import read_job
 from node_agent.agent.config import Config
-from node_agent.agent.free import FreeRunning
-from node_agent.agent.lockstep import Lockstep
-from node_agent.agent.session import Context, Session, in_words, log
-from node_agent.errors import InputError, RunError
+from node_agent.agent.controller import Controller
+from node_agent.agent.echoes import Echoes
+from node_agent.agent.presence import Presence
+from node_agent.agent.sensor import Sensor
+from node_agent.agent.session import Context, log
+from node_agent.agent.standing import StandingJob
+from node_agent.agent.state_folder import StateFolder
+from node_agent.arrays import to_json
+from node_agent.data.alerts import Alert
+from node_agent.errors import InputError, RunError, in_words
 from node_agent.plugins import load_plugin
-from node_agent.runtime import wire
-from node_agent.transport import frames
-from node_agent.transport.base import Publication
-from node_agent.transport.mqtt import CONNECT_S, MqttTransport
-from node_agent.transport.protocol import (
-    FORMAT,
-    HEARTBEAT_S,
-    Assign,
-    Go,
-    Install,
-    Joiner,
-    Order,
-    Retire,
-    Status,
-    Watch,
-)
+from node_agent.transport.base import Publication, Transport, Will
+from node_agent.transport.mqtt import CONNECT_S, KEEPALIVE_S, MqttTransport
+from node_agent.transport.protocol import FORMAT, HEARTBEAT_S, Assign, Health, NodeAlert, Status
 from node_agent.transport.topics import Topics
 
-ECHOES = 5  # a second apart
-#: An agent goes back to its stored job when the orchestrator's run has stood still for this long.
-ABANDONED_S = 120.0
 COMPLAIN_S = 60.0
+#: The longest that an agent with nobody to wait for goes without looking at its mail.
+BUSY_S = 0.05
+#: The longest that a reading waits to be journalled.
+INTAKE_S = 0.1
+#: Keepalives: of a connection that only holds a will, and of an agent that its orchestrator watches.
+IDLE_KEEPALIVE_S, WATCHED_KEEPALIVE_S = 60, 600
+MOST_WAITING_ALERTS, LATEST_ALERTS = 1000, 5
+#: A status leaves out the values of a larger estimate.
+MOST_SHOWN_BYTES = 20_000
 
-_ORDER: Any = Order
 
+class Loop(AbstractContextManager["Loop"]):
+    """Building one raises `InputError` on bad settings. With `pushed`, readings come by `sensor.push`."""
 
-class Agent:
-    def __init__(self, config: Config) -> None:
-        self._config, self._name, self._topics = config, config.agent_name, Topics(config.fleet)
-        self._link = MqttTransport(config.access(), self._will)
-        _check_writable(config.state_folder)
-        for plugin in config.plugins:
-            load_plugin(Path(plugin))
-        readings = None
-        if config.data:
-            from node_agent.agent.readings import Readings
+    def __init__(
+        self,
+        config: Config,
+        pushed: bool = False,
+        connect: Callable[[Will], Transport] | None = None,
+        clock: Clock = time,
+    ) -> None:
+        self._config, self._topics, self._clock = config, Topics(config.fleet), clock
+        self.lock = threading.RLock()  # held except while waiting for mail
+        self.retired = self._stopping = False
+        self._alerts: deque[NodeAlert] = deque(maxlen=MOST_WAITING_ALERTS)  # not yet published
+        self._latest_alerts: deque[NodeAlert] = deque(maxlen=LATEST_ALERTS)
+        self._connection = self._told_connection = ""
+        self._beat_at, self._complain_at = 0.0, clock.monotonic() + CONNECT_S / 2
+        self._subscribed: tuple[object, int] | None = None
+        self._presence: Presence | None = None
+        self.sensor: Sensor | None = None
+        with ExitStack() as stack:
+            self._open(stack, pushed, connect)
+            self._stack = stack.pop_all()
 
-            readings = Readings(config)
-        self._context = Context(config, self._link, self._topics, readings)
-        self._orders, self._joiner = self._topics.order(self._name), Joiner()
-        self._stored = _read_job(Path(config.job)) if config.job else None
-        self._work: Session | None = None
-        self._refused = ("", "")  # a run, and why
-        self._session, self._status_at, self._complain_at = "", 0.0, time.monotonic() + CONNECT_S / 2
-        self._moved = (0, 0), 0.0  # the work's attempt and round, and since when
-        self._take_up(self._stored_work())
+    def __exit__(self, *failure: object) -> None:
+        with self.lock, self._stack:
+            self._carry_out(self.controller.end(self._moment()))
+            self._send_alerts()
 
     def serve(self) -> None:
-        """Runs until a signal ends it. Raises `InputError` if the broker refuses the agent."""
+        """Until `stop`, or the node is retired. Raises `InputError` if the broker refuses the agent."""
+        wait_s = 0.0
+        while not (self._stopping or self.retired):
+            wait_s = self.step(wait_s)
+
+    def stop(self) -> None:
+        """Any thread, or a signal's handler, may call this."""
+        self._stopping = True
+        self._transport.wake()
+
+    def step(self, wait_s: float) -> float:
+        """Wait this long for mail, and do what is due. Returns the seconds until more is."""
+        arrived = self._transport.poll(wait_s)
+        with self.lock:
+            moment, controller = self._moment(), self.controller
+            for publication in arrived:
+                if publication.topic in self._echoes.unheard:
+                    self._echoes.hear(publication)
+                    controller.news = True
+                else:
+                    self._carry_out(controller.receive(publication, moment))
+            if self.sensor:
+                self.raise_alerts(self.sensor.advance(moment.time))
+            began = moment.now
+            while controller.due <= moment.now <= began + BUSY_S and not self.retired:
+                self._carry_out(controller.advance(moment))
+                moment = self._moment()
+            if controller.news or moment.now >= self._beat_at or moment.connection != self._connection:
+                self._keep_in_touch()
+            self._send_alerts()
+            due = min(controller.due, self._beat_at, moment.now + INTAKE_S if self.sensor else math.inf)
+            return max(due - self._clock.monotonic(), 0.0)
+
+    def raise_alerts(self, alerts: Iterable[Alert]) -> list[NodeAlert]:
+        raised = [
+            NodeAlert(
+                node=self._config.nodes[0], time=one.time, kind=one.kind, column=one.column, score=one.score
+            )
+            for one in alerts
+        ]
+        self._alerts += raised
+        self._latest_alerts += raised
+        return raised
+
+    def _open(self, stack: ExitStack, pushed: bool, connect: Callable[[Will], Transport] | None) -> None:
+        config, topics = self._config, self._topics
+        access = config.access()
+        for plugin in config.plugins:
+            load_plugin(Path(plugin))
+        kit_job = read_job(Path(config.job)) if config.job else None
+        is_device = kit_job and len(config.nodes) == 1 and not config.temporary
+        will = Presence.will(topics, config.nodes[0]) if is_device else self._gone
+        self._state = state = StateFolder(config.state_folder, config.temporary)
+        stack.callback(state.close)
+        stored = max(filter(None, (kit_job, kit_job and state.installed_job())), key=_revision, default=None)
+        self.retired = stored is not None and state.retired_at() > _revision(stored)
+        keepalive_s = WATCHED_KEEPALIVE_S if config.temporary else KEEPALIVE_S
+        self._transport = transport = connect(will) if connect else MqttTransport(access, will, keepalive_s)
+        stack.callback(transport.close)
+        if is_device:
+            second = connect or (lambda will: MqttTransport(access, will, IDLE_KEEPALIVE_S))
+            self._presence = presence = Presence(config, config.nodes[0], transport, second)
+            stack.callback(lambda: presence.close(self.retired))
+        if (config.has_source or pushed) and not self.retired:
+            self.sensor = Sensor(config, state, kit_job, stored, self._clock)
+            stack.callback(self.sensor.close)
+        self._echoes = Echoes(topics.echoes(config.agent_name, config.nodes))
+        context = Context(config, topics, transport.counts, state.load)
         try:
-            self._prove_rights()
-            self._take_up(self._work)
-            wait_s = 0.0
-            while True:
-                for topic, payload, _ in self._link.poll(wait_s):
-                    self._receive(topic, payload)
-                wait_s = min(self._advance(), self._keep_in_touch())
-        finally:
-            self._take_up(None)
+            self.controller = Controller(context, stored, self.sensor, state.estimate)
+        except Exception as error:
+            raise InputError(f"{config.job}: this agent cannot run it: {in_words(error)}") from error
 
-    def _prove_rights(self) -> None:
-        """A broker drops a forbidden message without a word, so send one to each own topic and await it."""
-        unheard, word = set(self._topics.echoes(self._name, self._config.nodes)), secrets.token_bytes(8)
-        self._link.subscribe(unheard)
-        tries: Counter[str] = Counter()  # by session
-        again_at = 0.0
-        while unheard:
-            self._log_connection()
-            if self._link.ready and time.monotonic() > again_at:
-                again_at = time.monotonic() + 1
-                tries[self._session] += 1
-                if tries[self._session] > ECHOES:
-                    raise InputError(
-                        f"broker {self._link.broker}: this user may not write and read {min(unheard)}; "
-                        "check the node id, the fleet's name and the credentials"
-                    )
-                for topic in unheard:
-                    self._link.publish(topic, word)
-            unheard -= {topic for topic, payload, _ in self._link.poll(0.1) if payload == word}
+    def _moment(self) -> Moment:
+        transport, clock = self._transport, self._clock
+        return Moment(
+            clock.monotonic(), clock.time(), transport.session, transport.ready, transport.congested
+        )
 
-    def _receive(self, topic: str, payload: bytes) -> None:
-        work = self._work
-        try:
-            if work and topic in work.senders:
-                work.take(frames.unpack(payload, work.assign.run, work.senders[topic]))
-            elif topic != self._orders:
-                self._context.ignore("foreign")
-            elif whole := self._joiner.add(payload):
-                self._obey(wire.decode(whole, _ORDER))
-        except wire.WireError as error:
-            self._context.ignore(str(error) if isinstance(error, frames.Rejected) else "malformed")
+    def _carry_out(self, actions: Iterable[Action]) -> None:
+        for action in actions:
+            match action:
+                case Publication(topic, payload, retain):
+                    try:
+                        self._transport.publish(topic, payload, retain)
+                    except RunError as error:  # too large for the broker
+                        self._carry_out(self.controller.fail(error, self._moment()))
+                        return
+                case Save(slot, checkpoint):
+                    if not self._state.save(slot, checkpoint):
+                        self._transport.counts["failed_checkpoints"] += 1
+                case Show(estimate) if not self.retired:
+                    self._state.show(estimate)
+                    if self._presence:
+                        self._presence.show(estimate)
+                case StoreJob(assign):
+                    self._state.install_job(assign)
+                case Leave(revision):
+                    self._state.retire(revision)
+                    self.retired = True
 
-    def _obey(self, order: Order) -> None:
-        work = self._work
-        if isinstance(order, Assign):
-            if work is None or order.run != work.assign.run:
-                self._accept(order)
-            self._status_at = 0.0
-        elif isinstance(order, Watch | Install | Retire):
+    def _keep_in_touch(self) -> None:
+        """Once a second, and after any change."""
+        controller, transport = self.controller, self._transport
+        self._carry_out(controller.leave_if_abandoned(self._moment()))
+        if (wanted := (controller.session, len(self._echoes.unheard))) != self._subscribed:
+            self._subscribed = wanted
+            transport.subscribe([*controller.subscriptions, *self._echoes.unheard])
+        moment = self._moment()
+        self._log_connection(moment)
+        self._carry_out(self._echoes.calls(moment, transport.broker))
+        self._beat_at = moment.now + HEARTBEAT_S
+        if self.sensor:
+            self.sensor.tend()
+        if self._presence and self._presence.tend(moment):
+            self._carry_out(controller.say_again())
+        if self._echoes.unheard or not moment.ready:
+            controller.news = True
             return
-        elif work is None or order.run != work.assign.run or work.assign is self._stored:
-            self._context.ignore("stale")
-        elif isinstance(order, Go):
-            try:
-                work.go(order)
-            except Exception as error:
-                self._stumble(work, error)
-        else:
-            self._take_up(self._stored_work())
+        self._state.beat(self.sensor.problem if self.sensor else "")
+        unwatched = isinstance(controller.session, StandingJob) and moment.now >= controller.watched_until
+        if not moment.congested and (not unwatched or moment.connection != self._told_connection):
+            self._told_connection = moment.connection
+            transport.publish(self._topics.status(self._config.agent_name), to_json(self._status(moment)))
+        controller.news = False
 
-    def _accept(self, assign: Assign) -> None:
-        try:
-            work = (FreeRunning if assign.job.faults.free_running else Lockstep)(assign, self._context)
-        except Exception as error:  # whatever an algorithm makes of these parameters and data
-            self._refused = assign.run, in_words(error)
-            log.warning("refused a job: %s", self._refused[1])
-        else:
-            self._take_up(work)
-
-    def _stored_work(self) -> Session | None:
-        try:
-            return FreeRunning(self._stored, self._context, stored=True) if self._stored else None
-        except Exception as error:
-            raise InputError(f"{self._config.job}: this agent cannot run it: {in_words(error)}") from error
-
-    def _take_up(self, work: Session | None) -> None:
-        if self._work and self._work is not work:
-            with suppress(Exception):
-                self._work.end()
-        if work and work is not self._work:
-            log.info("running %s", work.algorithm.name)
-        self._work, self._refused, self._status_at = work, ("", ""), 0.0
-        self._link.subscribe([self._orders, *(work.senders if work else ())])
-
-    def _advance(self) -> float:
-        if self._work is None:
-            return HEARTBEAT_S
-        try:
-            return self._work.advance()
-        except Exception as error:
-            if self._work.assign is self._stored:
-                raise RunError(f"{self._config.job}: the job failed: {in_words(error)}") from error
-            self._stumble(self._work, error)
-            return 0.0
-
-    def _stumble(self, work: Session, error: Exception) -> None:
-        work.problem, self._status_at = in_words(error), 0.0
-        self._context.ignore("unfit")
-        log.warning("round %d raised %s", work.host.round, work.problem)
-
-    def _keep_in_touch(self) -> float:
-        """Returns the seconds until the next heartbeat."""
-        now = time.monotonic()
-        if now < self._status_at and self._session == self._link.session:
-            return self._status_at - now
-        self._log_connection()
-        if readings := self._context.readings:
-            if readings.failure:
-                raise readings.failure
-            if news := readings.news():
-                log.warning("%s", news)
-        if not self._link.ready:
-            self._status_at = 0.0
-            return HEARTBEAT_S
-        self._leave_if_abandoned(now)
-        if self._link.ready:
-            self._status_at = now + HEARTBEAT_S
-            if not self._link.congested:
-                self._link.publish(self._topics.status(self._name), msgspec.json.encode(self._status()))
-            with suppress(OSError):
-                self._config.health_file.touch()
-        return HEARTBEAT_S
-
-    def _leave_if_abandoned(self, now: float) -> None:
-        if self._work and self._stored and self._work.assign is not self._stored:
-            place = self._work.attempt, self._work.host.round
-            if place != self._moved[0] or not self._moved[1]:
-                self._moved = place, now
-            elif now - self._moved[1] > ABANDONED_S:
-                self._moved = (0, 0), 0.0
-                self._take_up(self._stored_work())
-
-    def _log_connection(self) -> None:
-        link, now = self._link, time.monotonic()
-        if link.session and link.session != self._session:
-            log.info("connected to %s", link.broker)
-            self._complain_at = now
-        elif not link.session and now > self._complain_at:
-            log.warning("broker %s: %s; trying again", link.broker, link.problem)
-            self._complain_at = now + COMPLAIN_S
-        self._session = link.session
-
-    def _status(self) -> Status:
-        status = Status(format=FORMAT, session=self._session, state="idle", own_data=bool(self._config.data))
-        if self._refused[0]:
-            status.state, (status.run, status.problem) = "refused", self._refused
-            self._refused = "", ""
-        elif self._work:
-            self._work.fill_in(status)
+    def _status(self, moment: Moment) -> Status:
+        controller = self.controller
+        status = controller.status(moment)
+        if controller.stored:
+            estimate = controller.estimate
+            if estimate and len(to_json(estimate)) > MOST_SHOWN_BYTES:
+                estimate = msgspec.structs.replace(estimate, estimate={})
+            status.health = Health(
+                revision=_revision(controller.stored),
+                broker=self._transport.broker,
+                estimate=estimate,
+                sensor=self.sensor.health() if self.sensor else None,
+                alerts=list(self._latest_alerts),
+                problem=controller.install_problem,
+            )
+            if isinstance(controller.session, StandingJob):
+                controller.session.add_to(status.health, moment.now)
         return status
 
-    def _will(self, session: str) -> Publication:
-        will = Status(format=FORMAT, session=session, state="gone")
-        return Publication(self._topics.status(self._name), msgspec.json.encode(will))
+    def _send_alerts(self) -> None:
+        while self._alerts and self._transport.ready and not self._transport.congested:
+            alert = self._alerts.popleft()
+            self._transport.publish(self._topics.alert(alert.node), to_json(alert))
+
+    def _log_connection(self, moment: Moment) -> None:
+        transport = self._transport
+        if moment.connection and moment.connection != self._connection:
+            log.info("connected to %s", transport.broker)
+            self._complain_at = moment.now
+        elif not moment.connection and moment.now > self._complain_at:
+            log.warning("broker %s: %s; trying again", transport.broker, transport.problem)
+            self._complain_at = moment.now + COMPLAIN_S
+        self._connection = moment.connection
+
+    def _gone(self, session: str) -> Publication:
+        status = Status(format=FORMAT, session=session, state="gone")
+        return Publication(self._topics.status(self._config.agent_name), to_json(status))
 
 
-def _read_job(path: Path) -> Assign:
-    try:
-        return unseal(path.read_bytes(), Assign)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except wire.WireError as error:
-        raise InputError(f"{path}: not a stored job: {error}") from error
-
-
-def _check_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / "probe").touch()
-        (folder / "probe").unlink()
-    except OSError as error:
-        raise InputError(f"--state {folder}: cannot keep checkpoints there: {error.strerror}") from error
+def _revision(assign: Assign) -> int:
+    return assign.standing.revision

@@ -1,6 +1,7 @@
 """A frame: all that one node sends in one round."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -36,8 +37,17 @@ class Received(NamedTuple):
     messages: list[Message]
 
 
+class Reason(StrEnum):
+    OVERSIZED = "oversized"
+    MALFORMED = "malformed"
+    FOREIGN = "foreign"
+    NON_FINITE = "non_finite"
+
+
 class Rejected(WireError):
-    """Its text is the reason under which the frame is counted."""
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 def pack(run: str, attempt: int, round: int, messages: Iterable[Message]) -> bytes:
@@ -61,7 +71,7 @@ def _fields(message: Message) -> tuple[object, ...]:
 def unpack(raw: bytes, run: str, sender: int) -> Received:
     """The topic, which the broker guards, says who the sender is. Raises `Rejected`."""
     if len(raw) > MAX_MESSAGE_BYTES:
-        raise Rejected("oversized")
+        raise Rejected(Reason.OVERSIZED)
     try:
         frame = _decoder.decode(raw)
         messages = [
@@ -77,12 +87,12 @@ def unpack(raw: bytes, run: str, sender: int) -> Received:
             for one in frame.messages
         ]
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise Rejected("malformed") from error
+        raise Rejected(Reason.MALFORMED) from error
     if frame.run != run:
-        raise Rejected("foreign")
+        raise Rejected(Reason.FOREIGN)
     for message in messages:
         if not np.isfinite(message.values).all():
-            raise Rejected("non_finite")
+            raise Rejected(Reason.NON_FINITE)
     return Received(sender, frame.attempt, frame.round, messages)
 
 

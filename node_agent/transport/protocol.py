@@ -31,6 +31,7 @@ class Standing(msgspec.Struct, kw_only=True):
     columns: list[str] = []
     expected: int = 0  # how many nodes should have readings; 0 for all
     generated: bool = False  # its data come from a scenario's generator
+    valid: dict[str, tuple[float, float]] = {}  # by column, the lowest and highest possible reading
 
 
 class Assign(msgspec.Struct, tag="assign", kw_only=True):

@@ -5,6 +5,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+#: The last level of each of a node's topics that are for others to read.
+PUBLIC = ("estimate", "alert", "availability", "snapshot")
+#: Where Home Assistant looks for devices.
+DISCOVERY = "homeassistant/device"
+
 
 def level(text: str) -> str:
     """Any id as one topic level, which is also safe as a file or user name. Different ids stay different."""
@@ -39,9 +44,15 @@ class Topics:
     def availability(self, id: str) -> str:
         return f"{self.node(id)}/availability"
 
-    def discovery(self, prefix: str, id: str) -> str:
-        """Where Home Assistant looks for a device. Its topics allow fewer characters than ours."""
-        return f"{prefix}/device/consensor_{hashlib.sha256(self.node(id).encode()).hexdigest()[:16]}/config"
+    def snapshot(self, id: str) -> str:
+        return f"{self.node(id)}/snapshot"
+
+    def device_id(self, id: str) -> str:
+        """A node's name in Home Assistant, which allows fewer characters than `level` does."""
+        return f"consensor_{hashlib.sha256(self.node(id).encode()).hexdigest()[:16]}"
+
+    def discovery(self, id: str) -> str:
+        return f"{DISCOVERY}/{self.device_id(id)}/config"
 
     def agent(self, name: str) -> str:
         return f"{self.prefix}/agent/{name}"

@@ -10,7 +10,7 @@ import pytest
 from broker.local import find_mosquitto, free_port
 from node_agent.transport import frames
 from node_agent.transport.access import Access
-from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Assign, Status, pieces_of
+from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Assign, Status, Watch, pieces_of
 from node_agent.transport.topics import Topics
 from orchestrator import api
 from orchestrator.conformance import assert_same_result
@@ -147,7 +147,7 @@ def test_bad_mail_is_counted_and_does_not_stop_an_agent(broker, children, tmp_pa
     with bystander(broker.url, TOPICS.report("0"), TOPICS.status("0"), TOPICS.estimate("0")) as link:
         flags = "--broker", broker.url, "--node=0", "--job", tmp_path / "job", "--state", tmp_path
         children.start("agent", agent_command(*flags), {"PYTHONPATH": str(tmp_path)})
-        until(lambda: listen() or counts)
+        until(lambda: link.publish(TOPICS.order("0"), *pieces_of(Watch())) or listen() or counts)
         for payload in nonsense.values():
             link.publish(TOPICS.frame("1"), payload)
         for payload in orders:

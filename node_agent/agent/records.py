@@ -1,0 +1,35 @@
+"""The hook for a family, such as grids, that takes its own records in place of a table of readings."""
+
+import importlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from node_agent import registry
+from node_agent.agent.config import Config
+from node_agent.algorithm import Report
+from node_agent.arrays import Plain
+from node_agent.data.sources import Record
+from node_agent.transport.protocol import Assign
+
+
+class RecordFeed(Protocol):
+    """What a family's function `intake` makes of a node's data."""
+
+    columns: Sequence[str]  # that every record has
+    skipped: Counter[str]
+
+    def update(self, records: list[Record], now: float) -> Plain | None:
+        """Called each round. Returns the node's data if they have changed."""
+
+    def results(self, report: Report) -> Sequence[Plain]:
+        """Called each round. Each is published once."""
+
+
+def record_feed(assign: Assign, config: Config) -> RecordFeed | None:
+    kind = registry.find(assign.job.algorithm, [Path(plugin) for plugin in config.plugins])
+    if kind is None or "rows" in assign.data[0] or "problem" in assign.data[0]:
+        return None
+    family = importlib.import_module(f"node_agent.algorithms.{kind.problem}")
+    return family.intake(assign.data[0]) if hasattr(family, "intake") else None

@@ -1,0 +1,115 @@
+"""A stored job: it starts by itself, has no last round, and says little unless somebody watches."""
+
+import math
+from collections.abc import Callable
+
+from node_agent.agent.actions import Action, Moment, Save, Show
+from node_agent.agent.free import FreeRunning
+from node_agent.agent.records import RecordFeed, record_feed
+from node_agent.agent.session import Context, log
+from node_agent.algorithm import Report
+from node_agent.arrays import Plain, to_json
+from node_agent.data.feed import Feed
+from node_agent.data.sources import Record
+from node_agent.transport.base import Publication
+from node_agent.transport.frames import Received
+from node_agent.transport.protocol import HEARTBEAT_S, Assign, Health, Status
+
+#: After connecting, a node waits this many rounds for what its neighbours tried to tell it meanwhile.
+CATCH_UP_ROUNDS = 20
+#: A neighbour counts as heard for this many of the intervals between its beacons.
+BEACONS = 3
+
+
+class StandingJob(FreeRunning):
+    """`records` gives what a source has read, for a family that takes records and no table of readings."""
+
+    slot, checkpoint_s = "stored", 900.0
+
+    def __init__(
+        self,
+        assign: Assign,
+        context: Context,
+        feed: Feed | None = None,
+        records: Callable[[], list[Record]] | None = None,
+    ) -> None:
+        super().__init__(assign, context, feed)
+        self.watched_until = -math.inf
+        self._records = records
+        self.record_feed: RecordFeed | None = record_feed(assign, context.config) if records else None
+        self._report: Report | None = None
+        self._heard_at: dict[int, float] = {}
+        self._foreign_at: dict[int, float] = {}
+        self._connection, self._connected_at = "", math.inf
+        self._first_tick = True
+        if self._state_round:  # go past any round that neighbours may have heard since the checkpoint
+            self._recovery.round = self._state_round + math.ceil(self.checkpoint_s / assign.round_s) + 2
+        self.attempt, self.due = 1, -math.inf
+
+    def take(self, frame: Received, moment: Moment) -> None:
+        self._heard_at[frame.sender] = moment.now
+        self._foreign_at.pop(frame.sender, None)
+        super().take(frame, moment)
+
+    def note_other_job(self, sender: int, moment: Moment) -> None:
+        if sender not in self._foreign_at:
+            log.warning(
+                "neighbour %s runs another job, and is ignored until we agree", self.assign.ids[sender]
+            )
+        self._foreign_at[sender] = moment.now
+
+    def advance(self, moment: Moment) -> list[Action]:
+        if self._first_tick:
+            self._first_tick, self._save_at = False, moment.now + self.checkpoint_s
+        if moment.connection != self._connection:
+            self._connection, self._connected_at = moment.connection, moment.now
+        turn = self._turn(moment, self._new_data(moment))
+        actions = self._saves(turn, moment.now)
+        if not moment.congested:
+            actions += self.frames(turn.outgoing, self._incarnation, silent_too=False)
+        if not moment.congested and self._report_at <= moment.now < self.watched_until:
+            self._report_at = moment.now + HEARTBEAT_S
+            actions += self.report([turn.snapshot])
+        if len(self.ids) > 1:
+            return actions + self.estimates(turn.snapshot, moment)
+        self._report = report = turn.snapshot.report(0)
+        if self.record_feed:
+            topic = self.context.topics.snapshot(self.ids[0])
+            actions += [Publication(topic, to_json(result)) for result in self.record_feed.results(report)]
+        estimate = self.announcer(0).see(report, turn.snapshot.round, moment, self._in_touch(moment))
+        return [*actions, Show(estimate)] if estimate else actions
+
+    def end(self, moment: Moment) -> list[Action]:
+        if not self._state_round or self.problem:
+            return []
+        return [Save(self.slot, self.checkpoint(self._state_round, self._recovery.state))]
+
+    def fill_in(self, status: Status) -> None:
+        super().fill_in(status)
+        status.stored = True
+
+    def add_to(self, health: Health, now: float) -> None:
+        if health.sensor and self.record_feed:
+            health.sensor.skipped |= self.record_feed.skipped
+        since = now - BEACONS * self.assign.job.topology.beacon_interval * self.assign.round_s - HEARTBEAT_S
+        for node in self.host.remote_neighbours:
+            if self._foreign_at.get(node, -math.inf) > since:
+                health.other_job.append(self.assign.ids[node])
+            elif self._heard_at.get(node, -math.inf) > since:
+                health.hears.append(self.assign.ids[node])
+            else:
+                health.deaf_to.append(self.assign.ids[node])
+
+    def _in_touch(self, moment: Moment) -> bool:
+        if not self.senders:
+            return True
+        caught_up = moment.now >= self._connected_at + CATCH_UP_ROUNDS * self.assign.round_s
+        heard = max(self._heard_at.values(), default=-math.inf) >= self._connected_at
+        return bool(moment.connection and caught_up and heard)
+
+    def _new_data(self, moment: Moment) -> Plain | None:
+        if not (self.record_feed and self._records):
+            return None
+        if (data := self.record_feed.update(self._records(), moment.time)) is not None:
+            self.data[0] = data
+        return data
