@@ -21,14 +21,14 @@ def assignment(task: Task, nodes: Ints, run: str, rows: bool = True) -> Assign:
         job=task.job,
         nodes=nodes.tolist(),
         ids={node: ids[node] for node in known.tolist()},
-        data=data if rows else [_without_rows(own) for own in data],
+        data=data if rows else [without_rows(own) for own in data],
         round_s=task.trial.spec.runtime.round_s,
     )
 
 
 def stored_run(task: Task) -> str:
     """The id of the run that a stored job belongs to. A later orchestrator knows its own task by it."""
-    settings = _without_rows(task.data(0))
+    settings = without_rows(task.data(0))
     return hashlib.sha256(wire.encode([task.job, task.trial.network.ids, settings])).hexdigest()[:16]
 
 
@@ -37,5 +37,5 @@ def stored_job(task: Task, nodes: Ints, rows: bool = True) -> bytes:
     return seal(assignment(task, nodes, stored_run(task), rows))
 
 
-def _without_rows(data: Plain) -> Plain:
-    return {**data, "rows": data["rows"][:0]} if "rows" in data else data
+def without_rows(data: Plain) -> Plain:
+    return data | {key: data[key][:0] for key in ("rows", "times") if key in data}

@@ -6,12 +6,14 @@ A broker's parent comes before it in the list, so bridges always form a tree and
 import ipaddress
 import re
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
+
 from node_agent.errors import InputError
 from orchestrator.common.section import Section, convert
+from orchestrator.deploy.membership import Links
 from orchestrator.deploy.placement import place
 from orchestrator.network.graph import Network
 from orchestrator.network.names import Names, listing
@@ -31,8 +33,7 @@ class LayoutSpec(Section, frozen=True):
     brokers: list[BrokerSpec]
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(msgspec.Struct, frozen=True):
     host: str
     port: int
 
@@ -75,11 +76,10 @@ class Address:
         )
 
 
-@dataclass(frozen=True)
-class Broker:
+class Broker(msgspec.Struct):
     address: Address
     parent: int | None
-    nodes: list[int]
+    nodes: list[str]
 
 
 def from_addresses(texts: list[str], network: Network) -> list[Broker]:
@@ -91,7 +91,7 @@ def from_addresses(texts: list[str], network: Network) -> list[Broker]:
     _refuse_any(problems, addresses, "--broker")
     regions = place(network, len(addresses)).values()
     return [
-        Broker(address, 0 if index else None, region.tolist())
+        Broker(address, 0 if index else None, [network.ids[node] for node in region])
         for index, (address, region) in enumerate(zip(addresses, regions, strict=True))
     ]
 
@@ -103,18 +103,37 @@ def from_layout(path: Path, network: Network) -> list[Broker]:
     layout = convert(read_toml(path), LayoutSpec, "", problems)
     brokers: list[Broker] = []
     for spec in layout.brokers if layout else []:
-        brokers.append(_broker(spec, brokers, Names(network.ids), problems))
+        brokers.append(_broker(spec, brokers, network.ids, problems))
     served = Counter(node for broker in brokers for node in broker.nodes)
-    if twice := [network.ids[node] for node, count in served.items() if count > 1]:
+    if twice := [node for node, count in served.items() if count > 1]:
         problems.append(f"brokers: a node has one broker, but these are listed again: {listing(twice)}")
     if layout and not brokers:
         problems.append("brokers: there must be at least one")
     _refuse_any([f"{path}: {problem}" for problem in problems], [one.address for one in brokers], str(path))
-    brokers[0].nodes.extend(node for node in range(network.size) if node not in served)
+    brokers[0].nodes.extend(node for node in network.ids if node not in served)
     return brokers
 
 
-def nodes_below(brokers: list[Broker]) -> list[set[int]]:
+def serving(brokers: list[Broker], links: Links) -> list[Broker]:
+    """The same brokers for these nodes. None moves, and a new one joins a neighbour."""
+    homes = {node: index for index, broker in enumerate(brokers) for node in broker.nodes if node in links}
+    for node in links:
+        if node not in homes:
+            homes[node] = min((homes[other] for other in links[node] if other in homes), default=0)
+    return [
+        Broker(broker.address, broker.parent, sorted(node for node in homes if homes[node] == index))
+        for index, broker in enumerate(brokers)
+    ]
+
+
+def standbys(texts: list[str], brokers: list[Broker]) -> list[Address]:
+    problems: list[str] = []
+    addresses = [Address.parse(text, f"--standby {index}", problems) for index, text in enumerate(texts, 1)]
+    _refuse_any(problems, [*(broker.address for broker in brokers), *addresses], "--standby")
+    return addresses
+
+
+def nodes_below(brokers: list[Broker]) -> list[set[str]]:
     """For each broker, the nodes that it or its descendants serve."""
     below = [set(broker.nodes) for broker in brokers]
     for index in range(len(brokers) - 1, 0, -1):
@@ -122,7 +141,7 @@ def nodes_below(brokers: list[Broker]) -> list[set[int]]:
     return below
 
 
-def _broker(spec: BrokerSpec, earlier: list[Broker], names: Names, problems: list[str]) -> Broker:
+def _broker(spec: BrokerSpec, earlier: list[Broker], ids: list[str], problems: list[str]) -> Broker:
     where, parent = f"brokers[{len(earlier) + 1}]", 0 if earlier else None
     address = Address.parse(spec.address, f"{where}.address", problems)
     if spec.parent is not None:
@@ -130,7 +149,8 @@ def _broker(spec: BrokerSpec, earlier: list[Broker], names: Names, problems: lis
         parent = next((index for index, broker in enumerate(earlier) if broker.address == wanted), None)
         if parent is None:
             problems.append(f"{where}.parent: {spec.parent!r} is not the address of an earlier broker")
-    return Broker(address, parent, names.numbers(spec.nodes, f"{where}.nodes", problems))
+    numbers = Names(ids).numbers(spec.nodes, f"{where}.nodes", problems)
+    return Broker(address, parent, [ids[number] for number in numbers])
 
 
 def _refuse_any(problems: list[str], addresses: list[Address], where: str) -> None:

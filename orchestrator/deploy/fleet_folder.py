@@ -1,26 +1,48 @@
 """The folder that `consensor provision` writes: what it remembers, and how it is saved."""
 
+import fcntl
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from broker.access import Account, Files, new_password
+from node_agent.agent.checkpoints import read_job
+from node_agent.agent.config import Config
+from node_agent.arrays import Plain
 from node_agent.errors import InputError
+from node_agent.transport.access import Access
+from node_agent.transport.protocol import Assign
+from node_agent.transport.topics import level
+from orchestrator.deploy.broker_tree import Broker
+from orchestrator.deploy.membership import Edit, Links
+from orchestrator.deploy.options import Options, Override
 
 FORMAT = 1
-MANIFEST, AUTHORITY, STANDING = "fleet.json", "authority.json", "standing.toml"
+MANIFEST, AUTHORITY, STANDING, JOB = "fleet.json", "authority.json", "standing.toml", "job.bin"
 
 
 class Manifest(msgspec.Struct, kw_only=True):
-    """All that `--on fleet` needs beside the orchestrator's credentials. It holds no secret."""
+    """A fleet as it should be. It holds no secret. The first release wrote only up to `neighbours`."""
 
     format: int = FORMAT
     name: str
-    broker: str  # the root of the tree
-    neighbours: dict[str, set[str]]
+    broker: str  # the root of the tree, then any standbys
+    neighbours: Links  # whose frames each node may read, in any run
+    links: Links = {}  # those of the standing job
+    brokers: list[Broker] = []
+    options: Options = msgspec.field(default_factory=Options)
+    overrides: dict[str, Override] = {}
+    reading: Plain = {}  # the keys of agent.toml that come from the scenario's `[problem]`
+    edits: list[Edit] = []  # made since, to the scenario's network
+    former: list[str] = []  # nodes that have left
+    generated: bool = False  # the kits hold generated data
+    revision: int = 0  # of the standing job
+    digest: str = ""  # of all the devices' jobs; empty if they have none
 
 
 class Authority(msgspec.Struct, kw_only=True):
@@ -68,15 +90,43 @@ def encoded(stored: Manifest | Authority) -> bytes:
     return msgspec.json.format(msgspec.json.encode(stored, order="deterministic")) + b"\n"
 
 
-def earlier_authority(folder: Path, force: bool) -> Authority | None:
-    """None for an unused folder."""
+def holds_fleet(folder: Path) -> bool:
+    """False for an unused folder. Any other is refused."""
     if not any(folder.glob("[!.]*")):
-        return None
+        return False
     if not ((folder / MANIFEST).exists() or (folder / AUTHORITY).exists()):
         raise InputError(f"{folder}: is not empty, and holds no fleet; choose another folder")
-    if not force:
-        raise InputError(f"{folder}: already holds a fleet; --force rewrites it and keeps its credentials")
-    return read(folder / AUTHORITY, Authority)
+    return True
+
+
+def kit_of(node: str) -> str:
+    return f"devices/{level(node)}"
+
+
+def job_of(folder: Path, node: str) -> Assign:
+    return read_job(folder / kit_of(node) / JOB)
+
+
+def orchestrator_access(folder: Path, broker: str) -> Access:
+    home = folder / "orchestrator"
+    return Config(broker=broker, credentials=str(home / "credentials.toml"), ca=str(home / "ca.crt")).access()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Two changes at once would lose one of them."""
+    if not folder.is_dir():
+        yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"{folder}: another command is changing this fleet; try again") from error
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write(folder: Path, files: Files) -> None:

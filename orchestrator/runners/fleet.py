@@ -7,13 +7,15 @@ from node_agent.agent.config import Config
 from node_agent.arrays import Ints
 from node_agent.errors import InputError
 from node_agent.transport.access import Access
-from orchestrator.deploy import fleet_folder
-from orchestrator.deploy.accounts import Neighbours, neighbours_in
+from orchestrator.deploy import fleet_folder, stand_ins
+from orchestrator.deploy.accounts import neighbours_in
 from orchestrator.deploy.launcher import Deployment, Launcher
+from orchestrator.deploy.membership import Links
 from orchestrator.deploy.placement import place
 from orchestrator.network.graph import Network
 from orchestrator.network.names import listing
 from orchestrator.runners.live.runner import LiveRunner
+from orchestrator.scenario import loading
 
 
 class FleetRunner(LiveRunner):
@@ -37,15 +39,18 @@ class FleetRunner(LiveRunner):
                 f"{self.experiment.scenario.origin}: {folder} was provisioned without {problem}; "
                 "keep the network and seed that it was provisioned with, or provision it again"
             )
-        config = Config(
-            broker=self.options.broker or manifest.broker,
-            credentials=str(folder / "orchestrator" / "credentials.toml"),
-            ca=str(folder / "orchestrator" / "ca.crt"),
-        )
-        return Deployment(config.access(), manifest.name, Launcher())
+        access = fleet_folder.orchestrator_access(folder, self.options.broker or manifest.broker)
+        if not self._is_standing(folder):
+            return Deployment(access, manifest.name, Launcher())
+        stand_in = str(self.experiment.scenario.spec.problem.get("data")).endswith(stand_ins.TABLE)
+        return Deployment(access, manifest.name, Launcher(), standing=True, unscored=stand_in)
+
+    def _is_standing(self, folder: Path) -> bool:
+        path = folder / fleet_folder.STANDING
+        return path.is_file() and loading.load(path).resolved() == self.experiment.scenario.resolved()
 
 
-def _misfit(needed: Neighbours, allowed: Neighbours) -> str:
+def _misfit(needed: Links, allowed: Links) -> str:
     """A broker would drop the frames of any other link without a word."""
     if nodes := [node for node in needed if node not in allowed]:
         return f"these nodes: {listing(nodes)}"

@@ -43,9 +43,9 @@ def run_and_compare(fleet):
 
 
 def estimates(fleet, count):
-    """The newest of each node's next few estimates, as mosquitto_sub shows them."""
+    """Each node's estimate, as mosquitto_sub shows it."""
     done = subprocess.run(
-        ["mosquitto_sub", "-t", "#", "-R", "-C", str(2 * count), "-W", "5"],
+        ["mosquitto_sub", "-t", "+/+/node/+/estimate", "-C", str(count), "-W", "5"],
         cwd=fleet.folder / "viewer",
         env=os.environ | {"XDG_CONFIG_HOME": "."},
         capture_output=True,
@@ -54,7 +54,7 @@ def estimates(fleet, count):
 
 
 def all_hold(fleet, mean, nodes=NODES):
-    found = estimates(fleet, len(nodes))
+    found = estimates(fleet, len(NODES))
     return all(node in found and np.allclose(found[node]["mean"], mean, 0, 1e-9) for node in nodes)
 
 
@@ -71,7 +71,7 @@ def test_a_fleet_on_two_bridged_brokers_runs_a_scenario_then_goes_back_to_its_ow
     written = [*tmp_path.glob("*.log"), *(path for path in (tmp_path / "out").rglob("*") if path.is_file())]
     public = done.stdout + done.stderr + processes + "".join(path.read_text() for path in written)
     passwords = json.loads((fleet.folder / "authority.json").read_text())["passwords"].values()
-    assert len(passwords) == 7 and not any(password in public for password in passwords)
+    assert len(passwords) == 9 and not any(password in public for password in passwords)
 
 
 @pytest.mark.slow
