@@ -1,0 +1,142 @@
+"""What a device costs: traffic, disk writes and CPU at one reading a second, and the speed of its inputs.
+
+Eight averaging agents run from provisioned kits on Mosquitto with TLS, with a window of an hour that starts
+full. Traffic is what `ss` counts on a device's sockets, plus 52 bytes of TCP and IP for each segment,
+acknowledgements included. Writes are the kernel's `write_bytes` for the process. Both are scaled to a day.
+"""
+
+import json
+import math
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.mqtt import cpu_s, peak_mb
+from broker.local import find_mosquitto, free_port
+from node_agent import Agent
+
+NODES, WINDOW_S, DAY_S, HEADER_BYTES = 8, 3600, 86_400, 52
+WARM_UP_S, MEASURED_S = 180, 600
+READINGS = 1_000_000
+BIN = Path(sys.executable).parent
+SCENARIO = f"""
+network = {{ kind = "ring", nodes = {NODES} }}
+problem = {{ kind = "average", columns = ["t", "u"] }}
+stream = {{ window = "{WINDOW_S}s" }}
+"""
+
+random = np.random.default_rng(1)
+
+
+def line(node: int, now: float) -> bytes:
+    """A daily swing of 10 degrees, with noise."""
+    swing = 5 * math.sin(2 * math.pi * now / DAY_S)
+    t, u = 20 + 0.2 * node + swing + random.normal(0, 0.3), 55 - 2 * swing + random.normal(0, 1)
+    return f"{json.dumps({'time': round(now, 2), 't': round(t, 2), 'u': round(u, 1)})}\n".encode()
+
+
+def start(stack: ExitStack, command: list[str | Path], folder: Path) -> "subprocess.Popen[bytes]":
+    process = subprocess.Popen(
+        command, cwd=folder, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
+    )
+    stack.enter_context(process)
+    stack.callback(process.terminate)
+    return process
+
+
+def sent(port: int) -> dict[tuple[int, str], tuple[int, int]]:
+    """Bytes and segments, by process and socket."""
+    text = subprocess.check_output(["ss", "-tinpOH", f"dport = :{port}"], text=True)
+    found = re.findall(r":(\d+) .*pid=(\d+).*bytes_sent:(\d+).* segs_out:(\d+)", text)
+    return {(int(pid), socket): (int(size), int(segments)) for socket, pid, size, segments in found}
+
+
+def written(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/io").read_text().partition("write_bytes:")[2].split()[0])
+
+
+def a_day(fleet: Path, port: int, measured_s: int) -> None:
+    with ExitStack() as stack:
+        start(stack, [str(find_mosquitto()), "-c", "mosquitto.conf"], fleet / "brokers/1")
+        command: list[str | Path] = [BIN / "consensor-agent", "--config", "agent.toml"]
+        agents = [start(stack, command, fleet / f"devices/{node}") for node in range(NODES)]
+        for node, agent in enumerate(agents):
+            assert agent.stdin
+            agent.stdin.writelines(line(node, now) for now in time.time() - np.arange(WINDOW_S, 0, -1))
+        began, before, after = time.time(), {}, {}
+        for second in range(WARM_UP_S + measured_s):
+            time.sleep(max(began + second - time.time(), 0))
+            if second == WARM_UP_S:
+                before = sent(port)
+                costs = np.array([(written(agent.pid), cpu_s(agent.pid)) for agent in agents])
+            if second >= WARM_UP_S and second % 5 == 4:  # a socket may be closed before the end
+                after |= sent(port)
+            for node, agent in enumerate(agents):
+                assert agent.stdin
+                agent.stdin.write(line(node, time.time()))
+        costs = np.array([(written(agent.pid), cpu_s(agent.pid)) for agent in agents]) - costs
+        traffic = {agent.pid: np.zeros(2) for agent in agents}
+        for key, counts in after.items():
+            traffic[key[0]] += np.subtract(counts, before.get(key, (0, 0)))
+        tls, segments = np.transpose(list(traffic.values())) * DAY_S / measured_s / 1e6
+        statuses = {
+            json.loads(path.read_text())["status"] for path in fleet.glob("devices/*/state/estimate.json")
+        }
+        print(f"The busiest of {NODES} devices, over {measured_s} s; all end as {', '.join(statuses)}:")
+        print(
+            f"  sent     {max(tls + HEADER_BYTES * segments):.2f} MB a day ({max(tls):.2f} without headers)"
+        )
+        print(f"  written  {costs[:, 0].max() * DAY_S / measured_s / 1e6:.1f} MB a day")
+        print(f"  CPU      {100 * costs[:, 1].max() / measured_s:.2f}% of a core")
+        print(f"  memory   {max(peak_mb(agent.pid) for agent in agents):.0f} MB")
+
+
+def pushes(fleet: Path) -> None:
+    """With no broker, which the readings do not wait for."""
+    rows = random.normal((20, 55), 1, (1000, 2)).tolist()
+    with Agent(fleet / "devices/0/agent.toml", state=str(fleet / "pushed")) as agent:
+        began = time.process_time()
+        for index in range(READINGS // 10):
+            agent.push(rows[index % len(rows)])
+        print(f"Agent.push: {READINGS // 10 / (time.process_time() - began):,.0f} readings a CPU second")
+
+
+def lines(fleet: Path) -> None:
+    block = b"".join(b"%.3f,%.3f\n" % tuple(row) for row in random.normal((20, 55), 1, (10_000, 2)))
+    command: list[str | Path] = [
+        BIN / "consensor-agent",
+        "--config",
+        "agent.toml",
+        "--state",
+        fleet / "piped",
+    ]
+    with ExitStack() as stack:
+        agent = start(stack, command, fleet / "devices/0")
+        assert agent.stdin
+        for _ in range(READINGS // 10_000):
+            agent.stdin.write(block)
+        time.sleep(2)
+        rate, memory = READINGS / cpu_s(agent.pid), peak_mb(agent.pid)
+        print(f"Standard input: {rate:,.0f} readings a CPU second, and {memory:.0f} MB after {READINGS:,}")
+
+
+def main(measured_s: int) -> None:
+    with tempfile.TemporaryDirectory() as home:
+        fleet, port = Path(home, "fleet"), free_port()
+        Path(home, "site.toml").write_text(SCENARIO)
+        provision = ["provision", "site.toml", "--out=fleet", "--data=-", f"--broker=127.0.0.1:{port}"]
+        subprocess.run([BIN / "consensor", *provision], cwd=home, check=True, capture_output=True)
+        if measured_s:
+            a_day(fleet, port, measured_s)
+        pushes(fleet)
+        lines(fleet)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else MEASURED_S)
