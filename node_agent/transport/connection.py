@@ -47,14 +47,21 @@ class KeepaliveRefused(Refused):
 class Connection:
     """It never blocks once `open` has returned. One thread at a time may use it."""
 
-    def __init__(self, endpoint: Endpoint, access: Access, tls: ssl.SSLContext | None, will: Will | None):
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        client_id: str,
+        access: Access,
+        tls: ssl.SSLContext | None,
+        will: Will | None,
+    ) -> None:
         self.endpoint, self.session = endpoint, secrets.token_hex(4)
         self.inbox: list[Publication] = []
         self.unconfirmed: dict[int | None, list[str]] = {}  # filters, by the request's packet id
         self.denied: list[str] = []
         self._held_bytes = 0
         self._connack: ReasonCode | None = None
-        self._client = client = Client(CallbackAPIVersion.VERSION2, f"agent{secrets.token_hex(9)}")
+        self._client = client = Client(CallbackAPIVersion.VERSION2, client_id)
         client.connect_timeout = CONNECT_S
         client.on_connect, client.on_message = self._on_connect, self._on_message
         client.on_subscribe = client.on_unsubscribe = self._on_confirmation

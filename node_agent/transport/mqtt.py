@@ -8,6 +8,8 @@ Messages are read and written in the owner's thread, which is three times cheape
 One thread connects, so that `poll` never waits for that, and one pings while the owner is computing.
 """
 
+import hmac
+import secrets
 import select
 import socket
 import threading
@@ -75,12 +77,23 @@ class PacketLimit:
         self._fatal = []
 
 
+def _client_id(access: Access, will: Will | None) -> str:
+    """A new session ends any old one with the same id, whose will then comes first and not a minute later.
+
+    That matters for a retained will, so its id outlasts a reboot. It is secret, since taking it evicts.
+    """
+    if will and access.password and (last_word := will("")).retain:
+        return "agent" + hmac.digest(access.password.encode(), last_word.topic.encode(), "sha256")[:9].hex()
+    return f"agent{secrets.token_hex(9)}"
+
+
 class MqttTransport:
     """A `Transport`. A broker that falls silent is left within twice `keepalive_s`."""
 
     def __init__(self, access: Access, will: Will | None = None, keepalive_s: int = KEEPALIVE_S) -> None:
         self._access, self._will, self._keepalive_s = access, will, keepalive_s
         self._endpoints = access.endpoints
+        self._client_id = _client_id(access, will)
         self._tls = access.tls_context() if any(endpoint.tls for endpoint in self._endpoints) else None
         self.session, self.broker, self.problem = "", access.url, "it does not answer"
         self.absent = False  # nothing listens at any of the addresses
@@ -205,9 +218,9 @@ class MqttTransport:
                 self._redial.clear()
                 held = self._offered or self._connection
             preferred = self._endpoints[: self._endpoints.index(held.endpoint) if held else None]
-            if self._try(preferred, report=not held) or held:
+            connected = self._try(preferred, report=not held) or held
+            if connected and not self._redial.wait(FAIL_BACK_S):  # sessions that do not last are paced too
                 retry_s = FIRST_RETRY_S
-                self._redial.wait(FAIL_BACK_S)
             self._closed.wait(retry_s)
             retry_s = min(2 * retry_s, LAST_RETRY_S)
 
@@ -230,11 +243,11 @@ class MqttTransport:
         return False
 
     def _open(self, endpoint: Endpoint) -> Connection:
-        connection = Connection(endpoint, self._access, self._tls, self._will)
+        connection = Connection(endpoint, self._client_id, self._access, self._tls, self._will)
         try:
             connection.open(self._keepalive_s)
         except KeepaliveRefused:
-            connection = Connection(endpoint, self._access, self._tls, self._will)
+            connection = Connection(endpoint, self._client_id, self._access, self._tls, self._will)
             connection.open(SHORTEST_KEEPALIVE_S)
         return connection
 

@@ -71,6 +71,38 @@ def test_a_frozen_broker_is_left_for_the_standby(mosquitto, children, connect, m
     poll_until(lambda: transport.broker == f"127.0.0.1:{standby}", transport)
 
 
+def test_the_will_of_a_session_that_only_the_client_knew_was_dead_comes_before_the_next_session(
+    mosquitto, connect
+):
+    url = f"127.0.0.1:{mosquitto()}"
+    listener, device = connect(url, "state"), connect(url, will=lambda _: Publication("state", b"offline"))
+    poll_until(lambda: listener.ready and device.ready, listener, device)
+    first = device.session
+    with device._connection.socket.dup():  # keeps the broker's end open
+        device._connection.abort()
+        device.publish("state", b"lost")
+        poll_until(lambda: device.session not in ("", first), device)
+        device.publish("state", b"online")
+        arrived = []
+        until(lambda: arrived.extend(listener.poll(0.1)) or len(arrived) == 2, 10)
+    assert [one.payload for one in arrived] == [b"offline", b"online"]
+
+
+def test_a_device_that_reboots_is_not_shown_offline_by_its_old_session(mosquitto, connect):
+    def will(session):
+        return Publication("state", b"offline", retain=True)
+
+    url, login = f"127.0.0.1:{mosquitto()}", {"username": "device", "password": "secret"}
+    listener, before = connect(url, "state"), connect(url, will=will, **login)
+    poll_until(lambda: listener.ready and before.ready, listener, before)
+    after = connect(url, will=will, **login)  # `before` is never polled again, as if its power had gone
+    poll_until(lambda: after.ready, after)
+    after.publish("state", b"online", retain=True)
+    arrived = []
+    until(lambda: arrived.extend(listener.poll(0.1)) or len(arrived) == 2, 10)
+    assert [one.payload for one in arrived] == [b"offline", b"online"]
+
+
 @pytest.mark.slow
 def test_a_step_far_longer_than_the_keepalive_keeps_its_session_and_its_messages(mosquitto, connect):
     transport = connect(f"127.0.0.1:{mosquitto()}", "own", keepalive_s=2)
@@ -151,6 +183,15 @@ def test_a_limit_on_keepalive_is_met(scripted, connect):
 
     transport = connect(scripted(answer))
     poll_until(lambda: transport.ready, transport)
+
+
+@pytest.mark.parametrize(
+    "reply", [b"HTTP/1.1 400 Bad Request\r\n\r\n", b"SSH-2.0-x\r\n", b"\x20\x00", b"\x30\x01x"]
+)
+def test_something_that_is_no_broker_is_passed_over(reply, scripted, broker, connect, monkeypatch):
+    monkeypatch.setattr("node_agent.transport.connection.CONNECT_S", 0.3)
+    transport = connect(f"{scripted(lambda kind, body: reply)},{broker.url}")
+    poll_until(lambda: transport.broker == broker.url, transport)
 
 
 def test_a_refusal_is_final_only_if_every_broker_gives_it(scripted, broker, connect):

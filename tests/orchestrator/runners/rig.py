@@ -73,6 +73,14 @@ class Rig(Listener):
         assert comparisons and all(one.same for one in comparisons), comparisons
 
 
+def assert_same_tables(expected, found):
+    assert found.tables.keys() == expected.tables.keys()
+    for name, table in expected.tables.items():
+        for column, cells in table.items():
+            same = pytest.approx(list(cells), rel=1e-9, abs=1e-9, nan_ok=True)
+            assert list(found.tables[name][column]) == same, f"{found.label}: {name}.{column}"
+
+
 def group_exists(group):
     try:
         os.killpg(group, 0)

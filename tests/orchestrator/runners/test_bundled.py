@@ -8,7 +8,7 @@ import pytest
 import orchestrator
 from orchestrator.conformance import assert_same_result
 from orchestrator.scenario import loading
-from tests.orchestrator.runners.rig import Rig
+from tests.orchestrator.runners.rig import Rig, assert_same_tables
 
 BUNDLED = sorted(Path(loading.__file__).with_name("bundled").glob("*.toml"))
 MOST_ROUNDS = 400
@@ -25,7 +25,5 @@ def test_on_two_agents(path):
     rig = Rig(scenario, agents=2)
     for simulated, live in zip(orchestrator.run(scenario), rig.run(), strict=True):
         assert_same_result(simulated, live)
-        assert {name: len(next(iter(table.values()), [])) for name, table in live.tables.items()} == {
-            name: len(next(iter(table.values()), [])) for name, table in simulated.tables.items()
-        }
+        assert_same_tables(simulated, live)
     rig.assert_replays()
