@@ -12,6 +12,7 @@ from node_agent.public import *  # noqa: F403
 from node_agent.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from node_agent.agent.embedded import Agent as Agent
     from node_agent.algorithms.mixture import Mixture as Mixture
     from orchestrator.api import load_results as load_results
     from orchestrator.api import run as run
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 #: Each of these is imported when it is first used, since some need libraries that are slow or optional.
 _HOMES = {
+    "Agent": "node_agent.agent.embedded",
     "DistributedGaussianMixture": "orchestrator.estimators.mixture",
     "DistributedLinearRegression": "orchestrator.estimators.linear",
     "Mixture": "node_agent.algorithms.mixture",
