@@ -10,7 +10,8 @@ from node_agent.arrays import Floats
 
 MOST_BITS = 52
 _PLACES = np.arange(MOST_BITS + 2)
-_POWERS = 2.0**_PLACES
+_POWERS = np.exp2(np.arange(MOST_BITS + 2.0))
+_OFFSETS: Floats = np.floor(_POWERS / 2)
 
 
 def packed(table: Floats, steps: Floats) -> tuple[bytes, Floats]:
@@ -45,4 +46,4 @@ def powers_of_two(exponents: np.ndarray) -> Floats:
 
 
 def _offsets(widths: np.ndarray) -> Floats:
-    return _POWERS[widths, None] // 2
+    return _OFFSETS[widths, None]
