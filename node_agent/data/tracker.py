@@ -34,25 +34,29 @@ class Tracker(msgspec.Struct):
     told_at: float = -math.inf
     told_newest: float = 0.0
     told_changes: int = -1  # the window's
+    told_readings: int = 0  # how many the node had taken
+    fresh_readings: int = 0  # since the answer before
     own: Summary | None = None
     # What the network made of it.
     network: Summary | None = None
     parameters: Floats = NO_VALUES
     pull: Floats = NO_VALUES  # the summed influence of `told`
     since: float = 0.0  # the time from which the network's rate counts
-    waiting: bool = False  # for the result of the answer
+    exact: bool = True  # the estimate is that of all nodes' answers, not just near it
+    suspect: bool = False
     # Since then.
     look_within: int = 2**53  # changes, where the estimate forgets sooner than the window does
     look_after: int = 0  # in the window's changes
+    pause_until: int = 0  # in the node's readings
     exceeded: bool = False
+    waiting: bool = False  # for a refresh that the node has asked for or answered
 
-    def tell(self, window: Window, rows: Floats, now: float, rate: Floats | None) -> Summary:
+    def tell(self, window: Window, rows: Floats, now: float, readings: int) -> Summary:
+        self.fresh_readings, self.told_readings = readings - self.told_readings, readings
         self.told, self.told_at, self.told_changes, self.waiting = rows.copy(), now, window.changes, True
         self.told_newest = window.newest if len(rows) else 0.0
         self.own = Summary.of(self.told)
         self.own.slack = float(self.exceeded)
-        if rate is not None:
-            self.own.rate = rate
         return self.own
 
     def hear(self, network: Summary, parameters: Floats, influence: Influence) -> None:

@@ -16,8 +16,10 @@ import numpy as np
 from node_agent.algorithm import Algorithm
 from node_agent.arrays import Floats, Mask, Plain
 from node_agent.data.alerts import Log
-from node_agent.data.feed import Clock, Feed, FeedState
+from node_agent.data.feed import Feed
 from node_agent.data.plan import StreamPlan
+from node_agent.data.sensor import Clock, SensorState
+from node_agent.data.tracker import Tracker
 from node_agent.runtime import wire
 from node_agent.runtime.snapshot import Snapshot
 
@@ -34,7 +36,7 @@ class Follower(Protocol):
 
 
 class Saved(msgspec.Struct):
-    feeds: list[FeedState]
+    feeds: list[tuple[SensorState, Tracker]]
     given: list[int]
     due: list[tuple[float, int]]
     now: float
@@ -75,7 +77,7 @@ class Streams:
 
     def restore(self, raw: bytes) -> None:
         """The restored algorithm may not know of the feed's last request."""
-        self.feeds[0].state.asked = self.feeds[0].state.tracker.waiting = False
+        self.feeds[0].tracker.waiting = False
         self._given = [-1]
 
     def _has_news(self, row: int) -> bool:
@@ -128,8 +130,8 @@ class Replayed(Streams):
                 copy = Log(list(log.alerts), log.first, dict(log.learnt), feed.left_out)
                 snapshot.logs[int(snapshot.nodes[row])] = copy
         snapshot.settled = snapshot.settled & [
-            feed.state.stopped and not feed.state.unsaid and (feed.is_told or not self._influence)
-            for feed in self.feeds
+            feed.state.readings == len(times) and self._is_current(row)
+            for row, (feed, times) in enumerate(zip(self.feeds, self._times, strict=True))
         ]
         self._shown = snapshot.ready & snapshot.alive
 
@@ -140,23 +142,33 @@ class Replayed(Streams):
         self._shown = np.zeros_like(self._shown)
 
     def save(self) -> bytes:
-        return wire.encode(Saved([feed.state for feed in self.feeds], self._given, self._due, self._clock.now))
+        return wire.encode(
+            Saved(
+                [(feed.state, feed.tracker) for feed in self.feeds], self._given, self._due, self._clock.now
+            )
+        )
 
     def restore(self, raw: bytes) -> None:
         saved = wire.decode(raw, Saved)
         if len(saved.feeds) != len(self.feeds):
             raise wire.WireError("the saved state is for other nodes")
         for feed, state in zip(self.feeds, saved.feeds, strict=True):
-            feed.state = state
+            feed.state, feed.tracker = state
         self._given, self._due, self._clock.now = saved.given, saved.due, saved.now
         self._shown = np.zeros_like(self._shown)
+
+    def _is_current(self, row: int) -> bool:
+        """Whether the clock has stopped, and the algorithm has the node's last window."""
+        feed = self.feeds[row]
+        if not feed.at_rest or feed.due <= self._clock.now or feed.state.unsaid:
+            return False
+        return feed.is_told if self._influence else feed.window.changes == self._given[row]
 
     def _settle(self, alive: Mask) -> list[int]:
         """The clock has stopped."""
         rows: list[int] = alive.nonzero()[0].tolist()
         for row in rows:
             self._release(row, self._replay.end)
-            self.feeds[row].state.stopped = True
         return [row for row in rows if self._has_news(row)]
 
     def _release(self, row: int, now: float) -> float:

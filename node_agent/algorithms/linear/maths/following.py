@@ -49,7 +49,7 @@ def take_in(
     weight, whiteners, misfit = float(summary.rows), NO_VALUES, (0.0, 0)
     if local.forgetting < 1:
         weight = min(weight, summary.nodes / (1 - local.forgetting))
-        feed.state.tracker.look_within = int(feed.plan.tolerance / (1 - local.forgetting))
+        feed.tracker.look_within = int(feed.plan.tolerance / (1 - local.forgetting))
     if weight >= ROWS_PER_COEFFICIENT * len(fit):
         noise = max(abs(factor[-1, -1]) / weight**0.5, 1e-6 * scale_of(summary)[-1])
         slopes, constant = (fit[:-1], fit[-1]) if local.intercept else (fit, 0.0)

@@ -1,0 +1,99 @@
+"""How far new readings pull a mixture, and how often the root lets the network refit it.
+
+A mixture is compared in standard units: weights as they are, means in the columns' standard deviations,
+and variances in the columns' variances.
+"""
+
+import msgspec
+import numpy as np
+
+from node_agent.algorithms.mixture.maths import moments
+from node_agent.arrays import NO_VALUES, Floats
+
+#: In judging readings a component is at least this wide, in the columns' standard deviations.
+LEAST_WIDTH = 0.02
+LEAST_WEIGHT = 0.02
+#: What the tree adds to a wave, in bytes a node; and the share of nodes that pass a broadcast on.
+WAVE_BYTES, FORWARDERS = 45, 0.5
+#: The share of what collecting would cost that the root plans to spend, and how many refits it may run up.
+BUDGET, OVERDRAFT = 0.75, 60
+#: The fit is *jumpy* while more than this share of recent refits found it to have moved past the tolerance.
+JUMPY, RECENT = 0.5, 30
+
+
+def whiteners_of(estimate: Floats, scale: Floats) -> Floats:
+    """(J, d, d + 1): each maps [reading, 1] to its component's standard normal coordinates."""
+    _, means, covariances = moments.from_table(estimate)
+    standard = covariances / np.outer(scale, scale) + LEAST_WIDTH**2 * np.eye(len(scale))
+    inverse = np.linalg.inv(np.linalg.cholesky(standard)) / scale
+    return np.concatenate([inverse, -inverse @ means[..., None]], axis=2)
+
+
+def parameters_of(estimate: Floats, own_weights: Floats, scale: Floats) -> Floats:
+    """(J, d + 3, d + 1), for `influence`: the whiteners, with three more rows for each component."""
+    weights, means, covariances = moments.from_table(estimate)
+    whiteners = whiteners_of(estimate, scale)
+    volumes = np.log(np.abs(moments.diagonal(whiteners[..., :-1]))).sum(axis=1)
+    rows = (
+        np.column_stack([means, np.log(np.maximum(own_weights, LEAST_WEIGHT)) + volumes]),
+        np.column_stack([moments.diagonal(covariances) / scale**2, weights]),
+        np.tile(np.append(scale, 0.0), (len(weights), 1)),
+    )
+    return np.concatenate([whiteners, np.stack(rows, axis=1)], axis=1)
+
+
+def influence(parameters: Floats, rows: Floats) -> Floats:
+    """What one EM step would make of these rows: a row for each component's weight, means and variances."""
+    whiteners, (first, second, third) = parameters[:, :-3], parameters[:, -3:].swapaxes(0, 1)
+    means, constants, variances, weights = first[:, :-1], first[:, -1:], second[:, :-1], second[:, -1:]
+    whitened = whiteners[..., :-1] @ rows.T + whiteners[..., -1:]  # (J, d, n)
+    joint = constants - 0.5 * np.einsum("jdn,jdn->jn", whitened, whitened)
+    shares = np.exp(joint - joint.max(axis=0))
+    shares /= shares.sum(axis=0)
+    offsets = (rows.T - means[..., None]) / third[:, :-1, None]
+    counts, shares = shares.sum(axis=1, keepdims=True), shares[..., None]
+    moves = np.hstack([(offsets @ shares)[..., 0], (offsets**2 @ shares)[..., 0] - counts * variances])
+    return np.hstack([counts - len(rows) * weights, moves / np.maximum(weights, LEAST_WEIGHT)])
+
+
+def lag(old: Floats, new: Floats, scale: Floats) -> float:
+    """How far each component of the new table is from the nearest of the old, at most."""
+    if old.shape != new.shape:
+        return np.inf
+    units = np.concatenate([[1.0], scale, moments.pack(np.outer(scale, scale))])
+    return float((np.abs(new[:, None] - old) / units).max(axis=2).min(axis=1).max())
+
+
+class Refit(msgspec.Struct):
+    """The root's account of a stream.
+
+    EM's fixed point can jump when the window barely moves, as where components overlap. No pace of refits
+    then holds the tolerance, so they are spaced to cost no more than collecting the readings would.
+    """
+
+    summary: bytes = b""  # of the refit under way
+    exact: bool = False  # no node's readings are still coming, so it goes to the fixed point
+    before: Floats = NO_VALUES  # the last refit's estimate
+    credit: float = 0.0  # bytes
+    income: float = 0.0  # for one reading at each node
+    spent: float = 0.0  # on the refit under way
+    cost: float = 0.0  # of a recent refit
+    missed: float = 0.0  # the share of recent refits
+
+    def earn(self, readings: int, hops: int, nodes: int, columns: int) -> None:
+        self.credit += BUDGET * 4 * columns * hops
+        if readings:
+            self.income = BUDGET * 4 * columns * hops / readings * nodes
+
+    def spend(self, nodes: int, up: int, down: int) -> None:
+        self.spent += nodes * (WAVE_BYTES + up + FORWARDERS * down)
+
+    def pause(self, missed: bool) -> int:
+        """End a refit. Returns how many readings each node is to take before it asks for another."""
+        self.missed += (missed - self.missed) / RECENT
+        self.cost += (self.spent - self.cost) / RECENT
+        self.credit, self.spent = self.credit - self.spent, 0.0
+        debt = -self.credit - OVERDRAFT * self.cost
+        if self.missed < JUMPY or debt <= 0 or not self.income:
+            return 0
+        return round(min(self.cost + debt / RECENT, 2 * self.cost) / self.income)

@@ -1,0 +1,181 @@
+"""One node's readings as they come, with no I/O and no clock of its own.
+
+alerts = sensor.push(time, values)    # screened, then learnt into the window
+alerts = sensor.advance(now)          # old readings leave
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+
+from node_agent.data.alerts import Alert, Kind, Log
+from node_agent.data.baseline import LEAST_ROWS
+from node_agent.data.plan import StreamPlan
+from node_agent.data.screen import RUN, Mark, Screen, Verdict
+from node_agent.data.tables.codes import HUGE
+from node_agent.data.window import NUMBER, TIME, VALUES, Window
+
+#: A sensor is silent after this many times its longest recent gap, and on a device at least `SILENT_S`.
+SILENT_GAPS, SILENT_S = 5, 30.0
+
+_KINDS = {Mark.HELD: Kind.ANOMALY, Mark.STUCK: Kind.STUCK, Mark.INVALID: Kind.INVALID}
+
+
+class Clock(msgspec.Struct):
+    now: float = -math.inf
+
+
+class SensorState(msgspec.Struct):
+    screen: Screen
+    readings: int = 0
+    last_at: float = -math.inf  # the time of the last
+    gap: float = 0.0  # the longest recent one between readings
+    silent: bool = False
+    jolted: bool = False  # the window has changed by more than an ordinary reading
+    unsaid: list[Alert] = []
+    log: Log = msgspec.field(default_factory=Log)  # of a replay
+
+
+class Sensor:
+    def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()  # a replay's nodes share one
+        self.columns, self.plan = list(columns), plan
+        self.state = SensorState(Screen.of(len(columns)))
+        self.mark = 0  # the verdict on the last reading, for `refill`
+        self.counts: Counter[str] = Counter()  # alerts, by kind
+
+    @property
+    def plan(self) -> StreamPlan:
+        return self._plan
+
+    @plan.setter
+    def plan(self, plan: StreamPlan) -> None:
+        self._plan = plan
+        ranges = (plan.valid.get(name, (-HUGE, HUGE)) for name in self.columns)
+        self._ranges = [(max(low, -HUGE), min(high, HUGE)) for low, high in ranges]
+
+    @property
+    def window(self) -> Window:
+        return self.state.screen.window
+
+    @property
+    def silent(self) -> bool:
+        return self.state.silent
+
+    @property
+    def stuck(self) -> bool:
+        return self.state.screen.stuck is not None
+
+    def push(self, time: float, values: Sequence[float]) -> list[Alert]:
+        """Score a reading, and learn it if it passes."""
+        state, screen = self.state, self.state.screen
+        was_stuck = screen.stuck is not None
+        for column, (value, (low, high)) in enumerate(zip(values, self._ranges, strict=True)):
+            if not low <= value <= high:
+                verdict = Verdict(Mark.INVALID, column)
+                break
+        else:
+            verdict = screen.judge(state.readings, values)
+        self.mark = mark = verdict.mark
+        self._take(time, values, mark)
+        if mark in (Mark.LEARNT, Mark.ACCEPTED) or (mark == Mark.STUCK and was_stuck):
+            return []
+        return self._raise([Alert(time, _KINDS[mark], self.columns[verdict.column], float(verdict.score))])
+
+    def refill(self, times: Iterable[float], rows: Iterable[Sequence[float]], marks: Iterable[int]) -> None:
+        """Take readings again, each with the `mark` that it got when it was pushed."""
+        screen = self.state.screen
+        for time, row, mark in zip(times, rows, marks, strict=True):
+            values = [float(value) for value in row]
+            if mark != Mark.INVALID:
+                screen.count_runs(self.state.readings, values)
+            if mark == Mark.STUCK and screen.stuck is None:  # the latest run that is long enough
+                screen.stuck = min(
+                    range(len(values)), key=lambda at: (screen.runs[at] % RUN, screen.runs[at])
+                )
+            self._take(float(time), values, Mark(mark))
+
+    def advance(self, now: float) -> list[Alert]:
+        """Move the clock on."""
+        state = self.state
+        self.clock.now = now
+        state.screen.window.trim(now - self._plan.window, self._plan.keep_rows)
+        if not state.silent and now >= self._silent_at:
+            state.silent = True
+            state.unsaid.append(Alert(now, Kind.SILENT, "", now - state.last_at))
+        if not state.unsaid:
+            return []
+        alerts, state.unsaid = state.unsaid, []
+        return self._raise(alerts)
+
+    def clear(self) -> None:
+        """Empty the window."""
+        self.window.trim(math.inf, 0)
+
+    @property
+    def due(self) -> float:
+        """The next time at which `advance` has something to do."""
+        return min(self.window.oldest + self._plan.window, math.inf if self.silent else self._silent_at)
+
+    @property
+    def _silent_at(self) -> float:
+        state = self.state
+        if self._plan.replay:
+            return state.last_at + SILENT_GAPS * state.gap if state.gap and state.readings > 4 else math.inf
+        return state.last_at + max(SILENT_GAPS * state.gap, SILENT_S) if state.readings > 1 else math.inf
+
+    def _take(self, time: float, values: Sequence[float], mark: Mark) -> None:
+        state, screen, window = self.state, self.state.screen, self.state.screen.window
+        entry = [time, state.readings, *values]
+        if time > state.last_at:
+            state.gap = max(time - state.last_at, 0.98 * state.gap) if state.readings else 0.0
+            state.last_at, state.silent = time, False
+        state.readings += 1
+        if mark == Mark.LEARNT:
+            screen.streak = 0
+            window.add(entry)
+            if window.end <= LEAST_ROWS and self._plan.screen:
+                self._review()
+        elif self._plan.screen or mark == Mark.INVALID:
+            self._withhold(entry, mark)
+        else:
+            window.add(entry)
+            state.jolted = True
+        if window.end - window.start > self._plan.keep_rows:
+            window.trim(-math.inf, self._plan.keep_rows)
+
+    def _withhold(self, entry: list[float], mark: Mark) -> None:
+        screen, number = self.state.screen, int(entry[NUMBER])
+        self._note([number], learnt=False)
+        if mark == Mark.STUCK and screen.stuck is not None and screen.runs[screen.stuck] % RUN == 0:
+            self._note(self.window.retract(screen.began[screen.stuck], number), learnt=False)
+            screen.held, screen.streak = [], 0
+        elif mark in (Mark.HELD, Mark.ACCEPTED):
+            screen.hold(entry)
+        if mark == Mark.ACCEPTED:
+            for accepted in screen.accept():
+                self.window.add(accepted)
+                self._note([int(accepted[NUMBER])], learnt=True)
+            self.state.jolted = True
+
+    def _review(self) -> None:
+        for number in self.state.screen.early_garbage():
+            history = self.window.history
+            entry = history[history[:, NUMBER] == number][0]
+            column = np.argmax(np.abs(entry[VALUES] - np.median(history[:, VALUES], axis=0)))
+            self.state.unsaid.append(Alert(float(entry[TIME]), Kind.INVALID, self.columns[column], 0.0))
+            self._note(self.window.retract(number, number), learnt=False)
+            self.state.jolted = True
+
+    def _note(self, numbers: Iterable[int], learnt: bool) -> None:
+        if self._plan.replay:
+            self.state.log.learnt.update(dict.fromkeys(numbers, learnt))
+
+    def _raise(self, alerts: list[Alert]) -> list[Alert]:
+        self.counts.update(alert.kind for alert in alerts)
+        if self._plan.replay:
+            self.state.log.alerts += alerts
+        return alerts
