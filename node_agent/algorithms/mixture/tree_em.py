@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
+from node_agent.algorithms.mixture.bases.tree_stream import TreeStream
 
 
-class TreeEM(TreeFit, frozen=True, kw_only=True):
+class TreeEM(TreeStream, frozen=True, kw_only=True):
     """Ours. The root searches on a summary of the rows. Then each wave is one E-step: a mixture goes down the
     tree, and all nodes' sufficient statistics under it come up. Each node solves for any local weights, and
     the root takes a Newton step towards EM's fixed point (see `refinement`).

@@ -2,12 +2,12 @@
 
 from typing import ClassVar
 
-from node_agent.algorithms.mixture.bases.tree_fit import TreeFit
+from node_agent.algorithms.mixture.bases.tree_stream import TreeStream
 from node_agent.algorithms.mixture.maths.local_data import Concentration, Settings
 from node_agent.arrays import Plain
 
 
-class TreeVB(TreeFit, frozen=True, kw_only=True):
+class TreeVB(TreeStream, frozen=True, kw_only=True):
     """Ours. `tree-em` with the updates of `inference.Variational`, and the free energy as its safeguard.
 
     It sends the same messages, and likewise repeats any that is lost.

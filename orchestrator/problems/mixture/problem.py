@@ -39,19 +39,30 @@ class MixtureProblem(Problem):
         "msd_theory_db",
         "predicted_rate",
         "observed_rate",
+        "tracking_gap",
     )
 
-    def __init__(self, spec: MixtureSpec, folder: Path, seed: int) -> None:
+    def __init__(self, spec: MixtureSpec, folder: Path, seed: int, columns: list[str] | None = None) -> None:
+        """Given the `columns` of a table that has been read already, it reads nothing."""
         problems: list[str] = []
-        self._generator = None if spec.data else Generator.of(spec, problems)
+        self.generator = None if spec.data else Generator.of(spec, problems)
         self._tables: list[Floats] = []
         self._rates = spec.rates
-        columns = self._read(spec, folder, problems) if spec.data else self._name_columns(spec, problems)
+        if spec.data:
+            extra = [key for key in GENERATED_ONLY if getattr(spec, key) is not None]
+            problems += [
+                f"problem.{key}: this key generates data, so it cannot go with `data`" for key in extra
+            ]
+            columns = columns or self._read(spec, folder, problems)
+        else:
+            columns = self._name_columns(spec, problems)
+        if len(columns) > MOST_COLUMNS:
+            problems.append(f"problem.columns: {len(columns)} columns; the limit is {MOST_COLUMNS}")
         given = spec.start
         start = given and gaussians_from(
             given.means, given.covariances, given.weights, "problem.start", problems
         )
-        known = start or (self._generator and self._generator.components)
+        known = start or (self.generator and self.generator.components)
         components = spec.components or (len(known.means) if known else "auto")
         if start:
             problems += _misfits(start, components, columns)
@@ -63,7 +74,7 @@ class MixtureProblem(Problem):
             raise InputError(*problems)
         if nodes := sum(group.nodes or 0 for group in spec.groups or ()):
             self.default_nodes = nodes
-        self._settings = Settings(
+        self.settings = Settings(
             columns=columns,
             components=components,
             mixing=spec.mixing,
@@ -72,8 +83,6 @@ class MixtureProblem(Problem):
         )
 
     def _read(self, spec: MixtureSpec, folder: Path, problems: list[str]) -> list[str]:
-        extra = [key for key in GENERATED_ONLY if getattr(spec, key) is not None]
-        problems += [f"problem.{key}: this key generates data, so it cannot go with `data`" for key in extra]
         try:
             readings = load_readings(spec, folder)
         except InputError as error:
@@ -82,8 +91,6 @@ class MixtureProblem(Problem):
         self._tables, self.node_ids = readings.rows, readings.nodes
         self.readings = readings
         self.rows_used, self.skipped = readings.rows_used, readings.skipped
-        if len(readings.columns) > MOST_COLUMNS:
-            problems.append(f"problem.columns: {len(readings.columns)} columns; the limit is {MOST_COLUMNS}")
         largest = np.max([np.abs(table).max(axis=0, initial=0) for table in readings.rows], axis=0)
         problems += [
             f"{spec.data}: column {name!r} reaches {size:g}, beyond ±{LARGEST_VALUE:g}; "
@@ -96,20 +103,20 @@ class MixtureProblem(Problem):
     def _name_columns(self, spec: MixtureSpec, problems: list[str]) -> list[str]:
         if spec.columns or spec.node_column:
             problems.append("problem.data: missing, though `columns` or `node_column` describes a table")
-        dimension = self._generator.components.means.shape[1] if self._generator else 0
+        dimension = self.generator.components.means.shape[1] if self.generator else 0
         return [f"y{place + 1}" for place in range(dimension)]
 
     def draw(self, setting: Setting) -> Instance:
         nodes, truth = len(setting.node_ids), None
-        if self._generator:
-            tables, truth = self._generator.draw(setting.seed, nodes)
+        if self.generator:
+            tables, truth = self.generator.draw(setting.seed, nodes)
         else:
             tables = self._tables + [self._tables[0][:0]] * (nodes - len(self._tables))
-        rows, components = sum(map(len, tables)), self._settings.components
+        rows, components = sum(map(len, tables)), self.settings.components
         if rows < (1 if components == "auto" else components):
             raise InputError(f"problem.components: {components} cannot be fitted to {rows} rows")
         sensed = [setting.sensed(node, table) for node, table in enumerate(tables)]
-        return MixtureInstance(References(sensed, self._settings), setting, truth, self._rates)
+        return MixtureInstance(References(sensed, self.settings), setting, truth, self._rates)
 
     @classmethod
     def model(cls, estimate: Plain) -> Mixture:

@@ -37,6 +37,7 @@ from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, T
 from node_agent.algorithms.mixture.maths.model import Mixture
 from node_agent.algorithms.mixture.maths.moments import Whitening
 from node_agent.algorithms.mixture.maths.solver import Solver
+from node_agent.algorithms.mixture.maths.streaming import Refit
 from node_agent.algorithms.mixture.traits import MixtureTraits
 from node_agent.arrays import NO_VALUES, Floats, Plain, convert
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
@@ -60,7 +61,7 @@ class FitMemory(msgspec.Struct):
     # At the root.
     progress: Progress | None = None
     leading: bool = False  # the coming broadcast is this node's
-    stream: Plain = {}
+    stream: Refit | None = None
 
 
 class TreeData(LocalData):
