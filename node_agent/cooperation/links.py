@@ -26,6 +26,11 @@ SHARED_FADE, LINK_FADE = 32, 1024
 REALLY_AWAY = 8
 
 
+def gap_after(waited: int) -> int:
+    """Rounds to the next call. After four misses they come quickly, to tell a lossy link from a dead one."""
+    return ROUND_TRIP if waited < 4 * ROUND_TRIP else max(math.isqrt(waited) // 3, 1)
+
+
 class Link(msgspec.Struct, array_like=True, gc=False):
     heard_at: int = 0
     #: The mean silence on the link, in beacon intervals: 1 on a sound one, and about the expected number
@@ -82,8 +87,7 @@ class Links(msgspec.Struct):
         link = self.of[neighbour]
         if now < link.call_at:
             return False
-        # After four misses it calls in every round for a while, to tell a lossy link from a dead one.
-        gap = ROUND_TRIP if link.waited < 4 * ROUND_TRIP else max(math.isqrt(link.waited) // 3, 1)
+        gap = gap_after(link.waited)
         link.waited += gap
         link.call_at = now + gap
         return True

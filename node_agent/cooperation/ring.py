@@ -3,37 +3,53 @@
 The holder of hop h passes the token, tagged h + 1, to the next node of the walk, and repeats it until
 that node acknowledges. A node takes a hop only once, so repeats are harmless. A node works on its first
 place in the walk and only relays at any other. When a visit calls the token final, it goes round once
-more so that every node holds it. A dead node stops the token: its sender reports `stalled`, and goes on
+more so that every node holds it.
+
+The walk is laid out with no knowledge of which links work. If one stays silent, the token and its
+acknowledgement are flooded round it. A dead node stops the token: its sender reports `stalled`, and goes on
 trying in case the node comes back.
 """
 
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from typing import Any, ClassVar, Generic, cast
 
 import msgspec
 
 from node_agent.algorithm import NEVER, Message, NodeAlgorithm, Report, Tick
-from node_agent.arrays import NO_VALUES, Floats, convert, shaped_like
+from node_agent.arrays import NO_VALUES, Floats, Ints, Plain, convert, shaped_like
 from node_agent.cooperation.generics import LocalT, MemoryT
+from node_agent.cooperation.links import ROUND_TRIP, gap_after
 from node_agent.network.topology import View
 from node_agent.status import Status
 
-TOKEN, FINAL, ACK = range(3)
-#: A neighbour may still be in its initialiser, or have lost its own place; wait this many times `patience`.
-STALL_AFTER = 8
+#: Rounds of calling the next node, after which the token is flooded, and after which it counts as stalled.
+FLOOD_AFTER, STALL_AFTER = 64, 1024
 
 
-class RingState(msgspec.Struct):
-    memory: Any
+class Kind(IntEnum):
+    """A message's first tag, and those that follow it."""
+
+    TOKEN = 0  # hop
+    FINAL = 1  # hop, the hop at which it became final
+    ACK = 2  # hop
+    FLOOD = 3  # attempt, and then the tags of one of the others
+
+
+class RingState(msgspec.Struct, Generic[MemoryT]):
+    memory: MemoryT
     hop: int = -1  # the last one taken
     token: Floats = NO_VALUES
     final_hop: int = -1  # the hop at which the token became final
     holding: bool = False  # taken, but not yet worked on
     passing: bool = False  # sent, but not yet acknowledged
-    passing_since: int = 0
+    waited: int = 0  # for that, in this node's waking rounds
     send_at: int = 0
-    stalled: bool = False
+    flood_after: int = FLOOD_AFTER  # of waiting
     acks: dict[int, int] = {}  # owed: sender to hop
+    #: The newest flood heard: its hop, its attempt, and whether it is the acknowledgement.
+    flood: tuple[int, int, bool] = (-1, 0, False)
+    to_flood: Message | None = None
 
 
 class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_only=True):
@@ -74,57 +90,61 @@ class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_on
     def default_rounds(self, nodes: int) -> int:
         return 2000 * nodes
 
-    def init(self, local: LocalT) -> RingState:
+    def init(self, local: LocalT) -> RingState[MemoryT]:
         first = local.view.node == local.view.walk[0]
         return RingState(self.remember(local), hop=0 if first else -1, holding=bool(first))
 
-    def start(self, local: LocalT, state: RingState, initialiser: Report) -> RingState:
+    def start(self, local: LocalT, state: RingState[MemoryT], initialiser: Report) -> RingState[MemoryT]:
         self.begin(local, state.memory, initialiser)
         return state
 
-    def load(self, local: LocalT, saved: Any, format: int) -> RingState:
-        return convert(saved | {"memory": self.load_memory(local, saved["memory"], format)}, RingState)
+    def load(self, local: LocalT, saved: Plain, format: int) -> RingState[MemoryT]:
+        state: RingState[MemoryT] = convert(saved, RingState)
+        state.memory = self.load_memory(local, saved["memory"], format)
+        return state
 
-    def emit(self, local: LocalT, state: RingState, tick: Tick) -> tuple[RingState, Sequence[Message]]:
-        view: View = local.view
-        messages = [Message(tags=(ACK, hop), to=sender) for sender, hop in state.acks.items()]
+    def emit(
+        self, local: LocalT, state: RingState[MemoryT], tick: Tick
+    ) -> tuple[RingState[MemoryT], Sequence[Message]]:
+        messages = [Message(tags=(Kind.ACK, hop), to=sender) for sender, hop in state.acks.items()]
         state.acks = {}
         if state.holding and not tick.idle:
             self._work(local, state, tick)
         if state.passing and tick.round >= state.send_at:
-            state.send_at = tick.round + view.round_trip
-            state.stalled = tick.round - state.passing_since > STALL_AFTER * view.patience
-            tags = (TOKEN, state.hop + 1) if state.final_hop < 0 else (FINAL, state.hop + 1, state.final_hop)
-            messages.append(Message(state.token, tags, int(view.walk[(state.hop + 1) % len(view.walk)])))
+            messages.append(_pass_on(state, local.view.walk, tick.round))
+        if state.to_flood:
+            messages.append(state.to_flood)
+            state.to_flood = None
         return state, messages
 
-    def absorb(self, local: LocalT, state: RingState, inbox: Sequence[Message], tick: Tick) -> RingState:
+    def absorb(
+        self, local: LocalT, state: RingState[MemoryT], inbox: Sequence[Message], tick: Tick
+    ) -> RingState[MemoryT]:
         for message in inbox:
             kind, hop, *final_hop = message.tags
-            if kind == ACK:
-                if hop > state.hop:
-                    state.passing = state.stalled = False
-                continue
-            state.acks[message.sender] = hop
-            if hop > state.hop:
-                state.hop, state.token, state.final_hop = hop, message.values, max(final_hop, default=-1)
-                state.holding, state.passing, state.stalled = True, False, False
+            if kind == Kind.FLOOD:
+                _hear_flood(state, message, local.view)
+            elif kind != Kind.ACK:
+                state.acks[message.sender] = hop
+                _take(state, hop, message.values, final_hop)
+            elif hop > state.hop:
+                state.passing, state.flood_after = False, FLOOD_AFTER
         return state
 
-    def wake_at(self, local: LocalT, state: RingState, tick: Tick) -> int:
-        if state.holding or state.acks:
+    def wake_at(self, local: LocalT, state: RingState[MemoryT], tick: Tick) -> int:
+        if state.holding or state.acks or state.to_flood:
             return tick.round + 1
         return state.send_at if state.passing else NEVER
 
-    def report(self, local: LocalT, state: RingState) -> Report:
+    def report(self, local: LocalT, state: RingState[MemoryT]) -> Report:
         return msgspec.structs.replace(
             self.estimate(local, state.memory),
             settled=state.final_hop >= 0 and not state.holding,
             iterations=max(state.hop, 0) // len(local.view.walk),
-            status=Status.STALLED if state.stalled else None,
+            status=Status.STALLED if state.passing and state.waited > STALL_AFTER else None,
         )
 
-    def _work(self, local: LocalT, state: RingState, tick: Tick) -> None:
+    def _work(self, local: LocalT, state: RingState[MemoryT], tick: Tick) -> None:
         walk = local.view.walk
         lap, place = divmod(state.hop, len(walk))
         if state.final_hop < 0 and place == (walk == local.view.node).argmax():
@@ -136,4 +156,36 @@ class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_on
         state.holding = len(walk) == 1 and not done  # a lone node passes the token to itself
         state.hop += state.holding
         state.passing = len(walk) > 1 and not done
-        state.passing_since = state.send_at = tick.round
+        state.waited, state.send_at = 0, tick.round
+        state.flood_after = min(state.flood_after, FLOOD_AFTER)
+
+
+def _pass_on(state: RingState[MemoryT], walk: Ints, now: int) -> Message:
+    hop = state.hop + 1
+    tags = (Kind.TOKEN, hop) if state.final_hop < 0 else (Kind.FINAL, hop, state.final_hop)
+    if state.waited >= state.flood_after:
+        state.flood, state.flood_after = (hop, state.waited, False), state.waited + 16 + state.waited // 4
+        state.to_flood = Message(state.token, (Kind.FLOOD, state.waited, *tags))
+    gap = gap_after(state.waited)
+    state.waited, state.send_at = state.waited + gap, now + gap
+    return Message(state.token, tags, int(walk[hop % len(walk)]))
+
+
+def _take(state: RingState[MemoryT], hop: int, token: Floats, final_hop: list[int]) -> None:
+    if hop > state.hop:
+        state.hop, state.token, state.final_hop = hop, token, max(final_hop, default=-1)
+        state.holding, state.passing = True, False
+
+
+def _hear_flood(state: RingState[MemoryT], message: Message, view: View) -> None:
+    """Each node repeats a flood once, unless it is meant for that node."""
+    _, attempt, kind, hop, *final_hop = message.tags
+    if kind == Kind.ACK and hop == state.hop + 1 and state.passing:
+        state.passing, state.flood_after = False, 4 * ROUND_TRIP  # sooner next time
+    elif (hop, attempt, kind == Kind.ACK) <= state.flood:
+        return
+    elif kind != Kind.ACK and view.walk[hop % len(view.walk)] == view.node:
+        _take(state, hop, message.values, final_hop)
+        state.flood, state.to_flood = (hop, attempt, True), Message(tags=(Kind.FLOOD, attempt, Kind.ACK, hop))
+    else:
+        state.flood, state.to_flood = (hop, attempt, kind == Kind.ACK), Message(message.values, message.tags)

@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from node_agent.arrays import Floats, Ints, Mask
+from node_agent.arrays import Floats, Ints
 
 BEACON_INTERVAL = 24
 
@@ -17,11 +17,8 @@ class Topology(msgspec.Struct, frozen=True, kw_only=True):
     offsets: Ints  # (nodes + 1,) where each node's in-edges begin
     senders: Ints  # (edges,)
     weights: Floats  # (edges,) the weight that the receiver gives the sender
-    steady: Mask  # (edges,) the link works well enough in both directions to carry a conversation
     ranks: Ints  # (nodes,) hops from the centre of the network, which is the preferred root of a tree
     walk: Ints  # a closed walk through all nodes, for algorithms that ask for one
-    patience: int  # rounds of unanswered calls after which a neighbour is surely gone
-    round_trip: int  # rounds from a message to its reply, when neither is lost
     #: Rounds between an idle node's beacons. A crash goes unnoticed for about as long.
     beacon_interval: int = BEACON_INTERVAL
 
@@ -49,18 +46,14 @@ class View:
     senders: Ints  # (edges,) global numbers
     sender_degrees: Ints
     weights: Floats
-    steady: Mask
     ranks: Ints  # (rows,)
     size: int  # nodes in the whole network
     walk: Ints
-    patience: int
-    round_trip: int
     beacon_interval: int
     seed: int
-    rounds: int  # the budget
 
     @classmethod
-    def of(cls, topology: Topology, nodes: Ints, seed: int, rounds: int) -> "View":
+    def of(cls, topology: Topology, nodes: Ints, seed: int) -> "View":
         edges, offsets = topology.in_edges(nodes)
         senders = topology.senders[edges]
         return cls(
@@ -69,15 +62,11 @@ class View:
             senders=senders,
             sender_degrees=topology.offsets[senders + 1] - topology.offsets[senders],
             weights=topology.weights[edges],
-            steady=topology.steady[edges],
             ranks=topology.ranks[nodes],
             size=topology.size,
             walk=topology.walk,
-            patience=topology.patience,
-            round_trip=topology.round_trip,
             beacon_interval=topology.beacon_interval,
             seed=seed,
-            rounds=rounds,
         )
 
     @cached_property

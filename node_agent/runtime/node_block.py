@@ -84,7 +84,7 @@ class NodeBlock:
         job, view = around.job, around.view
         self._algorithm, self._around, self._initialiser = algorithm, around, initialiser
         self._nodes: list[int] = view.nodes.tolist()
-        self._views = [View.of(job.topology, node, job.seed, job.rounds) for node in view.nodes[:, None]]
+        self._views = [View.of(job.topology, node, job.seed) for node in view.nodes[:, None]]
         self._locals = [algorithm.prepare(*own) for own in zip(data, self._views, strict=True)]
         self._states = [algorithm.init(local) for local in self._locals]
         self._wake = np.zeros(len(self._nodes), np.int64)

@@ -5,7 +5,7 @@ import numpy as np
 from node_agent.arrays import Mask
 from node_agent.runtime.node_faults import NodeFaults, rates_for
 from node_agent.runtime.plan import FaultPlan
-from orchestrator.network.graph import Network
+from orchestrator.network.graph import Network, parts_of
 
 
 def two_way_edges(network: Network, plan: FaultPlan, seed: int) -> Mask:
@@ -23,3 +23,8 @@ def two_way_edges(network: Network, plan: FaultPlan, seed: int) -> Mask:
         latest = plan.delay + (plan.duplicate > 0) + (plan.clock_skew > 0)
         works &= (gap < cycle.awake + latest) | (cycle.period - gap < cycle.awake)
     return works & works[network.reverse]
+
+
+def is_connected(network: Network, plan: FaultPlan, seed: int) -> bool:
+    works = two_way_edges(network, plan, seed)
+    return not parts_of(network.senders[works], network.receivers[works], network.size).any()

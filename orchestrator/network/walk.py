@@ -6,8 +6,20 @@ import networkx as nx
 import numpy as np
 
 from node_agent.arrays import Ints
+from orchestrator.network.graph import Network, parts_of
 
 ROTATIONS_PER_NODE = 30
+
+
+def walk_of(network: Network) -> Ints:
+    """Where it can, it keeps to the links between nodes that stand within range of each other."""
+    links = network.links
+    if network.positions is not None and network.radio_range is not None:
+        lengths = np.hypot(*(network.positions[links[:, 0]] - network.positions[links[:, 1]]).T)
+        near = links[(lengths <= network.radio_range) | np.isclose(lengths, network.radio_range)]
+        if not parts_of(near[:, 0], near[:, 1], network.size).any():
+            links = near
+    return closed_walk(links, network.size)
 
 
 def closed_walk(links: Ints, size: int) -> Ints:
