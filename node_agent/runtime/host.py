@@ -59,7 +59,7 @@ class Host:
             data = [self._streams.data_of(row) for row in range(len(data))]
         self.job, self.nodes, self.round = job, nodes, 0
         self.timeline = Timeline(job.faults.events, job.topology.size)
-        view = View.of(job.topology, nodes, job.seed, job.rounds)
+        view = View.of(job.topology, nodes, job.seed)
         elsewhere = ~np.isin(view.senders, nodes)
         #: Neighbours on other hosts, and own nodes that have such a neighbour.
         self.remote_neighbours: list[int] = np.unique(view.senders[elsewhere]).tolist()

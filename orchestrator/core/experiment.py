@@ -19,6 +19,7 @@ from orchestrator.network.collecting import collect_bytes
 from orchestrator.network.commissioning import commission
 from orchestrator.network.faults import Planner
 from orchestrator.network.graph import Network
+from orchestrator.network.reach import is_connected
 from orchestrator.problem import Setting
 from orchestrator.scenario.loading import Scenario
 from orchestrator.scenario.selection import Entry
@@ -57,7 +58,7 @@ class Trial:
         self.network = building.build(spec.network, experiment.problem, scenario.folder, self.seed, wander)
         planner = Planner(scenario, self.network)
         self.faults = planner.plan(experiment.simulated)
-        self.topology = commission(self.network, spec.network.weights, self.faults, self.seed)
+        self.topology = commission(self.network, spec.network.weights)
         self.inspection = Inspection(
             scenario, experiment.problem, Setting(self.seed, self.network.ids), planner
         )
@@ -69,7 +70,7 @@ class Trial:
         topology, faults, device = self.topology, self.faults, spec.device.resolve() if spec.device else None
         if algorithm.central:
             faults, device = FaultPlan(), None
-            topology = commission(Network.of(["centre"], np.empty((0, 2), np.int64)), "uniform", faults, 0)
+            topology = commission(Network.of(["centre"], np.empty((0, 2), np.int64)), "uniform")
         elif algorithm.needs_walk:
             topology = msgspec.structs.replace(topology, walk=self._walk)
         rounds, allowance = entry.rounds or spec.rounds, None
@@ -102,22 +103,18 @@ class Trial:
     def refusals(self, entry: Entry) -> list[str]:
         """Why this algorithm cannot run in this trial."""
         algorithm = entry.algorithm
-        if algorithm.needs_walk and len(Network.of(self.network.ids, self._steady_links).parts) > 1:
+        if algorithm.needs_walk and not is_connected(self.network, self.faults, self.seed):
             return ["its token needs a network that is connected in both directions"]
         task = self.task(entry)
         faults = sorted(task.job.faults.kinds() & algorithm.refuses.keys())
         reasons = [f"it cannot work with {fault}: {algorithm.refuses[fault]}" for fault in faults]
         return reasons + self.instance.vet(algorithm, task.job)
 
-    @property
-    def _steady_links(self) -> Ints:
-        return np.column_stack([self.network.senders, self.network.receivers])[self.topology.steady]
-
     @cached_property
     def _walk(self) -> Ints:
-        from orchestrator.network.walk import closed_walk
+        from orchestrator.network.walk import walk_of
 
-        return closed_walk(self._steady_links, self.network.size)
+        return walk_of(self.network)
 
 
 class Experiment:

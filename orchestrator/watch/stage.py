@@ -196,7 +196,7 @@ class Stage:
     @cached_property
     def _link_faults(self) -> LinkFaults:
         job = self.task.job
-        view = View.of(job.topology, np.arange(self._network.size), job.seed, job.rounds)
+        view = View.of(job.topology, np.arange(self._network.size), job.seed)
         return LinkFaults(job, view, self._timeline, self._node_faults)
 
     @cached_property

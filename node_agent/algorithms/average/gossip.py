@@ -1,9 +1,11 @@
 """Randomised pairwise averaging on Poisson clocks.
 
 Source: Yu (2017), chapter 2. Here the clocks belong to the links, and both ends draw them from the seed.
-Update: time passes in slots, each long enough for a delayed message. A node with exactly one link that
-    ticks in a slot offers its mass; if the other end does too, both take the mean of the two.
-Sends: 1 + dimension values for each offer.
+Update: time passes in slots. A node with exactly one link that ticks in a slot offers its mass; if the
+    other end does too, both take the mean of the two. A slot lasts one round until a message comes too late
+    for it. The node then starts again from its own rows, with a slot of the next power of two that would do.
+Sends: 1 + dimension values for each offer. With a longer slot the weight w goes as −1 − w, and the round
+    tells the length: slots of 2, 4, 8 … rounds begin at the odd multiples of 1, 2, 4 …
 On loss: the node keeps its mass. If only one offer of a pair is lost, the network's mean shifts for good.
 """
 
@@ -14,11 +16,14 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import UNATTENDED, Averaging, Holdings
-from node_agent.arrays import Plain
+from node_agent.algorithms.average.bases.masses import SHORT_SILENCE, UNATTENDED, Averaging, Holdings
+from node_agent.arrays import Mask, Plain
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
 from node_agent.runtime.keyed import Keyed
+
+#: A weight below this marks an offer in a slot of several rounds.
+MARKED_BELOW = -0.5
 
 
 class Gossip(Averaging, frozen=True, kw_only=True):
@@ -37,32 +42,53 @@ class Gossip(Averaging, frozen=True, kw_only=True):
         links = np.minimum(view.senders, receivers) * view.size + np.maximum(view.senders, receivers)
         rates = self.rate / np.maximum(view.sender_degrees, view.degrees[view.receivers])
         waits = np.ones(len(data))  # a link pairs in at least `rate · exp(−2 self.rate)` of the slots
-        np.maximum.at(waits, view.receivers, np.exp(2 * self.rate) / rates * view.patience)
+        np.maximum.at(waits, view.receivers, np.exp(2 * self.rate) / rates * SHORT_SILENCE)
         clocks = Keyed(view.seed, "gossip", links), -np.expm1(-rates)
-        return super().prepare(data, view)._replace(waits=waits.astype(np.int64) * _slot(view), cache=clocks)
+        return super().prepare(data, view)._replace(waits=waits.astype(np.int64), cache=clocks)
 
     def init(self, local: Holdings) -> BatchState:
-        return super().init(local) | {"edge_offered": np.full(len(local.view.senders), -1)}
+        return super().init(local) | {
+            "edge_offered": np.full(len(local.view.senders), -1),
+            "slot": np.ones(len(local.masses), np.int64),
+        }
 
     def emit(self, local: Holdings, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
         view, (clocks, chances) = local.view, local.cache
-        if tick.round % _slot(view):
-            return state, Broadcast(state["masses"], np.zeros_like(tick.awake))
+        slot, values = state["slot"], state["masses"].copy()
+        begins = tick.round % slot == slot // 2
         ticks = clocks.chance(tick.round, chances)
-        offering = np.bincount(view.receivers[ticks], minlength=len(view.nodes)) == 1
-        offered = np.where(ticks & offering[view.receivers], tick.round, -1)
-        return state | {"edge_offered": offered}, Broadcast(state["masses"], offering)
+        offering = begins & (np.bincount(view.receivers[ticks], minlength=len(view.nodes)) == 1)
+        offered = np.where(begins[view.receivers], -1, state["edge_offered"])
+        offered[ticks & offering[view.receivers]] = tick.round
+        values[slot > 1, 0] = -1.0 - values[slot > 1, 0]
+        return state | {"edge_offered": offered}, Broadcast(values, offering)
 
     def absorb(self, local: Holdings, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
         paired = inbox.arrived & (inbox.sent == state["edge_offered"])
-        masses, offered = (
-            inbox.mix(state["masses"], 0.5 * paired),
-            np.where(paired, -1, state["edge_offered"]),
-        )
-        return self.finish_round(
-            local, state | {"masses": masses, "edge_offered": offered}, inbox, tick.round
-        )
+        if (inbox.arrived & (inbox.sent < tick.round)).any() or (state["slot"] > 1).any():
+            state, paired = _fit_slots(local, state, inbox, tick.round)
+        elif paired.any():
+            paired[paired] = inbox.values[paired, 0] >= MARKED_BELOW
+        offers, count = inbox.total(paired.astype(np.float64))
+        offers[:, 0] = np.where(state["slot"] > 1, -count - offers[:, 0], offers[:, 0])
+        received = {
+            "masses": (1 - count[:, None] / 2) * state["masses"] + offers / 2,
+            "edge_offered": np.where(paired, -1, state["edge_offered"]),
+        }
+        return self.finish_round(local, state | received, inbox, tick.round, state["slot"])
 
 
-def _slot(view: View) -> int:
-    return view.round_trip - 1
+def _fit_slots(local: Holdings, state: BatchState, inbox: Inbox, round: int) -> tuple[BatchState, Mask]:
+    """Lengthen slots that are too short for a delay, or than a neighbour's. Also returns the paired edges."""
+    receivers, before = local.view.receivers, state["slot"]
+    marked = inbox.values[:, 0] < MARKED_BELOW
+    theirs = np.where(marked, 2 * (inbox.sent & -inbox.sent), 1)
+    needed = 1 << np.frexp(round - inbox.sent)[1].astype(np.int64)
+    needed = np.where(before[receivers] > 1, np.maximum(needed, theirs), needed)  # else the mark may be noise
+    slot = before.copy()
+    np.maximum.at(slot, receivers[inbox.arrived], needed[inbox.arrived])
+    again = slot > before
+    offered = np.where(again[receivers], -1, state["edge_offered"])
+    masses = np.where(again[:, None], state["own"], state["masses"])
+    paired = inbox.arrived & (inbox.sent == offered) & (theirs == slot[receivers])
+    return state | {"slot": slot, "masses": masses, "edge_offered": offered}, paired

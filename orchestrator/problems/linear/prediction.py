@@ -92,7 +92,7 @@ def _stable_range(algorithm: Algorithm, job: Job, dimension: int, exact: bool) -
 
 
 def _view(job: Job) -> View:
-    return View.of(job.topology, np.arange(job.topology.size), job.seed, job.rounds)
+    return View.of(job.topology, np.arange(job.topology.size), job.seed)
 
 
 def _recursions(algorithm: Algorithm, job: Job, view: View, dimension: int) -> Callable[[Floats], Recursion]:

@@ -4,7 +4,8 @@ A mass starts as the node's count of rows and their sums, and the estimate is su
 hold unequal tables or none, and new readings are simply added to the mass.
 
 A node is settled once its estimate has stayed within `tolerance` for the last tenth of the run, and no
-steady neighbour has been silent in that time. A tenth suits fast and slow networks alike.
+neighbour is silent for much longer than it ever was. A tenth suits fast and slow
+networks alike.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,8 @@ from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
 
 CALM_SHARE = 0.1
+#: Rounds of silence that never count, and the most that a node waits for a neighbour to be heard.
+SHORT_SILENCE, LONG_SILENCE = 8, 1000
 #: Faults, as `FaultPlan.kinds` spells them, that take a node's mass away or pass a message one way only.
 LOSING_NODES = frozenset({"crash", "battery", "partition"})
 ONE_WAY = frozenset({"link_loss", "delay", "clock_skew", "noise", "bits"})
@@ -39,7 +42,7 @@ def means_of(masses: Floats) -> Floats:
 class Holdings(NamedTuple):
     view: View
     masses: Floats  # (nodes, 1 + dimension), of the nodes' own rows
-    waits: Ints  # (nodes,) rounds in which each neighbour is sure to be heard
+    waits: Ints  # (nodes,) rounds in which each neighbour is sure to be heard, on sound links
     cache: Any = None  # the algorithm's own
 
 
@@ -55,7 +58,7 @@ class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
         return 20_000
 
     def prepare(self, data: Sequence[Plain], view: View) -> Holdings:
-        return Holdings(view, np.array([mass_of(own) for own in data]), np.full(len(data), view.patience))
+        return Holdings(view, np.array([mass_of(own) for own in data]), np.full(len(data), SHORT_SILENCE))
 
     def init(self, local: Holdings) -> BatchState:
         nodes, means = len(local.masses), means_of(local.masses)
@@ -67,28 +70,40 @@ class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
             "calm_since": np.zeros(nodes, np.int64),
             "settled": np.zeros(nodes, bool),
             "edge_heard": np.zeros(len(local.view.senders), np.int64),
+            "edge_gap": np.zeros(len(local.view.senders), np.int64),  # the longest between two arrivals
         }
+
+    def load(self, local: Holdings, saved: BatchState, format: int) -> BatchState:
+        return self.init(local) | saved
 
     def report(self, local: Holdings, state: BatchState) -> BatchReport:
         return BatchReport(means_of(state["masses"]), state["settled"])
 
-    def finish_round(self, local: Holdings, state: BatchState, inbox: Inbox, round: int) -> BatchState:
-        """Take in any new readings, and decide who is settled."""
-        state = state | {"edge_heard": np.where(inbox.arrived, round, state["edge_heard"])}
+    def finish_round(
+        self, local: Holdings, state: BatchState, inbox: Inbox, round: int, slot: Ints | int = 1
+    ) -> BatchState:
+        """Take in any new readings, and decide who is settled. A step takes `slot` rounds."""
+        heard = np.where(inbox.arrived, round, state["edge_heard"])
+        gaps = np.maximum(state["edge_gap"], heard - state["edge_heard"])
+        state = state | {"edge_heard": heard, "edge_gap": gaps}
         if not np.array_equal(state["own"], local.masses):
             state |= {"masses": state["masses"] + (local.masses - state["own"]), "own": local.masses}
-        return state | self._calm(local, state, round)
+        return state | self._calm(local, state, round, local.waits * slot)
 
-    def _calm(self, local: Holdings, state: BatchState, round: int) -> BatchState:
+    def _calm(self, local: Holdings, state: BatchState, round: int, waits: Ints) -> BatchState:
         view, means = local.view, means_of(state["masses"])
         scales = np.maximum(state["scales"], np.abs(means))
         moved = ~(np.abs(means - state["anchors"]) <= self.tolerance * scales).all(axis=1)
-        silent = view.steady & (round - state["edge_heard"] > local.waits[view.receivers])
-        moved[view.receivers[silent]] = True
+        heard = state["edge_heard"]
+        np.maximum.at(waits, view.receivers, 3 * state["edge_gap"])
+        # A neighbour that has never been heard is given up in the end.
+        silent = np.where(heard > 0, round - heard > waits[view.receivers], round < LONG_SILENCE)
+        waiting = np.bincount(view.receivers[silent], minlength=len(means)) > 0
         calm_since = np.where(moved, round, state["calm_since"])
         return {
             "scales": scales,
             "anchors": np.where(moved[:, None], means, state["anchors"]),
             "calm_since": calm_since,
-            "settled": round - calm_since >= np.maximum(2 * local.waits, CALM_SHARE * round),
+            "settled": ~waiting
+            & (round - calm_since >= np.maximum(2 * np.minimum(waits, LONG_SILENCE), CALM_SHARE * round)),
         }

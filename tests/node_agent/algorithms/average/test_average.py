@@ -74,20 +74,20 @@ def test_consensus_is_the_power_of_the_mixing_matrix():
     np.testing.assert_allclose(advance(host, 7), np.linalg.matrix_power(mixing, 7) @ values, atol=1e-14)
 
 
-@pytest.mark.parametrize("delay", [0, 2])
+@pytest.mark.parametrize("delay", [0, 3])
 def test_gossip_only_ever_averages_pairs_of_neighbours(delay):
     host, before = start(generated("gossip", 30, faults={"delay": delay, "duplicate": 0.3 * (not delay)}))
-    advance(host, delay)
-    exchanges = 0
+    exchanges, slot, total = 0, delay + 1, before.sum(axis=0)
+    before = advance(host, 201)  # the slots have their length by now
     for _ in range(60):
-        after = advance(host, delay + 1)
+        after = advance(host, slot)
         for node in (after != before).any(axis=1).nonzero()[0]:
             pairs = [(before[node] + before[other % 30]) / 2 for other in (node - 1, node + 1)]
             assert min(np.abs(after[node] - pair).max() for pair in pairs) < 1e-15
             exchanges += 0.5
-        np.testing.assert_allclose(after.sum(axis=0), before.sum(axis=0), atol=1e-13)
+        np.testing.assert_allclose(after.sum(axis=0), total, atol=1e-13)
         before = after
-    assert exchanges > 100
+    assert exchanges > 80
 
 
 @settings(derandomize=True, max_examples=5, deadline=None, database=None)
