@@ -98,8 +98,7 @@ def _series(track: Track, metric: str, floor: float, foot: float, log_x: bool) -
     exact = own.mean[-1] <= floor
     hover = [f"{track.label}, {track.status}: {'exact' if exact else figure(metric, own.mean[-1])}"]
     symbol: charts.Symbol = "cross" if not track.status.sound else "triangle" if exact else "dot"
-    size = 13 if exact else 8
-    return [
-        *series,
-        Points(track.label, x[-1:], mean[-1:], colour, False, hover=hover, symbol=symbol, size=size),
-    ]
+    end = Points(track.label, x[-1:], mean[-1:], colour, False, hover=hover, symbol=symbol, size=8)
+    if exact:  # it stands above its true place, and its curve may be too short to see
+        end.size, end.labels = 13, [f"{track.label}: exact"]
+    return [*series, end]

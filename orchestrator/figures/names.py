@@ -66,7 +66,7 @@ def merged(notes: Iterable[tuple[str, str]], alike: bool = False) -> list[str]:
     """Each note once, after all who made it. With `alike`, one stands for all with other figures."""
     variants: dict[tuple[str, str], dict[str, None]] = {}
     for owner, note in notes:
-        form = re.sub(r"\d[\d,. ]*(e[-+]?\d+)?", "", note) if alike else note
+        form = re.sub(r"-?\d+([,.] ?\d+)*(e[-+]?\d+)?", "", note) if alike else note
         variants.setdefault((owner, form), {})[note] = None
     owners: dict[str, list[str]] = {}
     for (owner, _), (first, *others) in variants.items():

@@ -6,6 +6,8 @@ orders of magnitude, so on their own scale one bad trial would hide a win in eve
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,33 +54,48 @@ def _sign(own: list[float | None], other: list[float | None], confidence: float)
     return found.sign if found else 0
 
 
+class Standing(NamedTuple):
+    """How one point came out."""
+
+    words: str = ""
+    winner: str | None = None
+
+
 def findings(rows: Sequence[Row], columns: Sequence[str]) -> Iterator[Finding]:
-    """A sentence for each way in which the points came out, the commonest first."""
+    """A sentence for each way in which the points came out, the commonest first, after any overall winner."""
     points = by_point(rows)
-    for words, count in Counter(_outcome(own, columns) for own in points).most_common():
+    standings = Counter(_standing(own, columns) for own in points)
+    winner, *others = {standing.winner for standing in standings}
+    if winner and not others and not all(any(row.leads for row in own) for own in points):
+        yield Finding(
+            f"{winner} is best at all {len(points):,} points." if points[1:] else f"{winner} is best."
+        )
+    for (words, _), count in standings.most_common():
         share = f"all {count:,}" if count == len(points) else f"{count:,} of {len(points):,}"
         if words:
             yield Finding(f"At {share} points, {words}." if points[1:] else f"{words}.")
 
 
-def _outcome(rows: Sequence[Row], columns: Sequence[str]) -> str:
+def _standing(rows: Sequence[Row], columns: Sequence[str]) -> Standing:
+    """The first column decides. Where its leaders tie, the next column that tells them apart does."""
     metric, title = columns[0], names.title(columns[0]).removesuffix(" (dB)")
     beaten = {row.label: row.beaten_by for row in rows if row.beaten_by and metric in row.beaten_by}
     if len(beaten) < 2:
-        broken = beaten and any(not row.status.sound for row in rows)
-        return f"{next(iter(beaten))} is the only one to finish soundly" if broken else ""
-    leaders = [label for label, own in beaten.items() if not own[metric]]
-    if len(leaders) == 1 and any(row.leads for row in rows):
-        return f"{leaders[0]} is clearly best in {title}"
-    losers = [label for label in beaten if label not in leaders]
-    if len(leaders) == 1:
-        close = [label for label in losers if leaders[0] not in beaten[label][metric]]
-        leaders, losers = leaders + close, [label for label in losers if label not in close]
-    words = f"{names.listed(leaders, 8)} cannot be told apart in {title}"
+        alone = beaten and any(not row.status.sound for row in rows)
+        return (
+            Standing(f"{next(iter(beaten))} alone finished soundly in every trial") if alone else Standing()
+        )
+    if winner := next((row.label for row in rows if row.leads), None):
+        return Standing(f"{winner} is clearly best in {title}", winner)
+    unbeaten = {label for label, own in beaten.items() if not own[metric]}
+    losers = [label for label, own in beaten.items() if unbeaten.intersection(own[metric])]
+    leaders = [label for label in beaten if label not in losers]
+    words = f"{names.listed(leaders, 8)} tie in {title}"
     if losers:
         words += f", and {names.listed(losers, 8)} {'are' if losers[1:] else 'is'} clearly worse"
-    for other in columns[1:]:
-        for label in leaders:
-            if all(label in beaten[rival].get(other, []) for rival in leaders if rival != label):
-                return f"{words}; of the leaders, {label} is clearly best in {names.title(other)}"
-    return words
+    for other, label in product(columns[1:], leaders):
+        if all(label in beaten[rival].get(other, []) for rival in leaders if rival != label):
+            return Standing(
+                f"{words}; of the leaders, {label} is clearly best in {names.title(other)}", label
+            )
+    return Standing(words)

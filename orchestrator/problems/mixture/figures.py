@@ -15,7 +15,7 @@ from orchestrator.figures.charts import Axis, Bars, Chart, Line, Points, Series
 from orchestrator.figures.choosing import Shown, estimates
 from orchestrator.figures.tables import Cell, TextTable, listing
 
-_OPEN_PANELS, _MOST_COLUMNS, _MOST_ANOMALIES, _OPEN_STATIONS = 4, 8, 20, 24
+_OPEN_PANELS, _MOST_COLUMNS, _MOST_ANOMALIES, _OPEN_STATIONS = 4, 8, 10, 24
 
 
 class Fit(msgspec.Struct):
@@ -121,7 +121,8 @@ def _stations(result: AlgorithmResult) -> list[page.Block]:
         "log_likelihood": "log-likelihood",
     }
     headings |= {name: name.replace("share_", "in component ") for name in shares}
-    shown, count = listing(table | shares, headings, most=500), len(table["node"])
+    counts = {name: [f"{count:,}" for count in table[name]] for name in ("rows", "anomalies")}
+    shown, count = listing(table | shares | counts, headings, most=500), len(table["node"])
     return [
         page.Heading("Stations"),
         shown if count <= _OPEN_STATIONS else page.Folded(names.counted(count, "station"), [shown]),

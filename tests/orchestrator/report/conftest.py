@@ -44,3 +44,13 @@ def visit(tab):
 
     yield go
     assert trouble == []
+
+
+@pytest.fixture
+def open_report(visit):
+    def drawn(folder):
+        page = visit((folder / "report.html").as_uri())
+        page.wait_for_selector("body[data-drawn]")
+        return page
+
+    return drawn

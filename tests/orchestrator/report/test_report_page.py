@@ -13,14 +13,12 @@ HOSTILE = '</script><img src="http://rebound.test/x" onerror="alert(1)"><b>&amp;
 
 
 @pytest.fixture
-def show(visit, tmp_path):
-    def open_report(scenario):
+def show(open_report, tmp_path):
+    def run(scenario):
         result = orchestrator.run(scenario, out=tmp_path / "out")
-        page = visit((result.out / "report.html").as_uri())
-        page.wait_for_selector("body[data-drawn]")
-        return result, page
+        return result, open_report(result.out)
 
-    return open_report
+    return run
 
 
 def chart(page, title):
@@ -90,7 +88,7 @@ def test_a_mixture_whose_names_are_hostile_shows_them_as_text_and_saves_svg(show
         chart(page, "Gap to centralised against rounds").get_by_role("button", name="SVG").click()
     assert download.value.suggested_filename == "gap-to-centralised-against-rounds.svg"
     drawing = ET.parse(download.value.path()).getroot()
-    assert HOSTILE in list(drawing.itertext())
+    assert {HOSTILE, "Gap to centralised against rounds"} <= set(drawing.itertext())
     assert not [element for element in drawing.iter() if element.tag.endswith(("script", "img", "image"))]
 
 

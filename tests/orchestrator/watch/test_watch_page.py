@@ -1,5 +1,6 @@
 """`consensor run --watch`, in a real browser."""
 
+import queue
 import re
 import subprocess
 import sys
@@ -84,6 +85,79 @@ def test_a_cut_link_and_a_sleeping_node_are_shown_recorded_and_replayed(
     assert "link a–b cut" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     replay = consensor("replay", "out")
     assert replay.returncode == 0, replay.stdout + replay.stderr
+
+
+@pytest.fixture
+def viewing():
+    """Runs a scenario in a thread, paused, and gives its view. The run is let go at the end."""
+    threads, views = [], queue.Queue()
+
+    def work(scenario):
+        with live_view("127.0.0.1:0", patience_s=60) as view:
+            view.commands()
+            view.set_speed("paused")
+            views.put(view)
+            orchestrator.run(scenario, listener=view)
+
+    def start(scenario):
+        threads.append(threading.Thread(target=work, args=[scenario], daemon=True))
+        threads[-1].start()
+        return views.get(timeout=60)
+
+    yield start
+    for thread in threads:
+        thread.join(60)
+
+
+def test_every_tab_sees_the_true_ending_even_after_a_break(viewing, tab):
+    view = viewing(
+        {
+            "rounds": 200,
+            "network": {"kind": "complete", "nodes": 3},
+            "problem": {"kind": "linear"},
+            "faults": {"nodes": [{"ids": ["2"], "joins": 5}]},
+            "algorithms": [{"name": "tree-ls"}, {"name": "atc-lms", "label": "wild", "step_size": 3.0}],
+        }
+    )
+    tabs = tab, tab.context.new_page()
+    for page in tabs:
+        page.goto(view.url)
+        page.get_by_text("Paused in tree-ls, algorithm 1 of 2.").wait_for()
+    tab.get_by_role("button", name="Cut link").click()
+    tab.get_by_text("Name the link's two ends.").wait_for()
+    tab.context.set_offline(True)
+    tab.get_by_text("The connection is lost; trying again.").wait_for()
+    tab.context.set_offline(False)
+    tab.get_by_role("button", name="Full speed").click()
+    for page in tabs:
+        page.get_by_text("Ended badly: tree-ls converged and wild diverged.").wait_for()
+    assert tab.locator("#results .badge").all_inner_texts() == ["converged", "diverged"]
+    assert tab.inner_text("#round").startswith("wild")
+    assert tab.locator("#events li").all_inner_texts() == [
+        "Round 5: node 2 joined",
+        "Round 0: node 2 yet to join",
+    ]
+    tab.get_by_role("button", name="tree-ls").click()
+    assert tab.inner_text("#round").startswith("tree-ls")
+
+
+def test_dead_and_cut_off_nodes_of_a_large_network_are_on_top_and_zoom_names_them(viewing, visit):
+    events = [{"round": 1, "crash": ["1831", "605"]}, {"round": 2, "partition": ["0", "1", "60", "61"]}]
+    network = {"kind": "lattice", "nodes": 3600}
+    scenario = {"network": network, "problem": {"kind": "average"}, "faults": {"events": events}}
+    page = visit(viewing(scenario | {"rounds": 3, "algorithms": [{"name": "consensus"}]}).url)
+    page.get_by_role("button", name="Full speed").click()
+    page.get_by_text("Finished: consensus").wait_for()
+    assert page.inner_text("#parts") == "Split into 2 parts"
+    marks = page.locator("#network > :last-child path").evaluate_all("all => all.map(one => one.ariaLabel)")
+    assert marks == [
+        *(f"node {node}: cut-off" for node in (0, 1, 60, 61)),
+        "node 605: dead",
+        "node 1831: dead",
+    ]
+    for _ in range(4):
+        page.get_by_label("Zoom in").click()
+    assert "1831" in page.locator("#network text").all_text_contents()
 
 
 class OtherSite(BaseHTTPRequestHandler):

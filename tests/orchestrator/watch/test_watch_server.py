@@ -134,6 +134,27 @@ def test_a_command_that_the_run_outlives_is_not_passed_off_as_done():
     assert spy.state(0).commands == ["Not done, since atc-lms ended first: link 0–1 cut"]
 
 
+def test_a_command_given_twice_is_done_once():
+    def twice(spy, snapshot):
+        for command in (Command(1, "cut", ["0", "1"]), Command(1, "sleep", ["3"]), Command(1, "heal")):
+            if snapshot.round == 5:
+                spy.submit(command)
+                with pytest.raises(InputError, match=r"already|nothing to heal"):
+                    spy.submit(command)
+
+    result = orchestrator.run(RING, listener=Spy(twice))[0]
+    assert [event["kind"] for event in result.details.events] == ["cut", "sleep", "heal"]
+
+
+def test_an_interrupted_run_says_so():
+    def interrupt(spy, snapshot):
+        raise KeyboardInterrupt
+
+    orchestrator.run(RING, listener=(spy := Spy(interrupt)))
+    spy.finish()
+    assert spy.state(0).lead == "Interrupted in atc-lms."
+
+
 def test_later_trials_take_no_commands_since_they_could_not_be_replayed():
     steerable = []
     spy = Spy(lambda spy, snapshot: snapshot.round == 5 and steerable.append(spy.state(0).steerable))
