@@ -74,8 +74,8 @@ def _axis(axis: Axis | None, values: list[Values]) -> Plain:
         drawn |= {"exponentformat": "SI", "minexponent": 2}
     elif (least if axis.log else largest) >= 1e-3 and largest < 1e9:
         drawn |= {"exponentformat": "none", "separatethousands": True}
-    if axis.log and largest < 100 * least:
-        drawn["minorloglabels"] = "complete"
+    if axis.log and not axis.ticks and largest < 100 * least:
+        drawn |= {"minorloglabels": "complete", "dtick": "D2" if largest > 5 * least else None}
     return drawn | {"ticksuffix": axis.unit or ""}
 
 

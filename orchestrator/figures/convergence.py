@@ -40,7 +40,7 @@ def chart(
     levels = [level for level in levels if level.value > floor]
     x, span = _cost_axis(tracks, cost)
     y, foot, caption = _error_axis(tracks, levels, metric, floor)
-    series = [one for track in tracks for one in _series(track, metric, floor, foot, x.log)]
+    series = [one for track in tracks for one in _series(track, metric, floor, foot, x.log, span[1])]
     series += [Line(one.label, span, [one.value] * 2, one.colour, dash=one.dash, width=1.4) for one in levels]
     title = f"{names.heading(metric).removesuffix(' (dB)')} against {COSTS[cost].split()[0]}"
     return Chart(title, series, x, y, caption, switchable=True)
@@ -62,7 +62,7 @@ def _error_axis(
     axis = Axis(names.title(metric), names.is_logarithmic(metric))
     diverged = [len(tracks) > 1 and one.status == Status.DIVERGED for one in tracks]
     parts = [
-        own.mean[:1] if wild else [*own.low, *own.mean, *own.high]
+        own.mean[:-1][:1] if wild else [*own.low, *own.mean, *own.high]
         for wild, own in zip(diverged, (one.curve for one in tracks), strict=True)
     ]
     values = np.concatenate([*parts, [level.value for level in levels]])
@@ -86,7 +86,7 @@ def _error_axis(
     return axis, foot if exact else floor, " ".join(captions)
 
 
-def _series(track: Track, metric: str, floor: float, foot: float, log_x: bool) -> list[Series]:
+def _series(track: Track, metric: str, floor: float, foot: float, log_x: bool, last: float) -> list[Series]:
     own, colour = track.curve, charts.colour(track.place)
     kept = own.x > 0 if log_x and own.x[-1] > 0 else slice(None)
     x, mean, low, high = own.x[kept], *(np.maximum(one[kept], foot) for one in (own.mean, own.low, own.high))
@@ -100,5 +100,5 @@ def _series(track: Track, metric: str, floor: float, foot: float, log_x: bool) -
     symbol: charts.Symbol = "cross" if not track.status.sound else "triangle" if exact else "dot"
     end = Points(track.label, x[-1:], mean[-1:], colour, False, hover=hover, symbol=symbol, size=8)
     if exact:  # it stands above its true place, and its curve may be too short to see
-        end.size, end.labels = 13, [f"{track.label}: exact"]
+        end.size, end.labels = 13, [f"{track.label}: exact" if x[-1] < last / 2 else "exact"]
     return [*series, end]

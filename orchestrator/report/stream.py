@@ -78,6 +78,9 @@ def suspects(run: RunResult) -> Iterator[Finding]:
         *(table.get(name, []) for name in ("node", "column", "reason")), strict=True
     ):
         reasons.setdefault(node, []).append(f"{reason} in {column}" if column else reason)
+    for node, left_out in zip(table.get("node", []), table.get("left_out", []), strict=False):
+        if left_out:
+            reasons[node] = [*reasons[node][:1], "is left out"]
     named = [f"node {node} {names.listed(own, 3)}" for node, own in reasons.items()]
     if named:
         subject = f"{len(named):,} nodes do" if named[1:] else "One node does"

@@ -71,7 +71,7 @@ def _results(run: RunResult, sound: list[AlgorithmResult]) -> Iterator[Finding]:
     exact = sorted(same, key=lambda one: (one.parts, one.bytes))
     if exact:
         yield from _against_collecting(
-            f"{exact[0].label} reaches {_answer(run, exact[0])} in {_cost(exact[0])}.", exact[0]
+            f"{exact[0].label} reaches {_answer(exact[0])} in {_cost(exact[0])}.", exact[0]
         )
     if exact[1:] and exact[0].bytes:
         others = [f"{one.label} ({round(one.bytes / exact[0].bytes, 1):,g}× the bytes)" for one in exact[1:]]
@@ -113,9 +113,11 @@ def _against_collecting(words: str, one: AlgorithmResult) -> Iterator[Finding]:
         )
 
 
-def _answer(run: RunResult, one: AlgorithmResult) -> str:
+def _answer(one: AlgorithmResult) -> str:
     if one.parts > 1:
         return "each part's own answer"
+    if "timeline" in one.tables:
+        return "the last window's exact answer"
     alive = one.details.nodes.get("alive", []) if one.details else []
     return (
         "the centralised answer"

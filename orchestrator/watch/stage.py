@@ -218,7 +218,7 @@ class Stage:
 
     def _split(self, alive: Mask, seen: ScoringInput | None) -> tuple[int, Mask]:
         """How many parts the live nodes are in, and which are outside the largest."""
-        if seen:
+        if seen and (seen.group_of[alive] >= 0).all():
             part_of = seen.group_of
         else:
             one, two = self._network.links.T

@@ -17,6 +17,7 @@ from orchestrator.figures.charts import Chart
 from orchestrator.problem import Score, ScoringInput
 from orchestrator.report import summary, verdict
 from orchestrator.watch.stage import Stage
+from orchestrator.watch.stream import StreamTrail
 from orchestrator.watch.trails import Trail, error_charts
 
 _ENDINGS = {Status.BUDGET: "used all its rounds", Status.UNOBSERVABLE: "was unobservable"}
@@ -34,6 +35,7 @@ class Story:
         self._stages: list[Stage] = []
         self._results: list[AlgorithmResult] = []
         self._closed: list[RunResult] = []
+        self._stream: StreamTrail | None = None
         self._error: BaseException | None = None
 
     def copy(self) -> "Story":
@@ -47,12 +49,19 @@ class Story:
         if self._task is None or self._task.trial is not task.trial:
             self._trails, self._stages, self._results = [], [], []
         self._task, self.running = task, stage
+        if stage:
+            streamed = task.job.stream is not None
+            self._stream = (
+                StreamTrail(task.entry.label, len(self._trails), task.trial.network.ids) if streamed else None
+            )
         self._trails = [*self._trails, Trail(task.entry.label, task.algorithm.central)]
         self._stages = [*self._stages, stage] if stage else self._stages
 
     def add(self, snapshot: Snapshot, seen: ScoringInput | None, score: Score | None) -> None:
         if score:
             self._trails[-1].add(snapshot.round, score.metrics)
+        if self._stream and self.running:
+            self._stream.add(snapshot, score.tracked if score else None)
 
     def end(self, result: AlgorithmResult) -> None:
         self.running, self._results = None, [*self._results, result]
@@ -91,12 +100,12 @@ class Story:
             None if self._run is None else msgspec.structs.replace(self._run, results=self._results, trials=1)
         )
         ended = [page.Heading("Results so far in this trial"), summary.table(so_far)] if so_far else []
-        return {
-            "results": page.render("blocks.html", blocks=blocks),
-            "so-far": page.render("blocks.html", blocks=ended),
-        }
+        parts = {"results": blocks, "so-far": ended, "alerts": self._stream.blocks() if self._stream else []}
+        return {name: page.render("blocks.html", blocks=own) for name, own in parts.items()}
 
     def charts(self) -> Iterator[Chart | None]:
+        if self._stream:
+            yield from self._stream.charts()
         yield from error_charts(self._trails)
 
     def best_first(self) -> list[Stage]:

@@ -49,7 +49,7 @@ def error_charts(trails: Sequence[Trail]) -> Iterator[Chart]:
             for at, own in curves.items()
             if trails[at].central
         ]
-        if tracks:
+        if any(len(track.curve.x) > 1 for track in tracks):
             chart = convergence.chart(tracks, metric, levels=levels if metric == "msd_db" else [])
             last, chart.height, chart.title = tracks[-1], 230, names.heading(metric)
             if last.status is None:

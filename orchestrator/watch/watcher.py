@@ -70,6 +70,8 @@ class Watcher(Listener):
             self._story.add(snapshot, seen, score)
             if (stage := self._story.running) is None:
                 return
+            if score is None and stage.latest and snapshot.ready.any():  # it has just diverged
+                seen, score = stage.latest.seen, stage.latest.score
             before, stage.latest = stage.round, Latest(snapshot, seen, score)
             while self._speed == "paused" and self._runner_listens and self._audience.present:
                 self._changed.wait(0.25)

@@ -33,7 +33,7 @@ window.consensor = (() => {
     const other = () => (chart.layout.xaxis.type === "log" ? "linear" : "log");
     button.textContent = `${other()} x`;
     button.addEventListener("click", async () => {
-      await Plotly.relayout(chart, { "xaxis.type": other(), "xaxis.autorange": true });
+      await Plotly.relayout(chart, { "xaxis.type": other(), "xaxis.autorange": true, "xaxis.dtick": null });
       button.textContent = `${other()} x`;
     });
     figure.querySelector(".save").before(button);

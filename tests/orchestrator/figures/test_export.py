@@ -48,8 +48,8 @@ def test_an_edit_is_saved_and_users_text_stays_text(run, tmp_path):
 
 
 def test_the_command_replaces_its_own_files_and_no_other(run, consensor):
-    arguments = "figures", run.out, "--format", "PDF", "--only", "gap-to-centralised-against-bytes"
-    path = run.out / "figures" / "gap-to-centralised-against-bytes.pdf"
+    arguments = "figures", run.out, "--format", "PDF", "--only", "msd-against-bytes"
+    path = run.out / "figures" / "msd-against-bytes.pdf"
     assert consensor(*arguments).stdout.strip() == str(path)
     assert path.read_bytes().startswith(b"%PDF")
     run.figures().save(path.parent, "pdf", [path.stem])

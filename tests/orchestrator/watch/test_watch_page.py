@@ -12,6 +12,7 @@ import pytest
 
 import orchestrator
 from orchestrator.watch import live_view
+from tests.orchestrator.report.test_verdicts import STREAM
 
 NAME = "<img src=x onerror=alert(1)>"
 SCENARIO = """
@@ -130,8 +131,8 @@ def test_every_tab_sees_the_true_ending_even_after_a_break(viewing, tab):
     tab.context.set_offline(False)
     tab.get_by_role("button", name="Full speed").click()
     for page in tabs:
-        page.get_by_text("Ended badly: tree-ls converged and wild diverged.").wait_for()
-    assert tab.locator("#results .badge").all_inner_texts() == ["converged", "diverged"]
+        page.get_by_text("Ended badly: tree-ls used all its rounds and wild diverged.").wait_for()
+    assert tab.locator("#results .badge").all_inner_texts() == ["budget", "diverged"]
     assert tab.inner_text("#round").startswith("wild")
     assert tab.locator("#events li").all_inner_texts() == [
         "Round 5: node 2 joined",
@@ -158,6 +159,17 @@ def test_dead_and_cut_off_nodes_of_a_large_network_are_on_top_and_zoom_names_the
     for _ in range(4):
         page.get_by_label("Zoom in").click()
     assert "1831" in page.locator("#network text").all_text_contents()
+
+
+def test_a_streams_estimate_and_alerts_are_shown_as_its_tables_have_them(viewing, visit):
+    page = visit(viewing(STREAM).url)
+    page.get_by_role("button", name="Full speed").click()
+    page.get_by_text("Finished: tree-average").wait_for()
+    tables = orchestrator.run(STREAM)[0].tables
+    estimate, exact, *marks = page.locator("#charts .chart").first.evaluate("chart => chart.data")
+    assert estimate["y"][-1] == pytest.approx(tables["timeline"]["x1"][-1]) == exact["y"][-1]
+    assert {trace["name"] for trace in marks} == set(tables["alerts"]["kind"]) != set()
+    assert page.inner_text("#alerts h3").startswith(f"{len(tables['alerts']['kind'])} alerts")
 
 
 class OtherSite(BaseHTTPRequestHandler):
