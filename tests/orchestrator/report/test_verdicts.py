@@ -39,7 +39,7 @@ def test_a_split_leads_the_verdict_and_pressures_are_written_in_full(open_report
     assert "101,329 ± 14" in page.inner_text("main")
     assert not re.search(r"e\+0|[-−]400", page.inner_text("main"))
     page.set_viewport_size({"width": 390, "height": 800})
-    for title, labels in (("Each node's error", ".textpoint"), ("Energy of each node", ".ytick")):
+    for title, labels in (("Each node's error", ".textpoint"), ("Energy of each node", ".ytick text")):
         assert len(set(page.locator("figure", has_text=title).locator(labels).all_text_contents())) == 8
     page.wait_for_function("() => document.documentElement.scrollWidth <= 390")
 
@@ -99,7 +99,7 @@ def test_a_stream_is_drawn_through_time_with_its_alerts_and_its_suspect_is_named
     assert "node 4 reads" in page.inner_text(".verdict.fair .headline")
     assert estimate["y"] == tables["timeline"]["x1"]
     assert {x for trace in marks for x in trace["x"]} == set(tables["alerts"]["clock"]) != set()
-    lanes = page.locator("figure", has_text="Alerts by node").locator(".ytick").all_text_contents()
+    lanes = page.locator("figure", has_text="Alerts by node").locator(".ytick text").all_text_contents()
     assert set(lanes) == set(tables["alerts"]["node"])
 
 

@@ -169,7 +169,7 @@ def test_a_streams_estimate_and_alerts_are_shown_as_its_tables_have_them(viewing
     estimate, exact, *marks = page.locator("#charts .chart").first.evaluate("chart => chart.data")
     assert estimate["y"][-1] == pytest.approx(tables["timeline"]["x1"][-1]) == exact["y"][-1]
     assert {trace["name"] for trace in marks} == set(tables["alerts"]["kind"]) != set()
-    assert page.inner_text("#alerts h3").startswith(f"{len(tables['alerts']['kind'])} alerts")
+    assert page.inner_text("#alerts h3").startswith(f"{len(tables['alerts']['kind'])} alert")
 
 
 class OtherSite(BaseHTTPRequestHandler):
