@@ -77,7 +77,10 @@ def assert_same_tables(expected, found):
     assert found.tables.keys() == expected.tables.keys()
     for name, table in expected.tables.items():
         for column, cells in table.items():
-            same = pytest.approx(list(cells), rel=1e-9, abs=1e-9, nan_ok=True)
+            same = [
+                pytest.approx(cell, abs=1e-9, nan_ok=True) if isinstance(cell, float) else cell
+                for cell in cells
+            ]
             assert list(found.tables[name][column]) == same, f"{found.label}: {name}.{column}"
 
 
