@@ -5,10 +5,12 @@ import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -19,7 +21,7 @@ from node_agent.data.tables.rows import RowFilter
 from node_agent.errors import InputError
 from orchestrator.data import memory
 from orchestrator.data.cells import Cells
-from orchestrator.data.lines import Lines, Pieces, count_lines
+from orchestrator.data.lines import Rows, check_line_length, count_lines
 from orchestrator.data.text import encoding_of
 from orchestrator.data.workbook import as_csv, read_sheets
 
@@ -27,6 +29,7 @@ MAX_COLUMNS = 100_000
 MAX_CELLS = 100_000_000  # of a file that is unpacked whole
 
 _STRAY = re.compile(rb"(?m)^[\0\x1a]+|[\0\x1a]+$")  # as a power cut or DOS leaves them
+_NULL = "\u2400".encode()  # stands for a null, at which pandas would end the cell
 _NO_MARK = "\x01"  # as pandas's decimal mark, this leaves every number with a mark as text
 _MANY_DIGITS = re.compile(r"[\d.,]{17}|[eE][-+]?[1-9]\d")
 
@@ -63,34 +66,32 @@ class TextSource:
         _check_size(name, self.row_count - files.HEAD_LINES)
         start = content[: 2 * files.MAX_LINE_CHARACTERS].split(b"\n", files.HEAD_LINES)
         lines = start[:-1] if len(start) > files.HEAD_LINES or not start[-1] else start
-        if any(b"\0" in line for line in lines[:10]):
+        if any(_NULL in line for line in lines[:10]):
             raise InputError(f"{name}: is not a text file or a workbook")
-        if max(map(len, lines), default=0) > files.MAX_LINE_CHARACTERS:
-            raise InputError(f"{name}: a line has over {files.MAX_LINE_CHARACTERS:,} characters, the limit")
+        check_line_length(name, max(map(len, lines), default=0))
         self.head = [line.decode(errors="replace") for line in lines]
 
     def read(self, header: Header, wanted: Wanted) -> Cells:
         format = Numbers(wanted.missing, wanted.decimal, header.delimiter)
-        rows = rows_under(header, self.head)
-        format.glance(chain.from_iterable(rows))
-        sample = [[row[at] for row in rows if at < len(row)] for at in wanted.numbers[:50]]
+        first_rows = rows_under(header, self.head)
+        format.glance(chain.from_iterable(first_rows))
+        sample = [[row[at] for row in first_rows if at < len(row)] for at in wanted.numbers[:50]]
         format.learn(sample)
-        lines = Lines(self.name, self._content.replace(b"\0", "\ufffd".encode()), header)
         for judge_all in (False, True):  # a stray quote can hide from the quick look
-            pieces, numbers, skipped = lines.regular(RowFilter(header, wanted.numbers, format), judge_all)
-            frame = (
-                _parse(pieces, header, wanted, format, sample)
-                if len(numbers)
-                else pd.DataFrame(columns=wanted.places)
+            rows = Rows(
+                self.name, self._content, header, RowFilter(header, wanted.numbers, format), judge_all
             )
-            if frame is not None and len(frame) == len(numbers):
-                return Cells(self.name, frame, numbers, format, skipped)
+            frame = _parse(rows, header, wanted, format, sample)
+            if frame is not None and len(frame) == len(rows.lines):
+                return Cells(self.name, frame, rows.lines, format, rows.skipped)
         raise InputError(f"{self.name}: cannot be split into rows; is a quote left open?")
 
 
 def _parse(
-    rows: Pieces, header: Header, wanted: Wanted, format: Numbers, sample: list[list[str]]
+    rows: Rows, header: Header, wanted: Wanted, format: Numbers, sample: list[list[str]]
 ) -> pd.DataFrame | None:
+    if not len(rows.lines):
+        return pd.DataFrame(columns=wanted.places)
     kinds = dict.fromkeys(wanted.texts, object)  # as a category, pandas 3.1 turns the id 1.10 into 1.1
     words = [word for word in (*format.markers, *NO_READING, "nan", "NAN") if not is_number(word)]
     is_precise = _MANY_DIGITS.search(" ".join(chain.from_iterable(sample)))
@@ -177,9 +178,14 @@ def _source(name: str, content: bytes) -> Source:
     if b"\xef" in content:
         content = content.replace("\ufeff".encode(), b"")  # where files were joined
     if b"\0" in content or b"\x1a" in content:
-        content = _STRAY.sub(b"", content)
+        content = _STRAY.sub(b"", content).replace(b"\0", _NULL)
     text = TextSource(name, content)
     if any(map(records.is_json, [*text.head[:5], "".join(text.head[:3])])):
+        with suppress(ValueError, RecursionError):  # the quick way, where each line is a plain object
+            objects = msgspec.json.Decoder(records.Fields).decode_lines(content)
+            if len(objects) == text.row_count + (not content.endswith(b"\n")):
+                is_flat = content.count(b"{") == len(objects) and b"[" not in content
+                return _from_records(name, objects if is_flat else list(map(records.flatten, objects)))
         return _from_json(name, content.decode(errors="replace"))
     return text
 
@@ -207,6 +213,12 @@ def _from_json(name: str, text: str) -> FrameSource:
             rows += found
             numbers += [number] * len(found)
     files.refuse(problems)
+    return _from_records(name, rows, numbers, skipped)
+
+
+def _from_records(
+    name: str, rows: list[records.Fields], numbers: Sequence[int] = (), skipped: Counter[str] | None = None
+) -> FrameSource:
     _check_size(name, len(rows), len(set(chain.from_iterable(rows))))
     return FrameSource(
         name, _with_shared_leaves(pd.DataFrame(rows, dtype=object)).infer_objects(), numbers, skipped

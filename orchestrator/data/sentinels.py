@@ -17,6 +17,8 @@ _ENOUGH_ROWS = 8  # to judge one node by its own readings
 
 def coded(values: Floats, ends: Ints) -> Mask:
     """Which values are codes. They are in order of node, `ends` parts the nodes, and NaN is passed over."""
+    if not _may_hold_codes(values):
+        return np.zeros(len(values), bool)
     distinct, counts = np.unique(values, return_counts=True)
     distinct, counts = distinct[np.isfinite(distinct)], counts[np.isfinite(distinct)]
     with np.errstate(over="ignore"):
@@ -31,6 +33,16 @@ def coded(values: Floats, ends: Ints) -> Mask:
         if abs(code) > 80 and code not in codes:  # another node may really read 85
             _mark_by_node(code, values, ends, found)
     return found
+
+
+def _may_hold_codes(values: Floats) -> bool:
+    """A quick look that spares most columns a sort."""
+    low, high = float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+    if not (low % 1 > 0 and high % 1 > 0):
+        return low <= high
+    codes = _SINGLES[(np.float32(low) <= _SINGLES) & (np.float32(high) >= _SINGLES)]
+    singles = values.astype(np.float32) if 0 < len(codes) < 20 else None
+    return len(codes) > 0 and (singles is None or any((singles == code).any() for code in codes))
 
 
 def _lies_apart(code: float, count: int, others: Floats) -> bool:

@@ -4,7 +4,3 @@
 `records` flattens JSON, `codes` lists missing-value codes, and `files` opens a file within the limits.
 `stream` is a device's own reader; the orchestrator uses pandas.
 """
-
-from node_agent.data.tables.local import read_rows, stream_rows
-
-__all__ = ["read_rows", "stream_rows"]

@@ -38,10 +38,9 @@ def read_bytes(path: Path) -> bytes:
         if not content.startswith(b"\x1f\x8b"):
             return content
         with gzip.open(path) as packed:
-            size = packed.seek(MAX_FILE_BYTES + 1)  # measures without keeping anything
-            check_size(path, size)
-            packed.seek(0)
-            return packed.read(size)
+            content = packed.read(MAX_FILE_BYTES + 1)
+        check_size(path, len(content))
+        return content
 
 
 def check_size(path: Path, size: int) -> None:

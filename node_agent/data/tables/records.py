@@ -49,7 +49,7 @@ def flatten(value: object, path: str = "", depth: int = 0) -> Fields:
     fields: Fields = {}
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         name = f"{path}.{key}" if path else str(key)
-        if type(item) in (float, int):
+        if type(item) in (float, int) or (type(item) is str and item[:1] != "{"):
             fields[name] = item
         elif depth < _MAX_DEPTH:
             fields |= flatten(item, name, depth + 1)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from node_agent.data.tables import files, read_rows, stream_rows
+from node_agent.data.tables import files
 from node_agent.errors import InputError
 from orchestrator.data import lines
 from orchestrator.data.layouts import read_edges, read_positions
@@ -119,7 +119,7 @@ def test_judging_every_line_changes_nothing(path, seed):
         patch.object(lines, "_BLOCK_BYTES", draw.choice([400, 9999])),
     ):
         fast = outcome(path, **keys), as_table(path)
-        with patch.object(lines.Lines, "_odd", lambda self, filled, tail: filled):
+        with patch.object(lines.Rows, "_starts_oddly", return_value=True):
             assert fast == (outcome(path, **keys), as_table(path))
 
 
@@ -133,8 +133,6 @@ def test_any_text_gives_finite_numbers_or_a_message(path, seed):
     readers = [
         lambda: read_positions(path)[1],
         lambda: [[chance or 0] for _, _, chance in read_edges(path)],
-        lambda: read_rows(path, ["x"]),
-        lambda: list(stream_rows(io.StringIO(text), ["x", "y"])),
         lambda: load_readings(TableSpec(data=path.name, wide=True), path.parent).rows[0],
         lambda: load_readings(TableSpec(data=path.name, node_column="id", columns=("x",)), path.parent).rows[
             0
