@@ -26,6 +26,10 @@ def status(
     wait: Annotated[float, typer.Option(min=0, max=3600, metavar="SECONDS", help="For answers.")] = 4.0,
     json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Exit with 1 if anything is wrong.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Serve a live view, until Ctrl-C.")] = False,
+    watch_at: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Port 0 is any free one.")
+    ] = "127.0.0.1:0",
 ) -> None:
     """Show each device, its sensor, its job and whom it hears."""
     import msgspec
@@ -36,6 +40,10 @@ def status(
 
     with Monitor(folder) as monitor:
         monitor.wait(wait)
+        if watch:
+            from orchestrator.watch.fleet import watch_fleet
+
+            watch_fleet(watch_at, monitor.look)
         health = monitor.look()
     if json:
         print(msgspec.json.format(msgspec.json.encode(health)).decode())
