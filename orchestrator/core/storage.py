@@ -55,7 +55,10 @@ def write_csv(path: Path, table: Table) -> None:
         return f"'{value}" if risky else value
 
     def cells(column: Sequence[Any]) -> Sequence[Any]:
-        return [cell(value) for value in column] if str in set(map(type, column)) else column
+        if str not in set(map(type, column)):
+            return column
+        safe = {value: cell(value) for value in set(column) if isinstance(value, str)}
+        return [safe.get(value, value) for value in column]
 
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
