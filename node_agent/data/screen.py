@@ -29,8 +29,10 @@ RUN = 16
 CREDIBLE, LIMITS = 1e-9, (0.0, 100.0)
 #: A change is lasting after an eighth of the window, within these bounds, in readings.
 SOONEST, LATEST = 12, 64
-#: Those readings may be spread among this many times more, and so many are accepted even if erratic.
-PATIENCE = 5
+#: Those readings may be spread among this many times more.
+SPARSEST = 5
+#: An erratic change needs this many times more readings, among at most `REMEMBERED` times more.
+PATIENCE, REMEMBERED = 3, 8
 #: An erratic change of more standard deviations than this is never accepted.
 INCREDIBLE = 1e5
 
@@ -83,7 +85,7 @@ class Screen(msgspec.Struct):
             return Verdict(Mark.STUCK, self.stuck, self.runs[self.stuck])
         if self.baseline is None or not (score or self.shared):
             return ORDINARY
-        if self._is_lasting(self.baseline, values):
+        if self._is_lasting(self.baseline, number, values):
             return Verdict(Mark.ACCEPTED)
         self.shared = False
         return Verdict(Mark.HELD, self.baseline.column_of(values), score) if score else ORDINARY
@@ -101,7 +103,7 @@ class Screen(msgspec.Struct):
         return max(runs)
 
     def hold(self, entry: list[float]) -> None:
-        since = entry[NUMBER] - PATIENCE * self._lasting
+        since = entry[NUMBER] - REMEMBERED * self._lasting
         self.held = [*(earlier for earlier in self.held if earlier[NUMBER] > since), entry]
         self.streak += 1
 
@@ -196,9 +198,9 @@ class Screen(msgspec.Struct):
             abs(self.last[column] - baseline.centre[column]) > baseline.limit * baseline.scale[column]
         )
 
-    def _is_lasting(self, baseline: Baseline, values: Sequence[float]) -> bool:
+    def _is_lasting(self, baseline: Baseline, number: int, values: Sequence[float]) -> bool:
         needed, count = self._lasting, len(self.held) + 1
-        if count < needed and not self.shared:
+        if self.held_among_last(number, SPARSEST * needed) + 1 < needed and not self.shared:
             return False
         rows = np.array([*(entry[VALUES] for entry in self.held), values])[-needed:]
         varied = np.ptp(baseline.rows[:, :-1], axis=0) > 0
@@ -209,7 +211,7 @@ class Screen(msgspec.Struct):
             return False  # it may yet prove to be stuck
         standard = (rows - baseline.centre) / baseline.scale
         distances = np.linalg.norm(standard, axis=1)
-        if (self.shared or count >= (PATIENCE - 1) * needed) and np.median(distances) < INCREDIBLE:
+        if (self.shared or count >= PATIENCE * needed) and np.median(distances) < INCREDIBLE:
             return True
         earlier, later = np.array_split(distances, 2)
         steady = len(rows) >= needed and (np.median(np.abs(np.diff(standard, axis=0)), axis=0) < 3).all()

@@ -97,6 +97,7 @@ class Sensor:
                     range(len(values)), key=lambda at: (screen.runs[at] % RUN, screen.runs[at])
                 )
             self._take(float(time), values, Mark(mark))
+        self.state.unsaid = []
 
     def advance(self, now: float) -> list[Alert]:
         """Move the clock on."""

@@ -49,11 +49,6 @@ class StreamSpec(Section, frozen=True):
     drift: Shift = 0.0  # a reading
     jumps: list[JumpSpec] = []
 
-    def __post_init__(self) -> None:
-        for duration in (self.window, self.round):
-            if isinstance(duration, str):
-                seconds_in(duration)
-
 
 class SuspectSpec(Section, frozen=True):
     leave_out: bool | list[str | int] = False  # whichever nodes are suspect, or these

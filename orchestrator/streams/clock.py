@@ -57,4 +57,7 @@ def _length(given: float | str, key: str, dated: bool | None) -> float:
         )
     if dated and not isinstance(given, str):
         raise InputError(f'stream.{key}: the readings have dates, so give a unit, such as "{given:g}h"')
-    return seconds_in(given) if isinstance(given, str) else given
+    try:
+        return seconds_in(given) if isinstance(given, str) else given
+    except ValueError as error:
+        raise InputError(f"stream.{key}: {error}") from error

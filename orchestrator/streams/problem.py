@@ -1,5 +1,6 @@
 """A problem whose rows reach their nodes in order of time."""
 
+import math
 from dataclasses import replace
 
 import msgspec
@@ -122,7 +123,7 @@ class StreamedInstance(Instance):
         share = (window + replay.step) / (replay.end - replay.start + replay.step)
         values = share * sum(rows.size for rows in self._recording.tables) + 100 * job.topology.size
         records = min(self._model.records, max(SCORED_VALUES / values, 100))
-        every = int(replay.rounds / records) // 10 * 10 + 3
+        every = math.ceil((replay.rounds / records - 3) / 10) * 10 + 3
         interval = min(
             max(int(window / replay.step / 2), job.topology.beacon_interval), LONGEST_BEACON_INTERVAL
         )

@@ -19,9 +19,11 @@ LEAST_NODES, LEAST_ROWS = 3, 16
 FAR, FEW_NODES = 6.0, 8
 #: In standard deviations of a node's readings.
 MATTERS = 0.5
-NOISIER = 8.0
+NOISIER = 5.0
 #: In a mixture, this share of a suspect's readings must also lie outside the range of the others'.
 OUTSIDE = 0.03
+#: And more nodes than this, if they are over a tenth of all, have a component of their own.
+MOST_ALIKE = 3
 MOST_NAMED = 10
 
 
@@ -81,6 +83,7 @@ def _misfits(values: Floats, counts: Ints, multimodal: bool) -> Iterator[tuple[i
     if multimodal and far.any():
         low, high = np.quantile(values[np.repeat(~far, counts)], [0.001, 0.999])
         far &= np.add.reduceat((values < low) | (values > high), starts, dtype=float) > OUTSIDE * counts
+        far &= far.sum() <= max(MOST_ALIKE, len(far) / 10)
     for row in _few(far):
         side = "above" if offsets[row] > 0 else "below"
         yield row, min(float(scores[row]), 1e9), f"reads {abs(offsets[row]):.3g} {side} the others"
