@@ -14,8 +14,10 @@ from node_agent.arrays import NO_VALUES, Floats
 
 #: An anomaly lies this far beyond √columns. A Gaussian reading does so about once in ten million.
 MARGIN = 4.3
-#: A reading this near a mixture's component, beyond √columns, is ordinary even if it is new to the node.
-CORE = 2.5
+#: Where a node's readings are independent draws, one this near a mixture's component, beyond √columns, is
+#: ordinary even if it is new to the node. A smooth signal, whose steps are a small share of its spread, is
+#: not expected to leap from one component to another.
+CORE, SMOOTH = 2.5, 0.5
 #: However steady a sensor has been, it is allowed this share of the network's standard deviation.
 NETWORK_SHARE = 0.25
 #: Heavy tails are no anomaly: the limit is at least this many times the furthest reading learnt.
@@ -77,13 +79,20 @@ class Baseline(msgspec.Struct):
             return math.sqrt(own) * self.limit if own > 1 else 0.0
         whitener = self.model.whiteners[parts.index(min(parts))]
         distance = math.sqrt(min(parts)) * _limit(len(whitener))
-        if own > 1 and not (len(whitener) == len(values) and distance < math.sqrt(len(values)) + CORE):
+        in_core = len(whitener) == len(values) and distance < math.sqrt(len(values)) + CORE
+        if own > 1 and (not in_core or self._is_smooth()):
             return math.sqrt(own) * self.limit
         return distance if min(parts) > 1 and self._is_new(values, whitener) else 0.0
 
     def column_of(self, values: Sequence[float]) -> int:
         """The one that is furthest out."""
         return int(np.argmax(np.abs(values - self.centre) / self.scale))
+
+    def _is_smooth(self) -> bool:
+        recent = self.rows[-SAMPLE:, :-1]
+        return len(recent) > 2 and bool(
+            (np.diff(recent, axis=0).std(axis=0) < SMOOTH * recent.std(axis=0)).any()
+        )
 
     def _is_new(self, values: Sequence[float], whitener: Floats) -> bool:
         offsets = (self.rows - (*values, 1.0)) @ whitener.T

@@ -130,7 +130,7 @@ class Feed(Sensor):
         if window.changes < tracker.look_after and not state.jolted and len(window):
             return False
         state.jolted = False
-        return tracker.has_drifted(window, self.clock.now, self._plan.tolerance, influence)
+        return tracker.has_drifted(window, self.clock.now, state.gap, self._plan.tolerance, influence)
 
     @property
     def _holding(self) -> int:
@@ -152,7 +152,7 @@ class Feed(Sensor):
         plan, network = self._plan, self.tracker.network
         if self.at_rest or self.state.silent or self.state.screen.streak or self.left_out or network is None:
             return np.zeros(len(self.columns))
-        rate = rate_of(self.window, plan.window)
+        rate = rate_of(self.window, plan.window, network.mean)
         matters = np.abs(rate) * REFRESH_S > plan.tolerance * scale_of(network)
         return rate if plan.replay else np.where(matters, rate, 0.0)
 

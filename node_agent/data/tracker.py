@@ -26,6 +26,7 @@ PULL = 2.0
 ENDS, CLEAR = 1 / 32, 4.0
 #: The root aims at a lag of this share of the tolerance at the moment of a refresh.
 AIM = 0.85
+MOST_SLACK = 10.0
 
 
 class Tracker(msgspec.Struct):
@@ -65,14 +66,19 @@ class Tracker(msgspec.Struct):
         self.waiting = self.exceeded = False
         self.look_after = self.told_changes + 1
 
-    def has_drifted(self, window: Window, now: float, tolerance: float, influence: Influence) -> bool:
+    def has_drifted(
+        self, window: Window, now: float, gap: float, tolerance: float, influence: Influence
+    ) -> bool:
+        """A trend moves the estimate on while the window waits `gap` for its next reading."""
         own, network = self.own, self.network
         if own is None or network is None or not len(self.pull) or bool(own.rows) != bool(len(window)):
             return True
         change = influence(self.parameters, window.rows) - self.pull
         if own.rate.any():  # only a mean has a rate
             foreseen = own.rows * own.rate + (len(window) - own.rows) * network.rate
-            change -= foreseen * (now - self.told_at) / scale_of(network)
+            change = change - np.outer(
+                [now - self.told_at, now + gap - self.told_at], foreseen / scale_of(network)
+            )
         share = (own.rows + network.rows / max(network.nodes, 1)) / 2
         room = network.slack * tolerance * share - np.abs(change).max()
         self.look_after = (
@@ -85,10 +91,10 @@ class Tracker(msgspec.Struct):
         """At the root: the next slack, given that the last estimate had come to lag by this much."""
         slack = self.network.slack if self.network else 1.0
         if lag > AIM * tolerance:
-            slack *= max(0.9 * AIM * tolerance / lag, 0.5)
+            slack *= max(0.9 * AIM * tolerance / lag, 0.4)
         elif total.slack:
-            slack *= 1.15 if lag < tolerance / 3 else 1.04
-        return min(max(slack, least), max(math.sqrt(total.nodes), 1.0), 12.0)
+            slack *= 1.1 if lag < tolerance / 3 else 1.03
+        return min(max(slack, least), max(math.sqrt(total.nodes) - 1, 1.0), MOST_SLACK)
 
 
 def scale_of(summary: Summary) -> Floats:
@@ -96,11 +102,16 @@ def scale_of(summary: Summary) -> Floats:
     return np.maximum(summary.spread, 1e-12 * np.abs(summary.mean) + 1e-100)
 
 
-def rate_of(window: Window, span: float) -> Floats:
-    """How fast the window's mean is moving, where that is clear: as new readings take the place of old."""
-    rows, count = window.rows, max(int(len(window) * ENDS), 2)
-    if len(rows) < 8 * count or window.newest - window.oldest < 0.9 * span:
+def rate_of(window: Window, span: float, mean: Floats) -> Floats:
+    """How fast the window is moving the network's `mean`, where that is clear.
+
+    New readings take the place of old ones; or, while the window fills, they dilute those that it has.
+    """
+    rows, count, age = window.rows, max(int(len(window) * ENDS), 2), window.newest - window.oldest
+    if len(rows) < 4 * count or age <= 0:
         return np.zeros(rows.shape[1])
-    new, old = rows[-count:].mean(axis=0), rows[:count].mean(axis=0)
+    age *= len(rows) / (len(rows) - 1)
+    old, span = (rows[:count].mean(axis=0), span) if age > 0.95 * span else (mean, age)
+    change = rows[-count:].mean(axis=0) - old
     noise = np.abs(np.diff(rows[-8 * count :], 2, axis=0)).mean(axis=0) * math.sqrt(0.5 / count)
-    return np.where(np.abs(new - old) > CLEAR * noise, (new - old) / span, 0.0)
+    return np.where(np.abs(change) > CLEAR * noise, change / span, 0.0)

@@ -23,7 +23,7 @@ from node_agent.data.tracker import Tracker
 from node_agent.runtime import wire
 from node_agent.runtime.snapshot import Snapshot
 
-#: How often to look at a node that is dead, or at any once the clock has stopped.
+#: How often to look at the nodes once the clock has stopped.
 SETTLING_ROUNDS = 8
 
 
@@ -117,10 +117,7 @@ class Replayed(Streams):
         while heap and heap[0][0] <= now:
             rows.append(heapq.heappop(heap)[1])
         for row in rows:
-            heapq.heappush(
-                heap,
-                (self._release(row, now) if alive[row] else now + SETTLING_ROUNDS * self._replay.step, row),
-            )
+            heapq.heappush(heap, (self._release(row, now) if alive[row] else now, row))
         return [row for row in rows if alive[row] and self._has_news(row)]
 
     def show(self, snapshot: Snapshot) -> None:

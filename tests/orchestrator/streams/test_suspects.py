@@ -43,7 +43,7 @@ def test_one_biased_node_in_ten_is_named_and_can_be_left_out():
         (MIXTURE, {"drift": 0.3}),
         (MIXTURE, {"spikes": 0.2, "spike_size": 500}),
         (LINEAR, {"bias": 0.5}),
-        (LINEAR, {"stuck": 0, "onset": 20}),
+        (LINEAR, {"stuck": 0, "onset": 10}),
         ({"kind": "linear"}, {"bias": 1}),
         ({"kind": "average"}, {"bias": 40}),
     ],

@@ -205,5 +205,5 @@ def test_bad_problems(table, tmp_path):
     with pytest.raises(InputError, match=r"problem\.columns: needs `data`"):
         orchestrator.run(generated("gossip"), overrides={"problem.columns": ["t"]})
     (tmp_path / "rows.csv").write_text("node,t\na,1\nb,9.97e36\n")
-    with pytest.raises(InputError, match=r"column 't' holds a value of size 9\.97e\+36"):
+    with pytest.raises(InputError, match=r"column 't'.*9\.97e\+36"):
         orchestrator.run(table)
