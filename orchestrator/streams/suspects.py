@@ -16,12 +16,12 @@ from orchestrator.streams.model import RowModel
 
 LEAST_NODES, LEAST_ROWS = 3, 16
 #: In standard deviations of the nodes' means, which few nodes give only roughly.
-FAR, FEW_NODES = 6.0, 8
+FAR, FEW_NODES = 6.0, 6
 #: In standard deviations of a node's readings.
 MATTERS = 0.5
 NOISIER = 5.0
 #: In a mixture, this share of a suspect's readings must also lie outside the range of the others'.
-OUTSIDE = 0.03
+OUTSIDE = 0.2
 #: And more nodes than this, if they are over a tenth of all, have a component of their own.
 MOST_ALIKE = 3
 MOST_NAMED = 10
@@ -79,7 +79,7 @@ def _misfits(values: Floats, counts: Ints, multimodal: bool) -> Iterator[tuple[i
     rounding = 1e-9 * float(np.median(np.abs(means))) + 1e-100
     scatter = np.maximum(1.4826 * np.median(np.abs(offsets)), spread / np.sqrt(counts)).clip(rounding)
     scores = np.abs(offsets) / scatter
-    far = (scores > FAR * max(FEW_NODES / len(counts), 1)) & (np.abs(offsets) > MATTERS * spread)
+    far = (scores > FAR * (1 + (FEW_NODES / len(counts)) ** 2)) & (np.abs(offsets) > MATTERS * spread)
     if multimodal and far.any():
         low, high = np.quantile(values[np.repeat(~far, counts)], [0.001, 0.999])
         far &= np.add.reduceat((values < low) | (values > high), starts, dtype=float) > OUTSIDE * counts

@@ -215,8 +215,10 @@ def test_bad_streams(table, message):
 def test_a_window_must_be_in_the_times_own_terms(tmp_path):
     frame = readings(5)
     with pytest.raises(
-        InputError, match='stream.window: the readings have dates, so give a unit, such as "24h"'
+        InputError, match=r'stream.window: the readings have dates, so give a unit, such as "24h"'
     ):
         orchestrator.run(scenario(tmp_path, frame, stream={"window": 24}))
-    with pytest.raises(InputError, match="stream.window: '40min' is a length of time, but .* only a counter"):
+    with pytest.raises(
+        InputError, match=r"stream.window: '40min' is a length of time, but .* only a counter"
+    ):
         orchestrator.run(scenario(tmp_path, frame.assign(when=frame.index)))

@@ -10,6 +10,10 @@ from orchestrator.problem import Evaluation
 from orchestrator.scenario import loading
 
 MIXTURE = {"kind": "mixture", "means": [5, 10], "components": 2}
+MOSTLY_ONE = [
+    {"weights": (1 + 17 * row).tolist(), "nodes": nodes}
+    for row, nodes in zip(np.eye(3), (10, 3, 2), strict=True)
+]
 LINEAR = {"kind": "linear", "samples_per_node": 50}
 
 
@@ -58,6 +62,7 @@ def test_each_kind_of_fault_is_named(problem, fault, ids):
         MIXTURE,
         MIXTURE | {"groups": [{"weights": [1, 0], "share": 0.8}, {"weights": [0, 1], "share": 0.2}]},
         MIXTURE | {"groups": [{"weights": [9, 1], "share": 0.9}, {"weights": [1, 9], "share": 0.1}]},
+        {"kind": "mixture", "means": [[0, 0], [4, 0], [0, 4]], "groups": MOSTLY_ONE},
         LINEAR | {"noise_spread_db": 15},
         LINEAR | {"noise_variance": 0},
         {"kind": "average"},
