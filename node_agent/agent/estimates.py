@@ -63,7 +63,11 @@ class Announcer:
         """None during a refresh."""
         if report.status and not report.status.sound:
             return report.status.value
-        if usable and (report.settled or not report.contributors):
+        if usable and not (report.covers or report.contributors):  # the algorithm cannot tell what it holds
+            return Currency.PARTIAL
+        if report.settled and not (usable and report.contributors):  # no node has readings
+            return Currency.STALE if self.last.estimate else Currency.STARTING
+        if report.settled:
             self._settled_at = now
             if report.contributors < self._blank.expected:
                 return Currency.PARTIAL

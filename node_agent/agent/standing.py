@@ -15,7 +15,9 @@ from node_agent.transport.base import Publication
 from node_agent.transport.frames import Received
 from node_agent.transport.protocol import HEARTBEAT_S, Assign, Health, Status
 
-#: After connecting, a node waits this many rounds for what its neighbours tried to tell it meanwhile.
+#: A longer gap between two rounds is an absence.
+STANDSTILL_S = 3.0
+#: After an absence, a node waits this many rounds for what its neighbours tried to tell it meanwhile.
 CATCH_UP_ROUNDS = 20
 #: A neighbour counts as heard for this many of the intervals between its beacons.
 BEACONS = 3
@@ -40,7 +42,8 @@ class StandingJob(FreeRunning):
         self._report: Report | None = None
         self._heard_at: dict[int, float] = {}
         self._foreign_at: dict[int, float] = {}
-        self._connection, self._connected_at = "", math.inf
+        self._connection, self._time = "", math.nan  # in the last round
+        self._back_at = -math.inf  # from the last absence
         self._first_tick = True
         if self._state_round:  # go past any round that neighbours may have heard since the checkpoint
             self._recovery.round = self._state_round + math.ceil(self.checkpoint_s / assign.round_s) + 2
@@ -61,8 +64,7 @@ class StandingJob(FreeRunning):
     def advance(self, moment: Moment) -> list[Action]:
         if self._first_tick:
             self._first_tick, self._save_at = False, moment.now + self.checkpoint_s
-        if moment.connection != self._connection:
-            self._connection, self._connected_at = moment.connection, moment.now
+        self._mind_absence(moment)
         turn = self._turn(moment, self._new_data(moment))
         actions = self._saves(turn, moment.now)
         if not moment.congested:
@@ -100,12 +102,17 @@ class StandingJob(FreeRunning):
             else:
                 health.deaf_to.append(self.assign.ids[node])
 
+    def _mind_absence(self, moment: Moment) -> None:
+        """A node has been away if it was disconnected or suspended, or its clock was set."""
+        stood_still = abs(moment.time - self._time) > STANDSTILL_S + 2 * self.assign.round_s
+        if stood_still or (self.senders and moment.connection != self._connection):
+            self._back_at = moment.now
+        self._connection, self._time = moment.connection, moment.time
+
     def _in_touch(self, moment: Moment) -> bool:
-        if not self.senders:
-            return True
-        caught_up = moment.now >= self._connected_at + CATCH_UP_ROUNDS * self.assign.round_s
-        heard = max(self._heard_at.values(), default=-math.inf) >= self._connected_at
-        return bool(moment.connection and caught_up and heard)
+        heard = moment.connection and max(self._heard_at.values(), default=-math.inf) >= self._back_at
+        caught_up = moment.now >= self._back_at + CATCH_UP_ROUNDS * self.assign.round_s
+        return caught_up and bool(heard or not self.senders)
 
     def _new_data(self, moment: Moment) -> Plain | None:
         if not (self.record_feed and self._records):

@@ -80,6 +80,13 @@ def test_a_device_that_was_cut_off_does_not_call_its_old_value_current(fleet):
     assert rows == {9} and fleet.retained("0")["status"] == "current"
 
 
+def test_devices_that_were_suspended_do_not_call_their_expired_readings_current(fleet):
+    since = len(fleet.broker.log)
+    fleet.clock.now += 2 * 86_400
+    fleet.run(30)
+    assert {one["status"] for one in fleet.estimates(since)} == {"stale"}
+
+
 def test_a_node_with_no_readings_is_not_a_contributor(tmp_path):
     with MemoryFleet(tmp_path, scenario(3, more='stream = { window = "30s" }')) as fleet:
         fleet.start()

@@ -72,6 +72,9 @@ def test_a_broker_that_missed_a_change_is_named_and_can_be_brought_up_to_date(
         accounts.write_bytes(installed)
         fleet.start_broker()
         assert changes.apply(fleet.folder, None).failures == []
+        for _ in range(4):  # Mosquitto miscounts its memory with each change
+            assert not changes.add(fleet.folder, "9", ["0", "2"]).failures
+            assert not changes.remove(fleet.folder, "9", revoke=True).failures
         newcomer = "agent-roof~2F1", password_of(fleet, "agent-roof~2F1")
         for (username, password), reason in ((login, "Not authorized"), (newcomer, "Success")):
             with Client(fleet.ports[0], fleet.kit("0") / "ca.crt", username, password) as client:
