@@ -47,7 +47,7 @@ def secured(accounts: Sequence[Account], lines: Sequence[str], live: bool = Fals
     if live:
         access = ["plugin mosquitto_dynamic_security.so", f"plugin_opt_config_file {LIVE_ACCOUNTS}"]
         access += [
-            "# This plug-in upsets Mosquitto's count of its memory, so any limit would end in refusing everyone.",
+            "# With this plug-in Mosquitto miscounts its memory, and under any limit refuses everyone.",
             "memory_limit 0",
         ]
         files = {LIVE_ACCOUNTS: _live_accounts(accounts)}

@@ -6,6 +6,10 @@ An estimate is called `current` only in a round in which all of this holds:
 2. Every expected node has readings in it.
 3. The node is in touch with its neighbours, so it would have heard of anything newer.
 
+A wave gathers its nodes' readings at slightly different times, which matters while windows are still
+filling. So an estimate *becomes* current only when no node has asked for another wave for a few rounds, or
+else after waves have followed one another for a while.
+
 During a short refresh the node says nothing. After a longer one its estimate is `stale`.
 """
 
@@ -24,6 +28,7 @@ from node_agent.transport.protocol import Currency, Estimate
 RESULT_S, TREND_S, REPEAT_S = 1.0, 5.0, 60.0
 #: How long a refresh may take: this many seconds or rounds, whichever is longer.
 REFRESH_S, REFRESH_ROUNDS = 5.0, 100
+CALM_ROUNDS = 10
 
 
 def relabelled(estimate: Estimate, status: str) -> Estimate:
@@ -37,7 +42,9 @@ class Announcer:
     def __init__(self, blank: Estimate, describe: Callable[[Report], Plain], round_s: float) -> None:
         self.last, self._blank, self._describe = blank, blank, describe
         self._refresh_s = max(REFRESH_S, REFRESH_ROUNDS * round_s)
-        self._settled_at, self._said_at = -math.inf, -math.inf
+        self._calm_s = CALM_ROUNDS * round_s
+        self._settled_at = self._unsettled_at = self._said_at = -math.inf
+        self._whole_since = math.inf  # each result has covered every node
         self._said: tuple[tuple[str, int], tuple[int, float], bytes] = ("", 0), (0, 0.0), b""
 
     def say_again(self) -> None:
@@ -61,6 +68,8 @@ class Announcer:
 
     def _status(self, report: Report, usable: bool, now: float, in_touch: bool) -> str | None:
         """None during a refresh."""
+        if not report.settled:
+            self._unsettled_at = now
         if report.status and not report.status.sound:
             return report.status.value
         if usable and not (report.covers or report.contributors):  # the algorithm cannot tell what it holds
@@ -69,12 +78,22 @@ class Announcer:
             return Currency.STALE if self.last.estimate else Currency.STARTING
         if report.settled:
             self._settled_at = now
-            if report.contributors < self._blank.expected:
-                return Currency.PARTIAL
-            return Currency.CURRENT if in_touch else Currency.STALE
+            return self._settled_status(report, now, in_touch)
         if self._settled_at == -math.inf:
             return Currency.STARTING
         return None if in_touch and now < self._settled_at + self._refresh_s else Currency.STALE
+
+    def _settled_status(self, report: Report, now: float, in_touch: bool) -> str | None:
+        if report.contributors < self._blank.expected:
+            self._whole_since = math.inf
+            return Currency.PARTIAL
+        self._whole_since = min(self._whole_since, now)
+        calm = now >= self._unsettled_at + self._calm_s or now >= self._whole_since + self._refresh_s
+        if in_touch and (calm or self.last.status == Currency.CURRENT):
+            return Currency.CURRENT
+        if self.last.status == Currency.STARTING:
+            return Currency.STARTING
+        return None if in_touch else Currency.STALE
 
     def _pause_s(self, saying: tuple[tuple[str, int], tuple[int, float], bytes], report: Report) -> float:
         if saying == self._said:

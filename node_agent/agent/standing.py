@@ -15,6 +15,7 @@ from node_agent.transport.base import Publication
 from node_agent.transport.frames import Received
 from node_agent.transport.protocol import HEARTBEAT_S, Assign, Health, Status
 
+FIRST_CHECKPOINT_S = 10.0
 #: A longer gap between two rounds is an absence.
 STANDSTILL_S = 3.0
 #: After an absence, a node waits this many rounds for what its neighbours tried to tell it meanwhile.
@@ -44,7 +45,6 @@ class StandingJob(FreeRunning):
         self._foreign_at: dict[int, float] = {}
         self._connection, self._time = "", math.nan  # in the last round
         self._back_at = -math.inf  # from the last absence
-        self._first_tick = True
         if self._state_round:  # go past any round that neighbours may have heard since the checkpoint
             self._recovery.round = self._state_round + math.ceil(self.checkpoint_s / assign.round_s) + 2
         self.attempt, self.due = 1, -math.inf
@@ -62,8 +62,7 @@ class StandingJob(FreeRunning):
         self._foreign_at[sender] = moment.now
 
     def advance(self, moment: Moment) -> list[Action]:
-        if self._first_tick:
-            self._first_tick, self._save_at = False, moment.now + self.checkpoint_s
+        self._save_at = self._save_at or moment.now + FIRST_CHECKPOINT_S
         self._mind_absence(moment)
         turn = self._turn(moment, self._new_data(moment))
         actions = self._saves(turn, moment.now)
@@ -103,14 +102,22 @@ class StandingJob(FreeRunning):
                 health.deaf_to.append(self.assign.ids[node])
 
     def _mind_absence(self, moment: Moment) -> None:
-        """A node has been away if it was disconnected or suspended, or its clock was set."""
+        """A node has been away if it was disconnected or suspended, or its clock was set.
+
+        It then skips a round, which tells its algorithm to check with the neighbours.
+        """
+        connection = moment.connection if moment.ready else self._connection
         stood_still = abs(moment.time - self._time) > STANDSTILL_S + 2 * self.assign.round_s
-        if stood_still or (self.senders and moment.connection != self._connection):
+        if stood_still or (self.senders and connection != self._connection):
             self._back_at = moment.now
-        self._connection, self._time = moment.connection, moment.time
+            self._recovery.round += 1
+        self._connection, self._time = connection, moment.time
 
     def _in_touch(self, moment: Moment) -> bool:
-        heard = moment.connection and max(self._heard_at.values(), default=-math.inf) >= self._back_at
+        heard = (
+            moment.connection == self._connection != ""
+            and max(self._heard_at.values(), default=-math.inf) >= self._back_at
+        )
         caught_up = moment.now >= self._back_at + CATCH_UP_ROUNDS * self.assign.round_s
         return caught_up and bool(heard or not self.senders)
 

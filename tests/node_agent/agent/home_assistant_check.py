@@ -1,4 +1,4 @@
-"""Run by a Python that has Home Assistant. Reads messages by topic, and prints what each entity would show."""
+"""Run by a Python that has Home Assistant. Reads messages by topic, and prints what each entity shows."""
 
 import asyncio
 import importlib
@@ -12,14 +12,18 @@ from homeassistant.core import HomeAssistant
 
 
 def shown(config, topic, messages):
-    return MqttValueTemplate(config.get("value_template")).async_render_with_possible_json_value(messages[topic])
+    return MqttValueTemplate(config.get("value_template")).async_render_with_possible_json_value(
+        messages[topic]
+    )
 
 
 async def main(messages):
     HomeAssistant(tempfile.gettempdir())  # templates find it by themselves
     entities = {}
     for topic in [topic for topic in messages if topic.startswith("homeassistant/")]:
-        assert discovery.TOPIC_MATCHER.fullmatch(topic.removeprefix("homeassistant/"))["component"] == "device"
+        assert (
+            discovery.TOPIC_MATCHER.fullmatch(topic.removeprefix("homeassistant/"))["component"] == "device"
+        )
         device = json.loads(messages[topic])
         schemas.DEVICE_DISCOVERY_SCHEMA(device)
         for component in device["components"].values():

@@ -14,7 +14,9 @@ COLUMNS = ["t °C", "{{ u }}"]
 
 @pytest.fixture
 def fleet(tmp_path):
-    with MemoryFleet(tmp_path, scenario(1, 'kind = "average"'), columns=COLUMNS, home_assistant=True) as fleet:
+    with MemoryFleet(
+        tmp_path, scenario(1, 'kind = "average"'), columns=COLUMNS, home_assistant=True
+    ) as fleet:
         fleet.start()
         fleet.push("0", [20, 50], [21, 54], [1e308, 50])
         fleet.run(10)
@@ -42,18 +44,26 @@ def home_assistant_python(tmp_path):
     if not shutil.which("micromamba"):
         pytest.skip("micromamba is not installed")
     home = tmp_path / "home-assistant"
-    subprocess.run(["micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", "python=3.13", "pip"], check=True)
-    subprocess.run([home / "bin/pip", "install", "-q", "--no-compile", "homeassistant", "paho-mqtt"], check=True)
+    subprocess.run(
+        ["micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", "python=3.13", "pip"], check=True
+    )
+    subprocess.run(
+        [home / "bin/pip", "install", "-q", "--no-compile", "homeassistant", "paho-mqtt"], check=True
+    )
     return home / "bin/python"
 
 
 @pytest.mark.slow
-def test_home_assistants_own_schemas_accept_it_and_its_templates_give_the_values(fleet, home_assistant_python):
+def test_home_assistants_own_schemas_accept_it_and_its_templates_give_the_values(
+    fleet, home_assistant_python
+):
     def entities():
         kinds = ("config", "estimate", "alert", "availability")
         messages = {one.topic: one.payload.decode() for kind in kinds for one in fleet.said(kind)}
         command = [home_assistant_python, "-I", Path(__file__).with_name("home_assistant_check.py")]
-        done = subprocess.run(command, input=json.dumps(messages), capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            command, input=json.dumps(messages), capture_output=True, text=True, timeout=600
+        )
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 

@@ -72,7 +72,9 @@ def test_tasmota_feeds_an_agent_as_it_is(new_fleet, tmp_path, until, broker, own
             sensor = fleet.enter_context(bystander(broker.url))
         else:
             password = json.loads((fleet.folder / "authority.json").read_text())["passwords"]["sensor-0"]
-            sensor = fleet.enter_context(Client(fleet.ports[0], fleet.kit("0") / "ca.crt", "sensor-0", password)).paho
+            sensor = fleet.enter_context(
+                Client(fleet.ports[0], fleet.kit("0") / "ca.crt", "sensor-0", password)
+            ).paho
         until(lambda: [sensor.publish("tele/plug-0/SENSOR", reading)] and local_estimate(fleet), "a reading")
         assert local_estimate(fleet)[1] == [21.5, 48]
         health = [BIN / "consensor-agent", "--config", "agent.toml", "--health"]

@@ -151,7 +151,9 @@ class Site(Fleet):
         for now in times:
             window = readings[(readings[:, 0] > now - self.window_s) & (readings[:, 0] <= now), 1]
             gaps += (
-                [abs(estimate["estimate"]["mean"][0] - window.mean()) / window.std()] if len(window) else []
+                [abs(estimate["estimate"]["mean"][0] - window.mean()) / window.std()]
+                if len(window) > 1
+                else []
             )
         return min(gaps)
 
