@@ -46,8 +46,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class Values:
-    numbers: Floats  # (rows, columns), NaN where missing or unreadable
-    unreadable: Mask
+    numbers: list[Floats]  # for each column; NaN where missing or unreadable
+    unreadable: list[Mask]
     problems: list[str]  # one for each distinct unreadable cell, up to a limit
     is_ambiguous: bool  # whether a cell could be read if the decimal mark were known
 
@@ -69,27 +69,26 @@ class Cells:
 
     def labels(self, at: int) -> Labels:
         codes, distinct = pd.factorize(self.frame[at])
-        texts = [text.strip() if type(text) is str else _as_text(text) for text in distinct.tolist()]
+        texts = [_as_text(cell) for cell in distinct.tolist()]
         if (codes < 0).any():
             return Labels(np.where(codes < 0, len(texts), codes), [*texts, ""])
         return Labels(codes, texts)
 
     def values(self, columns: Mapping[str, int], suffix: str = "", has_options: bool = True) -> Values:
         """The named columns as numbers. A cell may end with `suffix`. `has_options` allows advice on keys."""
-        places = list(columns.values())
-        numbers, mixed = np.empty((len(self.lines), len(places)), order="F"), {}
-        for index, at in enumerate(places):
-            column = self.frame[at]
-            is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu"
-            if is_plain:
-                numbers[:, index] = column.to_numpy()
-            if not is_plain or np.isinf(numbers[:, index]).any():
-                mixed[index] = _distinct(column, suffix, self.is_typed)
+        numbers, mixed = [self.frame[at].to_numpy() for at in columns.values()], {}
+        for index, (at, column) in enumerate(zip(columns.values(), numbers, strict=True)):
+            if column.dtype.kind not in "fiu" or np.isinf(column).any():
+                mixed[index] = _distinct(self.frame[at], suffix, self.is_typed)
         self.format.learn([[cell for cell in cells if isinstance(cell, str)] for _, cells in mixed.values()])
-        unreadable, problems, is_ambiguous = np.zeros(numbers.shape, bool, order="F"), list[str](), False
+        unreadable, problems, is_ambiguous = (
+            [np.zeros(len(self.lines), bool)] * len(numbers),
+            list[str](),
+            False,
+        )
         for index, (codes, cells) in mixed.items():
             values, errors = self._convert(cells)
-            numbers[:, index], unreadable[:, index] = values[codes], np.isin(codes, list(errors))
+            numbers[index], unreadable[index] = values[codes], np.isin(codes, list(errors))
             is_ambiguous |= any(isinstance(error, AmbiguousNumberError) for error in errors.values())
             for code, error in list(errors.items())[: max(0, MAX_PROBLEMS + 1 - len(problems))]:
                 where = f"{self.file}, line {self.lines[np.argmax(codes == code)]}"
@@ -97,9 +96,14 @@ class Cells:
                 problems.append(
                     f"{where}, column {list(columns)[index]!r}: {shown(str(cells[code]))} {error}{fix}"
                 )
-        for marker in self.format.codes:  # a file of 32-bit floats holds -999.9 only roughly
-            numbers[(numbers == marker) | (numbers == float(np.float32(marker)))] = np.nan
-        return Values(numbers, unreadable, problems, is_ambiguous)
+        return Values(list(map(self._without_markers, numbers)), unreadable, problems, is_ambiguous)
+
+    def _without_markers(self, values: np.ndarray) -> Floats:
+        """A file of 32-bit floats holds -999.9 only roughly."""
+        values, markers = values.astype(float, copy=False), self.format.codes
+        with np.errstate(over="ignore"):
+            is_marker = np.isin(values, [*markers, *np.array(markers, np.float32)])
+        return np.where(is_marker, np.nan, values) if is_marker.any() else values
 
     def _convert(self, cells: list[str | float]) -> tuple[Floats, dict[int, ValueError]]:
         """The value of each distinct cell, with NaN after the last, and why each bad one has none."""
@@ -136,4 +140,4 @@ def _distinct(column: pd.Series, suffix: str, is_typed: bool) -> tuple[Ints, lis
 
 
 def _as_text(cell: object) -> str:
-    return repr(cell).removesuffix(".0") if type(cell) is float else str(cell)
+    return repr(cell).removesuffix(".0") if type(cell) is float else str(cell).strip().replace("\r", "")

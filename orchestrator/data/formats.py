@@ -21,14 +21,14 @@ from node_agent.data.tables.rows import RowFilter
 from node_agent.errors import InputError
 from orchestrator.data import memory
 from orchestrator.data.cells import Cells
-from orchestrator.data.lines import Rows, check_line_length, count_lines
+from orchestrator.data.lines import Rows, check_line_length, count_of
 from orchestrator.data.text import encoding_of
 from orchestrator.data.workbook import as_csv, read_sheets
 
 MAX_COLUMNS = 100_000
 MAX_CELLS = 100_000_000  # of a file that is unpacked whole
 
-_STRAY = re.compile(rb"(?m)^[\0\x1a]+|[\0\x1a]+$")  # as a power cut or DOS leaves them
+_STRAY = re.compile(rb"(?m)^[\0\x1a]+|[\0\x1a]+(?=\r?$)")  # as a power cut or DOS leaves them
 _NULL = "\u2400".encode()  # stands for a null, at which pandas would end the cell
 _NO_MARK = "\x01"  # as pandas's decimal mark, this leaves every number with a mark as text
 _MANY_DIGITS = re.compile(r"[\d.,]{17}|[eE][-+]?[1-9]\d")
@@ -58,18 +58,18 @@ class TextSource:
         self._take(content)
 
     def rewrite(self, change: Callable[[str], str]) -> None:
-        self._take(change(self._content.decode(errors="replace")).encode())
+        self._take(change(self._content.decode(errors="replace").replace("\r", "")).encode())
 
     def _take(self, content: bytes) -> None:
         name, self._content = self.name, content
-        self.row_count = count_lines(content)
+        self.row_count = count_of(b"\n", content)
         _check_size(name, self.row_count - files.HEAD_LINES)
         start = content[: 2 * files.MAX_LINE_CHARACTERS].split(b"\n", files.HEAD_LINES)
         lines = start[:-1] if len(start) > files.HEAD_LINES or not start[-1] else start
         if any(_NULL in line for line in lines[:10]):
             raise InputError(f"{name}: is not a text file or a workbook")
         check_line_length(name, max(map(len, lines), default=0))
-        self.head = [line.decode(errors="replace") for line in lines]
+        self.head = [line.decode(errors="replace").strip("\r") for line in lines]
 
     def read(self, header: Header, wanted: Wanted) -> Cells:
         format = Numbers(wanted.missing, wanted.decimal, header.delimiter)
@@ -173,7 +173,7 @@ def _source(name: str, content: bytes) -> Source:
         return FrameSource(name, memory.load_frame(name, content))
     if (encoding := encoding_of(content)) != "utf-8":
         content = content.decode(encoding, "replace").encode()
-    if b"\r" in content:
+    if b"\r" in content and count_of(b"\r", content) != count_of(b"\n", content):  # pandas takes CRLF
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\xef" in content:
         content = content.replace("\ufeff".encode(), b"")  # where files were joined

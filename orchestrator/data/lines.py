@@ -20,7 +20,7 @@ from node_agent.errors import InputError
 _FIRST_LINES = 3  # where units are looked for
 _LAST_LINES = 10  # where totals and footers are
 _BLOCK_BYTES = 1 << 18  # stays in the processor's cache
-_NEWLINE, _QUOTE = ord("\n"), ord('"')
+_NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 
 
 class Rows:
@@ -37,7 +37,7 @@ class Rows:
         self._content = _single_spaced(content) if header.delimiter == " " else content
         self._text = io.BytesIO(self._content)
         above = [self._text.readline() for _ in range(header.start)]
-        self._header_start = above[-1][:24] if header.in_file else b""
+        self._header_start = above[-1].rstrip()[:24] if header.in_file else b""
         self._pieces: list[bytes | memoryview] = []
         self._problems: list[str] = []
         self.lines = self._sift(judge_all)
@@ -69,7 +69,7 @@ class Rows:
                 if is_row[index] and len(self._problems) <= files.MAX_PROBLEMS:
                     start = int(starts[index])
                     self._pieces.append(view[done:start])
-                    self._filter.has_rows |= any(byte != _NEWLINE for byte in view[done:start])
+                    self._filter.has_rows |= any(byte not in b"\r\n" for byte in view[done:start])
                     cells, count = self._record(start, first + index)
                     done, is_row[index : index + count] = self._text.tell(), False
                     is_row[index] = self._judge(cells, first + index, summaries if start > tail else None)
@@ -84,6 +84,7 @@ class Rows:
             block = np.frombuffer(self._content, np.uint8, stop - start, start)
             ends = np.flatnonzero(block == _NEWLINE)
             starts = np.append(0, ends[:-1] + 1)
+            ends = ends - (block[ends - 1] == _RETURN)
             check_line_length(self._file, ends[-1] - starts[-1])
             has_quotes = self._content.find(b'"', start, stop) >= 0
             is_odd = self._is_misshapen(block, starts, ends, has_quotes) | self._starts_oddly(block, starts)
@@ -159,11 +160,11 @@ class Rows:
         return True
 
 
-def count_lines(content: bytes) -> int:
+def count_of(byte: bytes, content: bytes) -> int:
     """Several times as fast as `bytes.count`."""
     every = np.frombuffer(content, np.uint8)
     starts = range(0, len(every), _BLOCK_BYTES)
-    return sum(int(np.count_nonzero(every[at : at + _BLOCK_BYTES] == _NEWLINE)) for at in starts)
+    return sum(int(np.count_nonzero(every[at : at + _BLOCK_BYTES] == ord(byte))) for at in starts)
 
 
 def check_line_length(file: str, length: int) -> None:
@@ -172,7 +173,7 @@ def check_line_length(file: str, length: int) -> None:
 
 
 def _single_spaced(content: bytes) -> bytes:
-    content = content.replace(b"\t", b" ")
+    content = content.translate(bytes.maketrans(b"\t", b" "), b"\r")
     while b"  " in content:
         content = content.replace(b"  ", b" ")
     return content.replace(b"\n ", b"\n").replace(b" \n", b"\n").removeprefix(b" ")

@@ -28,7 +28,7 @@ def load_readings(
     `extra` columns follow `spec.columns`. With `keep_invalid`, rows with a reading that cannot be real
     are kept and marked, instead of being skipped or stopping the run.
     """
-    from orchestrator.data import formats, memory, parts, pile
+    from orchestrator.data import dealing, formats, memory, parts
 
     if data is not None:
         frame, keys = memory.as_frame(data, [*spec.columns, *extra] if spec.columns else ())
@@ -39,7 +39,7 @@ def load_readings(
     if data is not None:
         source = formats.FrameSource("data", frame)
         reader.read(source, reader.header_of(source), "data")
-        return pile.readings_of(reader)
+        return dealing.readings_of(reader)
     paths = find_files(folder, spec.data or "")
     by_cause: dict[str, list[str]] = {}  # files of one kind tend to share their faults
     for path, name in zip(paths, _file_ids(paths, spec), strict=True):
@@ -56,7 +56,7 @@ def load_readings(
             for first, *more in by_cause.values()
         ]
     )
-    return pile.readings_of(reader)
+    return dealing.readings_of(reader)
 
 
 def _check(spec: TableSpec, extra: Sequence[str]) -> None:

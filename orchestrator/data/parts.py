@@ -32,8 +32,8 @@ class Part:
     file: str
     lines: Ints  # of a wide table's first sensor
     owners: Ints  # each row's node, or -1
-    values: Floats  # (rows, columns); before a pivot, one column
-    unreadable: Mask
+    values: list[Floats]  # for each column
+    unreadable: list[Mask]
     time: TimeColumn | None  # without `time_column`, a column that only looks like one
     labels: dict[str, Labels] = field(default_factory=dict)  # by name, columns that describe the values
 
@@ -76,7 +76,12 @@ class Reader:
         )
         cells = self._where(source.read(header, wanted), keys)
         values = cells.values(numbers)
-        if values.is_ambiguous or not self.keep_invalid or values.unreadable.mean() > 0.5:
+        unreadable = [np.concatenate(values.unreadable)] if spec.wide else values.unreadable
+        if (
+            values.is_ambiguous
+            or not self.keep_invalid
+            or any(2 * marks.sum() > len(marks) for marks in unreadable)
+        ):
             refuse(values.problems)
         if spec.wide:
             used = {*numbers.values(), *wanted.places}
@@ -86,15 +91,14 @@ class Reader:
             owners = self._sensor_owners(cells, list(numbers))
         else:
             owners = self._owners(cells, keys[spec.node_column] if spec.node_column else None, file_id)
-        shape = (-1, 1) if spec.wide else values.numbers.shape
         self.skipped += cells.skipped
         self.parts.append(
             Part(
                 cells.file,
                 cells.lines,
                 owners,
-                values.numbers.reshape(shape, order="F"),
-                values.unreadable.reshape(shape, order="F"),
+                [np.concatenate(values.numbers)] if spec.wide else values.numbers,
+                unreadable,
                 _time_column(cells, header, time),
                 {name: cells.labels(at) for name, at in labels.items()},
             )

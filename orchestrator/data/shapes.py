@@ -13,6 +13,7 @@ from node_agent.data.tables.header import (
     choose_header,
     holds_names,
     is_pattern,
+    listing,
     name_key,
     named_header,
     rows_under,
@@ -68,7 +69,7 @@ def long_header(source: Source, spec: TableSpec, wanted: Sequence[str]) -> Heade
             "or set `wide = true` if each is a sensor"
         )
     if not is_chosen:
-        raise InputError(f"{source.name}: set `columns` to the ones to use, out of {header.listing()}")
+        raise InputError(f"{source.name}: set `columns` to the ones to use, out of {listing(header.names)}")
     header.locate(source.name, matching(header, wanted))
     return header
 

@@ -87,7 +87,7 @@ class Table:
         values = self._cells.values({column: self._at[column]}, suffix, has_options=False)
         if values.is_ambiguous or not lenient:
             refuse(values.problems)
-        return values.numbers[:, 0]
+        return values.numbers[0].copy()
 
     def times(self, column: str, day_first: bool | None = None) -> Floats:
         """The column's Unix seconds, or a counter's values; NaN where missing."""

@@ -58,7 +58,7 @@ class Finder:
 
     def _keys(self, fields: tuple[str, ...]) -> list[str | None]:
         """Each name's field, or None if it has none. Raises `SkippedError` if it has several."""
-        header = Header(",", list(fields), 0)
+        header = Header.of(fields)
         found = [[fields[at] for at in header.find(name)] for name in self._names]
         for name, keys in zip(self._names, found, strict=True):
             if len(keys) > 1:

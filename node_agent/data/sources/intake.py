@@ -11,7 +11,7 @@ import msgspec
 from node_agent.data.sources.fields import Finder, Stamps, numbers_of, passes, plain_path
 from node_agent.data.tables import files, records
 from node_agent.data.tables.cells import Numbers, is_number
-from node_agent.data.tables.header import Header
+from node_agent.data.tables.header import Header, listing
 from node_agent.data.tables.records import Fields
 from node_agent.data.tables.stream import UNREADABLE, LineReader, SkippedError
 from node_agent.errors import InputError
@@ -193,7 +193,7 @@ class Intake:
     def _cells(self, fields: Fields) -> list[object]:
         keys = self._finder.keys(tuple(fields))
         if None in keys:
-            have = Header(",", list(fields), 0).listing()
+            have = listing(list(fields))
             raise SkippedError("no such column", f"no {self._names[keys.index(None)]!r} among {have}")
         return [fields[key] for key in keys if key is not None]
 
@@ -209,7 +209,7 @@ class Intake:
 
     def _from_message(self, topic: str, payload: str) -> list[Fields]:
         """The records in a payload. Columns that come on separate topics are held until all have come."""
-        levels = Header(",", [topic, *topic.split("/")], 0)
+        levels = Header.of([topic, *topic.split("/")])
         bare = [name for name in self._names if levels.find(name)]
         if not bare and len(self._names) == 1 and is_number(payload):
             raise SkippedError("no such column", f"no level of the topic {topic!r} is {self._names[0]!r}")

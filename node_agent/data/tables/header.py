@@ -35,6 +35,11 @@ class Header:
     start: int  # how many lines come before the first row
     in_file: bool = True  # False where the names were supplied
 
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "Header":
+        """Any list of names, to be searched as a header is."""
+        return cls(",", list(names), 0)
+
     def find(self, name: str) -> list[int]:
         """The columns called `name`: exactly so, or else ignoring case, padding and underscores.
 
@@ -63,10 +68,6 @@ class Header:
         refuse(problems)
         return {name: at[0] for name, at in found.items() if at}
 
-    def listing(self) -> str:
-        names = [shown(name) for name in self.names if name]
-        return ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
-
     @cached_property
     def _by_key(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = {}
@@ -93,7 +94,7 @@ class Header:
             return f"{file}: no column {name!r}; the file has no header, and {len(self.names)} columns"
         keys = {name_key(have): have for have in self.names[:1000]}
         near = difflib.get_close_matches(name_key(name), keys, n=1)
-        hint = f"did you mean {shown(keys[near[0]])}?" if near else f"its columns are {self.listing()}"
+        hint = f"did you mean {shown(keys[near[0]])}?" if near else f"its columns are {listing(self.names)}"
         return f"{file}: no column {name!r}; {hint}"
 
 
@@ -101,6 +102,11 @@ def name_key(name: str) -> str:
     return re.sub(
         r"[\s_\ufeff\u200b]+|(?<=[a-z])-(?=[a-z])", "", unicodedata.normalize("NFKC", name).casefold()
     )
+
+
+def listing(names: Sequence[str]) -> str:
+    quoted = [shown(name) for name in names[:41] if name]
+    return ", ".join(quoted[:40]) + (", …" if len(names) > 40 else "")
 
 
 def is_pattern(name: str) -> bool:

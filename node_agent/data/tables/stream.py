@@ -146,7 +146,7 @@ class LineReader:
     def _pairs(self, line: str) -> Fields:
         """Fields written as `t=21.4 u=55`, or as `t:21.4,u:55` for Arduino's plotter."""
         pairs: Fields = dict(_PAIR.findall(line)) if "=" in line or ":" in line else {}
-        if not (pairs and all(map(Header(",", list(pairs), 0).find, self._columns))):
+        if not (pairs and all(map(Header.of(pairs).find, self._columns))):
             return {}
         return {"time": stamp[1]} | pairs if (stamp := _STAMP.match(line)) else pairs
 

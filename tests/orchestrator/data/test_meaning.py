@@ -220,7 +220,7 @@ def test_a_pivot_joins_files_on_node_and_time(save, load):
     assert readings.skipped == {"missing value": 1, "another quantity": 1}
     with pytest.raises(InputError, match="another 't' at the same time"):
         load(text + "b,2024-05-01 00:00,t,3\n", **keys)
-    with pytest.raises(InputError, match="no row has 'rain' as its 'parameter', only 't', 'u'"):
+    with pytest.raises(InputError, match="'rain' is not one of the names in 'parameter': 't', 'u'"):
         load(text, columns=["t", "rain"], **keys)
 
 

@@ -112,7 +112,8 @@ def test_judging_every_line_changes_nothing(path, seed):
             row[:] = [draw.choice(ODD_CELLS)] + [""] * draw.choice([0, 3, 4])
         else:
             row[draw.randrange(len(row))] = draw.choice(ODD_CELLS)
-    path.write_text("".join(delimiter.join(row) + delimiter * len(end) + "\n" for row in rows), "utf-8")
+    text = "".join(delimiter.join(row) + delimiter * len(end) + "\n" for row in rows)
+    path.write_text(text, "utf-8", newline=draw.choice(["\n", "\r\n"]))
     keys = {"node_column": draw.choice(["id", None]), "columns": ("t", "u")}
     with (
         patch.object(files, "HEAD_LINES", 20),
