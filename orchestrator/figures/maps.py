@@ -40,8 +40,10 @@ def section(run: RunResult) -> page.Block:
         )
         for label, table in nodes.items()
     ]
-    most = 6 if run.nodes > MOST_LABELS or max(map(len, ids)) < 4 else 2  # names need room
-    return page.section("The network", page.Note(_explanation(run)), *page.album(drawn, most))
+    most = 6 if run.nodes > MOST_LABELS else 4
+    return page.section(
+        "The network", page.Note(_explanation(run)), *page.album(drawn, most, roomy=run.nodes <= MOST_LABELS)
+    )
 
 
 def wiring(

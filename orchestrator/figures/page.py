@@ -100,10 +100,10 @@ def gallery(charts: Iterable[Chart | None]) -> Gallery | None:
     return Gallery(drawn) if (drawn := [chart for chart in charts if chart]) else None
 
 
-def album(charts: Sequence[Chart], most: int) -> list[Block]:
+def album(charts: Sequence[Chart], most: int, roomy: bool = True) -> list[Block]:
     """Charts of one kind, with any beyond the first `most` folded away."""
     shown, rest = charts[:most], charts[most:]
-    columns = 3 if len(shown) in (3, 5, 6) else 2
+    columns = 3 if len(shown) in (3, 5, 6) and not roomy else 2
     return [Gallery(shown, columns), Folded(f"{len(rest)} more", [Gallery(rest, columns)]) if rest else None]
 
 

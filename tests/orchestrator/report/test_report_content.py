@@ -17,6 +17,22 @@ from orchestrator.figures.placement import place
 from orchestrator.report import render
 
 AVERAGE = {"rounds": 60, "network": {"kind": "ring", "nodes": 6}, "problem": {"kind": "average"}}
+OWN_PROBLEM = """
+from consensor import SumOfCosts
+
+class Centre(SumOfCosts, frozen=True, kw_only=True):
+    name = "centre"
+    dimension: int = 2
+
+    def generate(self, nodes, random):
+        return random.normal(size=(nodes, 5, 2))
+
+    def loss(self, x, data):
+        return ((x - data["rows"]) ** 2).sum() / 2
+
+    def gradient(self, x, data):
+        return (x - data["rows"]).sum(axis=0)
+"""
 
 
 def body(result):
@@ -135,6 +151,23 @@ def test_an_unobservable_grid_marks_its_buses(tmp_path):
     traces = {trace["name"]: trace for trace in charts(result)["The grid by area"]["data"]}
     assert "tree-wls ended as unobservable." in body(result)
     assert len(traces["not fully determined"]["x"]) == len(result[0].estimate["unobservable"]) == 13
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 11))])
+def test_the_demos_pictures_bear_out_its_verdict(seed):
+    result = orchestrator.run("demo", overrides={"seed": seed})
+    tree, diffusion = ([one for one in result[at].history["msd_db"] if one is not None] for at in (0, 1))
+    assert 'verdict good"><p class="headline">tree-em reaches the centralised answer' in body(result)
+    assert tree[-1] < min(diffusion) - 1
+    assert result[0].bytes < result[0].collect_bytes / 2
+
+
+def test_a_users_own_problem_gets_a_report_even_once_its_file_is_gone(tmp_path):
+    (plugin := tmp_path / "own.py").write_text(OWN_PROBLEM)
+    scenario = {"rounds": 30, "network": {"nodes": 4}, "problem": {"kind": "centre", "file": plugin}}
+    orchestrator.run(scenario, out=tmp_path / "out")
+    plugin.unlink()
+    assert "Gap to centralised against bytes" in charts(orchestrator.load_results(tmp_path / "out"))
 
 
 def test_results_convert_to_dataframes():
