@@ -79,7 +79,7 @@ class TrackingScorer(Scorer):
             dict.fromkeys(name for one in self._moments if one.shown for name in one.shown.exact)
         )
         evaluation.tables = {"timeline": self._timeline(quantities), "alerts": self._alert_table()}
-        evaluation.notes += self._remarks()
+        evaluation.notes += self._remarks(evaluation.metrics)
         evaluation.picture["stream"] = {
             "quantities": quantities,
             "dated": self._recording.dated,
@@ -167,12 +167,17 @@ class TrackingScorer(Scorer):
             "clock": [alert.time for _, alert in alerts],
         }
 
-    def _remarks(self) -> list[str]:
+    def _remarks(self, metrics: Metrics) -> list[str]:
         remarks = []
         if kinds := Counter(str(alert.kind) for alert in self._alerts.values()):
             counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
             left_out = f"{(~self._learnt).sum():,} of {len(self._learnt):,} readings were left out"
             remarks.append(f"Alerts: {counts}. {left_out}; see the table `alerts`.")
+        if metrics.get("tracking_gap", 0.0) > self._plan.tolerance:
+            remarks.append(
+                f"It lagged by more than the tolerance of {self._plan.tolerance:g}; the table `timeline` "
+                "shows when. A shorter `round` or a longer `window` leaves the nodes more time."
+            )
         if self._moments[-1].round < self._replay.rounds:
             remarks.append(f"The budget ends before the stream, which lasts {self._replay.rounds:,} rounds.")
         return remarks

@@ -23,6 +23,8 @@ from node_agent.network.topology import View
 
 #: A refit stops within this share of the tolerance.
 PRECISION = 0.3
+#: Or within this, while refits are spaced and precision would be wasted.
+ROUGH = 0.2
 #: One EM step understates how far the fixed point has moved, so a node's slack may fall below 1.
 LEAST_SLACK = 0.3
 
@@ -67,7 +69,7 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
     def stop_at(self, local: TreeData, memory: FitMemory) -> float:
         if memory.stream is None or memory.stream.exact:
             return self.tolerance
-        return max(PRECISION * _tolerance(local), self.tolerance)
+        return max(PRECISION * _tolerance(local), ROUGH if memory.stream.spaced else self.tolerance)
 
     def convergecast(
         self,
@@ -158,7 +160,11 @@ def _end(local: TreeData, memory: FitMemory, refit: streaming.Refit) -> Outcome:
         lag, refit.before = streaming.lag(refit.before, estimate, _scale(summary)), estimate
     feed = _feed(local)
     summary.slack = feed.slack_after(summary, lag, LEAST_SLACK) if feed else 1.0
-    return Outcome(summary.pack(), refit.exact, refit.pause(lag > _tolerance(local)))
+    return Outcome(
+        summary.pack(),
+        refit.exact,
+        refit.pause(lag > _tolerance(local), summary.rows / max(summary.nodes, 1)),
+    )
 
 
 def _feed(local: TreeData) -> Feed | None:

@@ -16,7 +16,7 @@ LEAST_WEIGHT = 0.02
 #: What the tree adds to a wave, in bytes a node; and the share of nodes that pass a broadcast on.
 WAVE_BYTES, FORWARDERS = 45, 0.5
 #: The share of what collecting would cost that the root plans to spend, and how many refits it may run up.
-BUDGET, OVERDRAFT = 0.75, 60
+BUDGET, OVERDRAFT = 0.7, 30
 #: The fit is *jumpy* while more than this share of recent refits found it to have moved past the tolerance.
 JUMPY, RECENT = 0.5, 30
 
@@ -79,6 +79,7 @@ class Refit(msgspec.Struct):
     spent: float = 0.0  # on the refit under way
     cost: float = 0.0  # of a recent refit
     missed: float = 0.0  # the share of recent refits
+    spaced: bool = False
 
     def earn(self, readings: int, hops: int, nodes: int, columns: int) -> None:
         self.credit += BUDGET * 4 * columns * hops
@@ -88,12 +89,14 @@ class Refit(msgspec.Struct):
     def spend(self, nodes: int, up: int, down: int) -> None:
         self.spent += nodes * (WAVE_BYTES + up + FORWARDERS * down)
 
-    def pause(self, missed: bool) -> int:
-        """End a refit. Returns how many readings each node is to take before it asks for another."""
+    def pause(self, missed: bool, window: float) -> int:
+        """End a refit. Returns how many readings each node is to take before it asks for another.
+
+        `window` is the number of readings in a node's window.
+        """
         self.missed += (missed - self.missed) / RECENT
         self.cost += (self.spent - self.cost) / RECENT
         self.credit, self.spent = self.credit - self.spent, 0.0
         debt = -self.credit - OVERDRAFT * self.cost
-        if self.missed < JUMPY or debt <= 0 or not self.income:
-            return 0
-        return round(min(self.cost + debt / RECENT, 2 * self.cost) / self.income)
+        self.spaced = self.missed > JUMPY and debt > 0 and self.income > 0
+        return round(min((self.cost + debt / RECENT) / self.income, window / 2)) if self.spaced else 0
