@@ -84,6 +84,8 @@ class GeneratedScorer(LinearScorer):
 
     def score(self, seen: ScoringInput) -> Score:
         estimates, round = vectors.estimates_of(seen), seen.snapshot.round
+        if seen.disturbed:
+            self._predicted = None
         errors = estimates - self._instance.truth.at(round)
         squares = np.einsum("ij,ij->i", errors, errors)
         self._curve.append((round, float(squares.mean())))
