@@ -83,6 +83,7 @@ class ScoringInput:
     rows: Ints  # alive and with an estimate; never empty, and all finite
     groups: list[Ints]  # the live nodes that can reach each other: whose data each row could have
     group_of: Ints  # by row; -1 for a dead node
+    disturbed: bool = False  # by events that the scenario did not plan
 
     def own_metrics(self, unless: Container[str]) -> Metrics:
         """The means of the finite metrics that the nodes themselves report."""

@@ -126,7 +126,7 @@ class Observer:
         else:
             groups, group_of = self._groups(snapshot.alive)
             if len(rows):
-                seen = ScoringInput(snapshot, rows, groups, group_of)
+                seen = ScoringInput(snapshot, rows, groups, group_of, bool(self.added_events))
                 score = self.scorer.score(seen)
                 score.metrics |= seen.own_metrics(unless=score.metrics)
                 self.scored = seen, score
