@@ -11,20 +11,15 @@ from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.network.inbox import EdgeSum, Inbox
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
+from node_agent.runtime.delay_line import DelayLine, Departure, check_memory
 from node_agent.runtime.link_faults import quantise
-
-
-class InFlight(msgspec.Struct):
-    """Payloads on their way, one for each of `edges`."""
-
-    edges: Ints
-    sent: Ints
-    values: Floats
 
 
 class Saved(msgspec.Struct):
     state: BatchState
-    in_flight: dict[int, list[InFlight]]
+    delayed: DelayLine = msgspec.field(
+        default_factory=DelayLine
+    )  # format 1's are lost, as any message may be
 
 
 class BatchBlock:
@@ -33,9 +28,8 @@ class BatchBlock:
     def __init__(self, algorithm: BatchAlgorithm, around: Surroundings, data: Sequence[Plain]) -> None:
         view = around.view
         self._algorithm, self._around, self._data = algorithm, around, list(data)
-        self._local = algorithm.prepare(self._data, view)
         self._state = self._emitted = algorithm.init(self._local)
-        self._in_flight: dict[int, list[InFlight]] = {}
+        self._delayed = DelayLine()
         remote = np.setdiff1d(view.senders, view.nodes)
         self._remote_rows = {node: row for row, node in enumerate(remote.tolist(), len(view.nodes))}
         table_rows = np.zeros(view.size, np.int64)
@@ -43,6 +37,10 @@ class BatchBlock:
         self._edge_sum = EdgeSum(view, table_rows[view.senders], len(view.nodes) + len(remote))
         self._values: Floats = np.empty((0, 0))
         self._sending: Mask = np.empty(0, bool)
+
+    @cached_property
+    def _local(self) -> object:
+        return self._algorithm.prepare(self._data, self._around.view)
 
     def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
         around, bits = self._around, self._around.job.faults.bits
@@ -63,7 +61,7 @@ class BatchBlock:
             arrived = arrived & present[self._edge_sum.sources]
         inbox = Inbox(arrived, sent, table, self._edge_sum)
         if not links.prompt:
-            inbox = self._hold_back(round, inbox)
+            inbox = self._hold_back(round, Departure(table.copy(), sent), arrived)
         if device := self._around.job.device:
             size = wire.HEADER_BYTES + wire.payload_bytes(table.shape[1], self._around.job.faults.bits)
             self._around.meter.count_heard(
@@ -98,23 +96,12 @@ class BatchBlock:
             table[row], present[row], sent[row] = message.values, True, message.sent
         return table, present, sent[sources]
 
-    def _hold_back(self, round: int, fresh: Inbox) -> Inbox:
+    def _hold_back(self, round: int, departure: Departure, passed: Mask) -> Inbox:
         """Put this round's payloads in flight, and deliver the newest that is due on each edge."""
-        links, edges = self._around.links, fresh.arrived.nonzero()[0]
-        heard = links.add_noise(round, edges, fresh.values[edges])
-        copies, due = links.arrivals(round, edges)
-        for arrival in np.unique(due).tolist():
-            some = copies[due == arrival]
-            payloads = InFlight(edges[some], fresh.sent[edges[some]], heard[some])
-            self._in_flight.setdefault(arrival, []).append(payloads)
-        table, sent = np.zeros((len(fresh.arrived), heard.shape[1])), np.full(len(fresh.arrived), -1)
-        for payloads in self._in_flight.pop(round, ()):
-            if payloads.values.shape[1] == table.shape[1]:
-                newer = payloads.sent > sent[payloads.edges]
-                table[payloads.edges[newer]], sent[payloads.edges[newer]] = (
-                    payloads.values[newer],
-                    payloads.sent[newer],
-                )
+        links = self._around.links
+        check_memory(departure, min(links.plan.delay, self._around.job.rounds))
+        self._delayed.put(round, departure, passed.nonzero()[0], links)
+        table, sent = self._delayed.take(round, self._edge_sum.sources, links)
         return Inbox(sent >= 0, sent, table, self._own_row_sum)
 
     @cached_property
@@ -130,7 +117,7 @@ class BatchBlock:
 
     def update_data(self, row: int, data: Plain) -> None:
         self._data[row] = data
-        self._local = self._algorithm.prepare(self._data, self._around.view)
+        vars(self).pop("_local", None)  # many rows may change before it is next needed
 
     def report(self, round: int) -> Plain:
         estimates, settled, iterations, metrics = self._algorithm.report(self._local, self._state)
@@ -152,7 +139,7 @@ class BatchBlock:
         }
 
     def save(self) -> bytes:
-        return wire.encode(Saved(self._state, self._in_flight))
+        return wire.encode(Saved(self._state, self._delayed))
 
     def restore(self, raw: bytes, format: int) -> None:
         saved = wire.decode(raw, Saved)
@@ -161,4 +148,4 @@ class BatchBlock:
             name: array.shape[:1] for name, array in self._state.items()
         }:
             raise wire.WireError("the saved state is for other nodes")
-        self._state, self._in_flight = saved.state, saved.in_flight
+        self._state, self._delayed = saved.state, saved.delayed

@@ -54,14 +54,20 @@ class Meter(msgspec.Struct):
     def copy(self) -> "Meter":
         return Meter(*(totals.copy() for totals in msgspec.structs.astuple(self)))
 
-    def count_sent(self, rows: Mask | int, size: int, device: Device | None) -> None:
-        """One message of `size` bytes from this row, or from each where the mask is true."""
-        where, messages = (slice(None), rows) if isinstance(rows, np.ndarray) else (rows, 1)
-        self.messages[where] += messages
-        self.bytes[where] += messages * size
+    def count_sent(self, rows: Mask, size: int, device: Device | None) -> None:
+        """One message of `size` bytes from each row where the mask is true."""
+        self.messages += rows
+        self.bytes += rows * size
         if device:
-            self.airtime_s[where] += messages * device.airtime_s(size)
-            self.joules[where] += messages * device.traffic_j(size, device.sending_w)
+            self.airtime_s += rows * device.airtime_s(size)
+            self.joules += rows * device.traffic_j(size, device.sending_w)
+
+    def count_message(self, row: int, size: int, device: Device | None) -> None:
+        self.messages[row] += 1
+        self.bytes[row] += size
+        if device:
+            self.airtime_s[row] += device.airtime_s(size)
+            self.joules[row] += device.traffic_j(size, device.sending_w)
 
     def count_heard(self, rows: Ints | int, size: int, device: Device) -> None:
         """One message of `size` bytes at each of these rows, which may repeat."""

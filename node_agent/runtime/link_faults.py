@@ -23,17 +23,30 @@ def quantise(values: Floats, bits: int) -> Floats:
     return np.round(values / np.where(step > 0, step, 1.0)) * step
 
 
+class Orbits:
+    """The circles on which nodes move, each from its own angle and at its own pace."""
+
+    def __init__(self, movement: Movement, seed: int) -> None:
+        keyed = Keyed(seed, "movement", np.arange(len(movement.homes)))
+        self._movement, self._starts, self._paces = movement, keyed.uniform(0), 0.5 + keyed.uniform(1)
+
+    def positions(self, round: int) -> Floats:
+        angles = 2 * np.pi * (self._starts + self._paces * round / self._movement.period)
+        return self._movement.homes + self._movement.radius * np.column_stack(
+            [np.cos(angles), np.sin(angles)]
+        )
+
+    def in_reach(self, round: int, senders: Ints, receivers: Ints) -> Mask:
+        positions = self.positions(round)
+        return np.hypot(*(positions[senders] - positions[receivers]).T) <= self._movement.reach
+
+
 def positions_at(movement: Movement, seed: int, round: int) -> Floats:
-    """Where all the moving nodes are."""
-    keyed = Keyed(seed, "movement", np.arange(len(movement.homes)))
-    turns = keyed.uniform(0) + (0.5 + keyed.uniform(1)) * round / movement.period
-    angles = 2 * np.pi * turns
-    return movement.homes + movement.radius * np.column_stack([np.cos(angles), np.sin(angles)])
+    return Orbits(movement, seed).positions(round)
 
 
 def in_reach(movement: Movement, seed: int, round: int, senders: Ints, receivers: Ints) -> Mask:
-    positions = positions_at(movement, seed, round)
-    return np.hypot(*(positions[senders] - positions[receivers]).T) <= movement.reach
+    return Orbits(movement, seed).in_reach(round, senders, receivers)
 
 
 class LinkFaults:
@@ -43,6 +56,9 @@ class LinkFaults:
         self.plan: FaultPlan = job.faults
         #: Every message arrives once, unchanged, in the round it was sent, or not at all.
         self.prompt = not (self.plan.delay or self.plan.duplicate or self.plan.clock_skew or self.plan.noise)
+        #: The most rounds by which a copy can be late.
+        self.latest = self.plan.delay + (self.plan.duplicate > 0) + (self.plan.clock_skew > 0)
+        self._orbits = Orbits(self.plan.movement, job.seed) if self.plan.movement else None
         self._seed, self._view, self._timeline, self._node_faults = job.seed, view, timeline, node_faults
         self._receivers = view.nodes[view.receivers]
         self._ids = view.senders * view.size + self._receivers
@@ -61,9 +77,8 @@ class LinkFaults:
             passes = passes & ~self._in_burst(round)[edges]
         elif self._lossy:
             passes = passes & (self._draws("loss").uniform(round, edges) >= self._loss[edges])
-        if movement := self.plan.movement:
-            ends = self._view.senders[edges], self._receivers[edges]
-            passes = passes & in_reach(movement, self._seed, round, *ends)
+        if self._orbits:
+            passes = passes & self._orbits.in_reach(round, self._view.senders[edges], self._receivers[edges])
         return passes
 
     def arrivals(self, round: int, edges: Ints) -> tuple[Ints, Ints]:

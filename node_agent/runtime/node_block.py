@@ -88,6 +88,8 @@ class NodeBlock:
         self._locals = [algorithm.prepare(*own) for own in zip(data, self._views, strict=True)]
         self._states = [algorithm.init(local) for local in self._locals]
         self._wake = np.zeros(len(self._nodes), np.int64)
+        self._next_wake = 0  # no later than the earliest of those
+        self._boundary: list[bool] = around.boundary.tolist()
         self._resumed: set[int] = set()
         self._new_data: set[int] = set()
         self._in_flight: dict[int, list[Delivery]] = {}
@@ -101,34 +103,48 @@ class NodeBlock:
         self._reports = ReportTable(self._nodes)
 
     def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
-        around, bits = self._around, self._around.job.faults.bits
-        self._ticks, self._sent, outgoing = {}, [], []
+        self._ticks, self._sent = {}, []
+        if round < self._next_wake:
+            return []
+        outgoing = []
         for row in (awake & (self._wake <= round)).nonzero()[0].tolist():
-            tick = self._ticks[row] = Tick(
-                round, bool(idle[row]), row in self._resumed, row in self._new_data
-            )
+            tick = Tick(round, bool(idle[row]), row in self._resumed, row in self._new_data)
+            self._ticks[row] = tick
             self._resumed.discard(row)
             self._new_data.discard(row)
             self._states[row], messages = self._algorithm.emit(self._locals[row], self._states[row], tick)
             for message in messages:
-                values = quantise(np.array(message.values, np.float64).ravel(), bits)
-                values.flags.writeable = False
-                sent = Message(
-                    values,
-                    tuple(message.tags),
-                    message.to,
-                    self._nodes[row],
-                    round,
-                    self._initialiser,
-                    message.packed,
-                )
-                around.meter.count_sent(row, wire.message_bytes(sent, bits), around.job.device)
-                self._sent.append(sent)
-                if around.boundary[row]:
+                sent = self._send(row, message, round)
+                if self._boundary[row]:
                     outgoing.append(sent)
         return outgoing
 
+    def _send(self, row: int, message: Message, round: int) -> Message:
+        job, values = self._around.job, message.values
+        if values is not NO_VALUES:
+            values = quantise(np.array(values, np.float64).ravel(), job.faults.bits)
+            values.flags.writeable = False
+        tags, node = tuple(message.tags), self._nodes[row]
+        sent = Message(values, tags, message.to, node, round, self._initialiser, message.packed)
+        self._around.meter.count_message(row, wire.message_bytes(sent, job.faults.bits), job.device)
+        self._sent.append(sent)
+        return sent
+
     def absorb(self, round: int, awake: Mask, idle: Mask, remote: Sequence[Message]) -> None:
+        if not (self._ticks or remote or round in self._in_flight):
+            self.touched = []
+            return
+        inboxes, algorithm = self._deliver(round, awake, remote), self._algorithm
+        for row, inbox in inboxes.items():
+            local, tick = self._locals[row], self._ticks.get(row) or Tick(round, bool(idle[row]))
+            state = self._states[row] = algorithm.absorb(local, self._states[row], inbox, tick)
+            self._wake[row] = algorithm.wake_at(local, state, tick)
+        self._next_wake = int(self._wake.min())
+        self.touched = list(inboxes)
+        self._reports.outdated.update(inboxes)
+
+    def _deliver(self, round: int, awake: Mask, remote: Sequence[Message]) -> dict[int, list[Message]]:
+        """The mail of each row that has any, or that has spoken."""
         arriving = self._transmit(round, [*self._sent, *remote]) if self._sent or remote else []
         arriving += self._in_flight.pop(round, ())
         if remote or not self._around.links.prompt:
@@ -144,13 +160,7 @@ class NodeBlock:
                 for message in inbox:
                     size = wire.message_bytes(message, self._around.job.faults.bits)
                     self._around.meter.count_heard(row, size, device)
-        algorithm = self._algorithm
-        for row, inbox in inboxes.items():
-            local, tick = self._locals[row], self._ticks.get(row) or Tick(round, bool(idle[row]))
-            state = self._states[row] = algorithm.absorb(local, self._states[row], inbox, tick)
-            self._wake[row] = algorithm.wake_at(local, state, tick)
-        self.touched = list(inboxes)
-        self._reports.outdated.update(inboxes)
+        return inboxes
 
     def _transmit(self, round: int, messages: Sequence[Message]) -> list[Delivery]:
         """Put messages on their links. Returns those that arrive at once."""
@@ -170,9 +180,11 @@ class NodeBlock:
             return [(self._rows[edges[index]], copies[index]) for index in passed.tolist()]
         which, due = links.arrivals(round, taken[passed])
         for index, arrival in zip(passed[which].tolist(), due.tolist(), strict=True):
-            heard = links.add_noise(round, taken[index : index + 1], copies[index].values[None])[0]
-            delivery = self._rows[edges[index]], msgspec.structs.replace(copies[index], values=heard)
-            self._in_flight.setdefault(arrival, []).append(delivery)
+            message = copies[index]
+            if links.plan.noise:
+                heard = links.add_noise(round, taken[index : index + 1], message.values[None])[0]
+                message = msgspec.structs.replace(message, values=heard)
+            self._in_flight.setdefault(arrival, []).append((self._rows[edges[index]], message))
         return []
 
     def start(self, initialisers: Mapping[int, Report]) -> None:
@@ -182,13 +194,13 @@ class NodeBlock:
 
     def resume(self, rows: Mask) -> None:
         self._resumed.update(rows.nonzero()[0].tolist())
-        self._wake[rows] = 0
+        self._wake[rows] = self._next_wake = 0
 
     def update_data(self, row: int, data: Plain) -> None:
         self._locals[row] = self._algorithm.prepare(data, self._views[row])
         self._new_data.add(row)
         self._reports.outdated.add(row)
-        self._wake[row] = 0
+        self._wake[row] = self._next_wake = 0
 
     def report_of(self, row: int) -> Report:
         return self._algorithm.report(self._locals[row], self._states[row])
@@ -212,5 +224,6 @@ class NodeBlock:
         except (msgspec.ValidationError, KeyError, TypeError) as error:
             raise wire.WireError(f"the saved state is not this algorithm's: {error}") from error
         self._wake, self._resumed, self._new_data = saved.wake, saved.resumed, saved.new_data
+        self._next_wake = 0
         # The messages of format 1 had another layout. Any message may be lost.
         self._in_flight, self._reports = saved.in_flight if format > 1 else {}, ReportTable(self._nodes)
