@@ -26,9 +26,14 @@ SHARED_FADE, LINK_FADE = 32, 1024
 REALLY_AWAY = 8
 
 
+def scattered(mean: int, salt: int) -> int:
+    """From half to three halves of `mean`. Regular repeats might always fall in a neighbour's sleep."""
+    return (mean + 1) // 2 + (salt * 0x9E3779B1 >> 16) % (mean // 2 * 2 + 1)
+
+
 def gap_after(waited: int) -> int:
     """Rounds to the next call. After four misses they come quickly, to tell a lossy link from a dead one."""
-    return ROUND_TRIP if waited < 4 * ROUND_TRIP else max(math.isqrt(waited) // 3, 1)
+    return ROUND_TRIP if waited < 4 * ROUND_TRIP else scattered(max(math.isqrt(waited) // 3, 1), waited)
 
 
 class Link(msgspec.Struct, array_like=True, gc=False):
@@ -39,6 +44,7 @@ class Link(msgspec.Struct, array_like=True, gc=False):
     waited: int = 0  # over the calls since it last answered
     call_at: int = 0
     unproven: bool = False  # it must show that it hears this node before it may be the parent
+    expected: bool = False  # a tree left it out, so the next waits its whole time-out for it
     gave_up: int = 0  # the wait after which this node last went on without it
     lost_at: int = 0  # the round in which it timed out as a parent or child, until it is heard again
     timeout_ends: int = 0  # the round by which its own time-out will have faded
@@ -59,7 +65,7 @@ class Links(msgspec.Struct):
 
     def short_timeout(self, now: int) -> int:
         """For where giving up too soon is mended locally."""
-        return (self.shared_timeout(now) + self.floor // 2) // 3
+        return min((self.shared_timeout(now) + self.floor // 2) // 3, self.floor)
 
     def is_gone(self, neighbour: int, now: int) -> bool:
         """Whether it has been silent for as long as a parent would have allowed."""
@@ -95,7 +101,10 @@ class Links(msgspec.Struct):
     def heard(self, neighbour: int, now: int) -> None:
         link = self.of[neighbour]
         silence, link.heard_at = (now - link.heard_at) / self.interval, now
-        link.cost += (min(max(silence, 1.0), 16.0) - link.cost) * min(silence / 8, 0.5)
+        if silence > 1.0:
+            link.cost += (min(silence, 16.0) - link.cost) * min(silence / 8, 0.5)
+        else:
+            link.cost += (1.0 - link.cost) * silence / 8
         if link.lost_at:
             if now - link.lost_at <= REALLY_AWAY * link.gave_up + self.interval:
                 self.share(MARGIN * link.gave_up, now)
@@ -109,7 +118,7 @@ class Links(msgspec.Struct):
 
     def give_up(self, neighbour: int) -> None:
         link = self.of[neighbour]
-        link.gave_up = link.waited
+        link.gave_up, link.expected = link.waited, False
 
     def lose(self, neighbour: int, now: int) -> None:
         link = self.of[neighbour]

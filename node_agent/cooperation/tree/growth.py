@@ -70,7 +70,8 @@ def awaited(turn: Turn) -> list[int]:
     return [
         neighbour
         for neighbour in turn.state.place.unheard
-        if links.of[neighbour].waited < max(wait, links.own_timeout(neighbour, now))
+        if links.of[neighbour].waited < wait
+        or (links.of[neighbour].expected and not links.timed_out(neighbour, now))
     ]
 
 
@@ -78,7 +79,7 @@ def hear_better_tree(turn: Turn, sender: int, sent: int, message: Header) -> Non
     state = turn.state
     if message.wave:
         state.offers[sender] = Offer(message.epoch, message.root, 0, False, 0, sent)
-    elif isinstance(message, Beacon):
+    elif isinstance(message, Beacon) and message.depth is not None:
         good_from = turn.now + 1 + state.links.reluctance(sender)
         if (known := state.offers.get(sender)) and known.open:
             good_from = min(good_from, known.good_from)
@@ -148,6 +149,7 @@ def reopen(turn: Turn) -> None:
 
 def _leave_out(turn: Turn, neighbour: int) -> None:
     turn.state.links.missed(neighbour, turn.now)
+    turn.state.links.of[neighbour].expected = True
     turn.state.place.request = Request.REGROW
     turn.hurry()
 

@@ -25,8 +25,20 @@ def listen(turn: Turn, inbox: Sequence[Message]) -> None:
         content = decode(message.packed)
         if turn.algorithm.once and (state.phase is Phase.RETIRED or _is_final(content)):
             _hear_result(turn, message, content)
-        else:
+        elif _concerns_me(turn, message.sender, content):
             _hear(turn, message, content)
+        else:
+            state.links.heard(message.sender, turn.now)
+
+
+def _concerns_me(turn: Turn, sender: int, content: TreeMessage) -> bool:
+    """False for most of what a node overhears: the business of other members of its closed tree."""
+    state, place = turn.state, turn.state.place
+    if sender in place.heard_at or sender in place.unheard or state.links.of[sender].waited:
+        return True
+    if content.epoch != place.epoch or content.root != place.root or not (content.wave and state.wave.number):
+        return True
+    return isinstance(content, Beacon) and bool(content.timeout or content.calls)
 
 
 def _hear(turn: Turn, message: Message, content: TreeMessage) -> None:
@@ -41,6 +53,8 @@ def _hear(turn: Turn, message: Message, content: TreeMessage) -> None:
             state.links.share(content.timeout, turn.now)
         if turn.view.node in content.calls:
             state.replies.add(sender)
+            if content.echoes:
+                state.echoes[sender] = content.echoes
             turn.hurry()
     if content.epoch == place.epoch and content.root == place.root and state.phase is not Phase.STARTING:
         if fresh:
@@ -86,11 +100,12 @@ def _hear_member(turn: Turn, message: Message, content: TreeMessage) -> None:
     place.sent_at[sender] = message.sent
     if sender in place.unheard:
         place.unheard.remove(sender)
+        state.links.of[sender].expected = False
         if not place.unheard:
             turn.hurry()
     if content.wave > state.wave.number and place.root == turn.root_key:
         _break(turn)
-    elif not content.wave and isinstance(content, Beacon):
+    elif isinstance(content, Beacon) and content.depth is not None:
         growth.hear_place(turn, sender, content.parent, content.depth)
     elif isinstance(content, Convergecast) and sender not in place.children:
         growth.hear_place(turn, sender, turn.view.node, 0)

@@ -41,8 +41,9 @@ class Beacon(Header, tag=0):
     calls: tuple[int, ...] = ()  # neighbours that should reply
     request: Request = Request.NONE
     timeout: int = 0  # `Links.news`
-    parent: int = NOBODY  # these two only in wave 0
-    depth: int = 0
+    depth: int | None = None  # these two only in wave 0, and not in a mere reply to a child
+    parent: int = NOBODY
+    echoes: int = 0  # how many more times to reply, since the sender has long heard no reply
 
 
 class Broadcast(Header, tag=1):

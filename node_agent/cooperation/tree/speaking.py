@@ -1,7 +1,7 @@
 """What a node does and says in a round. All that it needs of a neighbour, it repeats until it has it."""
 
 from node_agent.algorithm import EVERYONE, NEVER, Message
-from node_agent.cooperation.links import ROUND_TRIP
+from node_agent.cooperation.links import ROUND_TRIP, scattered
 from node_agent.cooperation.tree import growth, waves
 from node_agent.cooperation.tree.messages import (
     NOBODY,
@@ -19,6 +19,7 @@ from node_agent.cooperation.tree.turn import Turn
 
 #: A payload of more bytes is repeated only to a peer that has shown that it lacks it.
 LARGE = 150
+MOST_ECHOES = 64
 
 
 def speak(turn: Turn) -> list[Message]:
@@ -29,6 +30,9 @@ def speak(turn: Turn) -> list[Message]:
         return _hand_out_result(turn)
     if state.phase is Phase.STARTING:
         return _wait_to_start(turn)
+    if state.echoes:
+        state.replies.update(state.echoes)
+        state.echoes = {neighbour: left - 1 for neighbour, left in state.echoes.items() if left > 1}
     needed = _needed(turn)
     due = {neighbour for neighbour in needed if state.links.call(neighbour, turn.now)}
     messages = _payloads(turn, due) if state.wave.unacknowledged else []
@@ -97,10 +101,17 @@ def _payloads(turn: Turn, due: set[int]) -> list[Message]:
         served = [*children, place.parent]
     for peer in served:
         wave.unacknowledged[peer] = Copies(wave.unacknowledged[peer].count + 1, turn.now, lacking=False)
-    due.difference_update(served)
+    due.difference_update(peer for peer in served if not _echoes(turn, peer))
     if place.parent in served and place.request > place.request_heard:
         due.add(place.parent)
     return messages
+
+
+def _echoes(turn: Turn, neighbour: int) -> int:
+    """A reply may always be lost, as when two duty cycles share one round. So some calls ask for several."""
+    links = turn.state.links
+    waited = links.of[neighbour].waited
+    return min(waited // 4, MOST_ECHOES) if waited >= links.floor and scattered(3, waited) == 3 else 0
 
 
 def _may_send(turn: Turn, peer: int) -> bool:
@@ -160,26 +171,30 @@ def _beacon(turn: Turn, calls: set[int]) -> Message:
         place.request,
         state.links.news(turn.now),
     )
-    if not wave.number:
-        beacon.parent, beacon.depth = place.parent, place.depth
     addressees, state.replies = heard | calls, set()
-    if len(addressees) == 1 and turn.now < state.beacon_at:
-        return Message(to=addressees.pop(), packed=encode(beacon))
-    state.beacon_at = _next_beacon(turn)
-    return Message(packed=encode(beacon))
+    to = addressees.pop() if len(addressees) == 1 and turn.now < state.beacon_at else EVERYONE
+    if not wave.number and to not in place.children:
+        beacon.parent, beacon.depth = place.parent, place.depth
+    if calls:
+        beacon.echoes = max(_echoes(turn, neighbour) for neighbour in calls)
+    if to == EVERYONE:
+        state.beacon_at = _next_beacon(turn)
+    return Message(to=to, packed=encode(beacon))
 
 
 def _next_beacon(turn: Turn) -> int:
     """Next to a neighbour that may be missing from the tree, beacons start often and back off (Trickle)."""
     state, place, interval = turn.state, turn.state.place, turn.state.links.interval
     if place.unheard and state.phase is not Phase.GROWING and place.announced.members < turn.view.size:
-        interval = min(interval, ROUND_TRIP + (turn.now - place.entered_at) // 8)
+        interval = scattered(
+            min(2 * interval // 3, ROUND_TRIP + (turn.now - place.entered_at) // 8), turn.now
+        )
     return turn.now + interval
 
 
 def _next_duty(turn: Turn, needed: set[int]) -> int:
     state, place, now = turn.state, turn.state.place, turn.now
-    if state.offers or waves.has_work(turn):
+    if state.offers or state.echoes or waves.has_work(turn):
         return now + 1
     if state.phase is Phase.GROWING and now < place.entered_at + ROUND_TRIP:
         return place.entered_at + ROUND_TRIP if place.unheard else now + 1

@@ -97,5 +97,6 @@ class TreeState(msgspec.Struct, Generic[MemoryT]):
     broadcasts: int = 0  # taken in, over all trees
 
     replies: set[int] = set()  # owed
+    echoes: dict[int, int] = {}  # how many more times
     beacon_at: int = 0
     wake_at: int = 0
