@@ -180,7 +180,7 @@ def _source(name: str, content: bytes) -> Source:
     if b"\0" in content or b"\x1a" in content:
         content = _STRAY.sub(b"", content).replace(b"\0", _NULL)
     text = TextSource(name, content)
-    if any(map(records.is_json, [*text.head[:5], "".join(text.head[:3])])):
+    if any(map(records.is_json, [*text.head[:20], "".join(text.head[:3])])):
         with suppress(ValueError, RecursionError):  # the quick way, where each line is a plain object
             objects = msgspec.json.Decoder(records.Fields).decode_lines(content)
             if len(objects) == text.row_count + (not content.endswith(b"\n")):

@@ -75,6 +75,8 @@ class Reader:
             list(numbers.values()), [*keys.values(), *labels.values(), *time], spec.missing, spec.decimal
         )
         cells = self._where(source.read(header, wanted), keys)
+        if spec.pivot and spec.columns:
+            cells = self._blank_other_quantities(cells, keys[spec.pivot.names], *numbers.values())
         values = cells.values(numbers)
         unreadable = [np.concatenate(values.unreadable)] if spec.wide else values.unreadable
         if (
@@ -118,6 +120,8 @@ class Reader:
         if self.columns and not len(self.columns) == len(names) == len(self._value_names()):
             names = self.columns
         chosen = header.locate(source.name, names)
+        if self.spec.pivot and len(chosen) > 1:
+            raise InputError(f"{source.name}: `pivot` takes its values from one column, not {len(chosen)}")
         if len(set(chosen.values())) < len(chosen):
             raise InputError(f"{source.name}: two of {', '.join(map(repr, chosen))} name the same column")
         self.columns = self.columns or names
@@ -172,6 +176,15 @@ class Reader:
             kept &= labels.each(np.array(matches, bool))
         self.skipped["left out by `where`"] += len(kept) - int(kept.sum())
         return cells if kept.all() else cells.only(kept)
+
+    def _blank_other_quantities(self, cells: Cells, names_at: int, values_at: int) -> Cells:
+        """The value of a quantity that is not wanted, such as the weather, need not be a number."""
+        names = cells.labels(names_at)
+        header = Header.of(names.texts)
+        wanted = [at for name in (*self.spec.columns, *self.extra) for at in header.find(name)]
+        frame = cells.frame.copy()
+        frame[values_at] = frame[values_at].where(np.isin(names.codes, wanted))
+        return replace(cells, frame=frame)
 
     def _owners(self, cells: Cells, at: int | None, file_id: str) -> Ints:
         if at is None:

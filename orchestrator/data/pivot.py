@@ -52,6 +52,8 @@ def _choose_columns(pile: Pile, names: Labels, names_column: str) -> Ints:
         taken = {at for name in extra for at in header.find(name)}
         others = [name for at, name in enumerate(names.texts) if name and at not in taken]
         pile.columns = [*sorted(others, key=natural), *extra]
+    if not pile.columns:
+        raise InputError(f"{pile.spec.data}: no row names a quantity in {names_column!r}")
     column_of = np.full(len(names.texts), -1)
     for index, name in enumerate(pile.columns):
         if len(found := header.find(name)) != 1:

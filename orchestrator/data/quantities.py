@@ -29,7 +29,8 @@ _UNITS = re.compile(
 _QUANTITIES = re.compile(
     r"\b(?:(temp|temperature?|air ?tc?|ptemp|tmax|tmin)|(hum|humidity|rh)|(press|pressure|baro)"
     r"|(batt?|battv|battery|vbat)|(volt|voltage)|(power)|(energy)|(rssi|linkquality)|(lux|illuminance)"
-    r"|(wind|windspeed)|(rainfall|precipitation|prcp)|(co2)|(no2)|(o3|ozone)|(so2)|(pm25)|(pm10))\d*\b"
+    r"|(moisture)|(t?voc)|(wind|windspeed)|(rainfall|precipitation|prcp)|(co2)"
+    r"|(no2)|(o3|ozone)|(so2)|(pm25)|(pm10))\d*\b"
 )
 _MAX_LABELS = 50
 

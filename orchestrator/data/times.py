@@ -15,6 +15,7 @@ from node_agent.errors import InputError
 from orchestrator.data.cells import Cells, Labels
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.,]+)? ?([AaPp][Mm])?")
+_SPREADSHEET_1970 = 25_569  # a spreadsheet counts dates in days
 _HALF_A_DAY_S = 12 * 3600
 
 
@@ -106,6 +107,12 @@ def _seconds(column: TimeColumn, day_first: bool | None, lenient: bool) -> tuple
         raise InputError(
             column.problem(0, "has no date, and the times pass midnight; name a date column too")
         )
+    if (
+        are_numbers
+        and "dat" in column.name.lower()
+        and 30_000 < np.nanmin(values) <= np.nanmax(values) < 70_000
+    ):
+        return ((values - _SPREADSHEET_1970) * 86_400).round(3), False
     unit = times.unix_unit(float(np.nanmedian(values))) if are_numbers else 1.0
     return values / (unit or 1.0), unit is None
 

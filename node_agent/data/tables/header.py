@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from node_agent.data.tables.cells import is_number, shown
@@ -48,13 +48,11 @@ class Header:
         key = name_key(name)
         if near := self._by_key.get(key):
             return [at for at in near if self.names[at] == name.strip()] or near
-        pattern = key.replace("[", "[[]")
-        return sorted(
-            at
-            for have, places in self._by_key.items()
-            if have and (fnmatchcase(have, pattern) or (have.endswith("." + key) and not is_number(have)))
-            for at in places
-        ) or [at for at, have in enumerate(self.names) if key and name_key(without_unit(have)) == key]
+        if is_pattern(key):
+            pattern = key.replace("[", "[[]")
+            matches = (places for have, places in self._by_key.items() if have and fnmatchcase(have, pattern))
+            return sorted(chain.from_iterable(matches))
+        return self._by_short_key.get(key, [])
 
     def locate(self, file: str, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, int]:
         """The index of each wanted column that is present."""
@@ -73,6 +71,16 @@ class Header:
         columns: dict[str, list[int]] = {}
         for at, name in enumerate(self.names):
             columns.setdefault(name_key(name), []).append(at)
+        return columns
+
+    @cached_property
+    def _by_short_key(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            key = name_key(without_unit(name))
+            tails = {key[dot.end() :] for dot in islice(re.finditer(r"\.(?=\D)", key), 20)}
+            for short in {key, *tails} - {""}:
+                columns.setdefault(short, []).append(at)
         return columns
 
     def _twice(self, file: str, name: str, one: int, other: int) -> str:

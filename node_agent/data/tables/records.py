@@ -6,7 +6,8 @@ import re
 Fields = dict[str, object]
 
 _MAX_DEPTH = 12
-_PREFIX = re.compile(r"(?:(\d[^{]*?) +)??(?:([^\s{,;\"]+) +)?(?=\{\s*\")")
+_TIME, _TOPIC = r"\d[\d/.:TZ+ -]{6,40}?", r'[^\W\d][\w.-]*(?:/[^{"\t]{0,200}?)?'
+_PREFIX = re.compile(rf'(?:({_TIME})[ \t]+)?(?:({_TOPIC})[ \t]+)?(?=\{{\s*")')
 _BARE_NAN = re.compile(r"(?<=[:,\[])\s*-?nan(?=\s*[,}\]])")
 
 
@@ -22,8 +23,6 @@ def records_in(line: str) -> list[Fields]:
     records = [flatten(item) for item in (document if isinstance(document, list) else [document])]
     if prefix and prefix.end():
         time, topic = prefix.groups()
-        if topic and topic[0].isdigit() and not re.search(r"/.*[a-z]", topic):
-            time, topic = f"{time or ''} {topic}".strip(), None
         before = {name: text for name, text in (("time", time), ("topic", topic)) if text}
         return [before | record for record in records]
     return records

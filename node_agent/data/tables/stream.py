@@ -67,18 +67,26 @@ class LineReader:
         cells = _cells(line, self._header.delimiter) if self._header else []
         if self._header and self._is_ordinary(cells, self._header):
             return [dict(zip(self._header.names, cells, strict=True))]
-        if header := named_header([line], self._columns) or self._header_that_lacks(cells):
+        if pairs := self._pairs(line):
+            return [pairs]
+        if header := self._new_header(line, cells):
             return self._take_header(header, line)
         return [self._under_header(cells, self._header, is_cut) if self._header else self._in_order(line)]
 
     def _is_ordinary(self, cells: list[str], header: Header) -> bool:
+        """Whether a row is plainly one of data, so that it needs no closer look."""
         if not (self._rows and self._rows.has_rows and self._numeric and len(cells) == len(header.names)):
             return False
-        return (
-            cells[0][:1].isdigit()
-            and all(cells[at][-1:].isdigit() for at in self._places)
-            and cells != header.names
-        )
+        is_labelled = not cells[0][:1].isalnum() or cells[0].lower().rstrip(":") in SUMMARIES
+        return not is_labelled and bool(self._places) and all(cells[at][:1].isdigit() for at in self._places)
+
+    def _new_header(self, line: str, cells: list[str]) -> Header | None:
+        """A line that names the columns is no header if it also holds numbers, as `hall,temp,21` does."""
+        header = named_header([line], self._columns)
+        if header and any(map(is_number, header.names)):
+            are_numbered = any(map(is_number, self._columns)) or header.delimiter != " "
+            return header if are_numbered and not self._header else None
+        return header or self._header_that_lacks(cells)
 
     def _header_that_lacks(self, cells: list[str]) -> Header | None:
         """A new header without one of the columns. Its rows must not be read by the old one."""
@@ -89,8 +97,6 @@ class LineReader:
         return header if not is_prose and any(map(header.find, self._header.names)) else None
 
     def _take_header(self, header: Header, line: str) -> list[Fields]:
-        if pairs := self._pairs(line):
-            return [pairs]
         if header.delimiter == " " and self._is_prose(header):
             raise SkippedError("not a data row")
         self._adopt(header, line)
@@ -123,8 +129,6 @@ class LineReader:
         """A line with no header: just the columns, perhaps after a time."""
         if is_comment(line):
             raise SkippedError("comment")
-        if pairs := self._pairs(line):
-            return pairs
         stamp = _STAMP.match(line)
         rest, count = line[stamp.end() if stamp else 0 :].strip(" []()"), len(self._columns)
         for delimiter in DELIMITERS if count > 1 else DELIMITERS[::-1]:
@@ -145,7 +149,9 @@ class LineReader:
 
     def _pairs(self, line: str) -> Fields:
         """Fields written as `t=21.4 u=55`, or as `t:21.4,u:55` for Arduino's plotter."""
-        pairs: Fields = dict(_PAIR.findall(line)) if "=" in line or ":" in line else {}
+        pairs: Fields = (
+            dict(_PAIR.findall(line)) if ("=" in line or ":" in line) and not is_comment(line) else {}
+        )
         if not (pairs and all(map(Header.of(pairs).find, self._columns))):
             return {}
         return {"time": stamp[1]} | pairs if (stamp := _STAMP.match(line)) else pairs

@@ -70,6 +70,14 @@ def test_bad_json_and_parquet(load, content, message):
         load(content, columns=["temp"])
 
 
+def test_json_in_a_column_of_a_table_is_only_text(load):
+    assert by_node(load('id t note\n1 20.5 {"a":1}\n', node_column="id", columns=["t"])) == {"1": [[20.5]]}
+
+
+def test_a_topic_may_have_spaces(load):
+    assert load('z2m/Living Room {"t": 1}\n', node_column="topic", columns=["t"]).nodes == ["z2m/Living Room"]
+
+
 def test_other_tables_may_be_json_too(save):
     path = save('{"id": 7, "x": 1.5, "y": 2}\n{"id": 8, "x": 3, "y": 4, "note": "Bad"}\n')
     assert (read_positions(path)[0], read_positions(path)[1].tolist()) == (["7", "8"], [[1.5, 2], [3, 4]])

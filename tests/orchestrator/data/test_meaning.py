@@ -215,9 +215,13 @@ def test_a_pivot_joins_files_on_node_and_time(save, load):
     save("id,time,parameter,value\na,2024-05-01T02:00+02:00,u,50\nb,2024-05-01T00:00Z,u,60\n", "u.csv")
     text = "id,time,parameter,value\na,2024-05-01 01:00,t,9\na,2024-05-01 00:00,t,1\nb,2024-05-01 00:00,t,2\n"
     keys = {"data": "*.csv", "node_column": "id", "pivot": PIVOT, "time_column": "time"}
-    readings = load(text + "b,2024-05-01 00:00,t,2\nb,2024-05-01 00:00,p,3\n", ["t"], columns=["u"], **keys)
+    readings = load(
+        text + "b,2024-05-01 00:00,t,2\nb,2024-05-01 00:00,sky,cloudy\n", ["t"], columns=["u"], **keys
+    )
     assert (readings.columns, by_node(readings)) == (["u"], {"a": [[50, 1]], "b": [[60, 2]]})
     assert readings.skipped == {"missing value": 1, "another quantity": 1}
+    with pytest.raises(InputError, match="no row names a quantity"):
+        load("id,time,parameter,value\n", **keys | {"data": "table.csv"})
     with pytest.raises(InputError, match="another 't' at the same time"):
         load(text + "b,2024-05-01 00:00,t,3\n", **keys)
     with pytest.raises(InputError, match="'rain' is not one of the names in 'parameter': 't', 'u'"):

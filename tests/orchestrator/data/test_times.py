@@ -87,6 +87,11 @@ def test_bad_times(load, cells, message):
         load("at,t\n" + "".join(f"{cell},1\n" for cell in cells), columns=["t"], time_column="at")
 
 
+def test_a_spreadsheets_day_numbers(load):
+    readings = load("date,t\n45334.9791666667,1\n", columns=["t"], time_column="date")
+    assert (readings.times[0].tolist(), readings.is_counter) == (SECONDS[:1], False)
+
+
 def test_a_counter_orders_each_node_before_every_thins_it(load):
     text = "n,id,t\n10,a,4\n2,a,2\n,a,9\n1,b,5\n1,a,1\n2,a,3\n"
     readings = load(text, node_column="id", columns=["t"], time_column="n", every=2)
