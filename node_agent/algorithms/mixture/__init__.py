@@ -9,10 +9,12 @@ the upper triangle of its covariance.
 """
 
 from node_agent.algorithm import Report
+from node_agent.algorithms.mixture.bases.initialiser import Initialiser, Start
+from node_agent.algorithms.mixture.kit import e_step, m_step
 from node_agent.algorithms.mixture.maths.model import Mixture
 from node_agent.arrays import Plain
 
-__all__ = ["Mixture", "describe"]
+__all__ = ["Initialiser", "Mixture", "Start", "describe", "e_step", "m_step"]
 
 
 def describe(data: Plain, report: Report) -> Plain:

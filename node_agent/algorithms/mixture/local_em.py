@@ -24,7 +24,9 @@ class OwnFit(msgspec.Struct):
 class OwnData(LocalData):
     @cached_property
     def centre(self) -> Centre:
-        return Centre(self.alone())
+        centre = Centre(self.alone())
+        centre.summarise()
+        return centre
 
 
 class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):

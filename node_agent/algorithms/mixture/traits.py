@@ -20,6 +20,8 @@ class MixtureTraits:
     __slots__ = ()
 
     theory: ClassVar[Theory | None] = None
+    #: It searches for the optimum itself and stops at a fixed point, so a scorer need not search too.
+    searches: ClassVar[bool] = False
 
     def prior(self, data: Plain) -> float | None:
         """The Dirichlet concentration under variational Bayes, and None under EM."""

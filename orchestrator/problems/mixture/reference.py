@@ -15,7 +15,7 @@ from node_agent.algorithms.mixture.maths.selection import Selection
 from node_agent.algorithms.mixture.maths.solver import MOST_PLAIN_STEPS, PLAIN_UNTIL, Centre
 from node_agent.arrays import Floats, Ints
 
-TOLERANCE = 1e-9
+TOLERANCE = 3e-9
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def _plain_steps(centre: Centre, start: Floats) -> Selection:
 
 def _settle(centre: Centre, selection: Selection) -> Reference:
     fitting, statistics = centre.fitting, centre.refined(selection, TOLERANCE)
-    objective, counts = fitting.score(statistics)
-    merit = objective - centre.size_cost(statistics) / float(fitting.columns.count)
+    counts = fitting.score(statistics)[1]
+    merit = (selection.current.objective - centre.size_cost(statistics)) / float(fitting.columns.count)
     return Reference(
         fitting.estimate(statistics), fitting.weights(statistics, counts), statistics, counts, merit
     )

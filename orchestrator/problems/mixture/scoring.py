@@ -1,6 +1,7 @@
 """Scores the nodes' mixtures against the truth, the centralised answer and each other."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from node_agent.algorithms.mixture import Mixture
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.moments import Gaussians
 from node_agent.algorithms.mixture.traits import traits_of
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain
 from node_agent.runtime.plan import Job
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.mixture import diagnostics
@@ -24,6 +25,19 @@ ELSEWHERE = 1e-4
 AS_GOOD = 1e-3
 #: A component with fewer rows than this is empty.
 EMPTY = 1e-6
+#: With this many rows, the scorer does not repeat the search of an algorithm that makes its own.
+MANY_ROWS = 5000
+MOST_OWED_NUMBERS = 20_000_000
+
+
+class Seen(NamedTuple):
+    """The scored nodes' estimates."""
+
+    nodes: Ints
+    tables: Floats  # (nodes, J, F), in the data's units
+    groups: list[Ints]  # those in which some node is scored
+    group_of: Ints  # follows `nodes`
+    firsts: Ints  # each group's first place in `nodes`
 
 
 class MixtureScorer(Scorer):
@@ -63,28 +77,38 @@ class MixtureScorer(Scorer):
         )
         self._adopted: dict[bytes, Reference] = {}
         self._tried: dict[bytes, bytes] = {}
-        self._last: tuple[tuple[bytes, ...], Score] | None = None
+        self._last: tuple[tuple[bytes, ...], Seen, Score] | None = None
+        many = references.sizes.sum() >= MANY_ROWS and references.settings.start is None
+        #: With hindsight, the references are the fixed points to which the first settled estimate leads.
+        self._hindsight, self._settled = many and traits_of(algorithm).searches, NO_VALUES
+        self._owed: list[tuple[Seen, Metrics]] = []
 
-    def score(self, seen: ScoringInput) -> Score:
-        nodes, tables = self._estimates(seen)
-        settled = bool(seen.snapshot.settled[seen.rows].all())
-        key = nodes.tobytes(), tables.tobytes(), seen.group_of.tobytes(), bytes([settled])
+    def score(self, given: ScoringInput) -> Score:
+        nodes, tables = self._estimates(given)
+        settled = bool(given.snapshot.settled[given.rows].all())
+        key = nodes.tobytes(), tables.tobytes(), given.group_of.tobytes(), bytes([settled])
         if self._last is None or self._last[0] != key:
-            self._last = key, self._score(seen, nodes, tables, settled)
-            if len(nodes) == len(self._node_ids):
+            seen = self._grouped(given, nodes, tables)
+            self._last = key, seen, self._score(seen, settled)
+            if len(nodes) == len(self._node_ids) and not self._hindsight:
                 self._analysis.record(
-                    seen.snapshot, self._last[1].metrics["reference_gap"], self._standard(tables)
+                    given.snapshot, self._last[2].metrics["reference_gap"], self._standard(tables)
                 )
-        return Score(dict(self._last[1].metrics), self._last[1].errors)
+        score = Score(dict(self._last[2].metrics), self._last[2].errors)
+        if score.errors is None and len(self._owed) * tables.size < MOST_OWED_NUMBERS:
+            self._owed.append((self._last[1], score.metrics))
+        return score
 
-    def conclude(self, seen: ScoringInput) -> Evaluation:
-        """Of a network that has split, the estimate is that of the part with the most rows."""
-        nodes, tables = self._estimates(seen)
-        score, group_of = self._score(seen, nodes, tables, True), self._group_of(seen, nodes)
-        references, sizes = self._references, self._references.sizes[nodes]
-        largest = np.bincount(group_of, sizes + 1e-9).argmax()
-        group, own = seen.groups[largest], group_of == largest
-        fit = pooled(tables[own], sizes[own], self._whole.columns)
+    def conclude(self, given: ScoringInput) -> Evaluation:
+        seen = self._grouped(given, *self._estimates(given))
+        score, (group, fit) = self._score(seen, True), self._largest_part(seen)
+        self._pay_owed_gaps()
+        references, nodes, tables, sizes = (
+            self._references,
+            seen.nodes,
+            seen.tables,
+            self._references.sizes[seen.nodes],
+        )
         labelled = diagnostics.Labelled(
             [self._node_ids[node] for node in nodes],
             [references.tables[node] for node in nodes],
@@ -127,28 +151,50 @@ class MixtureScorer(Scorer):
             ]
         return []
 
-    def _score(self, seen: ScoringInput, nodes: Ints, tables: Floats, final: bool) -> Score:
-        standard, sizes = self._standard(tables), self._references.sizes
-        present, firsts, group_of = np.unique(
-            self._group_of(seen, nodes), return_index=True, return_inverse=True
+    def _largest_part(self, seen: Seen) -> tuple[Ints, Floats]:
+        """The group with the most rows, and its estimate."""
+        largest = int(np.bincount(seen.group_of, self._references.sizes[seen.nodes] + 1e-9).argmax())
+        return seen.groups[largest], self._pooled(seen, seen.group_of == largest)
+
+    def _pooled(self, seen: Seen, own: Mask) -> Floats:
+        return pooled(seen.tables[own], self._references.sizes[seen.nodes[own]], self._whole.columns)
+
+    def _score(self, seen: Seen, final: bool) -> Score:
+        standard, leaders = self._standard(seen.tables), seen.firsts[seen.group_of]
+        aligned = lined_up(standard, standard[leaders])
+        common = aligned[..., int(self._local) :]
+        spread = max(
+            np.ptp(common[seen.group_of == place], axis=0).max() for place in range(len(seen.groups))
         )
-        aligned, gaps, spread = lined_up(standard, standard[firsts[group_of]]), np.zeros(len(nodes)), 0.0
-        for place, index in enumerate(present):
-            group, own = seen.groups[index], (group_of == place).nonzero()[0]
-            spread = max(spread, np.ptp(aligned[own, :, int(self._local) :], axis=0).max())
-            if sizes[group].any():
-                gaps[own] = self._gaps(group, nodes[own], standard[own])
-                elsewhere = final and gaps[own].max() > ELSEWHERE
-                if elsewhere and self._adopt(
-                    group, pooled(tables[own], sizes[nodes[own]], self._whole.columns)
-                ):
-                    gaps[own] = self._gaps(group, nodes[own], standard[own])
-        metrics: Metrics = {"msd_db": decibels(self._truth.msd(nodes, standard))} if self._truth else {}
-        metrics |= {"reference_gap": gaps.max(), "disagreement": spread}
-        if sizes[nodes].any():
-            weights = aligned[..., 0] if self._local else standard[firsts[group_of], :, 0]
-            metrics["log_likelihood"] = self._likelihood(nodes, standard[firsts], group_of, weights)
-        return Score(metrics, gaps.max(keepdims=True) if self._central else gaps)
+        metrics: Metrics = {"msd_db": decibels(self._truth.msd(seen.nodes, standard))} if self._truth else {}
+        if self._hindsight and final and not len(self._settled):
+            self._settled = self._largest_part(seen)[1]
+        gaps = None if self._hindsight and not len(self._settled) else self._all_gaps(seen, final)
+        if gaps is not None:
+            metrics["reference_gap"] = gaps.max()
+        metrics["disagreement"] = spread
+        if self._references.sizes[seen.nodes].any():
+            weights = aligned[..., 0] if self._local else standard[leaders, :, 0]
+            metrics["log_likelihood"] = self._likelihood(
+                seen.nodes, standard[seen.firsts], seen.group_of, weights
+            )
+        return Score(metrics, gaps.max(keepdims=True) if self._central and gaps is not None else gaps)
+
+    def _all_gaps(self, seen: Seen, final: bool) -> Floats:
+        standard, gaps = self._standard(seen.tables), np.zeros(len(seen.nodes))
+        for place, group in enumerate(seen.groups):
+            if self._references.sizes[group].any():
+                own = seen.group_of == place
+                gaps[own] = self._gaps(group, seen.nodes[own], standard[own])
+                if final and gaps[own].max() > ELSEWHERE and self._adopt(group, self._pooled(seen, own)):
+                    gaps[own] = self._gaps(group, seen.nodes[own], standard[own])
+        return gaps
+
+    def _pay_owed_gaps(self) -> None:
+        last, gap = None, 0.0
+        for seen, metrics in self._owed:
+            gap = gap if seen is last else self._all_gaps(seen, False).max()
+            last, metrics["reference_gap"] = seen, gap
 
     def _likelihood(self, nodes: Ints, tables: Floats, group_of: Ints, weights: Floats) -> float:
         everyone = np.minimum(np.searchsorted(nodes, self._references.everyone), len(nodes) - 1)
@@ -165,10 +211,14 @@ class MixtureScorer(Scorer):
         tables[..., 0] = snapshot.details.get(0, {}).get("weights", tables[..., 0])
         return self._references.everyone, tables
 
-    def _group_of(self, seen: ScoringInput, nodes: Ints) -> Ints:
-        return np.zeros_like(nodes) if self._central else seen.group_of[nodes]
+    def _grouped(self, given: ScoringInput, nodes: Ints, tables: Floats) -> Seen:
+        group_of = np.zeros_like(nodes) if self._central else given.group_of[nodes]
+        present, firsts, places = np.unique(group_of, return_index=True, return_inverse=True)
+        return Seen(nodes, tables, [given.groups[index] for index in present], places, firsts)
 
     def _reference(self, group: Ints) -> Reference:
+        if self._hindsight and group.tobytes() not in self._adopted:
+            self._adopted[group.tobytes()] = self._references.nearest(group, self._prior, self._settled)
         return self._adopted.get(group.tobytes()) or self._references.of(group, self._prior)
 
     def _targets(self, group: Ints, nodes: Ints) -> Floats:
@@ -199,7 +249,7 @@ class MixtureScorer(Scorer):
         return adopted
 
     def _shortfall(self, group: Ints, other: Reference) -> float:
-        return self._references.of(group, self._prior).merit - other.merit
+        return 0.0 if self._hindsight else self._references.of(group, self._prior).merit - other.merit
 
     def _final_metrics(self, group: Ints, fit: Floats) -> Metrics:
         """What is worked out once, at the end."""

@@ -1,7 +1,7 @@
 """A mixture fitted on the tree: the root searches on a summary, and a few exact waves finish the best fit.
 
     wave      down                                   up
-    first     nothing                                the column summary, tagged if a node wants a search
+    first     nothing                                the column summary; a tag on the total asks for a search
     second    the whole network's column summary     the cells
     later     a mixture                              its objective and sufficient statistics, tagged if
                                                      any rows have changed since the last wave
@@ -34,7 +34,6 @@ from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, Tolerance
-from node_agent.algorithms.mixture.maths.model import Mixture
 from node_agent.algorithms.mixture.maths.moments import Whitening
 from node_agent.algorithms.mixture.maths.solver import Solver
 from node_agent.algorithms.mixture.maths.streaming import Refit
@@ -88,20 +87,13 @@ class TreeData(LocalData):
 
 class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw_only=True):
     problem: ClassVar[str] = "mixture"
+    searches: ClassVar[bool] = True
 
     tolerance: Tolerance = 1e-7
-
-    def wants_search(self, local: TreeData, memory: FitMemory) -> bool:
-        """Asked of every node in a first wave."""
-        return False
 
     def stop_at(self, local: TreeData, memory: FitMemory) -> float:
         """Asked of the root: the step, in standard deviations, below which the fit ends."""
         return self.tolerance
-
-    def model(self, local: TreeData, memory: FitMemory, pooled: bool = False) -> Mixture | None:
-        table = memory.estimate if pooled else self.estimate(local, memory).estimate
-        return Mixture.of_estimate(table, local.settings.columns) if len(table) else None
 
     def prepare(self, data: Plain, view: View) -> TreeData:
         return TreeData.of_nodes([data], view, self.prior(data))
@@ -164,10 +156,9 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         answers: Mapping[int, Payload],
         tick: Tick,
     ) -> Payload:
-        tagged = any(child.tags for child in answers.values())
         if broadcast is None:
-            memory.fingerprint, tagged = local.fingerprint, tagged or self.wants_search(local, memory)
-            return Payload(summed_columns(local, answers.values()), (1,) if tagged else ())
+            memory.fingerprint = local.fingerprint
+            return Payload(summed_columns(local, answers.values()))
         request = Request.of(broadcast)
         if not request.components:
             return summed_cells(local.under(memory.columns), answers.values(), memory.progress is not None)
@@ -178,7 +169,11 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
             objective += child.values[0]
         raw, rounded = packing.packed(change, rounding_steps(memory.point, request.exponent))
         memory.sent = memory.own - moments.transformed(whitening.back, change - rounded)
-        return Payload(np.array([objective]), (1,) if tagged or memory.changed else (), packed=raw)
+        return Payload(
+            np.array([objective]),
+            (1,) if memory.changed or any(child.tags for child in answers.values()) else (),
+            packed=raw,
+        )
 
     # The root's part
 
@@ -258,7 +253,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
 def _on_floor(fitting: Fitting, statistics: Floats, whitening: Whitening) -> list[int]:
     """So that a device, with no orchestrator to remark on it, names such components too."""
     floor = fitting.columns.floor
-    if (whitening.forward[:, 1:] ** 2 * np.append(moments.CANCELLATION, floor)).sum() < 0.1:
+    if whitening.clears(floor):
         return []
     return np.flatnonzero(
         moments.floored_columns(fitting.inference.gaussians(statistics), floor).any(axis=1)

@@ -78,12 +78,14 @@ class Progress(msgspec.Struct):
             self.selection, self.disturbed = Selection.of(point), self.disturbed + 1
         solver.advance(self.selection, point, result, objective)
         fitting, current = solver.fitting, self.selection.current
-        if self.baseline and _has_drifted(self.baseline, _baseline(fitting, current)):
+        if self.baseline and current.steps and _has_drifted(self.baseline, _baseline(fitting, current)):
             self.selection, self.baseline, self.known = None, None, current.proposal
             return True
         arrived = current.error < tolerance and self.resolution <= tolerance / 5
-        self.done = self.selection.decided and (
-            arrived or current.stalled or self.disturbed >= MOST_DISTURBED
+        self.done = (
+            self.selection.decided
+            and current.steps > 0
+            and (arrived or current.stalled or self.disturbed >= MOST_DISTURBED)
         )
         if self.done and (self.baseline is None or self.baseline.objective == -np.inf):
             self.baseline = _baseline(fitting, current)

@@ -21,12 +21,13 @@ def summed_cells(fitting: Fitting, answers: Iterable[Payload], at_root: bool) ->
     theirs = [child.packed for child in answers if child.packed]
     if not len(rows) and len(theirs) < 2:
         return Payload(packed=b"".join(theirs))
-    parts = [Cells.decoded(raw, local.dimension) for raw in theirs]
+    parts, most = [Cells.decoded(raw, local.dimension) for raw in theirs], most_cells(local, inf)
     if len(rows):
-        parts.append(Cells.of(rows, most_cells(local, len(rows))))
+        alone = at_root and not theirs
+        parts.append(Cells.of(rows, most if alone else most_cells(local, len(rows))))
     cells = Cells.joined(parts, local.local_weights)
     most, least = (
-        most_cells(local, inf if at_root else cells.rows),
+        most if at_root else most_cells(local, cells.rows),
         LEAST_ROWS if len(rows) >= LEAST_ROWS else 0,
     )
     return Payload(packed=cells.merged(most, least).encoded(fitting.columns.floor))

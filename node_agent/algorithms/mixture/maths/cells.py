@@ -18,8 +18,9 @@ from node_agent.arrays import Floats, Ints
 LEAST_ROWS = 3
 MOST_GROUPS = 8
 #: k-means places its centres on a sample of this many rows for each cell.
-SAMPLE_PER_CELL = 40
-TILE_NUMBERS = 100_000
+SAMPLE_PER_CELL = 6
+TILE_NUMBERS = 50_000
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples stand in for random numbers
 
 
 class Cells(msgspec.Struct, frozen=True):
@@ -136,30 +137,34 @@ def _k_means(points: Floats, most: int) -> Ints:
     if most >= len(points):
         return np.arange(len(points))
     points = points - np.sort(points[:: 1 + len(points) // 9], axis=0)[min(len(points), 9) // 3]
-    sample = points[:: max(len(points) // (SAMPLE_PER_CELL * most), 1)]
+    steps = 1 if points.shape[1] <= 4 else 3  # in many columns a row is a noisy centre
+    sample = points[:: max(len(points) // (SAMPLE_PER_CELL * steps**2 * most), 1)]
     centres = sample[(2 * np.arange(most // 2 + 1) + 1) * len(sample) // (2 * (most // 2 + 1))]
     distances = np.sqrt(((sample - centres[_nearest(sample, centres)]) ** 2).sum(axis=1))
-    luck = -np.log(np.arange(1, len(sample) + 1) * 0.6180339887498949 % 1)
+    luck = -np.log(np.arange(1, len(sample) + 1) * GOLDEN_RATIO % 1)
     centres = np.vstack([centres, sample[np.argsort(-distances / luck)[: most - len(centres)]]])
-    for _ in range(1 if points.shape[1] <= 4 else 3):
-        members = np.arange(len(centres))[:, None] == _nearest(sample, centres)
-        counts = members.sum(axis=1)
-        centres = (members @ sample)[counts > 0] / counts[counts > 0, None]
+    for _ in range(steps):
+        labels = _nearest(sample, centres)
+        counts, sums = np.bincount(labels), np.array([np.bincount(labels, column) for column in sample.T])
+        centres = sums.T[counts > 0] / counts[counts > 0, None]
     labels = _nearest(points, centres)
     return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
 
 
 def _nearest(points: Floats, centres: Floats) -> Ints:
-    halves, step = 0.5 * (centres**2).sum(axis=1), TILE_NUMBERS // len(centres)
-    tiles = (points[first : first + step] for first in range(0, len(points), step))
-    return np.concatenate([(tile @ centres.T - halves).argmax(axis=1) for tile in tiles])
+    forms, step = np.vstack([centres.T, -0.5 * (centres**2).sum(axis=1)]), TILE_NUMBERS // len(centres)
+    lifted = np.ones((len(points), len(forms)))
+    lifted[:, :-1] = points
+    return np.concatenate(
+        [(lifted[at : at + step] @ forms).argmax(axis=1) for at in range(0, len(points), step)]
+    )
 
 
 def _statistics(rows: Floats, labels: Ints) -> Floats:
     order, counts = np.argsort(labels.astype(np.int16), kind="stable"), np.bincount(labels)
     lifted, starts = np.ones((1 + rows.shape[1], len(rows))), counts.cumsum() - counts
     lifted[1:] = rows[order].T
-    if len(rows) * moments.feature_count(rows.shape[1]) < TILE_NUMBERS:
+    if len(rows) * moments.feature_count(rows.shape[1]) < 4 * TILE_NUMBERS:
         return np.add.reduceat(expanded(lifted[None])[0], starts, axis=1).T
     return moments.pack(np.array([part @ part.T for part in np.split(lifted, starts[1:], axis=1)]))
 
@@ -171,25 +176,28 @@ def _ward(counts: Floats, points: Floats, most: int, least: float) -> Floats:
     """
     labels, points = np.arange(len(counts)), points - np.sort(points, axis=0)[len(points) // 2]
     while len(counts) > most or (len(counts) > 1 and counts.min() < least - 0.5):
-        places, squares, sizes = np.arange(len(counts)), (points**2).sum(axis=1), 1 / counts
-        costs = (squares[:, None] + squares - 2 * points @ points.T) / (sizes[:, None] + sizes)
-        costs[places, places] = np.inf
-        partners = costs.argmin(axis=1)
-        order = np.argsort(costs[places, partners], kind="stable")
-        partners = _moves(order.tolist(), partners.tolist(), (counts < least - 0.5).tolist(), most)
-        renumbered = (np.cumsum(partners == places) - 1)[partners]
-        members = (np.arange(renumbered.max() + 1)[:, None] == renumbered) * counts
-        counts, labels = members.sum(axis=1), renumbered[labels]
-        points = members @ points / counts[:, None]
+        places, sizes, small = np.arange(len(counts)), 1 / counts, counts < least - 0.5
+        movers = places if len(counts) > most else places[small]
+        squares = (points**2).sum(axis=1)
+        costs = (-2 * points[movers]) @ points.T
+        costs += squares
+        costs += squares[movers, None]
+        costs /= sizes[movers, None] + sizes
+        costs[places[: len(movers)], movers] = np.inf
+        order = np.argsort(costs.min(axis=1), kind="stable")
+        targets = _moves(movers[order].tolist(), costs.argmin(axis=1)[order].tolist(), small.tolist(), most)
+        renumbered = (np.cumsum(targets == places) - 1)[targets]
+        sums = np.array([np.bincount(renumbered, column * counts) for column in points.T])
+        counts, labels = np.bincount(renumbered, counts).astype(np.float64), renumbered[labels]
+        points = (sums / counts).T
     return (np.arange(len(counts))[:, None] == labels).astype(np.float64)
 
 
-def _moves(order: list[int], partners: list[int], small: list[bool], most: int) -> Ints:
-    """Where each cluster goes in one pass. One that takes another in stays put."""
-    targets, stays, surplus = list(range(len(order))), set(), len(order) - most
-    for rank, one in enumerate(order):
-        other = partners[one]
-        wanted = small[one] or (surplus > 0 and 3 * rank < 2 * len(order))
+def _moves(movers: list[int], partners: list[int], small: list[bool], most: int) -> Ints:
+    """Where each cluster goes in one pass, the cheapest moves first. One that takes another in stays."""
+    targets, stays, surplus = list(range(len(small))), set(), len(small) - most
+    for rank, (one, other) in enumerate(zip(movers, partners, strict=True)):
+        wanted = small[one] or (surplus > 0 and 3 * rank < 2 * len(small))
         if wanted and one not in stays and targets[other] == other:
             targets[one], surplus = other, surplus - 1
             stays.add(other)

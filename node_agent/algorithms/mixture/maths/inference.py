@@ -5,6 +5,7 @@ components and one for the weights. Under EM the costs are zero and it is the lo
 VB they are divergences from the prior and it is the free energy. Everything is in standard units.
 """
 
+from contextlib import suppress
 from math import log
 
 import numpy as np
@@ -45,7 +46,11 @@ class Likelihood:
         return moments.statistics_of(gaussians.weights * rows, gaussians.means, gaussians.covariances)
 
     def whitening(self, statistics: Floats) -> Whitening:
-        return Whitening(*moments.floored(self._unfloored(statistics), self.columns.floor)[1:])
+        below = self._unfloored(statistics)
+        with suppress(np.linalg.LinAlgError):
+            if (whitening := Whitening(*below[1:])).clears(self.columns.floor):
+                return whitening
+        return Whitening(*moments.floored(below, self.columns.floor)[1:])
 
     def coefficients(self, statistics: Floats, whitening: Whitening | None = None) -> Floats:
         """Of each component's log-density, without its weight. Pass their `whitening` if it is at hand."""

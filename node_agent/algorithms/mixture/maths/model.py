@@ -46,6 +46,10 @@ class Mixture:
         weights, means, covariances = (np.array(estimate[part], float) for part in moments.Gaussians._fields)
         return cls(weights, means, covariances, estimate.get("columns", ()))
 
+    def to_estimate(self) -> Floats:
+        """As a report holds it."""
+        return moments.to_table(moments.Gaussians(self.weights, self.means, self.covariances)).ravel()
+
     def to_dict(self) -> Plain:
         parts = {part: getattr(self, part).tolist() for part in moments.Gaussians._fields}
         return parts | {"columns": list(self.columns)}

@@ -6,12 +6,14 @@ triangle. Every function here takes any leading axes, for nodes or for candidate
 """
 
 from functools import cache
-from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from node_agent.arrays import Floats, Ints, Mask
+from node_agent import triangles
+from node_agent.arrays import Floats, Mask
+
+pack, unpack, copies = triangles.packed, triangles.symmetric, triangles.copies
 
 #: A variance below this share of its raw second moment is mostly rounding error.
 CANCELLATION = 1e-10
@@ -30,21 +32,6 @@ class Gaussians(NamedTuple):
     covariances: Floats
 
 
-class _Triangle(NamedTuple):
-    rows: Ints
-    columns: Ints
-    position: Ints  # of each matrix entry in the packed triangle
-    copies: Floats  # of each packed number in the matrix
-
-
-@cache
-def _triangle(side: int) -> _Triangle:
-    rows, columns = np.triu_indices(side)
-    position = np.empty((side, side), dtype=np.int64)
-    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
-    return _Triangle(rows, columns, position, np.where(rows == columns, 1.0, 2.0))
-
-
 @cache
 def identity(side: int) -> Floats:
     """A shared identity matrix, not to be written to."""
@@ -55,24 +42,9 @@ def feature_count(dimension: int) -> int:
     return (dimension + 1) * (dimension + 2) // 2
 
 
-def pack(matrices: Floats) -> Floats:
-    """The upper triangles of symmetric matrices."""
-    triangle = _triangle(matrices.shape[-1])
-    return matrices[..., triangle.rows, triangle.columns]
-
-
-def unpack(triangles: Floats) -> Floats:
-    return triangles[..., _triangle(isqrt(2 * triangles.shape[-1])).position]
-
-
-def copies(side: int) -> Floats:
-    """How often each number of a packed triangle stands in its matrix."""
-    return _triangle(side).copies
-
-
-def transformed(matrices: Floats, triangles: Floats) -> Floats:
+def transformed(matrices: Floats, statistics: Floats) -> Floats:
     """A T Aᵀ: the statistics that rows z would have as A z."""
-    return pack(matrices @ unpack(triangles) @ matrices.mT)
+    return pack(matrices @ unpack(statistics) @ matrices.mT)
 
 
 def outer(vectors: Floats) -> Floats:
@@ -164,6 +136,11 @@ class Whitening:
         self.back[..., 1:, 0] = means
         self.back[..., 1:, 1:] = np.linalg.cholesky(covariances)
         self.forward: Floats = np.linalg.inv(self.back).astype(np.float64, copy=False)
+
+    def clears(self, floor: Floats) -> bool:
+        """A quick test that no component is on the floor or near it."""
+        least = floor + CANCELLATION * (self.back[..., 1:, :] ** 2).sum(axis=-1)
+        return bool((self.forward[..., 1:, 1:] ** 2 @ least[..., None]).sum(axis=-2).max() < 0.9)
 
     def coefficients(self) -> Floats:
         """c (..., J, F) with log N(y | μ, Σ) = c · [1, y, upper triangle of y yᵀ]."""

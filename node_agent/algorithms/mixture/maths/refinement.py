@@ -20,7 +20,7 @@ from node_agent.arrays import NO_VALUES, Floats
 Operator = Callable[[Floats], Floats]
 
 MEMORY = 16
-MOST_LANCZOS_STEPS = 60
+MOST_LANCZOS_STEPS, LANCZOS_NUMBERS = 40, 12_000
 #: The share of its count, or of its variance in any direction, that a component may lose in one leap.
 MOST_SHRINKAGE = 0.7
 #: A component with fewer rows than this takes only plain steps, and is measured as if it had this many.
@@ -28,7 +28,11 @@ DYING = 1e-3
 #: Where rounding or a flat ridge bars the tolerance, it ends after this many steps that neither
 #: raise the objective nor halve EM's step.
 PATIENCE = 20
+DAMPINGS = np.append(0, np.geomspace(1e-5, 1e3, 64))[:, None]
+#: A step below this is judged by the slopes at its ends.
 SMALL_MOVE = 0.01
+#: The longest EM step whose gain is counted on before it is made.
+MOST_SLOPE = 0.1
 
 
 class Refinement(msgspec.Struct):
@@ -68,16 +72,18 @@ class Refinement(msgspec.Struct):
         self.points, self.results = [*self.points, point][-MEMORY:], [*self.results, floored][-MEMORY:]
         metric = model.metric(result)
         gained = (
-            objective - self.objective
-            if self.move > SMALL_MOVE or not self.leap
-            else self._slope_gain(metric)
+            self._slope_gain(metric) if self.leap and self.move < SMALL_MOVE else objective - self.objective
         )
-        if self.leap and not gained >= -0.01 * self.gain:
+        # A long step along a curved ridge falls off it a little, which the next EM step makes good.
+        credit = min(
+            float((metric.flat((floored - point)[None]) ** 2).sum()), (MOST_SLOPE * metric.root_rows) ** 2
+        )
+        if self.leap and not gained + credit >= 0:
             self.best -= 1
             self.radius = self.leap / 3 if self.best > -5 else 0.0
             metric = model.metric(self.plain)
         else:
-            if gained > 0.3 * self.gain or not self.leap:
+            if gained + credit > 0.3 * self.gain or not self.leap:
                 self.radius = max(self.radius, 2.5 * self.leap) or self.move
             self.best, self.objective, self.plain = -1, objective, result
         self._propose(metric, model.hessian(metric))
@@ -180,7 +186,11 @@ class Curvature:
         free = (metric.whitening.forward[:, 1:, 1:] ** 2 * floor).sum(axis=2) < 0.9
         free = moments.pack(moments.outer(np.column_stack([np.ones(len(free)), free])))
         scale = free * ((np.minimum(counts, statistics[:, 0]) > side) / np.sqrt(counts + 1))[:, None]
-        return lambda vectors: vectors - metric.flat(respond(metric.coefficients(vectors, scale)), scale)
+
+        def product(vectors: Floats) -> Floats:
+            return vectors - metric.flat(respond(metric.coefficients(vectors, scale)), scale)
+
+        return product
 
 
 def _corrected(hessian: Operator, steps: Floats, differences: Floats) -> Operator:
@@ -207,7 +217,7 @@ def _newton_leap(hessian: Operator, gradient: Floats, radius: float) -> tuple[Fl
     basis, projected = _lanczos(hessian, gradient / length)
     curvatures, axes = np.linalg.eigh(projected)
     curvatures, parts = np.clip(np.abs(curvatures), 1e-5, 1), length * axes[0]
-    damping = np.append(0, np.geomspace(1e-5, 1e3, 64))[:, None]
+    damping = DAMPINGS
     extras = parts * (1 - curvatures) / (curvatures + damping)
     fitting = np.flatnonzero((extras**2).sum(axis=1) <= radius**2)
     extra = extras[fitting[0]] if len(fitting) else 0 * parts
@@ -217,7 +227,7 @@ def _newton_leap(hessian: Operator, gradient: Floats, radius: float) -> tuple[Fl
 
 def _lanczos(operator: Operator, first: Floats) -> tuple[Floats, Floats]:
     """An orthonormal basis in which operator⁻¹(first) lies to within a hundredth, and the operator in it."""
-    most = min(MOST_LANCZOS_STEPS, len(first))
+    most = min(MOST_LANCZOS_STEPS, len(first), max(LANCZOS_NUMBERS // len(first), 12))
     basis, projected = np.zeros((most + 1, len(first))), np.zeros((most + 1, most + 1))
     basis[0], residual, pivot, link = first, 1.0, 1.0, 0.0
     for size in range(1, most + 1):

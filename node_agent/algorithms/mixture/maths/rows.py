@@ -85,10 +85,13 @@ class Rows:
 
     def expect_together(self, coefficients: Floats) -> tuple[Floats, float, Floats]:
         """The same for one mixture (J, F): summed statistics and log-likelihood, and each node's counts."""
-        statistics, likelihood = self.expect(
-            np.broadcast_to(coefficients, (len(self.counts), *coefficients.shape))
-        )
-        return statistics.sum(axis=0), float(likelihood.sum()), statistics[..., 0]
+        statistics, likelihood = np.zeros(coefficients.shape), 0.0
+        counts = np.zeros((len(self.counts), len(coefficients)))
+        for bucket in self.buckets:
+            sums, scores = bucket.expect(coefficients[None].repeat(len(bucket.owners), axis=0))
+            statistics += sums.sum(axis=0)
+            likelihood, counts[bucket.owners] = likelihood + float(scores.sum()), sums[..., 0]
+        return statistics, likelihood, counts
 
 
 def relative_densities(logs: Floats) -> tuple[Floats, Floats]:

@@ -23,10 +23,16 @@ NEGLIGIBLE = 1e-4
 SCARCE_ROWS = 40
 #: A start stays while it would take the lead by keeping its pace for this many more cycles.
 HORIZON = 6
-MOST_CYCLES, MOST_ROUNDS = 30, 40
+MOST_CYCLES, MOST_ROUNDS = 20, 40
+#: A start is dropped if it is this far behind on the cells, for each row; or thrice that with local weights.
+SLACK = 0.1
+#: For each of `n_init`, the search may do the work of so many passes over all rows, or so many steps.
+PASSES, LEAST_STEPS = 4, 25
 SIZES = (1, 2, 3, 4, 6, 9, 13, 19, 28, 42, 64, 100)
 #: The surrogate's points are a sample too: a component must gain this, for each parameter and point.
 CHANCE_GAIN = 0.5
+#: So must one that holds fewer cells than this, since it can gain by settling on one.
+RESOLVED = 8
 
 
 class Candidate(msgspec.Struct):
@@ -65,19 +71,23 @@ class MultiStart:
         self._cells, self._rows = cells, float(fine.inference.columns.count)
         self._margin = NEGLIGIBLE * self._rows
         self._found: list[Candidate] = []
+        self._coarse_best: dict[int, float] = {}  # by size
+        narrow = 1 + 12 // cells.statistics.shape[1] * 2  # steps in few columns cost little
+        self._steps_left = n_init * max(PASSES * self._rows / fine.points, LEAST_STEPS * narrow)
 
     def candidates(self, components: int | None, known: Sequence[Floats] = ()) -> list[Candidate]:
         """The best optima found, the best first. With no number of `components`, it is chosen."""
         for mixture in known:
             self._run(mixture[None])
         if components is None:
+            self._steps_left *= 2
             self._try_sizes()
         else:
             self._try_fresh(components, self._width(components))
         failures = 0
         for _ in range(MOST_ROUNDS if components != 1 else 0):
             leader = self._found[0]
-            if failures >= self._patience(len(leader.statistics)):
+            if failures >= self._patience(len(leader.statistics)) or self._steps_left <= 0:
                 break
             self._vary(leader.statistics, free=components is None)
             failures = 0 if self._found[0].score > leader.score + 3 * self._margin else failures + 1
@@ -117,8 +127,13 @@ class MultiStart:
         batch = self._coarse.begin(starts)
         for _ in range(steps):
             batch = self._coarse.step(*batch[:2])
-        order = np.argsort(size_cost(self._inference, batch.statistics, 1) - batch.objectives, kind="stable")
+        scores, size = batch.objectives - size_cost(self._inference, batch.statistics, 1), starts.shape[1]
+        best = self._coarse_best[size] = max(scores.max(), self._coarse_best.get(size, -np.inf))
+        slack = SLACK * self._rows * (3 if self._fine.local_weights else 1)
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= best - slack)]
         ranked = batch.statistics[order]
+        if not len(ranked):
+            return ranked
         if known is not None and known.shape == ranked.shape[1:]:
             return starts[order[_distinct(np.concatenate([known[None], ranked]), 0.15)[1:]][:most]]
         return ranked[_distinct(ranked, 0.15)][:most]
@@ -131,9 +146,9 @@ class MultiStart:
             before, scores = scores, batch.objectives - self._cost(batch.statistics)
             lead = max(scores.max(), self._found[0].score if self._found else -np.inf)
             gains = scores - before
-            going = (
-                (gains > self._margin / 10) & (scores + HORIZON * gains >= lead) & (cycle < MOST_CYCLES - 1)
-            )
+            self._steps_left -= 3 * len(scores)
+            going = (gains > self._margin / 5) & (scores + HORIZON * gains >= lead)
+            going &= cycle < (MOST_CYCLES - 1 if self._steps_left > 0 else 2)
             for statistics, score in zip(batch.statistics[~going], scores[~going].tolist(), strict=True):
                 self._keep(Candidate(statistics, score))
             if not going.any():
@@ -148,7 +163,10 @@ class MultiStart:
             1 - self._fine.groups / self._weight_sets
         )
         chance = CHANCE_GAIN * size * features * self._rows / self._fine.points
-        return cost + max(chance + unseen - price, 0)
+        unresolved = np.maximum(
+            1 - mixtures[..., 0] * len(self._cells.statistics) / (RESOLVED * self._rows), 0
+        )
+        return cost + chance / size * unresolved.sum(axis=1) + max(chance + unseen - price, 0)
 
     def _keep(self, new: Candidate) -> None:
         for old in self._found:

@@ -13,8 +13,8 @@ LLOYD_STEPS = 3
 class Seeder:
     """Mixtures are sufficient statistics (J, F), and come in batches (S, J, F)."""
 
-    def __init__(self, inference: Likelihood, cells: Floats) -> None:
-        self._inference, self._cells, self._random = inference, cells, np.random.default_rng(0)
+    def __init__(self, inference: Likelihood, cells: Floats, seed: int = 0) -> None:
+        self._inference, self._cells, self._random = inference, cells, np.random.default_rng(seed)
         self._rows, means, covariances = moments.gaussians_of(cells)
         self._places = (means - np.median(means, axis=0)) / cell_units(means, covariances)
 
@@ -65,7 +65,9 @@ class Seeder:
     def _with_another(self, mixtures: Floats) -> Floats:
         """Add a component: part of a present one, or one of the cells."""
         random, (count, size, _), trials = self._random, mixtures.shape, np.arange(len(mixtures))
-        chosen = (random.integers(size) + trials) % size
+        volumes = np.linalg.slogdet(self._inference.gaussians(mixtures).covariances)[1]
+        ranks = (random.geometric(min(2 / size, 0.5)) - 1 + trials) % size  # the widest are tried most
+        chosen = np.argsort(-volumes, axis=1, kind="stable")[trials, ranks]
         kept, added = self._parts(mixtures[trials, chosen])
         from_cells = random.random((count, 1)) < 0.25
         odds = self._rows**0.5 / random.exponential(size=(count, len(self._cells)))

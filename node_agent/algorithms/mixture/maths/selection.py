@@ -1,9 +1,12 @@
 """The exact E-steps that turn the search's candidates into one fixed point.
 
 A summary can misjudge two optima that are nearly as good as each other. How much the first candidate gains
-in its refinement shows how far the summary can be trusted. Any candidate that the summary put closer
-behind than that is refined too, until it cannot win.
+in its refinement shows how far the summary can be trusted. Any candidate that the summary put closer behind
+than that is tried too, until it cannot win. If the summary proves poor, as it does where nodes have few rows
+of many columns, so are variations on the leader. All trials share an allowance of E-steps.
 """
+
+from collections.abc import Callable
 
 import msgspec
 import numpy as np
@@ -13,23 +16,28 @@ from node_agent.algorithms.mixture.maths.search import NEGLIGIBLE, Candidate
 from node_agent.arrays import Floats
 
 #: A candidate is given up once this many times its next step's gain would not bring it level.
-HORIZON = 8
-MOST_TRIAL_STEPS = 12
-DOUBT = 1.0
+HORIZON = 10
+LEAST_TRIAL_STEPS, MOST_TRIAL_STEPS = 3, 30
+#: A summary whose first candidate gains this much a row is poor.
+POOR = 0.01
 
 
 class Selection(msgspec.Struct):
     current: Refinement
+    allowance: int = 0  # E-steps left for trials; none once the choice is made
     waiting: list[Candidate] = []  # with scores relative to the first's
     leader: Refinement | None = None  # while another is on trial
     leading_score: float = -np.inf
     first_objective: float = -np.inf
+    poor: bool = False
+    failures: int = 0  # variations in a row
 
     @classmethod
-    def among(cls, candidates: list[Candidate]) -> "Selection":
+    def among(cls, candidates: list[Candidate], allowance: int) -> "Selection":
         first, *others = candidates
         return cls(
             Refinement(first.statistics),
+            allowance,
             [Candidate(one.statistics, one.score - first.score) for one in others],
         )
 
@@ -39,26 +47,35 @@ class Selection(msgspec.Struct):
 
     @property
     def decided(self) -> bool:
-        return self.leader is None and not self.waiting
+        return self.leader is None and self.allowance < LEAST_TRIAL_STEPS
 
     def ended(self, tolerance: float) -> bool:
         return self.decided and (self.current.error < tolerance or self.current.stalled)
 
-    def review(self, cost: float, rows: float) -> None:
+    def review(self, cost: float, rows: float, vary: Callable[[Floats, int], Floats]) -> None:
         """After an E-step, go on with the current candidate or turn to another. `cost` is its size's."""
         current, margin = self.current, NEGLIGIBLE * rows
+        self.allowance -= 1
         if self.first_objective == -np.inf:
             self.first_objective = current.objective
         score = current.objective - cost
-        hopeful = score + HORIZON * current.gain > self.leading_score
-        if hopeful and current.gain > margin and current.steps < MOST_TRIAL_STEPS:
+        hopeful = score + HORIZON * current.gain > self.leading_score or current.steps < LEAST_TRIAL_STEPS
+        if hopeful and current.gain > margin and current.steps < MOST_TRIAL_STEPS and self.allowance > 0:
             return
         if self.leader is None:
-            doubt = DOUBT * (current.objective - self.first_objective) - margin
-            self.waiting = [one for one in self.waiting if -one.score < doubt and current.gain <= margin]
+            doubt = current.objective - self.first_objective
+            self.waiting = [one for one in self.waiting if -one.score < doubt - 3 * margin]
+            self.poor = doubt > POOR * rows
         if self.leader is None or score > self.leading_score + margin:
+            self.failures = 0 if score > self.leading_score + 10 * margin else self.failures
             self.leader, self.leading_score = current, score
-        if self.waiting:
+        self._turn_from(self.leader, vary)
+
+    def _turn_from(self, leader: Refinement, vary: Callable[[Floats, int], Floats]) -> None:
+        size = len(leader.plain)
+        if self.waiting and self.allowance >= LEAST_TRIAL_STEPS:
             self.current = Refinement(self.waiting.pop(0).statistics)
+        elif self.poor and size > 1 and self.failures < 3 * size and self.allowance >= LEAST_TRIAL_STEPS:
+            self.current, self.failures = Refinement(vary(leader.plain, self.allowance)), self.failures + 1
         else:
-            self.current, self.leader = self.leader, None
+            self.current, self.leader, self.allowance = leader, None, 0

@@ -1,7 +1,6 @@
 """The work of whoever holds a summary: the tree's root, or a node that has all the rows itself."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -9,17 +8,23 @@ from node_agent.algorithms.mixture.maths import moments, search
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
 from node_agent.algorithms.mixture.maths.refinement import Curvature
+from node_agent.algorithms.mixture.maths.seeding import Seeder
 from node_agent.algorithms.mixture.maths.selection import Selection
 from node_agent.algorithms.mixture.maths.surrogate import Surrogate
 from node_agent.arrays import Floats
 
-#: A summary may take this share of the numbers in the rows that it stands for.
-SUMMARY_SHARE = 0.2
+#: A summary may take this share of the numbers in its rows. From `ROOT_FROM` rows it grows as their root.
+SUMMARY_SHARE, ROOT_FROM = 0.25, 500
 #: The surrogate has about this many points, or more where the mixture is large.
-POINTS = 1200
+POINTS = 1500
 #: The number of components for which a summary is made when that is still to be chosen.
 USUAL_SIZE = 16
-MOST_STEPS = 1000
+MOST_STEPS = 3000
+FEW_ROWS, STEPS_PER_START = 300, 50
+#: A wave's headers and acknowledgements cost about as much as this many numbers.
+WAVE_OVERHEAD = 40
+#: A centre that is nearer than this to a fixed point gets there quicker than it could make a summary.
+FAR = 1e-5
 #: Plain EM leads from a given start until its steps are this small, so that it chooses the optimum.
 PLAIN_UNTIL, MOST_PLAIN_STEPS = 1e-3, 300
 
@@ -31,28 +36,53 @@ def most_cells(local: LocalData, rows: float) -> int:
         POINTS // (2 * max(local.dimension, 3)), min(12 * size, 3_000_000 // local.features // 10), 2 * size
     )
     least = min(max(3 * size, 24), most)
-    return int(min(max(SUMMARY_SHARE * rows * local.dimension / local.features, least), most))
+    return int(
+        min(
+            max(
+                SUMMARY_SHARE * min(rows, (ROOT_FROM * rows) ** 0.5) * local.dimension / local.features, least
+            ),
+            most,
+        )
+    )
 
 
 class Solver:
     """`holders` is the number of nodes that have rows."""
 
     def __init__(self, fitting: Fitting, cells: Cells | None, holders: int) -> None:
-        self.fitting, self.cells = fitting, cells
+        self.fitting, self.cells, self._holders = fitting, cells, holders
         self.weight_sets = holders if fitting.local.local_weights else 1
+        self._surrogate: Surrogate | None = None
 
-    @cached_property
+    @property
     def surrogate(self) -> Surrogate | None:
-        if self.cells is None:
-            return None
-        return Surrogate.fine(self.fitting.inference, self.cells, self.fitting.local.local_weights)
+        if self.cells and not self._surrogate:
+            self._surrogate = Surrogate.fine(
+                self.fitting.inference, self.cells, self.fitting.local.local_weights
+            )
+        return self._surrogate
 
     def search(self, known: Sequence[Floats] = ()) -> Selection:
         assert self.cells
         assert self.surrogate
         settings = self.fitting.local.settings
         multi_start = search.MultiStart(self.cells, self.surrogate, self.weight_sets, settings.n_init)
-        return Selection.among(multi_start.candidates(settings.size, known))
+        return Selection.among(multi_start.candidates(settings.size, known), self.allowance())
+
+    def allowance(self) -> int:
+        """The E-steps that may go to trials: about as many as would cost a third of collecting the rows.
+
+        Where nodes have so few rows that collecting is cheaper anyway, the best optimum counts for more.
+        """
+        local, rows = self.fitting.local, float(self.fitting.columns.count) / self._holders
+        settings = local.settings
+        if rows < FEW_ROWS:
+            return STEPS_PER_START * (settings.n_init - 1)
+        wave = (settings.size or USUAL_SIZE) * local.features + WAVE_OVERHEAD
+        return min(
+            int(0.08 * settings.n_init * rows * local.dimension / wave),
+            STEPS_PER_START * (settings.n_init - 1),
+        )
 
     def follow(self, start: Floats) -> Selection:
         """From where plain EM on the summary takes a start."""
@@ -70,20 +100,36 @@ class Solver:
     def advance(self, selection: Selection, point: Floats, result: Floats, objective: float) -> None:
         """Take in the whole network's E-step under a `point`."""
         fitting = self.fitting
-        model = Curvature(fitting.inference, fitting.local.local_weights, self.surrogate)
+        model = Curvature(
+            fitting.inference,
+            fitting.local.local_weights,
+            None if selection.poor and not selection.decided else self.surrogate,
+        )
         selection.current.advance(model, point, result, objective - fitting.shared_cost(point))
         if not selection.decided:
-            selection.review(self.size_cost(result), float(fitting.columns.count))
+            selection.review(self.size_cost(result), float(fitting.columns.count), self._vary)
+
+    def _vary(self, mixture: Floats, seed: int) -> Floats:
+        assert self.cells
+        varied: Floats = Seeder(self.fitting.inference, self.cells.statistics, seed).varied(mixture, 0, 1)[0]
+        return varied
 
 
 class Centre(Solver):
     """For rows that are all at hand."""
 
     def __init__(self, fitting: Fitting) -> None:
-        local, sizes = fitting.local, fitting.rows.counts.astype(np.int64)
-        owners = np.repeat(np.arange(len(sizes)), sizes) if local.local_weights else None
-        cells = Cells.of(fitting.standard_rows(), most_cells(local, np.inf), owners)
-        super().__init__(fitting, cells, int(np.count_nonzero(sizes)))
+        super().__init__(fitting, None, int(np.count_nonzero(fitting.rows.counts)))
+
+    def summarise(self) -> None:
+        if self.cells is None:
+            local, sizes = self.fitting.local, self.fitting.rows.counts.astype(np.int64)
+            owners = np.repeat(np.arange(len(sizes)), sizes) if local.local_weights else None
+            self.cells = Cells.of(self.fitting.standard_rows(), most_cells(local, np.inf), owners)
+
+    def search(self, known: Sequence[Floats] = ()) -> Selection:
+        self.summarise()
+        return super().search(known)
 
     def begin(self) -> Selection:
         """From the scenario's `start`, if it gives one."""
@@ -92,6 +138,8 @@ class Centre(Solver):
 
     def step(self, selection: Selection) -> None:
         point = selection.current.proposal
+        if selection.current.steps and selection.current.change > FAR:
+            self.summarise()
         self.advance(selection, point, *self.fitting.evaluate(point)[:2])
 
     def refined(self, selection: Selection, tolerance: float) -> Floats:

@@ -24,7 +24,7 @@ from node_agent.arrays import Floats
 MOST_EXPANDED = 2_000_000
 TILE_NUMBERS = 60_000
 WEIGHT_STEPS = 12
-BLUR = 0.1
+BLUR = 0.07
 
 
 class Batch(NamedTuple):
