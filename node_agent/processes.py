@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -26,6 +27,18 @@ def afterwards(*command: str) -> Process:
     """Runs a command when the `with` block that holds the result ends, or when this process does."""
     script = ["/bin/sh", "-c", 'read -r _; command -p "$@"', "sh", *command]
     return subprocess.Popen(script, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+
+
+def serve_parent(parent: int) -> None:
+    """For a worker that a library starts: leave Ctrl-C to the parent, and do not outlive it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def describe_exit(code: int) -> str:
