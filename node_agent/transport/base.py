@@ -4,6 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
+from node_agent.errors import InputError
+
+
+class SubscriptionRefused(InputError):
+    """The session goes on without it."""
+
 
 class Publication(NamedTuple):
     """On arrival, `retain` means that the broker had stored it before the subscription was made."""

@@ -20,7 +20,7 @@ from contextlib import suppress
 
 from node_agent.errors import InputError, RunError
 from node_agent.transport.access import Access, Endpoint
-from node_agent.transport.base import Publication, Will
+from node_agent.transport.base import Publication, SubscriptionRefused, Will
 from node_agent.transport.connection import (
     CONNECT_S,
     Absent,
@@ -177,7 +177,7 @@ class MqttTransport:
         connection.exchange()
         if connection.denied:
             denied, connection.denied = connection.denied[0], []
-            raise InputError(
+            raise SubscriptionRefused(
                 f"broker {self.broker}: refused the subscription to {denied}; check its access rules"
             )
         if arrived := connection.collect():

@@ -9,6 +9,7 @@ from node_agent.errors import RunError
 from node_agent.transport.protocol import HEARTBEAT_S, Go, Status
 from orchestrator.deploy.assignments import stored_run
 from orchestrator.runners.live.coordinator import Coordinator
+from orchestrator.runners.live.monitor import DeliveryMonitor
 from orchestrator.runners.live.pool import POLL_S
 
 
@@ -16,11 +17,18 @@ class FreeCoordinator(Coordinator):
     def play(self) -> None:
         self._origins: dict[str, int] = {}  # where each watched agent's clock stood at first
         self._go_at: dict[str, float] = {}
+        ids = self.observer.task.trial.network.ids
+        self._places = {
+            ids[node]: (name, row) for name, nodes in self.placement.items() for row, node in enumerate(nodes)
+        }
         self._watching = self._join_stored_run()
         if not self._watching:
             self.wait_until_ready()
         self.recorder.began = self._moved_at = time.perf_counter()
+        deliveries = DeliveryMonitor(self.pool)
         while not self._follow():
+            if not self._watching:
+                deliveries.check(self._statuses(), self._sent_by)
             if time.perf_counter() - self._moved_at > self.pool.spec.timeout_s + 2 * self.pool.spec.round_s:
                 slowest = min(self.roster.present, key=self._clock)
                 raise RunError(f"Agent {slowest} is connected, but no report of progress comes from it.")
@@ -58,6 +66,13 @@ class FreeCoordinator(Coordinator):
                     return True
                 self._moved_at = time.perf_counter()
         return False
+
+    def _statuses(self) -> dict[str, Status]:
+        return {name: status for name in self.roster.present if (status := self.dispatcher.status(name))}
+
+    def _sent_by(self, id: str) -> int:
+        name, row = self._places.get(id, ("", 0))
+        return int(self.roster.latest[name].meter.messages[row]) if name in self.roster.latest else 0
 
     def _clock(self, name: str) -> int:
         return self.roster.latest[name].round - self._origins[name] if name in self._origins else -1

@@ -1,4 +1,6 @@
-"""Tells from the agents' heartbeats that an attempt at a batch of rounds has failed, and when to give up."""
+"""Tells from the agents' heartbeats that a batch of rounds has failed, or that frames are withheld."""
+
+from collections.abc import Callable
 
 from node_agent.errors import RunError
 from node_agent.transport.protocol import Status
@@ -7,6 +9,8 @@ from orchestrator.runners.live.pool import AgentPool
 #: A run has stalled when all agents have sent this many heartbeats and none has moved.
 STALL_BEATS = 3
 MOST_ERRORS, MOST_ATTEMPTS = 5, 100
+UNHEARD_MESSAGES = 10
+_ADVICE = "Check the broker's access rules, its bridges and its limit on a message's size."
 
 
 class BatchMonitor:
@@ -54,12 +58,33 @@ class BatchMonitor:
         return True
 
 
+class DeliveryMonitor:
+    """Running free, nothing waits for a frame. So it compares what one node sent with what another heard."""
+
+    def __init__(self, pool: AgentPool) -> None:
+        self._pool = pool
+        self._sessions: list[str] = []
+        self._sent_before: dict[tuple[str, str], int] = {}  # by the listening agent and the unheard node
+        self._overdue_at: dict[tuple[str, str], int] = {}  # likewise, in the listener's heartbeats
+
+    def check(self, statuses: dict[str, Status], sent_by: Callable[[str], int]) -> None:
+        """`sent_by` gives a node's count of messages. Raises `RunError` if none of them ever arrives."""
+        sessions = [member.session for member in self._pool.members.values()]
+        if sessions != self._sessions:  # messages are lost while an agent reconnects
+            self._sessions, self._sent_before, self._overdue_at = sessions, {}, {}
+        for name, status in statuses.items():
+            beats = self._pool.members[name].beats
+            for node in status.waiting_for:
+                sent = sent_by(node)
+                if sent < self._sent_before.setdefault((name, node), sent) + UNHEARD_MESSAGES:
+                    continue
+                if beats >= self._overdue_at.setdefault((name, node), beats + STALL_BEATS):
+                    raise RunError(f"Agent {name} hears nothing from node {node}. {_ADVICE}")
+
+
 def _cause_of_stall(statuses: dict[str, Status]) -> str:
     name, status = min(
         statuses.items(), key=lambda one: (one[1].attempt, not one[1].waiting_for, one[1].round)
     )
     waits = f"hears nothing from node {', '.join(status.waiting_for)}" if status.waiting_for else "is cut off"
-    return (
-        f"The run stands still: agent {name} {waits}. "
-        "Check the broker's access rules, its bridges and its limit on a message's size."
-    )
+    return f"The run stands still: agent {name} {waits}. {_ADVICE}"

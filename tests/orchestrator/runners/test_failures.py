@@ -133,8 +133,26 @@ def test_ending_the_orchestrator_leaves_nothing_behind(ending, tmp_path):
 
 
 @pytest.mark.slow
-def test_frames_that_the_broker_withholds_end_the_run_with_their_sender_named(mosquitto, children):
+@pytest.mark.parametrize("mode", ["lockstep", "free"])
+def test_frames_that_the_broker_withholds_end_the_run_with_their_sender_named(mosquitto, children, mode):
     (children.folder / "acl").write_text("topic readwrite #\ntopic deny consensor/+/node/2/frame\n")
     port = mosquitto(f"acl_file {children.folder}/acl")
-    live = Rig(ring(runtime={"timeout_s": 5}), broker=f"127.0.0.1:{port}").run()[0]
+    live = Rig(ring(runtime={"timeout_s": 5, "mode": mode}), broker=f"127.0.0.1:{port}").run()[0]
     assert live.status == "failed" and "hears nothing from node 2" in live.notes[0]
+
+
+@pytest.mark.slow
+def test_a_refused_subscription_fails_a_free_run(mosquitto, children):
+    rules = [{"acltype": "subscribePattern", "topic": "consensor/+/node/2/frame", "allow": False}]
+    accounts = {
+        "defaultACLAccess": dict.fromkeys(("publishClientSend", "publishClientReceive", "subscribe"), True),
+        "roles": [{"rolename": "all", "acls": rules}],
+        "groups": [{"groupname": "all", "roles": [{"rolename": "all"}]}],
+        "anonymousGroup": "all",
+    }
+    (children.folder / "accounts").write_text(json.dumps(accounts))
+    port = mosquitto(
+        "plugin mosquitto_dynamic_security.so", f"plugin_opt_config_file {children.folder}/accounts"
+    )
+    live = Rig(ring(runtime={"mode": "free"}), broker=f"127.0.0.1:{port}").run()[0]
+    assert live.status == "failed" and "refused the subscription to consensor/" in live.notes[0]
