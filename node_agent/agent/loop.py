@@ -24,7 +24,7 @@ from node_agent.arrays import to_json
 from node_agent.data.alerts import Alert
 from node_agent.errors import InputError, RunError, in_words
 from node_agent.plugins import load_plugin
-from node_agent.transport.base import Publication, Transport, Will
+from node_agent.transport.base import Publication, SubscriptionRefused, Transport, Will
 from node_agent.transport.mqtt import CONNECT_S, KEEPALIVE_S, MqttTransport
 from node_agent.transport.protocol import FORMAT, HEARTBEAT_S, Assign, Health, NodeAlert, Status
 from node_agent.transport.topics import Topics
@@ -83,7 +83,7 @@ class Loop(AbstractContextManager["Loop"]):
 
     def step(self, wait_s: float) -> float:
         """Wait this long for mail, and do what is due. Returns the seconds until more is."""
-        arrived = self._transport.poll(wait_s)
+        arrived = self._poll(wait_s)
         with self.lock:
             moment, controller = self._moment(), self.controller
             for publication in arrived:
@@ -143,6 +143,16 @@ class Loop(AbstractContextManager["Loop"]):
             self.controller = Controller(context, stored, self.sensor, state.estimate)
         except Exception as error:
             raise InputError(f"{config.job}: this agent cannot run it: {in_words(error)}") from error
+
+    def _poll(self, wait_s: float) -> list[Publication]:
+        try:
+            return self._transport.poll(wait_s)
+        except SubscriptionRefused as error:
+            if self.controller.session is None or isinstance(self.controller.session, StandingJob):
+                raise
+            with self.lock:  # it is an orchestrator's run that cannot go on, and not the agent
+                self._carry_out(self.controller.fail(error, self._moment()))
+            return []
 
     def _moment(self) -> Moment:
         transport, clock = self._transport, self._clock

@@ -2,9 +2,6 @@
 
 import importlib
 import os
-import signal
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
@@ -14,6 +11,7 @@ from itertools import groupby, islice
 from typing import TypeVar
 
 from node_agent.errors import InputError, RunError
+from node_agent.processes import serve_parent
 from orchestrator.studies import runs
 from orchestrator.studies.runs import Run, Setup
 from orchestrator.studies.store import Store
@@ -94,7 +92,9 @@ def _processes(workers: int | None) -> Iterator[Pool]:
     import loky
 
     size = min(workers or loky.cpu_count(), 4 * loky.cpu_count())
-    executor = loky.ProcessPoolExecutor(size, initializer=_serve, initargs=(os.getpid(),), env=ONE_THREAD)
+    executor = loky.ProcessPoolExecutor(
+        size, initializer=serve_parent, initargs=(os.getpid(),), env=ONE_THREAD
+    )
     try:
         with warnings.catch_warnings():
             # loky replaces a worker that has grown by 300 MB, as a large run makes it, and warns of a leak.
@@ -102,18 +102,6 @@ def _processes(workers: int | None) -> Iterator[Pool]:
             yield Pool(executor, size, (BrokenExecutor,))
     finally:
         executor.shutdown(kill_workers=True)
-
-
-def _serve(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
