@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.model import KINDS, PF, QF, VM, P, Q
+from node_agent.algorithms.grid.maths.data import KINDS, PF, QF, VM, P, Q
+from node_agent.algorithms.grid.scans.meters import Measurements
 from node_agent.arrays import Floats
 from orchestrator.problems.grid import case as columns
 from orchestrator.problems.grid.case import Case
-from orchestrator.problems.grid.measurements import Measurements
 
 VOLTS = 1e5  # every bus's rating: in per unit it makes no difference
 

@@ -7,23 +7,27 @@ its ties. Where every node holds the whole grid, the state of all buses follows,
 import numpy as np
 
 from node_agent.algorithm import Report
-from node_agent.arrays import Floats, Plain
+from node_agent.algorithms.grid.bases.stored import area_data
+from node_agent.algorithms.grid.maths.pattern import Pattern
+from node_agent.algorithms.grid.scans.feed import ScanFeed
+from node_agent.algorithms.grid.scans.publishing import named, snapshot_message
+from node_agent.algorithms.grid.wls.memory import results_in
+from node_agent.arrays import Plain
+from node_agent.status import Status
+
+
+def intake(data: Plain) -> ScanFeed:
+    """What an agent hands its area's own records to."""
+    return ScanFeed(data)
 
 
 def describe(data: Plain, report: Report) -> Plain:
-    """The area's own buses. What the measurements do not determine is None."""
-    own = data["owned"]
-    voltage, errors = np.reshape(report.estimate[: 2 * own], (-1, 2)), None
-    if report.details.get("snapshots"):
-        errors = report.details["snapshots"][-1]["errors"][:own]
-    return {"bus": data["number"][:own].tolist(), **named(voltage, errors)}
-
-
-def named(voltage: Floats, errors: Floats | None) -> Plain:
-    """Magnitudes and angles (buses, 2), with any standard errors, as lists in per unit and degrees."""
-    parts = {"": voltage} if errors is None else {"": voltage + 0 * errors, "_error": errors}
-    return {
-        name + suffix: np.where(np.isnan(column), None, column).tolist()  # type: ignore[call-overload]
-        for suffix, part in parts.items()
-        for name, column in (("vm", part[:, 0]), ("va_deg", np.degrees(part[:, 1])))
-    }
+    """The area's newest snapshot. What the measurements do not determine is None."""
+    area = area_data(data)
+    if results := results_in(report.details, last=1):
+        message = snapshot_message(Pattern(area), results[-1])
+        if results[-1].status == Status.CONVERGED:
+            del message["status"]  # the agent's own says more: whether it is current
+        return message
+    voltage = np.reshape(report.estimate[: 2 * area.owned], (-1, 2))
+    return {"bus": area.assets.number[: area.owned].tolist(), **named(voltage, None)}

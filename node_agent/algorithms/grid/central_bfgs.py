@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid.bases.objective import Count, Descent, Objective, move
+from node_agent.algorithms.grid.bases.objective import Count, Descent, Iterate, Objective
 from node_agent.algorithms.grid.maths import bfgs
-from node_agent.arrays import Plain
+from node_agent.arrays import Floats
+
+
+class BfgsState(Iterate, kw_only=True):
+    slope: Floats  # the gradient at x
+    inverse: bfgs.InverseHessian
 
 
 class CentralBfgs(Descent, frozen=True, kw_only=True):
@@ -25,12 +32,15 @@ class CentralBfgs(Descent, frozen=True, kw_only=True):
     def numbers_held(self, states: int, area_states: int) -> int:
         return bfgs.numbers_held(states, self.memory)
 
-    def init(self, local: Objective) -> Plain:
-        state, inverse = super().init(local), bfgs.start(len(local.states), self.memory)
-        return {**state, "slope": local.gradient(state["x"][local.states]), "inverse": inverse}
+    def init(self, local: Objective) -> BfgsState:
+        slope, inverse = (
+            local.gradient(np.zeros(len(local.states))),
+            bfgs.start(len(local.states), self.memory),
+        )
+        return BfgsState(x=np.zeros(local.size), slope=slope, inverse=inverse)
 
-    def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        x = state["x"][local.states]
-        x, state["slope"] = bfgs.descend(state["inverse"], local.cost, local.gradient, x, state["slope"])
-        move(state, local.widened(x))
+    def absorb(self, local: Objective, state: BfgsState, inbox: Sequence[Message], tick: Tick) -> BfgsState:
+        x = state.x[local.states]
+        x, state.slope = bfgs.descend(state.inverse, local.cost, local.gradient, x, state.slope)
+        state.move(local.widened(x))
         return state

@@ -6,9 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid.bases.objective import Count, Descent, Objective, Positive, mix, move
+from node_agent.algorithms.grid.bases.objective import Count, Descent, Iterate, Objective, Positive, mix
 from node_agent.algorithms.grid.maths import bfgs
-from node_agent.arrays import Floats, Plain
+from node_agent.arrays import Floats
+
+
+class DiffusionDqnState(Iterate, kw_only=True):
+    adapted: Floats  # ψ, on the area's own states
+    inverse: bfgs.InverseHessian
 
 
 class DiffusionDqn(Descent, frozen=True, kw_only=True):
@@ -29,12 +34,14 @@ class DiffusionDqn(Descent, frozen=True, kw_only=True):
     def numbers_held(self, states: int, area_states: int) -> int:
         return 6 * states + bfgs.numbers_held(area_states, self.memory)
 
-    def init(self, local: Objective) -> Plain:
+    def init(self, local: Objective) -> DiffusionDqnState:
         inverse = bfgs.start(len(local.states), self.memory, self.step_size)
-        return {**super().init(local), "adapted": np.zeros(len(local.states)), "inverse": inverse}
+        return DiffusionDqnState(x=np.zeros(local.size), adapted=np.zeros(len(local.states)), inverse=inverse)
 
-    def emit(self, local: Objective, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:
-        x, adapted = state["x"][local.states], state["adapted"]
+    def emit(
+        self, local: Objective, state: DiffusionDqnState, tick: Tick
+    ) -> tuple[DiffusionDqnState, Sequence[Message]]:
+        x, adapted = state.x[local.states], state.adapted
 
         def cost(point: Floats) -> float:
             return local.cost(point) + float((point - x) @ (point - x)) / (2 * self.step_size)
@@ -43,15 +50,21 @@ class DiffusionDqn(Descent, frozen=True, kw_only=True):
             return local.gradient(point) + (point - x) / self.step_size
 
         if not tick.idle:
-            state["adapted"] = bfgs.descend(state["inverse"], cost, gradient, adapted, gradient(adapted))[0]
+            state.adapted = bfgs.descend(state.inverse, cost, gradient, adapted, gradient(adapted))[0]
         return state, [Message(_offered(local, state))]
 
-    def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        move(state, mix(_offered(local, state), inbox, local.view, None))
+    def absorb(
+        self, local: Objective, state: DiffusionDqnState, inbox: Sequence[Message], tick: Tick
+    ) -> DiffusionDqnState:
+        combined = mix(_offered(local, state), inbox, local.view, None)
+        if tick.idle:
+            state.x = combined
+        else:
+            state.move(combined)
         return state
 
 
-def _offered(local: Objective, state: Plain) -> Floats:
-    whole = state["x"].copy()
-    whole[local.states] = state["adapted"]
+def _offered(local: Objective, state: DiffusionDqnState) -> Floats:
+    whole = state.x.copy()
+    whole[local.states] = state.adapted
     return whole

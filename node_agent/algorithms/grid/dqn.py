@@ -4,18 +4,26 @@ from typing import ClassVar
 
 import numpy as np
 
-from node_agent.algorithms.grid.bases.objective import Count, Gossiping, Objective, move
+from node_agent.algorithms.grid.bases.objective import Count, Gossiping, Objective, StagedIterate
 from node_agent.algorithms.grid.maths import bfgs
-from node_agent.arrays import Floats, Plain
+from node_agent.arrays import Floats
 
 
-class Dqn(Gossiping, frozen=True, kw_only=True):
+class DqnState(StagedIterate, kw_only=True):
+    inverse: bfgs.InverseHessian
+    last: tuple[Floats, Floats] | None = None  # the last state and gradient
+    way: Floats | None = None  # −H g there
+    stepped: bool = True  # false if the area was idle when the last step was due
+
+
+class Dqn(Gossiping[DqnState], frozen=True, kw_only=True):
     """Yu (5.19–5.22). The thesis announces the search but does not give it; this one is ours.
 
     Update, in three stages of gossip: average the state; average the gradients there, and update H by BFGS;
     average the rises in cost at twenty halving steps along −H g, and take the longest that Armijo allows.
     Sends: the whole grid's state, then its gradient, then the twenty rises.
     A lost message leaves its weight with the receiver, which biases that stage's average.
+    An area that is idle when the step is due offers its state without it.
     """
 
     name: ClassVar[str] = "dqn"
@@ -29,26 +37,28 @@ class Dqn(Gossiping, frozen=True, kw_only=True):
     def numbers_held(self, states: int, area_states: int) -> int:
         return 10 * states + bfgs.numbers_held(states, self.memory)
 
-    def init(self, local: Objective) -> Plain:
-        state = super().init(local)
-        return {**state, "inverse": bfgs.start(local.size, self.memory), "last": None, "way": None}
+    def init(self, local: Objective) -> DqnState:
+        return DqnState(x=np.zeros(local.size), inverse=bfgs.start(local.size, self.memory))
 
-    def advance(self, local: Objective, state: Plain, stage: int) -> Floats:
-        averaged = state["gossip"]
-        if stage % 3 == 1:
-            if stage > 1:
-                move(state, averaged)
-            return local.widened(local.gradient(state["x"][local.states]))
-        if stage % 3 == 2:
-            return self._try_steps(local, state, averaged)
-        if not stage:
-            return state["x"]
-        return state["x"] + bfgs.armijo(averaged, state["last"][1] @ state["way"]) * state["way"]
+    def advance(self, local: Objective, state: DqnState, idle: bool) -> Floats:
+        averaged = state.gossip
+        if state.stage % 3 == 1:
+            if state.stage > 1 and state.stepped:
+                state.move(averaged)
+            elif state.stage > 1:
+                state.x = averaged
+            return local.widened(local.gradient(state.x[local.states]))
+        if state.stage % 3 == 2:
+            return _try_steps(local, state, averaged)
+        state.stepped = not idle
+        if idle or state.last is None or state.way is None:
+            return state.x
+        return state.x + bfgs.armijo(averaged, float(state.last[1] @ state.way)) * state.way
 
-    def _try_steps(self, local: Objective, state: Plain, gradient: Floats) -> Floats:
-        x = state["x"]
-        if state["last"]:
-            bfgs.learn(state["inverse"], x - state["last"][0], gradient - state["last"][1])
-        state.update(last=[x, gradient], way=bfgs.direction(state["inverse"], gradient))
-        here, way = x[local.states], state["way"][local.states]
-        return np.array([local.cost(here + step * way) for step in bfgs.TRIAL_STEPS]) - local.cost(here)
+
+def _try_steps(local: Objective, state: DqnState, gradient: Floats) -> Floats:
+    if state.last:
+        bfgs.learn(state.inverse, state.x - state.last[0], gradient - state.last[1])
+    state.last, state.way = (state.x, gradient), bfgs.direction(state.inverse, gradient)
+    here, way = state.x[local.states], state.way[local.states]
+    return np.array([local.cost(here + step * way) for step in bfgs.TRIAL_STEPS]) - local.cost(here)

@@ -7,8 +7,11 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid.bases.objective import Descent, Objective, Positive, mix, move
-from node_agent.arrays import Plain
+from node_agent.algorithms.grid.bases.objective import Descent, Iterate, Objective, Positive, mix
+
+
+class McseState(Iterate, kw_only=True):
+    curvature: float  # the largest that any area is known to have
 
 
 class Mcse(Descent, frozen=True, kw_only=True):
@@ -28,21 +31,20 @@ class Mcse(Descent, frozen=True, kw_only=True):
     def default_rounds(self, nodes: int) -> int:
         return 10_000
 
-    def init(self, local: Objective) -> Plain:
-        state = super().init(local)
-        bound = abs(local.gain(state["x"][local.states])).sum(axis=1).max(initial=1e-12)  # Gershgorin's
-        return {**state, "curvature": float(bound)}
+    def init(self, local: Objective) -> McseState:
+        bound = abs(local.gain(np.zeros(len(local.states)))).sum(axis=1).max(initial=1e-12)  # Gershgorin's
+        return McseState(x=np.zeros(local.size), curvature=float(bound))
 
-    def emit(self, local: Objective, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:
-        return state, [Message(np.append(state["x"], state["curvature"]))]
+    def emit(self, local: Objective, state: McseState, tick: Tick) -> tuple[McseState, Sequence[Message]]:
+        return state, [Message(np.append(state.x, state.curvature))]
 
-    def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        x = mix(np.append(state["x"], 0), inbox, local.view, None)[:-1]
-        state["curvature"] = max([state["curvature"], *(float(message.values[-1]) for message in inbox)])
+    def absorb(self, local: Objective, state: McseState, inbox: Sequence[Message], tick: Tick) -> McseState:
+        x = mix(np.append(state.x, 0), inbox, local.view, None)[:-1]
+        state.curvature = max([state.curvature, *(float(message.values[-1]) for message in inbox)])
         if tick.idle:
-            state["x"] = x
+            state.x = x
             return state
-        gain = self.step_size / state["curvature"] / (1 + state["iterations"] / 1e4) ** self.decay
-        x[local.states] -= gain * local.gradient(state["x"][local.states])
-        move(state, x)
+        gain = self.step_size / state.curvature / (1 + state.iterations / 1e4) ** self.decay
+        x[local.states] -= gain * local.gradient(state.x[local.states])
+        state.move(x)
         return state

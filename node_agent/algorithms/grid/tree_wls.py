@@ -1,64 +1,90 @@
 """Exact weighted least squares across control areas, on the self-healing tree."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.grid.bases.least_squares import LeastSquares, Local, first_question, report_of
-from node_agent.algorithms.grid.maths.gauss_newton import COLD
-from node_agent.algorithms.grid.maths.waves import Answer, Do, Question, pack, unpack
-from node_agent.arrays import Plain
+from node_agent.algorithms.grid.bases.least_squares import (
+    WeightedLeastSquares,
+    WlsLocal,
+    WlsMemory,
+    report_of,
+)
+from node_agent.algorithms.grid.wls.area import COLD
+from node_agent.algorithms.grid.wls.messages import Do, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.progress import Progress
+from node_agent.arrays import convert
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
+from node_agent.runtime import wire
 
 
-class TreeWls(LeastSquares, TreeAlgorithm, frozen=True, kw_only=True):
+class TreeWls(WeightedLeastSquares, TreeAlgorithm[WlsLocal, WlsMemory], frozen=True, kw_only=True):
     """Ours. Gauss–Newton by nested elimination, so every step is the centralised step.
 
     Update: each area adds its rows to its children's equations, eliminates the buses that nothing outside its
     subtree touches, and passes up the Schur complement. The root solves; steps and covariances flow down.
-    Sends: matrices and vectors on those boundary buses, and the residuals of suspect measurements.
+    Sends: matrices and vectors on those boundary buses, the status of ties, and the residuals of suspects.
     A lost message is sent again. When areas die, part or return, the new tree starts the snapshot afresh,
     and marks the buses that its members' measurements no longer determine.
     """
 
     name: ClassVar[str] = "tree-wls"
 
-    def remember(self, local: Local) -> Plain:
-        return {"work": local.area.start(), "progress": {}, "asked": 0}
+    def remember(self, local: WlsLocal) -> WlsMemory:
+        return WlsMemory(local.area.remember())
+
+    def load_memory(self, local: WlsLocal, saved: Any, format: int) -> WlsMemory:
+        """Format 1's results lack too much, so its job's snapshots are estimated again."""
+        return self.remember(local) if format == 1 else convert(saved, WlsMemory)
 
     def convergecast(
         self,
-        local: Local,
-        memory: Plain,
+        local: WlsLocal,
+        memory: WlsMemory,
         broadcast: Payload | None,
         answers: Mapping[int, Payload],
         tick: Tick,
     ) -> Payload:
-        if broadcast is None:  # the census is the first wave of a cold start
-            asked = first_question(local, memory["work"])
-            local.area.obey(memory["work"], asked)
-            memory["asked"] = asked.do
+        if broadcast is None:  # a tree's first wave is that of a cold start
+            command = local.area.first_command(memory.area)
+            local.area.obey(memory.area, command)
         else:
-            asked = unpack(Question, broadcast)
-        children = [unpack(Answer, answer) for answer in answers.values()]
-        return pack(local.area.answer(memory["work"], asked, children))
+            command = wire.decode(broadcast.packed, WlsCommand)
+        children = [wire.decode(answer.packed, WlsReply) for answer in answers.values()]
+        return Payload(packed=wire.encode(local.area.reply(memory.area, command, children)))
 
-    def decide(self, local: Local, memory: Plain, broadcast: Payload | None, total: Payload) -> Payload:
-        asked = Question(COLD) if broadcast is None else unpack(Question, broadcast)
-        following = local.steering.next_question(memory["progress"], asked, unpack(Answer, total))
-        return pack(following, final=bool(following.do & Do.REST))
+    def decide(
+        self, local: WlsLocal, memory: WlsMemory, broadcast: Payload | None, total: Payload
+    ) -> Payload:
+        if broadcast is None:
+            memory.progress = Progress(members=total.coverage.checksum)
+        asked = WlsCommand(COLD) if broadcast is None else wire.decode(broadcast.packed, WlsCommand)
+        return _payload(
+            local.control.next_command(memory.progress, asked, wire.decode(total.packed, WlsReply))
+        )
 
     def descend(
-        self, local: Local, memory: Plain, broadcast: Payload, children: Sequence[int]
+        self, local: WlsLocal, memory: WlsMemory, broadcast: Payload, children: Sequence[int]
     ) -> Payload | Mapping[int, Payload]:
-        asked = unpack(Question, broadcast)
-        parcels = local.area.obey(memory["work"], asked)
-        memory["asked"] = asked.do
-        if not parcels:
-            return broadcast
-        return {
-            child: pack(payload, broadcast.final) for child, payload in zip(children, parcels, strict=True)
-        }
+        forward = local.area.obey(memory.area, wire.decode(broadcast.packed, WlsCommand))
+        if isinstance(forward, WlsCommand):
+            return _payload(forward)
+        return dict(zip(children, map(_payload, forward), strict=True))
 
-    def estimate(self, local: Local, memory: Plain) -> Report:
-        return report_of(local, memory["work"], memory["asked"])
+    def estimate(self, local: WlsLocal, memory: WlsMemory) -> Report:
+        return report_of(local.area, memory.area)
+
+    def row_count(self, local: WlsLocal, memory: WlsMemory) -> int:
+        """The measurements of the area's newest scan."""
+        data = local.area.data
+        return int(np.count_nonzero((data.sigma[-1:] < np.inf) & (data.zero_sigma == np.inf)))
+
+    def newest(self, local: WlsLocal, memory: WlsMemory) -> float:
+        data = local.area.data
+        return float(data.scan[-1] * data.conventions.scan_interval) if data.live and len(data.scan) else 0.0
+
+
+def _payload(command: WlsCommand) -> Payload:
+    return Payload(final=Do.REST in command.do, packed=wire.encode(command))

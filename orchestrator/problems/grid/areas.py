@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from node_agent.algorithms.grid.maths.elimination import factorise
+from node_agent.algorithms.grid.scans.rows import Categories, bus_places
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
 from orchestrator.data.tables import read_table
@@ -16,8 +17,8 @@ SLACK = 0.08  # how far a cut may stray from the even share, to cross fewer bran
 
 
 def assign(case: Case, areas: int | str | list[list[int]], folder: Path) -> tuple[list[str], Ints]:
-    """The areas' ids, and each bus's area by its place among them; -1 for a bus out of service."""
-    live = np.flatnonzero(case.energised)
+    """The areas' ids, and each bus's area by its place among them; -1 for a bus that is not modelled."""
+    live = np.flatnonzero(case.connected)
     if isinstance(areas, int):
         if not 1 <= areas <= len(live):
             raise InputError(f"problem.areas: must be from 1 to {len(live)}, the number of buses in service")
@@ -30,17 +31,23 @@ def assign(case: Case, areas: int | str | list[list[int]], folder: Path) -> tupl
         names = [f"{area:.15g}" for area in case.bus[live, AREA]]
     else:
         table = read_table(folder / areas, ["bus", "area"], positional=True)
-        names = _listed(case, table.numbers("bus"), table.ids("area"), table.file)
+        rows = bus_places(Categories.of(table.texts("bus")), case.assets)  # by number or by name
+        buses = case.numbers[rows].astype(float) if (rows >= 0).all() else table.numbers("bus")
+        names = _listed(case, buses, table.ids("area"), table.file)
     ids = sorted(set(names), key=lambda name: (len(name) if name.isdigit() else np.inf, name))
     place = {name: index for index, name in enumerate(ids)}
     owner = np.full(len(case.bus), -1)
     owner[live] = [place[name] for name in names]
+    ends = case.ends[case.usable]
+    while (reaching := (owner[ends] < 0) & (owner[ends[:, ::-1]] >= 0)).any():  # behind open branches
+        owner[ends[reaching]] = owner[ends[:, ::-1][reaching]]
+    owner[case.modelled & (owner < 0)] = 0
     return ids, owner
 
 
 def tie_links(case: Case, owner: Ints) -> Ints:
-    """(links, 2): the pairs of areas that a branch in service joins."""
-    pairs = np.sort(owner[case.ends[case.closed]], axis=1)
+    """(links, 2): the pairs of areas that a branch joins, open or closed."""
+    pairs = np.sort(owner[case.ends[case.usable]], axis=1)
     return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
 
 
@@ -54,7 +61,7 @@ def _listed(case: Case, numbers: Floats, names: list[str], where: str) -> list[s
     faults = {
         f"is not in {case.name}": numbers[rows < 0],
         "is given two areas": numbers[np.array(clashing, bool)],
-        "has no area": case.numbers[case.energised & ~np.isin(np.arange(len(case.bus)), list(area_of))],
+        "has no area": case.numbers[case.connected & ~np.isin(np.arange(len(case.bus)), list(area_of))],
     }
     problems = [
         f"{where}: bus {some([f'{bus:.15g}' for bus in buses])} {cause}"
@@ -63,7 +70,7 @@ def _listed(case: Case, numbers: Floats, names: list[str], where: str) -> list[s
     ]
     if problems:
         raise InputError(*problems)
-    return [area_of[row] for row in np.flatnonzero(case.energised).tolist()]
+    return [area_of[row] for row in np.flatnonzero(case.connected).tolist()]
 
 
 def partition(graph: sparse.csr_array, count: int) -> Ints:

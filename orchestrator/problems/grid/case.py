@@ -1,33 +1,34 @@
-"""A power network as MATPOWER describes it: read, checked, and reduced to what is in service."""
+"""A power network in MATPOWER's matrices, with what other formats add to them."""
 
-import importlib
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from node_agent.algorithms.grid.maths.model import Complexes, as_complex
+from node_agent.algorithms.grid.maths.data import (
+    GENERATOR_BUS,
+    NO_INDICES,
+    OTHER_BUS,
+    SLACK_BUS,
+    Assets,
+    occurrences,
+)
+from node_agent.algorithms.grid.maths.pattern import Complexes, as_complex
+from node_agent.algorithms.grid.scans.rows import RawRows, pair_keys
+from node_agent.algorithms.grid.wls.islands import components
 from node_agent.arrays import Floats, Ints, Mask
-from node_agent.errors import InputError
-from orchestrator.data.tables import read_text
-from orchestrator.problems.grid.matlab import interpret
-from orchestrator.problems.grid.matlab_tokens import Refusal
-
-MAX_CHARACTERS = 64_000_000
-MAX_BUSES = 100_000
-MAX_NEIGHBOURS = 500  # an injection joins them all in a dense block
-IEEE_CASES = ("ieee14", "ieee30", "ieee57", "ieee118", "ieee300")
 
 # MATPOWER's columns, counted from 0.
-NUMBER, TYPE, LOAD_P, LOAD_Q, SHUNT_G, SHUNT_B, AREA, VM, VA, BASE_KV = range(10)
-FROM, TO, RESISTANCE, REACTANCE, CHARGING, TAP, SHIFT, STATUS = 0, 1, 2, 3, 4, 8, 9, 10
+NUMBER, TYPE, LOAD_P, LOAD_Q, SHUNT_G, SHUNT_B, AREA, VM, VA, BASE_KV, ZONE, VM_MAX, VM_MIN = range(13)
+FROM, TO, RESISTANCE, REACTANCE, CHARGING, RATING, TAP, SHIFT, STATUS = 0, 1, 2, 3, 4, 5, 8, 9, 10
 GEN_BUS, GEN_P, GEN_Q, GEN_VM, GEN_STATUS = 0, 1, 2, 5, 7
 LOAD, GENERATOR, SLACK, ISOLATED = 1, 2, 3, 4
+
+NO_IMPEDANCE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,18 @@ class Case:
     gen: Floats
     branch: Floats
     gencost: Floats | None = None
+
+    bus_names: list[str] = field(default_factory=list)
+    branch_names: list[str] = field(default_factory=list)
+    conductance: Floats | None = None  # (branches,) to ground, as CHARGING is
+    two_ports: Complexes | None = None  # (branches, 2, 2) in place of those that `branch` gives
+    rated_currents: Floats | None = None  # (branches, 2) per unit, in place of RATING
+    tap_steps: Floats | None = None  # see `Assets`
+    tapped_at_to: Ints = field(default_factory=NO_INDICES.copy)
+    half_open: Ints = field(default_factory=NO_INDICES.copy)  # terminals that stay connected while open
+    occupied: Mask | None = None  # the buses with a load or a generator, even one that is at zero
+    internal: Ints = field(default_factory=NO_INDICES.copy)  # buses that can have neither
+    readings: RawRows | None = None  # the measurements that came in the file
 
     @cached_property
     def numbers(self) -> Ints:
@@ -62,11 +75,46 @@ class Case:
         return (self.branch[:, STATUS] != 0) & (self.bus[self.ends, TYPE] != ISOLATED).all(axis=1)
 
     @cached_property
-    def energised(self) -> Mask:
-        """The buses that have a voltage to estimate: slacks, and those with a branch in service."""
+    def usable(self) -> Mask:
+        """The branches that are in service, or could be switched in."""
+        tap = abs(self.branch[:, TAP])
+        sound = (self.ends[:, 0] != self.ends[:, 1]) & ((tap == 0) | (tap >= 1e-6))
+        return sound & (self.bus[self.ends, TYPE] != ISOLATED).all(axis=1)
+
+    @cached_property
+    def is_switch(self) -> Mask:
+        return np.hypot(self.branch[:, RESISTANCE], self.branch[:, REACTANCE]) < NO_IMPEDANCE
+
+    @cached_property
+    def connected(self) -> Mask:
+        """The buses in service as the case stands: slacks, and those with a branch in service."""
         mask = self.bus[:, TYPE] == SLACK
         mask[self.ends[self.closed]] = True
         return mask
+
+    @cached_property
+    def modelled(self) -> Mask:
+        """Those, and the buses that switching could bring in."""
+        mask = self.connected.copy()
+        mask[self.ends[self.usable]] = True
+        return mask
+
+    @cached_property
+    def rank(self) -> Ints:
+        rank = np.full(len(self.bus), OTHER_BUS)
+        rank[self.rows_of(self.gen[self.gen[:, GEN_STATUS] > 0, GEN_BUS])] = GENERATOR_BUS
+        rank[self.bus[:, TYPE] == SLACK] = SLACK_BUS
+        return rank
+
+    def empty_buses(self, everywhere: bool) -> Ints:
+        """Those with no load and no generator: all, or only the internal ones and those on switches."""
+        empty = ~self.bus[:, [LOAD_P, LOAD_Q]].any(axis=1) if self.occupied is None else ~self.occupied
+        empty &= self.modelled & (self.bus[:, TYPE] != SLACK) & ~np.isin(self.numbers, self.gen[:, GEN_BUS])
+        if not everywhere:
+            empty &= np.isin(
+                np.arange(len(empty)), np.append(self.ends[self.is_switch & self.usable], self.internal)
+            )
+        return np.flatnonzero(empty)
 
     @cached_property
     def graph(self) -> sparse.csr_array:
@@ -77,32 +125,33 @@ class Case:
 
     @cached_property
     def reference(self) -> Ints:
-        """For each bus, its island's angle reference: the first slack, or failing that the first bus."""
-        _, island = connected_components(self.graph, directed=False)
-        by_rank = np.argsort(self.bus[:, TYPE] != SLACK, kind="stable")
+        """For each bus, its island's angle reference: the first slack, or generator, or bus."""
+        island, by_rank = (
+            components(len(self.bus), self.ends[self.closed]),
+            np.argsort(self.rank, kind="stable"),
+        )
         return by_rank[np.unique(island[by_rank], return_index=True)[1]][island]
 
     @cached_property
     def no_load_angles(self) -> Floats:
         """Each bus's reference angle in radians, turned by the transformers' vector groups on the way there.
 
-        A shifter inside a mesh of plain branches drives a flow round it instead, and is not counted.
+        A shifter inside a mesh of plain branches drives a flow round it instead, and is not counted. An
+        island with no source takes its angles through open branches.
         """
-        ends, shift = self.ends[self.closed], self.branch[self.closed, SHIFT]
-        plain = ends[shift == 0]
-        mesh = sparse.csr_array((np.ones(len(plain)), tuple(plain.T)), shape=self.graph.shape)
-        _, zone = connected_components(mesh, directed=False)
+        shift, references = self.branch[:, SHIFT], np.unique(self.reference)
+        zone = components(len(self.bus), self.ends[self.closed & (shift == 0)])
+        angle = {zone[row]: self.bus[row, VA] for row in references[self.rank[references] < OTHER_BUS]}
         steps = defaultdict(list)
-        for (near, far), lag in zip(zone[ends[shift != 0]], shift[shift != 0], strict=True):
-            steps[near].append((far, -lag))
-            steps[far].append((near, lag))
-        angle = {zone[row]: self.bus[row, VA] for row in np.unique(self.reference)}
-        reached = list(angle)
-        for near in reached:
-            for far, turn in steps[near]:
-                if far not in angle:
-                    angle[far] = angle[near] + math.remainder(turn, 360)
-                    reached.append(far)
+        for crossed in (self.closed & (shift != 0), self.usable & ~self.closed):
+            for (near, far), lag in zip(zone[self.ends[crossed]], shift[crossed], strict=True):
+                steps[near].append((far, -lag))
+                steps[far].append((near, lag))
+            _spread(angle, steps, list(angle))
+        for row in references:
+            if zone[row] not in angle:
+                angle[zone[row]] = self.bus[row, VA]
+                _spread(angle, steps, [zone[row]])
         return np.radians([angle[each] for each in range(len(angle))])[zone]
 
     @cached_property
@@ -111,126 +160,71 @@ class Case:
 
     @cached_property
     def admittances(self) -> Complexes:
-        """(branches, 2, 2): the currents into a branch's two ends, from the voltages there. Zero if open."""
-        branch = self.branch[self.closed]
-        series = 1 / (branch[:, RESISTANCE] + 1j * branch[:, REACTANCE])
-        own = series + 0.5j * branch[:, CHARGING]
-        ratio = np.where(branch[:, TAP] == 0, 1, branch[:, TAP]) * np.exp(1j * np.radians(branch[:, SHIFT]))
-        result = np.zeros((len(self.branch), 4), complex)
-        result[self.closed] = np.c_[own / abs(ratio) ** 2, -series / ratio.conj(), -series / ratio, own]
-        return result.reshape(-1, 2, 2)
+        """(branches, 2, 2): the currents into a branch's two ends when it is closed, from the voltages there.
+
+        A switch has a typical admittance, behind which its current is a state of its own.
+        """
+        result, real = np.zeros((len(self.branch), 2, 2), complex), self.usable & ~self.is_switch
+        if self.two_ports is None:
+            branch = self.branch[real]
+            conductance = 0 if self.conductance is None else self.conductance[real]
+            to_ground = np.asarray(conductance + 1j * branch[:, CHARGING], complex)
+            ratio = np.where(branch[:, TAP] == 0, 1, branch[:, TAP]) * np.exp(
+                1j * np.radians(branch[:, SHIFT])
+            )
+            result[real] = two_ports(
+                branch[:, RESISTANCE] + 1j * branch[:, REACTANCE], to_ground / 2, to_ground / 2, ratio
+            )
+        else:
+            result[real] = self.two_ports[real]
+        typical = float(np.median(abs(result[real, 0, 1]))) if real.any() else 10.0
+        result[self.usable & self.is_switch] = -3j * typical * np.array([[1, -1], [-1, 1]])
+        return result
 
     @cached_property
-    def circuits(self) -> Ints:
-        """Each branch's place, from 1 in file order, among those that join the same two buses."""
-        return occurrences(self.pair_keys(*self.ends.T)) + 1
+    def assets(self) -> Assets:
+        def given(values: Floats) -> Floats:
+            return np.where(values > 0, values, np.nan)
 
-    def pair_keys(self, one: Ints, other: Ints) -> Ints:
-        return np.minimum(one, other) * len(self.bus) + np.maximum(one, other)
+        rating = (
+            self.branch[:, [RATING, RATING]] / self.base_mva
+            if self.rated_currents is None
+            else self.rated_currents
+        )
+        return Assets(
+            case=self.name,
+            base_mva=self.base_mva,
+            number=self.numbers,
+            bus_name=self.bus_names,
+            base_kv=given(self.bus[:, BASE_KV]),
+            vm_limits=given(self.bus[:, [VM_MIN, VM_MAX]]),
+            ends=self.ends,
+            circuit=occurrences(pair_keys(self.ends[:, 0], self.ends[:, 1], len(self.bus))) + 1,
+            branch_name=self.branch_names,
+            closed=self.closed,
+            ratio=self.branch[:, TAP] * ~self.is_switch,
+            rating=given(rating),
+            tap_steps=np.full((len(self.branch), 4), np.nan) if self.tap_steps is None else self.tap_steps,
+            rated_by_current=self.rated_currents is not None,
+        )
 
 
-def occurrences(keys: Ints) -> Ints:
-    """How many times each key has appeared before."""
-    order = np.argsort(keys, kind="stable")
-    result = np.empty(len(keys), np.int64)
-    result[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return result
+def two_ports(impedance: Complexes, at_from: Complexes, at_to: Complexes, ratio: Complexes) -> Complexes:
+    """(branches, 2, 2): π sections with these shunts, behind an ideal transformer at the from end."""
+    series = 1 / impedance
+    entries = (series + at_from) / abs(ratio) ** 2, -series / ratio.conj(), -series / ratio, series + at_to
+    return np.column_stack(entries).reshape(-1, 2, 2)
 
 
-def some(items: Ints | list[str], limit: int = 10) -> str:
+def _spread(angle: dict[int, float], steps: dict[int, list[tuple[int, float]]], reached: list[int]) -> None:
+    for near in reached:
+        for far, turn in steps[near]:
+            if far not in angle:
+                angle[far] = angle[near] + math.remainder(turn, 360)
+                reached.append(far)
+
+
+def some(items: Ints | Sequence[object], limit: int = 10) -> str:
     """A list for a message, cut short."""
     more = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(str(item) for item in items[:limit]) + more
-
-
-def ieee_case(name: str) -> Case:
-    module = name.replace("ieee", "case")
-    found = getattr(importlib.import_module(f"pypower.{module}"), module)()
-    matrices = (np.asarray(found[key], float) for key in ("bus", "gen", "branch", "gencost"))
-    case = Case(name, float(found["baseMVA"]), *matrices)
-    if name == "ieee14":  # the thesis's figure 5.1
-        case.bus[:, AREA] = (1, 1, 2, 2, 1, 3, 2, 2, 4, 4, 3, 3, 3, 4)
-    return case
-
-
-def read_case(path: Path) -> Case:
-    """Read a MATPOWER file of version 1 or 2."""
-    text = read_text(path)
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"{path}: a case file may hold at most {MAX_CHARACTERS // 10**6} MB")
-    return parse_case(text, str(path))
-
-
-def parse_case(text: str, name: str) -> Case:
-    try:
-        found = interpret(text)
-    except Refusal as refusal:
-        raise InputError(f"{name}, {refusal}") from None
-    prefix = "mpc." if any(key.startswith("mpc.") for key in found) else ""
-    found.setdefault(prefix + "gen", np.empty((0, 0)))
-    matrices, problems = {}, []
-    for field, width in {"baseMVA": 1, "bus": 13, "gen": 10, "branch": 11}.items():
-        matrix = found.get(prefix + field)
-        if matrix is None or (matrix.size == 0 and field in ("baseMVA", "bus")):
-            problems.append(f"mpc.{field} is missing; is this a MATPOWER case?")
-        elif matrix.size and matrix.shape[1] < width:
-            problems.append(f"mpc.{field} has {matrix.shape[1]} columns, and needs at least {width}")
-        else:
-            matrices[field] = matrix if matrix.size else np.empty((0, width))
-    if not problems:
-        case = Case(
-            name, float(matrices.pop("baseMVA")[0, 0]), **matrices, gencost=found.get(prefix + "gencost")
-        )
-        problems = _value_problems(case) or _network_problems(case)
-    if problems:
-        raise InputError(*(f"{name}: {problem}" for problem in problems))
-    return case
-
-
-def _at_rows(*checks: tuple[str, Mask, str]) -> list[str]:
-    return [
-        f"mpc.{field}, row {some(np.flatnonzero(bad) + 1)}: {cause}"
-        for field, bad, cause in checks
-        if bad.any()
-    ]
-
-
-def _value_problems(case: Case) -> list[str]:
-    def wild(values: Floats) -> Mask:
-        return np.asarray(~(abs(values) < 1e15).all(axis=1))
-
-    number = case.bus[:, NUMBER]
-    used = [FROM, TO, RESISTANCE, REACTANCE, CHARGING, TAP, SHIFT, STATUS]
-    problems = _at_rows(
-        ("bus", wild(case.bus[:, :10]), "a value is not a finite number"),
-        ("bus", (number < 0) | (number != np.floor(number)), "a bus number must be whole and not negative"),
-        ("bus", ~np.isin(case.bus[:, TYPE], (1, 2, 3, 4)), "the type must be 1, 2, 3 or 4"),
-        (
-            "gen",
-            wild(case.gen[:, [GEN_BUS, GEN_P, GEN_Q, GEN_VM, GEN_STATUS]]),
-            "a value is not a finite number",
-        ),
-        ("branch", wild(case.branch[:, used]), "a value is not a finite number"),
-    )
-    if not 1e-9 < case.base_mva < 1e15:
-        problems.append("mpc.baseMVA must be a positive number")
-    if len(case.bus) > MAX_BUSES:
-        problems.append(f"it has {len(case.bus):,} buses, and the limit is {MAX_BUSES:,}")
-    return problems
-
-
-def _network_problems(case: Case) -> list[str]:
-    impedance = np.hypot(case.branch[:, RESISTANCE], case.branch[:, REACTANCE])
-    tap = abs(case.branch[:, TAP])
-    problems = _at_rows(
-        ("bus", occurrences(case.numbers) > 0, "an earlier row has this bus number"),
-        ("gen", case.rows_of(case.gen[:, GEN_BUS]) < 0, "its bus is not in mpc.bus"),
-        ("branch", case.ends.min(axis=1) < 0, "one of its buses is not in mpc.bus"),
-        ("branch", case.closed & (case.branch[:, FROM] == case.branch[:, TO]), "it joins a bus to itself"),
-        ("branch", case.closed & (impedance < 1e-12), "its impedance is zero; merge its two buses"),
-        ("branch", case.closed & (tap > 0) & (tap < 1e-6), "its tap ratio is nearly zero"),
-    )
-    if problems or not case.energised.any():
-        return problems or ["no bus is in service"]
-    crowded = np.diff(case.graph.indptr) > MAX_NEIGHBOURS
-    return _at_rows(("bus", crowded, f"it has branches to more than {MAX_NEIGHBOURS} buses, the limit"))

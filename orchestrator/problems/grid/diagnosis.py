@@ -1,23 +1,28 @@
-"""Catches a table whose values are plainly in the wrong unit or have the wrong sign.
+"""Catches a table that parses but means something else: a wrong unit or sign, or parts of a load as totals.
 
-Nothing is guessed from a case's loads, which real readings need not resemble. A slip is named only if the
-first snapshot fits the network badly as it is, and well once the slip is undone.
+A slip of unit or sign is named only if the first snapshot fits the network badly as it is, and well once the
+slip is undone. The case's loads are asked only about a sign that the measurements cannot check.
 """
 
 import numpy as np
+from msgspec.structs import replace
 
-from node_agent.algorithms.grid.maths.model import IA, IM, PF, QF, VA, VM, Model, P, Q
-from node_agent.arrays import Floats, Plain
+from node_agent.algorithms.grid.maths.data import IA, IM, KINDS, OTHER_BUS, PF, QF, VA, VM, AreaData, P, Q
+from node_agent.algorithms.grid.maths.model import Model
+from node_agent.algorithms.grid.maths.pattern import Pattern
+from node_agent.algorithms.grid.scans.meters import Measurements, group_ids
+from node_agent.algorithms.grid.scans.units import base_of
+from node_agent.arrays import Floats
 from node_agent.errors import InputError
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import LOAD_P, Case, some
 from orchestrator.problems.grid.division import Division
-from orchestrator.problems.grid.measurements import Measurements, base_of
 from orchestrator.problems.grid.reference import central_results, one_snapshot
 
-_INJECTION = "an injection is positive for generation, and negative for a load"
+_INJECTION = 'an injection is positive for generation, and negative for a load, unless load_sign = "positive"'
 _FLOW = "a flow is positive when it leaves `bus` towards `to_bus`"
 _UNIT = "without a `unit` column, values and sigmas are read as per unit and degrees"
 _POWERS = (P, Q, PF, QF)
+_FEW = 2  # so many readings are for the test of bad data
 #: The kinds of a slip, what they should be multiplied by ("base" divides by the base too), and the message.
 _SLIPS: tuple[tuple[tuple[int, ...], float, bool, str], ...] = (
     (_POWERS, 1, True, f"the powers seem to be in MW and MVAr; {_UNIT}"),
@@ -34,35 +39,97 @@ _SLIPS: tuple[tuple[tuple[int, ...], float, bool, str], ...] = (
 )
 
 
-def check_conventions(case: Case, measurements: Measurements, file: str) -> None:
+def check_conventions(case: Case, measurements: Measurements, file: str, sign_is_given: bool) -> None:
     """Raises `InputError`."""
-    magnitudes = measurements.value[(measurements.kind == VM) & np.isfinite(measurements.sigma)]
-    if len(magnitudes) and not 0.65 < (typical := np.median(magnitudes)) < 1.5:
+    voltmeters = measurements.kind == VM
+    magnitudes, sigma = measurements.value[:, voltmeters], measurements.sigma[:, voltmeters]
+    if len(live := magnitudes[magnitudes > 10 * sigma]) and not 0.65 < (typical := np.median(live)) < 1.5:
         raise InputError(
             f"{file}, column 'value': vm is typically {typical:.4g} per unit, so its unit seems wrong; "
             f"{_UNIT}, and kV are between lines"
         )
-    data = one_snapshot(
-        Division(case, measurements, np.where(case.energised, 0, -1)).pooled(), 0, reject=False
-    )
+    first = int(measurements.row.any(axis=1).argmax())
+    data = one_snapshot(Division.whole(case, measurements).pooled(), first, reject=False)
+    _check_repeats(data, measurements, first, file)
     misfit = _misfit(data)
-    if np.mean(misfit > 3) < 0.1:
-        return
-    base = np.nan_to_num(base_of(case, data["kind"], data["bus"][data["at"]]), nan=1)
+    if np.mean(misfit > 3) >= 0.1 and not _has_few_faults(data):
+        _check_slips(data, misfit, file)
+    if not sign_is_given:
+        _check_load_sign(case, measurements, data, misfit, file)
+
+
+def _has_few_faults(data: AreaData) -> bool:
+    result = central_results(replace(data, reject=True))[0]
+    found = result.diagnostics
+    return (
+        result.outcome.status.sound and len(found.rejected) + len(found.suspect) + len(found.findings) <= _FEW
+    )
+
+
+def _check_slips(data: AreaData, misfit: Floats, file: str) -> None:
+    base = np.nan_to_num(base_of(data.assets, data.kind, data.at), nan=1)
     for kinds, factor, by_base, message in _SLIPS:
-        scale = np.where(np.isin(data["kind"], kinds) & (data["channel"] >= 0), factor / base**by_base, 1)
-        mended = {**data, "value": data["value"] * scale, "sigma": data["sigma"] * abs(scale)}
-        if (abs(mended["value"] - data["value"]) > 3 * mended["sigma"]).sum() < 2:
-            continue  # one reading is for the test of bad data
+        scale = np.where(np.isin(data.kind, kinds), factor / base**by_base, 1)
+        mended = replace(data, value=data.value * scale, sigma=data.sigma * abs(scale))
+        if (abs(mended.value - data.value) > 3 * mended.sigma).sum() <= _FEW:
+            continue
         after = _misfit(mended)
-        if np.mean(after > 3) < 0.03 and np.minimum(after, 10).sum() < np.minimum(misfit, 10).sum() / 2:
+        if np.mean(after > 3) < 0.03 and _badness(after) < _badness(misfit) / 2:
             raise InputError(f"{file}, column 'value': {message}")
 
 
-def _misfit(data: Plain) -> Floats:
-    """The size of each measurement's residual, in sigmas, after plain least squares."""
+def _check_load_sign(case: Case, given: Measurements, data: AreaData, misfit: Floats, file: str) -> None:
+    """Loads that all seem to generate, where no other meter says that they do."""
+    at_load = (given.kind == P) & (case.bus[given.bus, LOAD_P] > 0) & (case.rank[given.bus] == OTHER_BUS)
+    clear = given.value[:, at_load][abs(given.value[:, at_load]) > 2 * given.sigma[:, at_load]]
+    if len(clear) <= _FEW or np.mean(clear > 0) < 0.8:
+        return
+    flipped = replace(data, value=np.where(data.kind <= Q, -data.value, data.value))
+    if _badness(_misfit(flipped)) < _badness(misfit) + 25:
+        raise InputError(
+            f"{file}, column 'value': p seems to have the wrong sign, since it is positive at buses where "
+            f'{case.name} has only load: {_INJECTION}. If they do generate, set load_sign = "negative"'
+        )
+
+
+def _check_repeats(data: AreaData, given: Measurements, snapshot: int, file: str) -> None:
+    """Repeated injections are meters of one total only where the other measurements say so.
+
+    They get little weight and a value between their mean and their sum, to see which way they are drawn.
+    """
+    rows = np.flatnonzero(given.is_total[data.channel] & (data.sigma[0] < np.inf) & ~data.pseudo)
+    group, first = group_ids(data.kind[rows], data.at[rows])
+    count, total = np.bincount(group), np.bincount(group, data.value[0, rows])
+    mean, noise = total / count, np.sqrt(np.bincount(group, data.sigma[0, rows] ** 2))
+    if not (matters := abs(total - mean) > 4 * noise).any():
+        return
+    value, sigma, loosened = data.value.copy(), data.sigma.copy(), matters[group]
+    value[0, rows[loosened]] = ((total + mean) / 2)[group[loosened]]
+    sigma[0, rows[loosened]] *= 30
+    residual = _residuals(replace(data, value=value, sigma=sigma)) * sigma[0]
+    towards_mean = residual[rows[first]] / np.where(matters, (total - mean) / 2, 1)
+    if len(parts := rows[(matters & ~(towards_mean > 0.1))[group]]):
+        lines, buses = given.row[snapshot, data.channel[parts]], data.assets.number[data.at[parts]]
+        raise InputError(
+            f"{file}, row {some(np.sort(lines))}: {KINDS[data.kind[parts[0]]]} at bus "
+            f"{some(np.unique(buses))} is given more than once. Add an `element` column: rows for "
+            "different elements of a bus add up, and rows for the same one check each other"
+        )
+
+
+def _badness(misfit: Floats) -> float:
+    return float(np.minimum(misfit, 10).sum())
+
+
+def _residuals(data: AreaData) -> Floats:
+    """In sigmas, after plain least squares."""
     with np.errstate(all="ignore"):
         result = central_results(data)[0]
-        residual = Model(data).misfit(result["voltage"], 0)
-    residual[result["dropped"]] = 0
-    return abs(np.nan_to_num(residual, nan=np.inf))[(data["channel"] >= 0) & (data["sigma"][0] < np.inf)]
+        residual = Model(Pattern(data), result.diagnostics.topology).misfit(result.voltage, int(data.scan[0]))
+    residual[result.diagnostics.dropped] = 0
+    residual[result.diagnostics.topology.dead[data.at]] = 0
+    return residual
+
+
+def _misfit(data: AreaData) -> Floats:
+    return abs(np.nan_to_num(_residuals(data), nan=np.inf))[data.sigma[0] < np.inf]

@@ -3,14 +3,17 @@
 from dataclasses import replace
 from typing import Literal
 
+import msgspec
 import numpy as np
 
-from node_agent.algorithms.grid.maths.model import IA, IM, PF, QF, VA, VM, Model, P, Q, voltages
+from node_agent.algorithms.grid.maths.data import IA, IM, PF, QF, VA, VM, P, Q
+from node_agent.algorithms.grid.maths.model import Model, voltages
+from node_agent.algorithms.grid.maths.pattern import Pattern
+from node_agent.algorithms.grid.scans.meters import MAX_READINGS, Measurements, default_units
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from orchestrator.problems.grid.case import GEN_P, LOAD_P, LOAD_Q, Case
 from orchestrator.problems.grid.division import Division
-from orchestrator.problems.grid.measurements import MAX_READINGS, Measurements
 from orchestrator.problems.grid.power_flow import solve, state_of
 
 Sensors = Literal["scada", "pmu", "hybrid"]
@@ -33,7 +36,7 @@ def true_states(case: Case, snapshots: int, load_change: float, optimal: bool, s
 
 def usual_sigma(case: Case) -> float:
     """The thesis's 0.001, unless that noise would drown all that the weakest branch can carry."""
-    return float(0.1 * abs(case.admittances[case.closed, 0, 1]).min(initial=0.01))
+    return float(0.1 * abs(case.admittances[case.closed & ~case.is_switch, 0, 1]).min(initial=0.01))
 
 
 def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma: float) -> Measurements:
@@ -43,31 +46,43 @@ def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma
     and `va` at its bus, and `im` and `ia` on its branches, unless the current is lost in the noise. `pmu` has
     a unit at every bus, and `hybrid` adds one at every fourth bus to SCADA.
     """
-    buses, terminal_bus = np.flatnonzero(case.energised), case.ends.ravel()
+    buses, terminal_bus = np.flatnonzero(case.connected), case.ends.ravel()
     meters: list[tuple[int, Ints]] = []
     if sensors != "pmu":
-        from_ends = 2 * np.flatnonzero(case.closed)
+        from_ends = 2 * np.flatnonzero(case.closed & ~case.is_switch)
         meters += [(P, buses), (Q, buses), (PF, from_ends), (QF, from_ends), (VM, buses)]
     if sensors != "scada":
         units = buses if sensors == "pmu" else buses[::4]
-        currents = abs(np.einsum("bij,bj->bi", case.admittances, voltages(states[0])[case.ends])).ravel()
-        watched = np.flatnonzero(np.isin(terminal_bus, units) & (currents > 10 * sigma))
+        currents = abs(np.einsum("bij,bj->bi", case.admittances, voltages(states[0])[case.ends]))
+        watched = np.flatnonzero(
+            np.isin(terminal_bus, units) & (currents * case.closed[:, None] > 10 * sigma).ravel()
+        )
         meters += [(VM, units), (VA, units), (IM, watched), (IA, watched)]
     kind = np.concatenate([np.full(len(places), kind) for kind, places in meters])
-    bus = np.concatenate([terminal_bus[at] if kind in (PF, QF, IM, IA) else at for kind, at in meters])
-    terminal = np.concatenate(
-        [at if kind in (PF, QF, IM, IA) else np.full(len(at), -1) for kind, at in meters]
+    places, on_branch = np.concatenate([places for _, places in meters]), np.isin(kind, (PF, QF, IM, IA))
+    shape, bus = (len(states), len(kind)), places.copy()
+    bus[on_branch] = terminal_bus[places[on_branch]]
+    found = Measurements(
+        kind=kind,
+        bus=bus,
+        terminal=np.where(on_branch, places, -1),
+        pseudo=np.zeros(len(kind), bool),
+        zero_sigma=np.full(len(kind), np.inf),
+        tag=[""] * len(kind),
+        unit=default_units(kind).tolist(),
+        scale=np.where(np.isin(kind, (VA, IA)), np.pi / 180, 1),
+        is_total=kind <= Q,
+        value=np.zeros(shape),
+        sigma=np.full(shape, sigma),
+        row=1 + np.arange(shape[0] * shape[1]).reshape(shape),
     )
-    shape = len(states), len(kind)
-    rows = 1 + np.arange(shape[0] * shape[1]).reshape(shape)
-    labels = [str(index + 1) for index in range(len(states))]
-    blank = Measurements(kind, bus, terminal, np.zeros(shape), np.full(shape, sigma), rows, labels)
-    data = Division(case, blank, np.where(case.energised, 0, -1)).pooled()
-    model = Model(data)
-    return replace(
-        blank,
-        value=np.array([model.predict(voltages(state[buses]))[0][data["channel"] >= 0] for state in states]),
+    data = Division.whole(case, found).pooled()
+    model, points = (
+        Model(Pattern(data), data.reported(0)[0]),
+        np.append(data.bus, len(case.bus) + np.arange(len(data.switches))),
     )
+    found.value = np.array([model.predict(voltages(state[points]))[0] for state in states])
+    return found
 
 
 def with_errors(
@@ -80,4 +95,4 @@ def with_errors(
         snapshot[random.choice(len(snapshot), gross, replace=False)] = True
     drawn = random.standard_normal(spoilt.sum())
     errors[spoilt] += size * (drawn if normal else np.sign(drawn))
-    return replace(exact, value=exact.value + errors * exact.sigma), exact.row[spoilt]
+    return msgspec.structs.replace(exact, value=exact.value + errors * exact.sigma), exact.row[spoilt]

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from orchestrator.problems.grid.case import (
     VM,
     Case,
 )
+from orchestrator.problems.grid.formats.ieee import ieee_case
+from orchestrator.problems.grid.general_flow import solve_general, switch_points
 
 #: The thesis's large grids: the case that joins the areas, and the case that each area is.
 NESTED = {"ieee4200": ("ieee300", "ieee14"), "ieee4200-reversed": ("ieee14", "ieee300")}
@@ -30,15 +32,21 @@ SHORTEST_TIE = 0.04211
 
 def solve(case: Case, *, optimal: bool = False) -> Case:
     """The case with its solved voltages and generation, at its own dispatch or the cheapest."""
+    if case.two_ports is not None or case.conductance is not None or (case.is_switch & case.closed).any():
+        if optimal:
+            raise InputError(
+                f"{case.name}: problem.dispatch = 'optimal' needs a MATPOWER case without switches"
+            )
+        return solve_general(case) or _unsolved(case, "power flow")
     from pypower.ppoption import ppoption
     from pypower.runpf import runpf
 
     bus = case.bus[:, :13].copy()
-    bus[~case.energised, TYPE] = columns.ISOLATED
+    bus[~case.connected, TYPE] = columns.ISOLATED
     given = {"version": "2", "baseMVA": case.base_mva, "bus": bus, "gen": _padded(case.gen, 21)}
     given["branch"] = _padded(case.branch, 13)
     # Rounding in the stiffest branch sets the smallest mismatch that can be reached.
-    tolerance = max(1e-10, 1e-14 * abs(case.admittances).max(initial=0))
+    tolerance = max(1e-10, 1e-14 * abs(case.admittances[case.closed]).max(initial=0))
     options = ppoption(VERBOSE=0, OUT_ALL=0, PF_TOL=tolerance, PF_MAX_IT=30)
     job = "optimal power flow" if optimal else "power flow"
     with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -48,13 +56,17 @@ def solve(case: Case, *, optimal: bool = False) -> Case:
         except (IndexError, ValueError):  # what PYPOWER raises for a case with no generator, for one
             solved = {"success": False}
     if not solved["success"]:
-        raise InputError(
-            f"{case.name}: its {job} does not solve, so no measurements can be generated; "
-            "give your own as problem.measurements"
-        )
+        _unsolved(case, job)
     gen = case.gen.copy()  # PYPOWER's reactive powers are NaN wherever a limit is infinite
     gen[:, [columns.GEN_P, columns.GEN_VM]] = solved["gen"][:, [columns.GEN_P, columns.GEN_VM]]
     return replace(case, bus=solved["bus"][:, :13], gen=gen)
+
+
+def _unsolved(case: Case, job: str) -> NoReturn:
+    raise InputError(
+        f"{case.name}: its {job} does not solve, so no measurements can be generated; "
+        "give your own as problem.measurements"
+    )
 
 
 def _optimal(case: Case, given: dict[str, Any], options: Any) -> Any:
@@ -70,9 +82,10 @@ def _padded(matrix: Floats, width: int) -> Floats:
 
 
 def state_of(case: Case) -> Floats:
-    """The voltages written in a case, as the model holds them."""
-    magnitude = np.where(case.energised, case.bus[:, VM], 1)
-    return np.column_stack([np.log(magnitude), np.radians(case.bus[:, VA])])
+    """The voltages written in a case as the model holds them: its buses, and then a point for each switch."""
+    magnitude = np.where(case.connected, case.bus[:, VM], 1)
+    state = np.column_stack([np.log(magnitude), np.radians(case.bus[:, VA])])
+    return np.concatenate([state, switch_points(case, state)])
 
 
 def nested(name: str) -> Case:
@@ -82,7 +95,7 @@ def nested(name: str) -> Case:
     shortest branch: as they are, no power flow solves. It is solved with every area's slack, since one alone
     could not supply the ties; then only the first remains.
     """
-    large, small = (columns.ieee_case(each) for each in NESTED[name])
+    large, small = (ieee_case(each) for each in NESTED[name])
     small, offsets = solve(small), 10_000 * np.arange(1, len(large.bus) + 1)
 
     def copies(matrix: Floats, *numbered: int) -> Floats:

@@ -1,45 +1,30 @@
-"""The `[problem]` table of a grid, and the data of each trial."""
+"""A grid problem's files, and the data of each trial."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Meta
+from msgspec.structs import replace
 
 from node_agent.algorithm import Algorithm
+from node_agent.algorithms.grid.bases.stored import plain_data
+from node_agent.algorithms.grid.scans.feed import without_scans
+from node_agent.algorithms.grid.scans.meters import with_zero_injections
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
 from node_agent.runtime.plan import Job
-from orchestrator.common.section import Count, Positive, Section, suggest
 from orchestrator.problem import Instance, Problem, Scorer, Setting
-from orchestrator.problems.grid import areas, generation, power_flow
-from orchestrator.problems.grid.case import IEEE_CASES, Case, ieee_case, read_case
+from orchestrator.problems.grid import areas, generation
+from orchestrator.problems.grid.case import some
 from orchestrator.problems.grid.diagnosis import check_conventions
 from orchestrator.problems.grid.division import Division
-from orchestrator.problems.grid.measurements import read_measurements
+from orchestrator.problems.grid.exports import read_export, rows_export
+from orchestrator.problems.grid.loading import BUILT_IN, load_case
+from orchestrator.problems.grid.measurements import measured_series, require_readings
 from orchestrator.problems.grid.preconditions import refusals
 from orchestrator.problems.grid.reference import References
 from orchestrator.problems.grid.scoring import GridScorer
-
-BUILT_IN = (*IEEE_CASES, *power_flow.NESTED)
-
-
-class GridSpec(Section, frozen=True, kw_only=True):
-    case: str = "ieee14"
-    measurements: str | None = None
-    areas: int | str | list[list[int]] = "case"
-    bad_data: Literal["reject", "keep"] = "reject"
-    # The rest describe generated measurements.
-    sensors: generation.Sensors = "scada"
-    sigma: Annotated[float, Meta(ge=1e-12, le=1)] | None = None
-    dispatch: Literal["case", "optimal"] = "case"
-    gross_errors: Annotated[int, Meta(ge=0)] = 0
-    gross_error_size: Positive = 20.0
-    gross_error_shape: Literal["fixed", "normal"] = "fixed"
-    snapshots: Count = 1
-    load_change: Annotated[float, Meta(ge=0, le=1)] = 0.02
+from orchestrator.problems.grid.spec import GridSpec
 
 
 class GridProblem(Problem):
@@ -48,51 +33,72 @@ class GridProblem(Problem):
     metric_names = ("reference_gap", "mse_vm", "mse_va", "cost", "msd_db", "disagreement")
 
     def __init__(self, spec: GridSpec, folder: Path, seed: int) -> None:
-        self._spec, self._case = spec, _load_case(spec.case, folder)
+        self._spec, self._case = spec, load_case(spec.case, folder)
         self._truth: list[Floats] | None = None
-        problems: list[str] = []
+        self._labels, self._notes, problems = list[str](), list[str](), list[str]()
         try:
             self.node_ids, self._owner = areas.assign(self._case, spec.areas, folder)
         except InputError as error:
             problems += error.problems
         try:
-            if spec.measurements is None:
+            self._conventions = spec.conventions(self._case, folder)
+            if spec.measurements is None and (self._case.readings is None or spec.generating_keys()):
                 self._truth = self._generate(seed)
             else:
-                self._read(folder / spec.measurements)
+                self._read(folder)
         except InputError as error:
             problems += error.problems
         if problems:
             raise InputError(*problems)
         self.links = areas.tie_links(self._case, self._owner)
-        self.rows_used = int(np.isfinite(self._measurements.sigma).sum())
+        self.rows_used = int(np.count_nonzero(self._measurements.row)) + sum(
+            map(len, self._measurements.summed.values())
+        )
 
     @classmethod
     def path_keys(cls, spec: GridSpec) -> list[str]:
-        is_table = isinstance(spec.areas, str) and spec.areas != "case"
-        return ["measurements", *["case"] * (spec.case not in BUILT_IN), *["areas"] * is_table]
+        is_file = {"measurements": True, "tags": True, "case": spec.case not in BUILT_IN}
+        is_file["areas"] = isinstance(spec.areas, str) and spec.areas != "case"
+        return [key for key in is_file if is_file[key]]
 
     def draw(self, setting: Setting) -> Instance:
         spec, given, planted = self._spec, self._measurements, np.empty(0, np.int64)
         if self._truth is not None:
             errors = spec.gross_errors, spec.gross_error_size, spec.gross_error_shape == "normal"
             given, planted = generation.with_errors(given, keyed.key(setting.seed, "noise"), *errors)
+            given = with_zero_injections(given, self._conventions.empty_buses)
         value = given.value.copy()
         for node in setting.faults:
-            own = self._owner[given.bus] == node
+            own = (self._owner[given.bus] == node) & (given.zero_sigma == np.inf)
             value[:, own] = setting.sensed(node, value[:, own])
-        division = Division(self._case, replace(given, value=value), self._owner, spec.bad_data == "reject")
-        return GridInstance(division, list(self.node_ids or ()), self._truth, planted)
+        given, reject = replace(given, value=value), spec.bad_data == "reject"
+        division = Division(
+            self._case, given, self._owner, reject, self.node_ids or (), self._labels, self._conventions
+        )
+        return GridInstance(division, self._truth, planted, self._notes)
 
-    def _read(self, path: Path) -> None:
-        defaults = GridSpec()
-        generated = GridSpec.__struct_fields__[GridSpec.__struct_fields__.index("sensors") :]
-        if unused := [key for key in generated if getattr(self._spec, key) != getattr(defaults, key)]:
+    def _read(self, folder: Path) -> None:
+        spec, case, conventions = self._spec, self._case, self._conventions
+        if unused := spec.generating_keys():
             raise InputError(
                 *(f"problem.{key}: is for generated measurements, not a table's" for key in unused)
             )
-        self._measurements, self.skipped = read_measurements(path, self._case)
-        check_conventions(self._case, self._measurements, str(path))
+        if spec.measurements is not None:
+            export = read_export(folder / spec.measurements, list(conventions.tags), spec.day_first)
+        else:
+            assert case.readings is not None
+            export, conventions = (
+                rows_export(case.name, case.readings),
+                replace(conventions, loads_positive=False),
+            )
+        series = measured_series(export, case, conventions, spec.scan_interval)
+        require_readings(series, export.file)
+        self._measurements, self._labels, self.skipped = series
+        check_conventions(
+            case, self._measurements, export.file, spec.load_sign is not None or not spec.measurements
+        )
+        if export.ignored:
+            self._notes = [f"These columns of the measurements are not used: {some(export.ignored)}."]
 
     def _generate(self, seed: int) -> list[Floats]:
         spec = self._spec
@@ -102,35 +108,37 @@ class GridProblem(Problem):
         self._measurements = generation.exact_measurements(self._case, states, spec.sensors, sigma)
         if spec.gross_errors > (meters := len(self._measurements.kind)):
             raise InputError(f"problem.gross_errors: there are only {meters} measurements")
-        return states
+        return [state[: len(self._case.bus)] for state in states]
 
 
 class GridInstance(Instance):
-    def __init__(self, division: Division, ids: list[str], truth: list[Floats] | None, planted: Ints) -> None:
-        self.division, self._ids, self._truth, self._planted = division, ids, truth, planted
+    def __init__(
+        self, division: Division, truth: list[Floats] | None, planted: Ints, notes: list[str]
+    ) -> None:
+        self.division, self._truth, self._planted, self._notes = division, truth, planted, notes
         self._references = References(division)
 
     def node_data(self, node: int) -> Plain:
-        return self.division.area(node)
+        return plain_data(self.division.area(node))
+
+    def sensor_data(self, node: int) -> Plain:
+        """For an area that takes its own scans: its model and ties, and no measurement."""
+        return plain_data(without_scans(self.division.area(node)))
 
     def pooled_data(self) -> Plain:
-        return self.division.pooled()
+        return plain_data(self.division.pooled())
 
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
-        return GridScorer(self._references, algorithm, self._ids, self._truth, self._planted)
+        return GridScorer(self._references, algorithm, self._truth, self._planted, self._notes)
+
+    def value_counts(self, nodes: int, rounds: int) -> Ints:
+        given = self.division.measurements
+        return np.bincount(self.division.owner[given.bus], (given.row > 0).sum(axis=0), nodes).astype(
+            np.int64
+        )
 
     def budget(self, algorithm: Algorithm) -> int:
-        return algorithm.default_rounds(len(self._ids)) * len(self.division.measurements.labels)
+        return algorithm.default_rounds(len(self.division.ids)) * len(self.division.measurements.value)
 
     def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
-        return refusals(self.division, self._ids, algorithm, job)
-
-
-def _load_case(name: str, folder: Path) -> Case:
-    if name in BUILT_IN:
-        return ieee_case(name) if name in IEEE_CASES else power_flow.nested(name)
-    if not Path(name).suffix and not (folder / name).exists():
-        raise InputError(
-            f"problem.case: {name!r} is neither a file nor a built-in case; {suggest(name, BUILT_IN)}"
-        )
-    return read_case(folder / name)
+        return refusals(self.division, algorithm, job)

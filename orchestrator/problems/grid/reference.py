@@ -1,26 +1,37 @@
 """The centralised estimate, outside any run: for scoring, and for checking a user's units and signs."""
 
-import numpy as np
+from typing import NamedTuple
 
-from node_agent.algorithm import Tick
+import numpy as np
+from msgspec.structs import replace
+
 from node_agent.algorithms.grid.central_wls import CentralWls
-from node_agent.algorithms.grid.maths.waves import OUTCOMES
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.algorithms.grid.maths.data import AreaData
+from node_agent.algorithms.grid.wls.in_process import Waves
+from node_agent.algorithms.grid.wls.memory import SnapshotResult
+from node_agent.arrays import Floats, Ints
 from orchestrator.problems.grid.division import Division
 
-
-def central_results(data: Plain, algorithm: CentralWls | None = None) -> list[Plain]:
-    """Each snapshot's result, as `Area` publishes it."""
-    algorithm = algorithm or CentralWls()
-    local = algorithm.prepare(data, None)  # type: ignore[arg-type]  # it has no neighbours to view
-    state = algorithm.init(local)
-    while not (report := algorithm.report(local, state)).settled:
-        state = algorithm.absorb(local, state, (), Tick(0))
-    return report.details["snapshots"]
+DEFAULT_FALSE_ALARMS = CentralWls().false_alarms
 
 
-def one_snapshot(data: Plain, index: int, reject: bool) -> Plain:
-    return {**data, "value": data["value"][[index]], "sigma": data["sigma"][[index]], "reject": reject}
+def central_results(data: AreaData, false_alarms: float = DEFAULT_FALSE_ALARMS) -> list[SnapshotResult]:
+    waves = Waves([data], [[]], CentralWls(false_alarms=false_alarms).control(data.reject))
+    waves.run()
+    return [waves.memories[0].results[scan] for scan in data.scan.tolist()]
+
+
+def one_snapshot(data: AreaData, index: int, reject: bool) -> AreaData:
+    return replace(
+        data, scan=data.scan[[index]], value=data.value[[index]], sigma=data.sigma[[index]], reject=reject
+    )
+
+
+class CentralEstimate(NamedTuple):
+    voltage: Floats  # (buses, 2) magnitudes and angles; NaN where the group has none, or the bus is dead
+    converged: bool
+    references: Ints  # rows of the case
+    dead: Ints
 
 
 class References:
@@ -28,15 +39,17 @@ class References:
 
     def __init__(self, division: Division) -> None:
         self.division = division
-        self._known: dict[tuple[bytes, bool, float], tuple[Floats, bool]] = {}
+        self._known: dict[tuple[bytes, bool, float], CentralEstimate] = {}
 
-    def of(self, group: Ints, reject: bool, false_alarms: float) -> tuple[Floats, bool]:
-        """Magnitudes and angles (buses, 2), NaN where the group has none; and whether it converged."""
+    def of(self, group: Ints, reject: bool, false_alarms: float) -> CentralEstimate:
         key = group.tobytes(), reject, false_alarms
         if key not in self._known:
             data = one_snapshot(self.division.pooled(group), -1, reject)
-            result, own = central_results(data, CentralWls(false_alarms=false_alarms))[0], data["owned"]
-            voltage = np.full((data["grid_buses"], 2), np.nan)
-            voltage[data["bus"][:own]] = (result["voltage"] + 0 * result["errors"])[:own]
-            self._known[key] = voltage, OUTCOMES[result["outcome"]] == "converged"
+            result, own = central_results(data, false_alarms)[0], data.bus[: data.owned]
+            topology, voltage = result.diagnostics.topology, np.full((data.grid_buses, 2), np.nan)
+            voltage[own], dead = result.known()[: data.owned], data.bus[topology.dead]
+            voltage[dead] = np.nan
+            self._known[key] = CentralEstimate(
+                voltage, result.outcome.status.sound, data.bus[topology.references], dead
+            )
         return self._known[key]

@@ -2,53 +2,98 @@
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.model import Model, as_complex
-from node_agent.arrays import Floats, Ints, Mask, Plain
+from node_agent.algorithms.grid.maths.data import NO_INDICES, AreaData, Topology
+from node_agent.algorithms.grid.maths.model import Model
+from node_agent.algorithms.grid.maths.pattern import Pattern
+from node_agent.algorithms.grid.scans.quantities import branch_flows, injections
+from node_agent.algorithms.grid.wls.memory import SnapshotResult
+from node_agent.algorithms.grid.wls.messages import Fault
+from node_agent.arrays import Floats, Ints, Mask
+from node_agent.status import Status
 from orchestrator.problems.grid.division import Division
+from orchestrator.problems.grid.reference import CentralEstimate
+
+
+class AreaModels:
+    """One area's model under any topology. The last is kept, since the next snapshot mostly has the same."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = pattern
+        self._last: tuple[bytes, Model] | None = None
+
+    @property
+    def data(self) -> AreaData:
+        return self.pattern.data
+
+    def under(self, topology: Topology | None = None) -> Model:
+        """Left out: as reported for the last scan."""
+        topology = topology or self.data.reported(int(self.data.scan[-1]))[0]
+        key = topology.closed.tobytes() + topology.ratio.tobytes() + topology.dead.tobytes()
+        if self._last is None or self._last[0] != key:
+            self._last = key, Model(self.pattern, topology)
+        return self._last[1]
+
+    def at_points(self, voltage: Floats) -> Floats:
+        """A bare estimate of the buses, with no current in any switch."""
+        return np.concatenate([voltage, voltage[self.pattern.ends[self.data.switches, 0]]])
 
 
 class Solution:
-    """NaN stands for whatever no live area determines."""
+    """NaN stands for whatever no live area determines. Powers are per unit."""
 
     def __init__(self, division: Division, snapshot: int) -> None:
-        self.division, self.snapshot = division, snapshot
-        buses, channels = len(division.owner), len(division.measurements.kind)
+        self.division, self.snapshot, self.status = division, snapshot, Status.CONVERGED
+        case, buses, channels = division.case, len(division.owner), len(division.measurements.kind)
         self.reported: Mask = np.zeros(buses, bool)
-        self.voltage, self.errors = np.full((buses, 2), np.nan), np.full((buses, 2), np.nan)
-        self.flows = np.full(
-            (len(division.case.branch), 2), complex(np.nan, np.nan)
-        )  # into each end, per unit
+        self.dead: Mask = ~case.connected
+        self.voltage, self.errors = np.full((2, buses, 2), np.nan)
+        self.injected = np.full(buses, complex(np.nan, np.nan))
+        self.references: Ints = NO_INDICES
+        self.closed, self.ratio = case.closed.copy(), case.assets.ratio.copy()
+        self.flows = np.full((len(case.branch), 2), complex(np.nan, np.nan))  # into each end
+        self.faults: dict[int, Fault] = {}  # by branch
         self.residual, self.redundancy = np.full((2, channels), np.nan)
-        self.rejected: Mask = np.zeros(channels, bool)
-        self.outcome = 0
+        self.rejected, self.suspect = np.zeros((2, channels), bool)
 
     @property
     def blind(self) -> Mask:
         """The live areas' buses whose magnitude or angle is not determined."""
         return self.reported & np.isnan(self.voltage).any(axis=1)
 
-    def add_result(self, model: Model, result: Plain) -> None:
+    def add_result(self, models: AreaModels, result: SnapshotResult) -> None:
         """What an area of `tree-wls` or `central-wls` published."""
-        data, voltage = model.data, result["voltage"]
-        own, channel = data["bus"][: data["owned"]], data["channel"]
-        self._add(model, voltage, result["errors"], result["unknown_flows"], voltage)
-        self.errors[own] = result["errors"][: len(own)]
-        self.redundancy[channel[channel >= 0]] = result["redundancy"][channel >= 0]
-        self.residual[channel[result["dropped"]]] = np.nan
-        self.rejected[channel[result["rejected"]]] = True
-        self.outcome = max(self.outcome, result["outcome"])
+        data, found = models.data, result.diagnostics
+        model, own = models.under(found.topology), data.bus[: data.owned]
+        self._add(
+            model, result.voltage, result.known(), found.unknown_flows, result.voltage, found.topology.dead
+        )
+        self.errors[own], self.redundancy[data.channel] = result.errors()[: len(own)], found.redundancy
+        self.residual[data.channel[found.dropped]] = np.nan
+        self.rejected[found.rejected], self.suspect[found.suspect] = True, True
+        self.references = np.append(self.references, data.bus[found.topology.references])
+        self.faults |= {int(data.branch[each.branch]): each.fault for each in found.findings}
+        self.status = Status.worst([self.status, result.status])
 
-    def add_estimate(self, model: Model, voltage: Floats, reference: Floats) -> None:
+    def add_estimate(self, models: AreaModels, voltage: Floats, central: CentralEstimate) -> None:
         """A bare estimate of an area's buses. It is kept where the centralised estimate has a value."""
-        known = reference[model.data["bus"]]
-        unknown_flows = np.flatnonzero(np.isnan(known[model.data["ends"]]).any(axis=(1, 2)))
-        self._add(model, voltage, known, unknown_flows, voltage + 0 * known)
+        data, model = models.data, models.under()
+        known, dead = voltage + 0 * central.voltage[data.bus], np.isin(data.bus, central.dead)
+        unknown = np.isnan(known[data.assets.ends]).any(axis=(1, 2)) & model.conducting
+        unknown[data.switches] = True
+        known[dead] = 0
+        self._add(
+            model, models.at_points(voltage), known, np.flatnonzero(unknown), models.at_points(known), dead
+        )
+        self.references = np.union1d(self.references, central.references)
 
-    def _add(self, model: Model, voltage: Floats, known: Floats, unknown_flows: Ints, fitted: Floats) -> None:
-        data, channel = model.data, model.data["channel"]
-        own = data["bus"][: data["owned"]]
-        self.reported[own], self.voltage[own] = True, (voltage + 0 * known)[: len(own)]
-        at_ends = (voltage[:, 0] * np.exp(1j * voltage[:, 1]))[data["ends"]]
-        flows = at_ends * np.einsum("bij,bj->bi", as_complex(data["admittance"]), at_ends).conj()
-        self.flows[np.delete(data["branch"], unknown_flows)] = np.delete(flows, unknown_flows, axis=0)
-        self.residual[channel[channel >= 0]] = model.misfit(fitted, self.snapshot)[channel >= 0]
+    def _add(
+        self, model: Model, voltage: Floats, known: Floats, unknown_flows: Ints, fitted: Floats, dead: Mask
+    ) -> None:
+        data, topology = model.data, model.topology
+        own, flows = data.bus[: data.owned], branch_flows(model, voltage, unknown_flows)
+        self.reported[own], self.voltage[own], self.dead[own] = True, known[: len(own)], dead[: len(own)]
+        self.injected[own] = injections(model, known[:, 0], flows)
+        self.closed[data.branch], self.ratio[data.branch] = topology.closed, topology.ratio
+        self.flows[np.delete(data.branch, unknown_flows)] = np.delete(flows, unknown_flows, axis=0)
+        misfit = model.misfit(fitted, self.division.first_scan + self.snapshot)
+        self.residual[data.channel] = np.where(dead[data.at], np.nan, misfit)

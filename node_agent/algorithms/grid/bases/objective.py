@@ -1,16 +1,17 @@
 """What the sources' algorithms share: one area's cost, and gossip in stages."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar, Generic, TypeVar
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, Struct
 from scipy import sparse
 
 from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
-from node_agent.algorithms.grid.maths.elimination import states_of
-from node_agent.algorithms.grid.maths.model import Model, Tangent, polar
-from node_agent.arrays import Floats, Plain
+from node_agent.algorithms.grid.bases.stored import area_data
+from node_agent.algorithms.grid.maths.model import Linearisation, Model, polar
+from node_agent.algorithms.grid.maths.pattern import Pattern, states_of
+from node_agent.arrays import NO_VALUES, Floats, Plain
 from node_agent.network.topology import View
 
 Positive = Annotated[float, Meta(gt=0)]
@@ -24,33 +25,30 @@ class Objective:
     whole grid's vector, which has `size` entries.
     """
 
-    def __init__(self, data: Plain, view: View) -> None:
-        self.data, self.view, self.model = data, view, Model(data)
-        self.states, self.size = states_of(data["bus"]), 2 * data["grid_buses"]
-        self._flat, self._unit = self.model.flat(), data["typical_sigma"]
-        self._readings = self.model.readings(0)
+    def __init__(self, plain: Plain, view: View) -> None:
+        self.data = data = area_data(plain)
+        self.view, self._model = view, Model(Pattern(data), data.reported(0)[0])
+        self.states, self.size = states_of(data.bus), 2 * data.grid_buses
+        self._flat, self._scan = self._model.pattern.flat(), self._model.scan(0)
         # The reference angle is met whatever its weight. One like its neighbours' suits these methods best.
-        for row in np.flatnonzero(data["channel"] < 0):
-            branches = data["admittance"][(data["ends"] == data["at"][row]).any(axis=1)]
-            self._readings.sigma[row] = self._unit / max(1, np.linalg.norm(branches) / 2)
-
-    def tangent(self, local: Floats) -> Tangent:
-        tangent = Tangent(self.model, self._state(local), self._readings)
-        tangent.weigh(self._unit)
-        return tangent
+        self._held = np.zeros(len(self.states))
+        for bus in data.reference:
+            branches = self._model.branches[(data.assets.ends == bus).any(axis=1)]
+            self._held[2 * bus + 1] = max(1, np.linalg.norm(branches) / 2) ** 2
 
     def cost(self, local: Floats) -> float:
-        residual = self.tangent(local).residual
-        return float(residual @ residual) / 2
+        residual = self._linearised(local).residual
+        return float(residual @ residual + self._held @ local**2) / 2
 
     def gradient(self, local: Floats) -> Floats:
-        tangent = self.tangent(local)
-        return -tangent.pull(tangent.residual)
+        linear = self._linearised(local)
+        return self._held * local - linear.transposed_times(linear.residual)
 
     def gain(self, local: Floats) -> sparse.csc_array:
         """JᵀJ."""
-        jacobian = self.tangent(local).jacobian()
-        return jacobian.T @ jacobian
+        jacobian = self._linearised(local).jacobian()
+        gain = jacobian.T @ jacobian
+        return gain + sparse.diags_array(self._held) if len(self.data.reference) else gain
 
     def widened(self, local: Floats) -> Floats:
         whole = np.zeros(self.size)
@@ -60,15 +58,27 @@ class Objective:
     def voltages(self, local: Floats) -> Floats:
         return polar(self._state(local)).ravel()
 
+    def _linearised(self, local: Floats) -> Linearisation:
+        linear = Linearisation(self._model, self._state(local), self._scan)
+        linear.weigh(self.data.typical_sigma)
+        return linear
+
     def _state(self, local: Floats) -> Floats:
         return self._flat + local.reshape(-1, 2).clip(-20, 20)
 
 
-class Descent(NodeAlgorithm, frozen=True, kw_only=True):
-    """One of the sources' methods. They minimise the plain cost, so they reject nothing.
+class Iterate(Struct, kw_only=True):
+    x: Floats  # the estimate less the flat start
+    moved: float = 1.0  # its last change
+    iterations: int = 0
 
-    A state has `x`, the estimate less the flat start; `moved`, its last change; and `iterations`.
-    """
+    def move(self, x: Floats) -> None:
+        """Count an iteration that took the estimate to `x`."""
+        self.x, self.moved, self.iterations = x, float(abs(x - self.x).max(initial=0)), self.iterations + 1
+
+
+class Descent(NodeAlgorithm, frozen=True, kw_only=True):
+    """One of the sources' methods. They minimise the plain cost, so they reject nothing."""
 
     problem: ClassVar[str] = "grid"
 
@@ -79,21 +89,12 @@ class Descent(NodeAlgorithm, frozen=True, kw_only=True):
         """About how many numbers one node keeps, for a grid and a largest area of so many states."""
         return 6 * states
 
-    def prepare(self, data: Plain, view: View) -> Any:
+    def prepare(self, data: Plain, view: View) -> Objective:
         return Objective(data, view)
 
-    def init(self, local: Objective) -> Plain:
-        return {"x": np.zeros(local.size), "moved": 1.0, "iterations": 0}
-
-    def report(self, local: Objective, state: Plain) -> Report:
-        estimate = np.concatenate([local.voltages(state["x"][local.states]), state["x"]])
-        return Report(estimate, state["moved"] < self.tolerance, state["iterations"])
-
-
-def move(state: Plain, x: Floats) -> None:
-    """Count an iteration that took the estimate to `x`."""
-    moved = float(abs(x - state["x"]).max(initial=0))
-    state.update(x=x, moved=moved, iterations=state["iterations"] + 1)
+    def report(self, local: Objective, state: Iterate) -> Report:
+        estimate = np.concatenate([local.voltages(state.x[local.states]), state.x])
+        return Report(estimate, state.moved < self.tolerance, state.iterations)
 
 
 def mix(
@@ -106,8 +107,16 @@ def mix(
     return mixed
 
 
-class Gossiping(Descent, frozen=True, kw_only=True):
-    """Rounds go in stages. In each, `state["gossip"]` is averaged; between them comes `advance`."""
+class StagedIterate(Iterate, kw_only=True):
+    stage: int = -1
+    gossip: Floats = NO_VALUES
+
+
+StateT = TypeVar("StateT", bound=StagedIterate)
+
+
+class Gossiping(Descent, Generic[StateT], frozen=True, kw_only=True):
+    """Rounds go in stages. In each, `state.gossip` is averaged; between them comes `advance`."""
 
     refuses: ClassVar[Mapping[str, str]] = {"free_running": "its stages need a common count of rounds"}
 
@@ -116,19 +125,16 @@ class Gossiping(Descent, frozen=True, kw_only=True):
     #: One weight for every neighbour, as in the thesis: I − gain × Laplacian. Left out: the network's.
     gain: Annotated[float, Meta(gt=0, le=1)] | None = None
 
-    def advance(self, local: Objective, state: Plain, stage: int) -> Floats:
+    def advance(self, local: Objective, state: StateT, idle: bool) -> Floats:
         """Use the outcome of the stage before, if any, and return what is to be averaged in this one."""
         raise NotImplementedError
 
-    def init(self, local: Objective) -> Plain:
-        return {**super().init(local), "stage": -1, "gossip": np.empty(0)}
+    def emit(self, local: Objective, state: StateT, tick: Tick) -> tuple[StateT, Sequence[Message]]:
+        while state.stage < (tick.round - 1) // self.exchanges:  # more than once after a long sleep
+            state.stage += 1
+            state.gossip = self.advance(local, state, tick.idle)
+        return state, [Message(state.gossip, (state.stage,))]
 
-    def emit(self, local: Objective, state: Plain, tick: Tick) -> tuple[Plain, Sequence[Message]]:
-        while state["stage"] < (tick.round - 1) // self.exchanges:  # more than once after a long sleep
-            state["stage"] += 1
-            state["gossip"] = self.advance(local, state, state["stage"])
-        return state, [Message(state["gossip"], (state["stage"],))]
-
-    def absorb(self, local: Objective, state: Plain, inbox: Sequence[Message], tick: Tick) -> Plain:
-        state["gossip"] = mix(state["gossip"], inbox, local.view, self.gain, (state["stage"],))
+    def absorb(self, local: Objective, state: StateT, inbox: Sequence[Message], tick: Tick) -> StateT:
+        state.gossip = mix(state.gossip, inbox, local.view, self.gain, (state.stage,))
         return state

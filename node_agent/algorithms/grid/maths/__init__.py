@@ -1,1 +1,1 @@
-"""The mathematics of AC state estimation."""
+"""The AC model, and the sparse algebra on it."""

@@ -6,17 +6,21 @@ rows of U. All vectors here are in elimination order, two states a bus.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
+from node_agent.algorithms.grid.maths.pattern import states_of
 from node_agent.arrays import Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import SuperLU
 
 Blocks = list[tuple[Ints, Floats]]
 
 
-def factorise(matrix: sparse.sparray, ordering: str = "NATURAL") -> Any:
+def factorise(matrix: sparse.sparray, ordering: str = "NATURAL") -> "SuperLU":
     """L U of a positive definite matrix, without pivoting, so that U = diag(U) Lᵀ."""
     from scipy.sparse.linalg import splu
 
@@ -24,8 +28,9 @@ def factorise(matrix: sparse.sparray, ordering: str = "NATURAL") -> Any:
     return splu(matrix.tocsc(), ordering, diag_pivot_thresh=0, relax=1, panel_size=1, options=options)
 
 
-def states_of(buses: Ints) -> Ints:
-    return (2 * buses[:, None] + (0, 1)).ravel()
+def products(left: Floats, right: Floats, separately: bool) -> Floats:
+    """leftᵀ right, or its diagonal."""
+    return np.einsum("ij,ij->j", left, right) if separately else left.T @ right
 
 
 class Ordering:
@@ -96,25 +101,25 @@ class Factor:
     def schur(self) -> Floats:
         return self._shifted - np.diag(self._shift)
 
-    def reduce(self, sides: Floats) -> tuple[Floats, Floats, Floats]:
-        """For sides B: a partial solution, B_b − G_bi G_ii⁻¹ B_i for the boundary, and B_iᵀ G_ii⁻¹ B_i."""
-        inner_sides = sides.copy(order="F")
-        inner_sides[self.inner :] = 0
-        partial = self._factors.solve(inner_sides, "T")  # G is symmetric, and this way is a third quicker
+    def reduce(self, rhs: Floats, *, separately: bool = False) -> tuple[Floats, Floats, Floats]:
+        """For right-hand sides B: a partial solution, B_b − G_bi G_ii⁻¹ B_i, and B_iᵀ G_ii⁻¹ B_i.
+
+        `separately` gives only the diagonal of the last.
+        """
+        inner_rhs = rhs.copy(order="F")
+        inner_rhs[self.inner :] = 0
+        partial = self._factors.solve(inner_rhs, "T")  # G is symmetric, and this way is a third quicker
         passed = self._shifted @ partial[self.inner :]
-        return (
-            partial,
-            sides[self.inner :] + passed,
-            inner_sides.T @ partial - partial[self.inner :].T @ passed,
-        )
+        gains = products(inner_rhs, partial, separately) - products(partial[self.inner :], passed, separately)
+        return partial, rhs[self.inner :] + passed, gains
 
     def extend(self, partial: Floats, boundary: Floats) -> Floats:
         """The whole solution, given its boundary."""
         if not len(boundary):
             return partial
-        sides = np.zeros(partial.shape, order="F")
-        sides[self.inner :] = self._shifted @ (boundary - partial[self.inner :])
-        whole = partial + self._factors.solve(sides, "T")
+        rhs = np.zeros(partial.shape, order="F")
+        rhs[self.inner :] = self._shifted @ (boundary - partial[self.inner :])
+        whole = partial + self._factors.solve(rhs, "T")
         whole[self.inner :] = boundary
         return whole
 

@@ -1,12 +1,14 @@
 """One area's share of the normal equations: its own rows, and what its children could not eliminate."""
 
+import msgspec
 import numpy as np
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.elimination import Factor, Ordering, states_of
-from node_agent.algorithms.grid.maths.model import Model
-from node_agent.algorithms.grid.maths.waves import symmetric
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.algorithms.grid.maths.elimination import Factor, Ordering
+from node_agent.algorithms.grid.maths.model import REFERENCE_WEIGHT, Model
+from node_agent.algorithms.grid.maths.pattern import Pattern, states_of
+from node_agent.arrays import Floats, Ints
+from node_agent.triangles import symmetric
 
 # Damping changes steps, never the answer. It only keeps G positive definite where a state is unobservable.
 RELATIVE_DAMPING = 3e-14
@@ -14,52 +16,70 @@ ABSOLUTE_DAMPING = 1e-4
 ROWS_AT_ONCE = 8192  # bounds the memory of J G⁻¹
 
 
-class Layout:
-    """Where each state sits in the elimination. `children` each give `bus` and `ties`."""
+class SchurComplement(msgspec.Struct, array_like=True):
+    """A subtree's gain matrix, reduced to the points that something outside it touches."""
 
-    def __init__(self, model: Model, children: list[Plain]) -> None:
-        parts = [model.data, *children]
-        bus, index = np.unique(np.concatenate([part["bus"] for part in parts]), return_inverse=True)
-        ties = np.bincount(index, np.concatenate([part["ties"] for part in parts])).astype(np.int64)
+    ids: list[int]
+    ties: list[int]  # zero once a point's owner and all its ties are counted
+    triangle: Floats
+
+
+class FrontalLayout:
+    """Where each state sits in the elimination."""
+
+    def __init__(self, pattern: Pattern, children: list[SchurComplement]) -> None:
+        ids = [pattern.ids, *(np.array(child.ids, np.int64) for child in children)]
+        merged, index = np.unique(np.concatenate(ids), return_inverse=True)
+        ties = np.bincount(index, np.concatenate([pattern.ties, *(child.ties for child in children)]))
         boundary = ties != 0
-        own, *cliques = np.split(index, np.cumsum([len(part["bus"]) for part in parts[:-1]]))
-        touched = np.concatenate([own[model.entry_bus], *cliques])
-        sizes = np.append(np.diff(model.admittance.indptr), [len(clique) for clique in cliques]).astype(
-            np.int64
-        )
-        self.ordering = Ordering(touched, sizes, boundary)
-        self.size = 2 * len(bus)
-        self.bus, self.ties = bus[boundary], ties[boundary]
+        own, *cliques = np.split(index, np.cumsum([len(part) for part in ids[:-1]]))
+        switches = own[pattern.ends[pattern.data.switches]]
+        touched = np.concatenate([own[pattern.entry_point], switches, *cliques], axis=None)
+        sizes = np.append(np.diff(pattern.row_starts), [2] * len(switches) + [len(each) for each in cliques])
+        self.ordering = Ordering(touched, sizes.astype(np.int64), boundary)
+        self.size = 2 * len(merged)
+        self.ids: list[int] = merged[boundary].tolist()
+        self.ties: list[int] = ties[boundary].astype(np.int64).tolist()
         self.own: Ints = states_of(self.ordering.place[own])
         self.children = [states_of(self.ordering.place[clique]) for clique in cliques]
 
+    def placed(self, rows: sparse.csr_array) -> sparse.csr_array:
+        """Rows on the area's own states, with their columns in the order of elimination."""
+        columns = self.own.astype(np.int32)[rows.indices]
+        return sparse.csr_array((rows.data, columns, rows.indptr), (rows.shape[0], self.size))
 
-class Front:
-    """The equations at one linearisation, factorised. `children` each give `schur`."""
 
-    def __init__(self, layout: Layout, jacobian: sparse.csr_array, children: list[Plain]) -> None:
-        self.layout = layout
-        columns = layout.own.astype(np.int32)[jacobian.indices]
-        self.jacobian = sparse.csr_array(
-            (jacobian.data, columns, jacobian.indptr), (jacobian.shape[0], layout.size)
-        )
+class FrontalMatrix:
+    """The equations at one linearisation, factorised. Of `rows`, the first are the meters'."""
+
+    def __init__(
+        self,
+        layout: FrontalLayout,
+        model: Model,
+        rows: list[sparse.csr_array],
+        children: list[SchurComplement],
+    ) -> None:
+        self.layout, self.jacobian = layout, layout.placed(rows[0])
         gain = self.jacobian.T @ self.jacobian
-        damping = RELATIVE_DAMPING * gain.diagonal().reshape(-1, 2).sum(axis=1).repeat(2)
-        damping[layout.own] += ABSOLUTE_DAMPING
+        for more in map(layout.placed, rows[1:] + model.switch_rows()):
+            gain = gain + more.T @ more
+        added = RELATIVE_DAMPING * gain.diagonal().reshape(-1, 2).sum(axis=1).repeat(2)
+        added[layout.own] += ABSOLUTE_DAMPING
+        added[layout.own[model.held_angles]] += REFERENCE_WEIGHT
         blocks = [
-            (at, symmetric(child["schur"])) for at, child in zip(layout.children, children, strict=True)
+            (at, symmetric(child.triangle)) for at, child in zip(layout.children, children, strict=True)
         ]
-        self.factor = Factor(layout.ordering, gain, damping, blocks)
+        self.factor = Factor(layout.ordering, gain, added, blocks)
 
-    def spread(self, boundary: Floats) -> tuple[Floats, Floats, list[Floats]]:
+    def covariances(self, boundary: Floats) -> tuple[Floats, Floats, list[Floats]]:
         """From the boundary's covariance: the own states' variances, rows' redundancies, children's blocks.
 
         A row's redundancy, 1 − j G⁻¹ jᵀ, is the share of its error that shows in its residual.
         """
-        covariance = self.factor.covariance(boundary)
-        slices = (
-            self.jacobian[at : at + ROWS_AT_ONCE] for at in range(0, self.jacobian.shape[0] + 1, ROWS_AT_ONCE)
-        )
-        leverage = [(rows @ covariance).multiply(rows).sum(axis=1) for rows in slices]
-        blocks = [covariance[places][:, places].toarray() for places in self.layout.children]
+        covariance, count = self.factor.covariance(boundary), self.jacobian.shape[0]
+        slices = [self.jacobian]
+        if count > ROWS_AT_ONCE:
+            slices = [self.jacobian[at : at + ROWS_AT_ONCE] for at in range(0, count, ROWS_AT_ONCE)]
+        leverage = [(rows @ covariance).multiply(rows) @ np.ones(self.layout.size) for rows in slices]
+        blocks = [covariance[places].toarray()[:, places] for places in self.layout.children]
         return covariance.diagonal()[self.layout.own], 1 - np.concatenate(leverage), blocks

@@ -1,55 +1,27 @@
 """The AC measurement model of one area, and its sparse Jacobian.
 
-A state has shape (buses, 2): the logarithm of each voltage's magnitude, and its angle. Read as complex
-numbers it is log V, so V = exp(state), dV = V d(state), and no step can make a magnitude negative.
-
-Every measurement is a function of its bus's voltage V and of one phasor I = Σ y V_k: the current into a
-branch, the current injected at the bus, or V itself. So every row of the Jacobian is Re(a dI + b dV).
-
-An area's data, with buses counted within the area:
-
-    bus         (buses,)  each bus's place in the whole grid: the area's own, then the far ends of its ties
-    number      (buses,)  its number in the case
-    owner       (buses,)  the node that owns it
-    owned       how many of them are the area's own
-    ties        (buses,)  the ties that end at an own bus, or minus this area's ties that end at a far one
-    shunt       (owned, 2)  conductance and susceptance
-    branch      (branches,)  each branch's place in the whole grid
-    ends        (branches, 2)
-    admittance  (branches, 2, 4)  real and imaginary parts of the 2 × 2 matrix from voltages to currents
-    start       (buses,)  the angle of a flat start
-    floating    (buses,)  whether measurements, and no reference bus, set the angles of this bus's island
-    kind, at    (rows,)   an index into KINDS, and the measurement's bus
-    terminal    (rows,)   2 × branch + end for a flow, else -1
-    channel     (rows,)   a number unique in the grid; -1 for the row that holds a reference angle
-    value, sigma  (snapshots, rows)  per unit and radians; sigma is infinite where a snapshot lacks the row
-
-and settings that all areas share: `grid_buses`, `typical_sigma`, and `reject`, whether to reject bad data.
+A state has shape (points, 2): the logarithm of each voltage's magnitude, and its angle. Read as complex
+numbers it is log V, so V = exp(state), dV = V d(state), and no step can make a magnitude negative. With
+`pattern`'s phasor I, every row of the Jacobian is Re(a dI + b dV).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from node_agent.arrays import Floats, Ints, Mask, Plain
+from node_agent.algorithms.grid.maths.data import IA, IM, NO_INDICES, AreaData, Topology
+from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, as_complex, states_of
+from node_agent.arrays import Floats, Ints, Mask
 
-Complexes = NDArray[np.complex128]
-
-KINDS = ("p", "q", "pf", "qf", "vm", "va", "im", "ia")  # an area's rows come in this order
-P, Q, PF, QF, VM, VA, IM, IA = range(8)
-
-FINEST = 1e-8  # no row may pin the state more finely, or its neighbours would drown in its rounding errors
+FINEST = 1e-8  # no row may fix the state more finely, or its neighbours would drown in its rounding errors
 ROUGHNESS = 0.01  # the error of a linearisation at a flat start, for a row of length one
 ROUGH_SCALE = 1e4  # changes no step, but lifts rough rows far above the damping
-# A reference angle is one more `va` row. Nothing contradicts it, so it is met exactly whatever its sigma.
-REFERENCE_SIGMA = 1e-6
-
-
-def as_complex(pairs: Floats) -> Complexes:
-    """(..., 2n) real numbers as (..., n) complex ones."""
-    return np.ascontiguousarray(pairs, dtype=float).view(complex)
+REFERENCE_WEIGHT = 1e18  # nothing contradicts a reference angle, so it is met whatever its weight
+SWITCH_WEIGHT = 1e14  # holds the two sides of a closed switch together
+IDLE_SIGMAS = 5  # a reading below this shows no flow
+DISCOUNT = 100  # a forecast's sigma grows so much while real meters are being judged
 
 
 def voltages(state: Floats) -> Complexes:
@@ -57,7 +29,7 @@ def voltages(state: Floats) -> Complexes:
 
 
 def polar(state: Floats) -> Floats:
-    """(buses, 2): magnitudes and angles."""
+    """(points, 2): magnitudes and angles."""
     return np.column_stack([np.exp(state[:, 0]), state[:, 1]])
 
 
@@ -66,160 +38,186 @@ def wrapped(angle: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Readings:
-    """One snapshot. `phasors` (pairs, 2) holds the `im` and `ia` rows that together measure one current."""
+class Scan:
+    """One snapshot's readings as they enter the fit."""
 
     value: Floats
     sigma: Floats
-    phasors: Ints
-    lone_currents: Mask
+    phasors: Ints  # (pairs, 2): the `im` and `ia` rows that together measure one current
+    ammeters: Mask  # the other `im` rows
+    idle_ammeters: Ints
     sensitivity: Floats  # about the length of each row of the Jacobian
 
 
 class Model:
-    """What an area's meters would read at a state. The Jacobian's pattern is built once."""
+    """What an area's meters would read at a state, with the network switched one way."""
 
-    def __init__(self, data: Plain) -> None:
-        self.data, self.buses, self.rows = data, len(data["bus"]), len(data["kind"])
-        kind, at = data["kind"], data["at"]
-        self.admittance = phasor_matrix(data)
-        self.powers = powers = int(np.searchsorted(kind, VM))
-        self.part = np.where(kind[:powers] % 2, -1j, 1)  # Re(part × z) is the real or the imaginary part
-        self.power_bus, self.angles = at[:powers], np.flatnonzero((kind == VA) | (kind == IA))
-        self.entry_row = np.repeat(np.arange(self.rows), np.diff(self.admittance.indptr))
-        self.entry_bus = self.admittance.indices.astype(np.int64)
-        self.own_entry = np.flatnonzero(self.entry_bus == at[self.entry_row])[:powers]
-        columns = (2 * self.entry_bus[:, None] + (0, 1)).ravel()
-        self.pattern = columns.astype(np.int32), (2 * self.admittance.indptr).astype(np.int32)
-        own = sparse.csr_array((self.part, self.power_bus, np.arange(powers + 1)), (powers, self.buses))
-        self.gather = sparse.vstack([self.admittance, own], format="csr").T.tocsr()
-        self._lengths = np.sqrt(np.bincount(self.entry_row, abs(self.admittance.data) ** 2, self.rows))
+    def __init__(self, pattern: Pattern, topology: Topology) -> None:
+        self.pattern, self.topology = pattern, topology
+        data = pattern.data
+        self.conducting, self.branches = pattern.conducting(topology), pattern.branch_admittances(topology)
+        self.entries = pattern.entries(self.branches, as_complex(data.shunt))
+        self.admittance = sparse.csr_array(
+            (self.entries, pattern.entry_point, pattern.row_starts), (pattern.rows, pattern.points)
+        )
+        self._lengths = np.sqrt(np.bincount(pattern.entry_row, abs(self.entries) ** 2, pattern.rows))
+        self.held_angles = 2 * topology.references + 1
+        joined = pattern.ends[data.switches[self.conducting[data.switches]]]
+        #: Pairs of states (2, pairs) that closed switches make equal. A tie is its from end's to hold.
+        self.joined = np.array([states_of(side) for side in joined[joined[:, 0] < data.owned].T])
+        self.unused_points = np.concatenate([topology.dead, ~self.conducting[data.switches]])
 
-    def flat(self) -> Floats:
-        return np.column_stack([np.zeros(self.buses), self.data["start"]])
+    @property
+    def data(self) -> AreaData:
+        return self.pattern.data
 
-    def readings(self, snapshot: int, without: Ints | None = None) -> Readings:
-        """A snapshot, less the rows listed."""
-        value, sigma = self.data["value"][snapshot], self.data["sigma"][snapshot].copy()
-        if without is not None:
-            sigma[without] = np.inf
-        lone, sensitivity = self.data["kind"] >= IM, self._lengths.copy()
-        phasors = self._phasors(sigma < np.inf) if lone.any() else np.empty((0, 2), np.int64)
-        size, angle = phasors.T
-        lone[phasors] = False
-        if lone.any():  # a size below zero would put the minimum on a cusp, where no iteration settles
-            value = np.where(lone & (self.data["kind"] == IM), np.maximum(value, 0), value)
+    @cached_property
+    def gather(self) -> sparse.csc_array:
+        """Sums the terms in dI and then those in dV, point by point."""
+        pattern, powers = self.pattern, self.pattern.powers
+        parts = (
+            np.concatenate([self.entries, pattern.part]),
+            np.concatenate([pattern.entry_point, self.data.at[:powers]]),
+            np.concatenate([pattern.row_starts, pattern.row_starts[-1] + 1 + np.arange(powers)]),
+        )
+        return sparse.csc_array(parts, (pattern.points, pattern.rows + powers))
+
+    def scan(self, scan: int, without: Ints = NO_INDICES, discounted: bool = False) -> Scan:
+        """A snapshot, less the rows listed and those at dead buses."""
+        data, (value, sigma) = self.data, self.data.readings(scan)
+        sigma = np.where(self.topology.dead[data.at], np.inf, sigma)
+        sigma[without] = np.inf
+        if discounted:
+            sigma[data.pseudo] *= DISCOUNT
+        if not len(data.kind) or data.kind[-1] < IM:
+            floored = np.maximum(sigma, FINEST * self._lengths)
+            return Scan(value, floored, NO_INDICES, np.zeros(len(sigma), bool), NO_INDICES, self._lengths)
+        return self._with_currents(value.copy(), sigma)
+
+    def _with_currents(self, value: Floats, sigma: Floats) -> Scan:
+        """|I| has no derivative at zero, so an idle ammeter is read as "no current, give or take this"."""
+        kind, terminal = self.data.kind, self.data.terminal
+        sigma[(kind == IA) & (self._lengths == 0)] = np.inf
+        sizes, angles = (np.flatnonzero((kind == each) & (sigma < np.inf)) for each in (IM, IA))
+        _, of_size, of_angle = np.intersect1d(terminal[sizes], terminal[angles], return_indices=True)
+        size, angle = sizes[of_size], angles[of_angle]
+        ammeters, sensitivity = kind >= IM, self._lengths.copy()
+        ammeters[size] = ammeters[angle] = False
+        idle = sizes[ammeters[sizes] & (value[sizes] < IDLE_SIGMAS * sigma[sizes])]
+        sigma[idle], value[idle] = np.hypot(sigma[idle], np.maximum(value[idle], 0)), 0
         sensitivity[angle] /= np.maximum(value[size], sigma[size])
-        return Readings(value, np.maximum(sigma, FINEST * sensitivity), phasors, lone, sensitivity)
+        floored = np.maximum(sigma, FINEST * sensitivity)
+        return Scan(value, floored, np.column_stack([size, angle]), ammeters, idle, sensitivity)
 
     def predict(self, voltage: Complexes) -> tuple[Floats, Complexes, Complexes]:
         """Each row's reading, its phasor I, and the a in d(reading) = Re(a dI + b dV)."""
-        phasor, powers, angles = self.admittance @ voltage, self.powers, self.angles
-        reading, by_phasor = np.empty(self.rows), np.empty(self.rows, complex)
-        np.conj(self.part * voltage[self.power_bus], out=by_phasor[:powers])  # P + jQ = V conj(I)
+        pattern, phasor = self.pattern, self.admittance @ voltage
+        powers, angles = pattern.powers, pattern.angles
+        reading, by_phasor = np.empty(pattern.rows), np.empty(pattern.rows, complex)
+        np.conj(pattern.part * voltage[self.data.at[:powers]], out=by_phasor[:powers])  # P + jQ = V conj(I)
         reading[:powers] = (by_phasor[:powers] * phasor[:powers]).real
         size = np.abs(phasor[powers:], out=reading[powers:])
-        by_phasor[powers:] = phasor[powers:].conj() * (
-            (size > 1e-12) / (size + 1e-30)
-        )  # d|I| = |I| Re(dI / I)
+        by_phasor[powers:] = phasor[powers:].conj() * ((size > 1e-12) / (size + 1e-30))  # |I| Re(dI / I)
         if len(angles):
             by_phasor[angles] *= -1j / (reading[angles] + 1e-30)  # d∠I = Im(dI / I)
             reading[angles] = np.angle(phasor[angles])
         return reading, phasor, by_phasor
 
     def less(self, value: Floats, reading: Floats) -> Floats:
-        residual = value - reading
-        if len(self.angles):
-            residual[self.angles] = wrapped(residual[self.angles])
+        residual, angles = value - reading, self.pattern.angles
+        if len(angles):
+            residual[angles] = wrapped(residual[angles])
         return residual
 
-    def misfit(self, voltage: Floats, snapshot: int) -> Floats:
+    def misfit(self, voltage: Floats, scan: int) -> Floats:
         """Residuals for a report, in the sigmas given, from magnitudes and angles that may be NaN."""
+        value, sigma = self.data.readings(scan)
         with np.errstate(invalid="ignore"):
-            reading = self.predict(voltage[:, 0] * np.exp(1j * voltage[:, 1]))[0]
-        return self.less(self.data["value"][snapshot], reading) / self.data["sigma"][snapshot]
+            return self.less(value, self.predict(voltage[:, 0] * np.exp(1j * voltage[:, 1]))[0]) / sigma
 
-    def _phasors(self, present: Mask) -> Ints:
-        sizes, angles = (np.flatnonzero((self.data["kind"] == kind) & present) for kind in (IM, IA))
-        terminal = self.data["terminal"]
-        _, of_size, of_angle = np.intersect1d(terminal[sizes], terminal[angles], return_indices=True)
-        return np.column_stack([sizes[of_size], angles[of_angle]])
+    def add_constraints(self, gradient: Floats, states: Floats, held_at: Floats | float) -> None:
+        """Add the reference angles' and closed switches' part of Jᵀr. Both arrays have a row for a state."""
+        if len(self.held_angles):
+            gradient[self.held_angles] += REFERENCE_WEIGHT * (held_at - states[self.held_angles].T).T
+        if self.joined.size:
+            apart = SWITCH_WEIGHT * (states[self.joined[0]] - states[self.joined[1]])
+            np.subtract.at(gradient, self.joined[0], apart)
+            np.add.at(gradient, self.joined[1], apart)
+
+    def switch_rows(self) -> list[sparse.csr_array]:
+        """The closed switches' rows of the Jacobian, if there are any."""
+        if not (pairs := self.joined.shape[1]):
+            return []
+        parts = np.tile(SWITCH_WEIGHT**0.5 * np.array([1, -1]), pairs), self.joined.T.ravel()
+        return [sparse.csr_array((*parts, 2 * np.arange(pairs + 1)), (pairs, 2 * self.pattern.points))]
 
 
-class Tangent:
-    """The model linearised at a state: residuals r (rows,) and Jacobian J (rows, 2 × buses), in sigmas.
+class Linearisation:
+    """The model at a state: residuals r (rows,) and Jacobian J (rows, 2 × points), in sigmas.
 
     `rough` suits a state far from the answer. Sigma then includes the error of linearising, so that
     branches of tiny impedance cannot throw the step, and currents count only as whole phasors.
     """
 
-    def __init__(self, model: Model, state: Floats, readings: Readings, *, rough: bool = False) -> None:
-        self._model, self._voltage = model, voltages(state)
-        reading, self._phasor, self._by_phasor = model.predict(self._voltage)
-        residual = model.less(readings.value, reading)
-        if len(readings.phasors):
-            _straighten(readings, self._phasor, residual, self._by_phasor, rough)
-        self._scale = 1 / readings.sigma
+    def __init__(self, model: Model, state: Floats, scan: Scan, *, rough: bool = False) -> None:
+        self.model, self.voltage, self._idle = model, voltages(state), scan.idle_ammeters
+        reading, self._phasor, self.by_phasor = model.predict(self.voltage)
+        residual = model.less(scan.value, reading)
+        if len(scan.phasors):
+            _straighten(scan, self._phasor, residual, self.by_phasor, rough)
+        self.scale = 1 / scan.sigma
         if rough:
-            length = np.sqrt(np.bincount(model.entry_row, abs(self._slopes()) ** 2, model.rows))
-            self._scale = ROUGH_SCALE * ~readings.lone_currents / np.hypot(readings.sigma, ROUGHNESS * length)
-        self.residual: Floats = residual * self._scale
+            length = np.sqrt(np.bincount(model.pattern.entry_row, abs(self._slopes) ** 2, len(reading)))
+            self.scale = ROUGH_SCALE * ~scan.ammeters / np.hypot(scan.sigma, ROUGHNESS * length)
+        self.residual: Floats = residual * self.scale
 
     def weigh(self, factor: Floats | float) -> None:
         """Multiply each row."""
-        self.residual, self._scale = self.residual * factor, self._scale * factor
+        self.residual, self.scale = self.residual * factor, self.scale * factor
 
     def jacobian(self) -> sparse.csr_array:
-        model = self._model
-        entries = self._slopes().conj() * self._scale[model.entry_row]  # Re(s dz) = Re s d(log v) − Im s dθ
-        return sparse.csr_array((entries.view(float), *model.pattern), shape=(model.rows, 2 * model.buses))
+        pattern = self.model.pattern
+        entries = self._slopes.conj() * self.scale[pattern.entry_row]  # Re(s dz) = Re s d(log v) − Im s dθ
+        return pattern.real_matrix(entries.view(float))
 
-    def pull(self, rows: Floats) -> Floats:
+    def curvature_rows(self) -> list[sparse.csr_array]:
+        """An idle ammeter's cost is |I|², which curves across I as much as along it. J lacks that row."""
+        if not len(self._idle):
+            return []
+        pattern = self.model.pattern
+        across = 1j * self._slopes.conj() * self.scale[pattern.entry_row]
+        return [pattern.real_matrix(across.view(float))[self._idle]]
+
+    def transposed_times(self, rows: Floats) -> Floats:
         """Jᵀ × rows, at a fraction of the cost of building J."""
-        model, weighted = self._model, rows * self._scale
-        parts = self._by_phasor * weighted, self._phasor[: model.powers].conj() * weighted[: model.powers]
-        return (model.gather @ np.concatenate(parts) * self._voltage).conj().view(float)
+        powers, weighted = self.model.pattern.powers, rows * self.scale
+        parts = self.by_phasor * weighted, self._phasor[:powers].conj() * weighted[:powers]
+        return (self.model.gather @ np.concatenate(parts) * self.voltage).conj().view(float)
 
+    def times(self, change: Floats) -> Floats:
+        """J × a change of state (points, 2)."""
+        pattern = self.model.pattern
+        entries = (self._slopes * as_complex(change)[pattern.entry_point, 0]).real
+        return np.bincount(pattern.entry_row, entries, pattern.rows) * self.scale
+
+    @cached_property
     def _slopes(self) -> Complexes:
-        model = self._model
-        slopes = self._by_phasor[model.entry_row] * model.admittance.data
-        slopes[model.own_entry] += model.part * self._phasor[: model.powers].conj()
-        return slopes * self._voltage[model.entry_bus]
+        pattern = self.model.pattern
+        slopes = self.by_phasor[pattern.entry_row] * self.model.entries
+        slopes[pattern.own_entry] += pattern.part * self._phasor[: pattern.powers].conj()
+        return slopes * self.voltage[pattern.entry_point]
 
 
-def _straighten(
-    readings: Readings, phasor: Complexes, residual: Floats, by_phasor: Complexes, rough: bool
-) -> None:
+def _straighten(scan: Scan, phasor: Complexes, residual: Floats, by_phasor: Complexes, rough: bool) -> None:
     """Measure currents along and across the measured phasor wherever size and angle would misbehave.
 
     That is where the current is lost in the noise, or far from the reading. To first order it is the same.
     """
-    size, angle = readings.phasors.T
-    turn = np.exp(-1j * readings.value[angle])
-    turned, measured = phasor[size] * turn, readings.value[size]
-    chosen = rough | (measured < 10 * readings.sigma[size]) | (abs(turned - measured) > 0.5 * measured)
+    size, angle = scan.phasors.T
+    turn = np.exp(-1j * scan.value[angle])
+    turned, measured = phasor[size] * turn, scan.value[size]
+    chosen = rough | (measured < 10 * scan.sigma[size]) | (abs(turned - measured) > 0.5 * measured)
     size, angle, turn, turned, measured = (each[chosen] for each in (size, angle, turn, turned, measured))
-    radius = np.maximum(measured, readings.sigma[size])
+    radius = np.maximum(measured, scan.sigma[size])
     residual[size], by_phasor[size] = measured - turned.real, turn
     residual[angle], by_phasor[angle] = -turned.imag / radius, -1j * turn / radius
-
-
-def phasor_matrix(data: Plain) -> sparse.csr_array:
-    """(rows, buses): each row's phasor I from the voltages. A row's own bus always has an entry."""
-    buses, ends, kind = len(data["bus"]), data["ends"], data["kind"]
-    terminals, own = 2 * len(ends), np.arange(data["owned"])
-    values, columns = as_complex(data["admittance"]).ravel(), np.repeat(ends, 2, axis=0).ravel()
-    # Stacked: the current at every terminal, the injection at every bus, the voltage of every bus.
-    rows = (
-        np.arange(terminals).repeat(2),
-        terminals + ends.ravel().repeat(2),
-        terminals + own,
-        terminals + buses + own,
-    )
-    entries = values, values, as_complex(data["shunt"]).ravel(), np.ones(len(own))
-    stacked = sparse.csr_array(
-        (np.concatenate(entries), (np.concatenate(rows), np.concatenate([columns, columns, own, own]))),
-        shape=(terminals + 2 * buses, buses),
-    )
-    at_bus = terminals + data["at"] + np.where(kind <= Q, 0, buses)
-    return stacked[np.where(data["terminal"] < 0, at_bus, data["terminal"])]

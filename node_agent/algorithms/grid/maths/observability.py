@@ -1,48 +1,56 @@
-"""The classical test of observability, on the network's skeleton.
+"""The classical test of observability, on the decoupled model.
 
 Active powers count towards angles, reactive powers towards magnitudes, and every branch has an arbitrary
 weight near one. The AC Jacobian can have full rank where this test fails, through losses or the size of a
 current. But such equations have two solutions or none, so the rows that lean on them are left out.
+
+The test uses a *probe*: a made-up error in every state, put through the same iteration as the estimate. The
+measurements remove it wherever they determine the state, and what is left marks the rest.
 """
 
 import numpy as np
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.model import IA, PF, VA, VM, Model, P, Readings, phasor_matrix
-from node_agent.arrays import Floats, Ints
+from node_agent.algorithms.grid.maths.data import PF, VA, VM, P, is_angle
+from node_agent.algorithms.grid.maths.model import Model, Scan
+from node_agent.arrays import Floats, Ints, Mask
 
 TRACE = 1e-5  # a probe that keeps more than this has found an unobservable state
 
 
-def new_probe(bus: Ints) -> Floats:
-    """An arbitrary error (buses, 2), the same in every area that holds the bus."""
-    return _arbitrary(np.column_stack([2 * bus, 2 * bus + 1]))
+def new_probe(model: Model) -> Floats:
+    """An arbitrary error (points, 2), the same in every area that holds the point."""
+    ids = model.pattern.ids
+    return _arbitrary(np.column_stack([2 * ids, 2 * ids + 1])) * ~model.unused_points[:, None]
 
 
-def skeleton(model: Model, readings: Readings) -> sparse.csr_array:
-    """A Jacobian of the same pattern as the model's, scaled far above the damping."""
-    data = model.data
-    admittance = _arbitrary(data["branch"])[:, None, None] * np.array([[1, 0, -1, 0], [-1, 0, 1, 0]])
-    weights = phasor_matrix({**data, "admittance": admittance, "shunt": 0 * data["shunt"]}).data.real
-    counted = 1e6 * (readings.sigma < np.inf) * ~readings.lone_currents
-    of_angle = np.isin(data["kind"], (P, PF, VA, IA))
-    entries = weights[:, None] * (counted[:, None] * np.column_stack([~of_angle, of_angle]))[model.entry_row]
-    return sparse.csr_array((entries.ravel(), *model.pattern), shape=(model.rows, 2 * model.buses))
+def decoupled_jacobian(model: Model, scan: Scan) -> sparse.csr_array:
+    """It has the pattern of the model's, and is scaled far above the damping."""
+    data, pattern = model.data, model.pattern
+    branches = (_arbitrary(data.branch) * model.conducting)[:, None] * np.array([1, -1, -1, 1], complex)
+    weights = pattern.entries(branches, np.zeros(data.owned, complex)).real
+    counted = 1e6 * (scan.sigma < np.inf) * ~scan.ammeters
+    of_angle = (data.kind == P) | (data.kind == PF) | is_angle(data.kind)
+    by_row = counted[:, None] * np.column_stack([~of_angle, of_angle])
+    return pattern.real_matrix((weights[:, None] * by_row[pattern.entry_row]).ravel())
 
 
-def open_pairs(probe: Floats, near: Ints, far: Ints) -> Ints:
-    """The pairs of buses whose flow is undetermined. It needs both magnitudes, and the angle between."""
-    traces = probe[near, 0], probe[far, 0], probe[near, 1] - probe[far, 1]
-    return np.flatnonzero(np.abs(traces).max(axis=0) > TRACE)
+def undetermined_flows(probe: Floats, near: Ints, far: Ints) -> Mask:
+    """A flow between two points needs both magnitudes, and the angle between."""
+    unknown = abs(probe[:, 0]) > TRACE
+    return unknown[near] | unknown[far] | (abs(probe[near, 1] - probe[far, 1]) > TRACE)
 
 
-def unusable_rows(model: Model, readings: Readings, probe: Floats) -> Ints:
-    """The rows still in use that involve an undetermined flow."""
-    entries = open_pairs(probe, model.data["at"][model.entry_row], model.entry_bus)
-    rows = np.unique(model.entry_row[entries])
-    return rows[(readings.sigma[rows] < np.inf) & ~np.isin(model.data["kind"][rows], (VM, VA))]
+def unusable_rows(model: Model, scan: Scan, probe: Floats) -> Ints:
+    """The rows still in use that involve an undetermined flow. One in a switch does no harm."""
+    data, pattern = model.data, model.pattern
+    unknown = undetermined_flows(probe, *pattern.ends.T) & model.conducting
+    rows = np.unique(pattern.term_row[unknown[pattern.term // 2]])
+    at_unknown = np.flatnonzero((abs(probe[data.at, 0]) > TRACE) & (data.kind != VM) & (data.kind != VA))
+    rows = np.union1d(rows, at_unknown)
+    return rows[scan.sigma[rows] < np.inf]
 
 
 def _arbitrary(index: Ints) -> Floats:
     """Between 1 and 2, with no linear relation among neighbours."""
-    return 1 + np.sqrt(index + 0.5) * 12345.6789 % 1
+    return 1 + np.sqrt(index % 1_000_003 + 0.5) * 12345.6789 % 1

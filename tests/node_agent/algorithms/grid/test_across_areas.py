@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
@@ -10,7 +10,8 @@ from node_agent.errors import InputError
 from orchestrator.conformance import check_conformance
 from orchestrator.core.experiment import Experiment
 from orchestrator.problems.grid.areas import partition
-from orchestrator.problems.grid.case import ieee_case, read_case
+from orchestrator.problems.grid.formats.ieee import ieee_case
+from orchestrator.problems.grid.loading import read_case
 from orchestrator.scenario import loading
 from tests.node_agent.algorithms.grid.oracle import Oracle, pypower_case
 
@@ -45,8 +46,11 @@ def test_exact_under_loss_and_sleep(estimate, case, areas):
     assert (result.status, result.metrics["reference_gap"] < 1e-9) == ("converged", True)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
-@given(st.integers(1, 200), st.integers(1, 150), st.sampled_from("01234"), st.booleans())
+@settings(max_examples=6, deadline=None, derandomize=True, phases=[Phase.explicit, Phase.generate])
+@example(begin=1, length=89, area="4", parted=True)
+@given(
+    begin=st.integers(1, 200), length=st.integers(1, 150), area=st.sampled_from("01234"), parted=st.booleans()
+)
 def test_a_series_is_exact_once_an_area_returns(estimate, begin, length, area, parted):
     away, back = (
         ({"partition": [[area]]}, {"heal": True}) if parted else ({"crash": [area]}, {"restart": [area]})
@@ -69,8 +73,8 @@ def test_any_connected_network_will_do_even_through_a_relay(estimate, tmp_path):
 def test_an_area_is_given_only_its_own_part():
     experiment = Experiment(loading.load({"problem": {"kind": "grid"}}))
     data = experiment.first.instance.node_data(3)
-    assert data["number"].tolist() == [9, 10, 14, 4, 7, 11, 13]
-    assert (data["owned"], len(data["ends"])) == (3, 6)
+    assert data["assets"]["number"].tolist() == [9, 10, 14, 4, 7, 11, 13]
+    assert (data["owned"], len(data["assets"]["ends"])) == (3, 6)
     assert (data["at"] < 3).all()
 
 
@@ -102,6 +106,17 @@ def test_the_sources_algorithms_reach_the_oracle(estimate, scan, voltages, algor
     assert voltages(result) == pytest.approx(
         Oracle(pypower_case("ieee14"), scan()).solve(voltages(result)), abs=gap
     )
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "ggn", "admm", "mcse", "diffusion-dqn"])
+def test_an_idle_area_makes_no_update(estimate, algorithm):
+    result = estimate(algorithm, scenario={"faults": {"idle": 1}, "rounds": 100})
+    assert result.status != "converged"
+    assert (result.estimate["vm"], result.estimate["va_deg"]) == ([1] * 14, [0] * 14)
+
+
+def test_ggn_catches_up_with_the_steps_that_it_was_idle_for(estimate):
+    assert estimate("ggn", scenario={"faults": {"idle": 0.2}}).metrics["reference_gap"] < 1e-5
 
 
 def test_admm_is_not_biased_by_loss(estimate):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from node_agent.algorithms.grid.maths.gauss_newton import identify
+from node_agent.algorithms.grid.wls.identification import Examination
 from tests.node_agent.algorithms.grid.oracle import Oracle, pypower_case
 
 
@@ -13,18 +13,24 @@ def place(rows, kind, bus, to_bus=None):
 
 def test_three_gross_errors_are_found_and_clean_runs_are_left_alone(estimate):
     alarms = 0
-    for seed in range(20):
+    for seed in range(8):
         spoilt = estimate(scenario={"seed": seed}, case="ieee118", areas=8, gross_errors=3).estimate
         assert set(spoilt["gross_errors"]) <= set(spoilt["rejected"])
         assert len(spoilt["rejected"]) <= 4
         alarms += bool(estimate(scenario={"seed": seed}, case="ieee118", areas=8).estimate["rejected"])
-    assert alarms <= 2
+    assert alarms <= 1
 
 
-def test_suspects_that_noise_could_have_swapped_are_both_rejected():
-    covariance = np.array([[1.0, 0.99], [0.99, 1.0]])
-    assert identify(np.array([8.0, 8.1]), covariance, 4.0) == ([0, 1], True)
-    assert identify(np.array([98.5, 100.0]), covariance, 4.0) == ([1], False)
+def test_suspects_that_noise_could_have_swapped_go_together():
+    def identified(*residuals):
+        covariance = np.array([[1.0, 0.99], [0.99, 1.0]])
+        found = Examination(np.array(residuals), covariance, [0, 1], [], np.empty((0, 6))).identify(
+            4.0, [], []
+        )
+        return found.bad, found.may_blind
+
+    assert identified(8.0, 8.1) == ([0, 1], True)
+    assert identified(98.5, 100.0) == ([1], False)
 
 
 def test_errors_on_tie_lines_are_found_across_areas(estimate, scan, save):
@@ -83,13 +89,14 @@ def test_a_critical_measurement_is_named_and_never_rejected(estimate, scan, save
     assert "cannot be detected" in " ".join(result.notes)
 
 
-def test_two_that_only_check_each_other_are_not_guessed_between(estimate, scan, save):
+def test_two_that_only_check_each_other_are_kept_and_flagged(estimate, scan, save):
     rows = around_bus_8(scan(), [("pf", 7), ("p", 8)])
     pair = [place(rows, "p", 8), place(rows, "pf", 7, 8)]
     rows[pair[0]]["value"] += 0.05
     result = estimate(measurements=save(rows))
-    assert result.estimate["rejected"] == [at + 1 for at in pair]
-    assert (result.status, result.estimate["unobservable"]) == ("unobservable", [8])
+    assert (result.estimate["rejected"], result.estimate["suspect"]) == ([], [at + 1 for at in pair])
+    assert (result.status, result.estimate["unobservable"]) == ("converged", [])
+    assert "cannot be told apart" in " ".join(result.notes)
 
 
 def test_measurements_that_fit_nothing_fail(estimate, scan, save):

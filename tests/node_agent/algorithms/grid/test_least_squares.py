@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from benchmarks import grid_peers
-from node_agent.algorithms.grid.maths.model import Model, Tangent
+from node_agent.algorithms.grid.maths.model import Linearisation, Model
+from node_agent.algorithms.grid.maths.pattern import Pattern
 from orchestrator.problems.grid import generation
-from orchestrator.problems.grid.case import ieee_case, read_case
 from orchestrator.problems.grid.division import Division
+from orchestrator.problems.grid.formats.ieee import ieee_case
+from orchestrator.problems.grid.loading import read_case
 from orchestrator.problems.grid.reference import central_results
 from tests.node_agent.algorithms.grid.oracle import Oracle, pypower_case
 
@@ -41,15 +43,18 @@ def test_jacobian_of_all_eight_kinds_matches_finite_differences(matpower_cases):
     (state,), division = generated(
         read_case(matpower_cases / "case89pegase.m"), "hybrid"
     )  # has phase shifters
-    model = Model(division.pooled())
-    readings, random = model.readings(0), np.random.default_rng(0)
-    tangent = Tangent(model, state, readings)
-    assert set(model.data["kind"]) == set(range(8))
+    data = division.pooled()
+    model = Model(Pattern(data), data.reported(0)[0])
+    readings, random = model.scan(0), np.random.default_rng(0)
+    tangent = Linearisation(model, state, readings)
+    assert set(data.kind) == set(range(8))
     for way in random.standard_normal((5, *state.shape)):
-        ahead, behind = (Tangent(model, state + sign * 1e-9 * way, readings).residual for sign in (1, -1))
+        ahead, behind = (
+            Linearisation(model, state + sign * 1e-9 * way, readings).residual for sign in (1, -1)
+        )
         assert tangent.jacobian() @ way.ravel() == pytest.approx((behind - ahead) / 2e-9, rel=1e-3, abs=1)
-    rows = random.standard_normal(model.rows)
-    assert tangent.pull(rows) == pytest.approx(rows @ tangent.jacobian())
+    rows = random.standard_normal(len(data.kind))
+    assert tangent.transposed_times(rows) == pytest.approx(rows @ tangent.jacobian())
 
 
 @pytest.mark.parametrize("algorithm", EXACT)
@@ -84,7 +89,7 @@ def test_branch_flows_match_a_power_flow(estimate):
 @pytest.mark.parametrize("name", ["ieee14", "ieee118", "ieee300"])
 def test_series_equals_power_grid_model(name):
     _, division = generated(ieee_case(name), snapshots=4)
-    ours = np.array([result["voltage"] for result in central_results(division.pooled())])
+    ours = np.array([result.voltage for result in central_results(division.pooled())])
     theirs = grid_peers.power_grid_model_estimator(division.case, division.measurements)(4)
     assert grid_peers.from_slack(division.case, ours) == pytest.approx(theirs, abs=2e-7)
 
@@ -92,7 +97,7 @@ def test_series_equals_power_grid_model(name):
 @pytest.mark.parametrize("name", ["ieee14", "ieee118", "ieee300"])
 def test_equals_pandapower(name):
     _, division = generated(grid_peers.for_pandapower(ieee_case(name)))
-    ours = central_results(division.pooled())[0]["voltage"][None]
+    ours = central_results(division.pooled())[0].voltage[None]
     theirs = grid_peers.pandapower_estimator(division.case, division.measurements)()
     assert grid_peers.from_slack(division.case, ours) == pytest.approx(theirs, abs=1e-7)
 
@@ -128,7 +133,7 @@ def test_phasor_angles_may_turn_freely_between_snapshots(estimate, scan, save, v
 def test_exact_zero_injections_do_not_spoil_the_rest(estimate, scan, save, voltages):
     rows = scan(case="ieee30")
     for row in rows:
-        if row["kind"] in "pq" and row["bus"] in (6, 9, 11, 25, 28):
+        if row["kind"] in "pq" and row["bus"] in (6, 9, 22, 25, 28):
             row.update(value=0, sigma=1e-6)
     result = estimate(case="ieee30", areas=3, measurements=save(rows))
     assert voltages(result) == pytest.approx(

@@ -82,14 +82,24 @@ def test_when_an_area_dies_the_others_estimate_from_their_own_measurements(estim
     assert voltages(result)[alive] == pytest.approx(oracle.solve(voltages(estimate()))[alive], abs=1e-7)
 
 
-def test_without_the_slack_magnitudes_and_flows_remain(estimate):
+@pytest.mark.parametrize("algorithm", ["central-wls", "tree-wls"])
+def test_without_the_slacks_meters_angles_are_referred_to_another_bus(estimate, scan, save, algorithm):
+    rows = [
+        row for row in scan() if row["bus"] != 1 and (row["bus"] not in (2, 5) or row["kind"] not in "pq")
+    ]
+    result, whole = estimate(algorithm, measurements=save(rows)), estimate().estimate["va_deg"]
+    assert (result.estimate["unobservable"], result.estimate["reference"]) == ([1], [2])
+    assert result.estimate["va_deg"][1:] == pytest.approx(np.subtract(whole[1:], whole[1]), abs=0.05)
+    assert "angles are referred to bus 2" in " ".join(result.notes)
+
+
+def test_without_the_slacks_area_angles_are_referred_to_another_bus(estimate):
     result, whole = estimate(scenario={"faults": {"events": [{"round": 12, "crash": ["1"]}]}}), estimate()
-    assert result.status == "unobservable"
-    assert set(result.estimate["va_deg"]) == {None}
+    assert (result.status, result.estimate["reference"]) == ("converged", [3])
     assert result.estimate["vm"][5:] == pytest.approx(whole.estimate["vm"][5:], abs=0.002)
-    flows = [each.tables["branches"]["p_from_mw"][10:] for each in (result, whole)]
-    assert flows[0] == pytest.approx(flows[1], abs=0.3)
-    assert set(result.node_estimates["2"]["va_deg"]) == {None}
+    angles = np.subtract(whole.estimate["va_deg"], whole.estimate["va_deg"][2])
+    assert result.estimate["va_deg"][5:] == pytest.approx(angles[5:], abs=0.05)
+    assert result.metrics["mse_va"] < 1e-4
 
 
 def test_phasor_units_keep_the_angles_when_the_slack_dies(estimate):

@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from node_agent.errors import InputError
-from orchestrator.problems.grid.case import parse_case, read_case
-from orchestrator.problems.grid.matlab import interpret
+from orchestrator.problems.grid.formats.ieee import ieee_case
+from orchestrator.problems.grid.formats.matlab import interpret
+from orchestrator.problems.grid.formats.matpower import parse_case
+from orchestrator.problems.grid.loading import read_case
 
 AWKWARD = """\
 function net = awkward  % it's got two islands
@@ -45,7 +47,9 @@ net.bus_name = { 'a % b'; 'it''s }' };
 
 def errors_in_sigmas(result):
     table = {
-        name: np.array(column, float) for name, column in result.tables["buses"].items() if name != "area"
+        name: np.array(column, float)
+        for name, column in result.tables["buses"].items()
+        if name[:2] in ("vm", "va", "tr")
     }
     return max(
         (abs(table[name] - table[f"true_{name}"]) / (table[f"{name}_error"] + 1e-7)).max()
@@ -59,7 +63,8 @@ def test_an_awkward_case_is_estimated(estimate, tmp_path, areas):
     result = estimate(case=tmp_path / "awkward.m", areas=areas)
     assert (result.status, result.estimate["bus"]) == ("converged", [70, 5, 12, 31, 32])
     assert [result.estimate["va_deg"][at] for at in (1, 3)] == pytest.approx([30, -10])
-    assert result.tables["branches"]["circuit"] == [2, 3, 1, 1, 1]
+    assert result.tables["branches"]["circuit"] == [1, 2, 3, 1, 1, 1]
+    assert result.tables["branches"]["in_service"] == [False] + [True] * 5
     assert errors_in_sigmas(result) < 4
     assert "Bus 9, 40 is out of service" in " ".join(result.notes)
 
@@ -72,6 +77,19 @@ def test_an_awkward_case_is_estimated(estimate, tmp_path, areas):
 def test_as_people_save_it(tmp_path, saved):
     (tmp_path / "case.m").write_bytes(saved(AWKWARD))
     assert np.array_equal(read_case(tmp_path / "case.m").bus, parse_case(AWKWARD, "").bus)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("ieee14", "14"), ("ieee30", "_ieee30"), ("ieee57", "57"), ("ieee118", "118"), ("ieee300", "300")],
+)
+def test_each_bundled_case_is_the_ieee_network_of_its_name(matpower_cases, name, file):
+    ours, theirs = ieee_case(name), read_case(matpower_cases / f"case{file}.m")
+    assert ours.bus[:, :6] == pytest.approx(theirs.bus[:, :6])
+    assert ours.gen[:, [0, 1, 3, 4, 5]] == pytest.approx(theirs.gen[:, [0, 1, 3, 4, 5]])
+    assert np.array_equal(ours.ends, theirs.ends) and ours.admittances == pytest.approx(theirs.admittances)
+    if name == "ieee30":
+        assert (ours.bus[:, 2].sum(), np.count_nonzero(ours.branch[:, 8])) == (pytest.approx(283.4), 4)
 
 
 def test_conversions_after_the_matrices_are_honoured(matpower_cases):
@@ -118,11 +136,11 @@ def test_a_small_file_cannot_ask_for_much_memory():
 
 
 def test_every_fault_in_the_network_is_named():
-    text = AWKWARD.replace("  40 1  0", "  12 1  0").replace("0    -0.05", "0 0").replace("[5 0", "[6 0")
+    text = AWKWARD.replace("  40 1  0", "  12 1  0").replace("0.01  0.3", "0 0").replace("[5 0", "[6 0")
     with pytest.raises(InputError) as refusal:
         parse_case(text, "a.m")
     places = [re.match(r"a.m: (.*?):", problem)[1] for problem in refusal.value.problems]
-    assert places == ["mpc.bus, row 7", "mpc.gen, row 1", "mpc.branch, row 8", "mpc.branch, row 4"]
+    assert places == ["mpc.bus, row 7", "mpc.gen, row 1", "mpc.branch, row 8", "mpc.branch, row 5"]
 
 
 PIECES = [
@@ -155,7 +173,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(edits):
     except InputError as error:
         assert all(problem.startswith("a.m") for problem in error.problems)
     else:
-        assert np.isfinite(case.admittances).all() and case.energised[case.reference[case.energised]].all()
+        assert np.isfinite(case.admittances).all() and case.connected[case.reference[case.connected]].all()
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)

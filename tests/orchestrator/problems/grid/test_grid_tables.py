@@ -52,10 +52,11 @@ def test_units_give_the_same_estimate(estimate, scan, save, voltages, awkward):
         (("im",), 1e5 / (3**0.5 * 135), "in amperes"),
     ],
 )
-def test_a_wrong_unit_or_sign_is_named(estimate, scan, save, kinds, factor, message):
-    rows = scaled(scan(case="ieee30", sensors="hybrid"), kinds, factor)
+def test_a_wrong_unit_or_sign_is_named(estimate, scan, save, matpower_cases, kinds, factor, message):
+    case = matpower_cases / "case30.m"  # all at 135 kV
+    rows = scaled(scan(case=case, sensors="hybrid"), kinds, factor)
     with pytest.raises(InputError, match=rf"scan\.csv.*{message}"):
-        estimate(case="ieee30", measurements=save(rows))
+        estimate(case=case, measurements=save(rows))
 
 
 def test_all_faulty_rows_are_named_at_once(estimate, awkward, tmp_path):
@@ -70,7 +71,8 @@ def test_all_faulty_rows_are_named_at_once(estimate, awkward, tmp_path):
         "vm,5,,,1,0,": "'sigma': '0' must be above zero",
         "vm,5,,,1,0.01,MW": "'unit': 'MW' does not suit",
         "im,70,12,,-1,0.01,": "'value': '-1' is a magnitude",
-        "pf,5,70,1,0.5,0.01,": "'value': '0.5' flows in a branch",
+        "status,5,70,1,2,,": "'value': '2' is a status",
+        "tap,70,12,,1.01,,": "'kind': 'tap' is for a transformer",
     }
     (tmp_path / "scan.csv").write_text(HEADER + "\n".join(faults))
     with pytest.raises(InputError) as refusal:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from node_agent.arrays import Floats, Ints
-from orchestrator.problems.grid.matlab_tokens import Tokens
+from orchestrator.problems.grid.formats.matlab_tokens import Tokens
 
 MAX_NUMBERS = 20_000_000  # computed by one file's statements; numbers written out plainly are not counted
 TEXT: Floats = np.empty((0, 0))  # what strings and cell arrays evaluate to: no estimate depends on them

@@ -1,0 +1,108 @@
+"""Which states each of an area's meters depends on. It is the same whatever is switched.
+
+Every measurement is a function of its bus's voltage V and of one phasor I = Σ y V_k: the current into a
+branch, the current injected at the bus, or V itself.
+
+A switch has no impedance, so its current is a state of its own. It is held as the voltage of an extra *point*
+behind an arbitrary admittance, and a closed switch makes its two buses' states equal. Points are the buses
+and then these.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from node_agent.algorithms.grid.maths.data import VM, AreaData, Q, Topology, is_angle
+from node_agent.arrays import Floats, Ints, Mask
+
+Complexes = NDArray[np.complex128]
+
+
+def as_complex(pairs: Floats) -> Complexes:
+    """(..., 2n) real numbers as (..., n) complex ones."""
+    return np.ascontiguousarray(pairs, dtype=float).view(complex)
+
+
+def states_of(points: Ints) -> Ints:
+    return (2 * points[:, None] + (0, 1)).ravel()
+
+
+class Pattern:
+    """The entries of the matrix (rows, points) of the y, row by row. A row's own bus always has one."""
+
+    def __init__(self, data: AreaData) -> None:
+        self.data, self.rows, self.buses = data, len(data.kind), len(data.bus)
+        self.points, self.ends = self.buses + len(data.switches), data.assets.ends
+        #: The points whose voltages give each branch's currents.
+        self.across = self.ends.copy()
+        self.across[data.switches, 1] = np.arange(self.buses, self.points)
+        switch_ends = self.ends[data.switches]
+        self.ids = np.concatenate([data.bus, -1 - data.branch[data.switches]])
+        is_own = (switch_ends < data.owned).astype(np.int64)
+        self.ties = np.concatenate([data.ties, is_own[:, 0] - is_own[:, 1]])
+        self.start = np.concatenate([data.start, data.start[switch_ends[:, 0]]])
+
+        self.powers = int(data.kind.searchsorted(VM))
+        self.part = np.where(data.kind[: self.powers] % 2, -1j, 1)  # Re(part × z) is P or Q
+        self.angles = np.flatnonzero(is_angle(data.kind))
+        #: Each flow's row with its terminal, and each injection's with every terminal at its bus.
+        self.term_row, self.term = self._terms()
+        self._index_entries()
+
+    def flat(self) -> Floats:
+        return np.column_stack([np.zeros(self.points), self.start])
+
+    def conducting(self, topology: Topology) -> Mask:
+        return topology.closed & ~topology.dead[self.ends].any(axis=1)
+
+    def branch_admittances(self, topology: Topology) -> Complexes:
+        """(branches, 2, 2), at the topology's taps."""
+        data, in_case = self.data, self.data.assets.ratio
+        admittances = as_complex(data.admittance).copy()
+        if len(moved := np.flatnonzero(topology.ratio != in_case)):
+            change, at_to = in_case[moved] / topology.ratio[moved], np.isin(moved, data.tapped_at_to)
+            scale = np.column_stack([np.where(at_to, 1, change), np.where(at_to, 1 / change, 1)])
+            admittances[moved] *= scale[:, :, None] * scale[:, None, :]
+        branch, end = np.divmod(data.half_open, 2)
+        charging = np.linalg.det(admittances[branch]) / admittances[branch, 1 - end, 1 - end]
+        admittances *= self.conducting(topology)[:, None, None]
+        admittances[branch, end, end] += charging * ~(
+            topology.closed[branch] | topology.dead[self.ends[branch, end]]
+        )
+        return admittances
+
+    def entries(self, branches: Complexes, shunts: Complexes) -> Complexes:
+        parts = np.concatenate([branches, shunts, (1, 0)], axis=None)[self._source]
+        size = len(self.entry_row)
+        return np.bincount(self._entry, parts.real, size) + 1j * np.bincount(self._entry, parts.imag, size)
+
+    def real_matrix(self, entries: Floats) -> sparse.csr_array:
+        """(rows, 2 × points), from two numbers for each entry."""
+        return sparse.csr_array((entries, *self._real_indices), shape=(self.rows, 2 * self.points))
+
+    def _terms(self) -> tuple[Ints, Ints]:
+        data, terminal_bus = self.data, self.ends.ravel()
+        flows, injections = np.flatnonzero(data.terminal >= 0), np.flatnonzero(data.kind <= Q)
+        degree = np.bincount(terminal_bus, minlength=self.buses)
+        counts = degree[data.at[injections]]
+        shift = degree.cumsum()[data.at[injections]] - counts.cumsum()
+        at_bus = terminal_bus.argsort(kind="stable")[shift.repeat(counts) + np.arange(counts.sum())]
+        return np.concatenate([flows, injections.repeat(counts)]), np.concatenate(
+            [data.terminal[flows], at_bus]
+        )
+
+    def _index_entries(self) -> None:
+        data, shunts = self.data, 4 * len(self.ends)
+        one, zero = shunts + data.owned, shunts + data.owned + 1
+        own = np.where(data.kind <= Q, shunts + data.at, np.where(data.terminal < 0, one, zero))
+        self._source = np.concatenate([own, states_of(self.term)])
+        rows = np.concatenate([np.arange(self.rows), self.term_row.repeat(2)])
+        points = np.concatenate([data.at, self.across[self.term // 2]], axis=None)
+        keys, self._entry = np.unique(rows * self.points + points, return_inverse=True)
+        self.entry_row, self.entry_point = np.divmod(keys, max(self.points, 1))
+        self.own_entry = self._entry[: self.powers]
+        self.row_starts = self.entry_row.searchsorted(np.arange(self.rows + 1))
+        self._real_indices = (
+            states_of(self.entry_point).astype(np.int32),
+            (2 * self.row_starts).astype(np.int32),
+        )

@@ -1,0 +1,112 @@
+"""The readings of a measurement table, checked and converted to per unit and radians.
+
+A reading that is missing, impossible or marked as bad is *skipped*, so that no dead meter stops a scan.
+What shows a misunderstanding is a *fault*. A row is counted once, for the first thing wrong with it.
+"""
+
+import numpy as np
+
+from node_agent.algorithms.grid.maths.data import IM, VM, Assets, Conventions
+from node_agent.algorithms.grid.scans.rows import STATUS, TAP, Categories, Placement, RawRows, RowFault
+from node_agent.arrays import Mask
+
+MISSING_CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -32767, -32768)
+TOLERATED = 0.1  # the share of impossible readings above which the table is at fault, and not its meters
+_GOOD = ("good", "ok", "valid", "normal", "true", "192")
+_BAD = (
+    "bad", "invalid", "suspect", "questionable", "uncertain", "stale", "old", "fail", "error", "fault",
+    "false", "not", "offline", "comm", "substituted", "manual", "blocked", "overflow", "test",
+)  # fmt: skip
+_POSITIONS = {"closed": 1, "close": 1, "on": 1, "true": 1, "open": 0, "off": 0, "false": 0, "tripped": 0}
+
+
+class CheckedRows:
+    """`value` and `sigma` are converted. `used` leaves out the rows that are skipped or at fault."""
+
+    def __init__(self, raw: RawRows, place: Placement, assets: Assets, conventions: Conventions) -> None:
+        self.place, self._raw = place, raw
+        self.used: Mask = np.ones(len(raw.value), bool)
+        self.skipped: dict[str, int] = {}
+        self.faults: list[RowFault] = []
+        value, sigma = raw.value.copy(), np.where(np.isnan(raw.sigma), place.sigma, raw.sigma)
+        for row in np.flatnonzero((place.kind == STATUS) & np.isnan(value)).tolist():
+            value[row] = _POSITIONS.get(raw.spelling("value", row).lower(), np.nan)
+        self.skip(place.unmapped, "tag not in the tag map")
+        self.skip(~np.isfinite(value), "no value")
+        for rows, column, cause in place.faults:
+            self.blame(np.isin(np.arange(len(value)), rows), column, cause)
+        self._check_quality(raw.column("quality"), conventions.good_quality)
+        self.skip(np.isin(value, MISSING_CODES), "missing-value code")
+        measured = place.kind < STATUS
+        self.skip(measured & (~np.isfinite(sigma) | np.isin(sigma, MISSING_CODES)), "no sigma")
+        self.blame(
+            measured & (sigma <= 0), "sigma", "must be above zero; for an exact value use 1e-6 per unit"
+        )
+        self.value, self.sigma = value * place.scale, sigma * abs(place.scale)
+        if not measured.all():
+            self._check_settings(assets)
+        self._check_ranges(measured)
+
+    def cell(self, column: str, row: int) -> str:
+        if column in ("value", "sigma"):
+            return self._raw.spelling(column, row)
+        cells = self.place.columns.get(column) or self._raw.column(column)
+        return cells.names[cells.codes[row]]
+
+    def skip(self, rows: Mask, reason: str) -> None:
+        if count := int(np.count_nonzero(rows & self.used)):
+            self.skipped[reason] = self.skipped.get(reason, 0) + count
+            self.used &= ~rows
+
+    def blame(self, rows: Mask, column: str, cause: str) -> None:
+        if (rows := rows & self.used).any():
+            self.faults.append(RowFault(np.flatnonzero(rows), column, cause))
+            self.used &= ~rows
+
+    def _check_quality(self, flags: Categories, good: list[str]) -> None:
+        """A number means good in one protocol and bad in the next, so only OPC's 192 is taken on trust."""
+        listed, is_opc = {flag.casefold() for flag in good}, "192" in flags.names
+
+        def meaning(flag: str) -> float:
+            flag = flag.casefold()
+            if not flag or flag in listed or (not listed and flag.startswith(_GOOD)):
+                return 1
+            return 0 if listed or flag.startswith(_BAD) or (is_opc and flag.isdigit()) else -1
+
+        verdict = flags.numbers(meaning)
+        self.skip(verdict == 0, "bad quality")
+        self.blame(verdict < 0, "quality", "may mean good or bad; list the good flags in `good_quality`")
+
+    def _check_settings(self, assets: Assets) -> None:
+        place, value, is_tap = self.place, self.value, self.place.kind == TAP
+        self.blame(
+            (place.kind == STATUS) & (value != 0) & (value != 1), "value", "is a status, and must be 1 or 0"
+        )
+        ratio, neutral, step, sign = np.vstack([assets.tap_steps, np.full(4, np.nan)])[place.terminal // 2].T
+        in_steps = is_tap & (place.unit.numbers(lambda unit: unit.lower() in ("step", "position")) > 0)
+        self.blame(
+            in_steps & np.isnan(step), "unit", f"needs the size of a step, which {assets.case} does not give"
+        )
+        unsaid = is_tap & (place.unit.numbers(len) == 0) & ~np.isnan(step) & (value == np.round(value))
+        self.blame(unsaid, "unit", "is needed for a whole number: `step` for a position, or `pu` for a ratio")
+        value[in_steps] = (ratio * (1 + (value - neutral) * step) ** sign)[in_steps]
+        self.blame(
+            is_tap & ~(abs(value - 1) < 0.5), "value", "is a tap's ratio, and must lie between 0.5 and 1.5"
+        )
+
+    def _check_ranges(self, measured: Mask) -> None:
+        is_size = (self.place.kind == VM) | (self.place.kind == IM)
+        impossible = [
+            (measured & (abs(self.value) >= 1e12), "value", "is too large to be a measurement"),
+            (measured & ~((self.sigma > 1e-30) & (self.sigma < 1e30)), "sigma", "is out of range"),
+            (is_size & (self.value < -6 * self.sigma), "value", "is a magnitude, and cannot be negative"),
+        ]
+        rare = (
+            sum(np.count_nonzero(rows & self.used) for rows, _, _ in impossible)
+            <= TOLERATED * self.used.sum()
+        )
+        for rows, column, cause in impossible:
+            if rare:
+                self.skip(rows, f"impossible {column}")
+            else:
+                self.blame(rows, column, cause)

@@ -1,0 +1,177 @@
+"""From checked rows to a table of scans by meters."""
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from node_agent.algorithms.grid.maths.data import PF, VM, Conventions, P, Q, Switching, is_angle, occurrences
+from node_agent.algorithms.grid.scans.checks import CheckedRows
+from node_agent.algorithms.grid.scans.rows import STATUS, TAP
+from node_agent.arrays import Floats, Ints, Mask
+from node_agent.errors import InputError
+
+MAX_READINGS = 20_000_000  # scans × meters
+LOOSE = 0.08  # an injection with a sigma above this share of its value may be a forecast
+ZERO_SIGMA = 0.05  # a zero injection's, relative to the better power meters'
+ZERO_TAG = "zero injection"
+
+
+class Measurements(msgspec.Struct, kw_only=True):
+    """One column for each meter, in order of kind; one row for each scan."""
+
+    kind: Ints
+    bus: Ints
+    terminal: Ints  # 2 × branch + end, or -1
+    pseudo: Mask
+    zero_sigma: Floats  # finite for a zero injection
+    tag: list[str]
+    unit: list[str]
+    scale: Floats  # from that unit to per unit or radians
+    is_total: Mask  # a `p` or `q` that names no element
+    value: Floats
+    sigma: Floats  # infinite where the scan has no such reading
+    row: Ints  # the data row, counted from 1; 0 where there is none
+    summed: dict[int, list[int]] = {}  # the other rows that went into a row's sum
+    switching: Switching = msgspec.field(default_factory=Switching)
+
+
+def group_ids(*columns: Ints | Mask) -> tuple[Ints, Ints]:
+    """Each row's group among those that agree in all columns, in sorted order; and each group's first."""
+    key = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        if key.max(initial=0) > 2**31:
+            key = np.unique(key, return_inverse=True)[1]
+        lowest = int(column.min(initial=0))
+        key = key * (int(column.max(initial=0)) - lowest + 1) + column - lowest
+    _, first, group = np.unique(key, return_index=True, return_inverse=True)
+    return group, first
+
+
+def assemble(rows: CheckedRows, scan: Ints, scans: int, buses: int, conventions: Conventions) -> Measurements:
+    """`scan` is each row's, from 0. A reading repeated in a scan is a second meter. Raises `InputError`."""
+    place, is_element = rows.place, (rows.place.element.numbers(len) > 0) & (rows.place.kind <= Q)
+    value, sigma, pseudo = rows.value.copy(), rows.sigma.copy(), place.pseudo.copy()
+    kept, summed = rows.used & (place.kind < STATUS) & ~is_element, {}
+    if is_element.any():
+        summed = _sum_elements(
+            rows, scan, np.flatnonzero(is_element & ~place.misplaced), value, sigma, pseudo
+        )
+        kept[list(summed)] = True
+    used = np.flatnonzero(kept)
+    tag = np.where(is_element, -1, place.tag.codes)
+    what, _ = group_ids(*(column[used] for column in (place.kind, place.terminal, place.bus, pseudo, tag)))
+    meter, first = group_ids(what, occurrences(what * scans + scan[used]))
+    if scans * len(first) > MAX_READINGS:
+        raise InputError(
+            f"{scans:,} snapshots of {len(first):,} meters pass the limit of {MAX_READINGS:,} readings"
+        )
+    first, shape = used[first], (scans, len(first))
+    tags, units = (
+        np.array(place.tag.names, object)[place.tag.codes],
+        np.array(place.unit.names, object)[place.unit.codes[first]],
+    )
+    for at in np.flatnonzero(is_element[first] & (tags[first] != "")):
+        tags[first[at]] = " + ".join(tags[[first[at], *summed[first[at]]]])
+    found = Measurements(
+        kind=place.kind[first],
+        bus=place.bus[first],
+        terminal=place.terminal[first],
+        pseudo=pseudo[first],
+        zero_sigma=np.full(len(first), np.inf),
+        tag=tags[first].tolist(),
+        unit=np.where(units == "", default_units(place.kind[first]), units).tolist(),
+        scale=place.scale[first],
+        is_total=(place.kind[first] <= Q) & ~is_element[first],
+        value=np.zeros(shape),
+        sigma=np.full(shape, np.inf),
+        row=np.zeros(shape, np.int64),
+        summed={row + 1: [other + 1 for other in others] for row, others in summed.items() if others},
+        switching=switching_of(rows, scan),
+    )
+    where = scan[used], meter
+    found.value[where], found.sigma[where], found.row[where] = value[used], sigma[used], used + 1
+    if not place.marks_pseudo:
+        found.pseudo = _forecasts(found, buses)
+    return with_zero_injections(found, conventions.empty_buses)
+
+
+def default_units(kind: Ints) -> np.ndarray:
+    return np.where(is_angle(kind), "deg", "pu")
+
+
+def switching_of(rows: CheckedRows, scan: Ints) -> Switching:
+    events = np.flatnonzero(rows.used & (rows.place.kind >= STATUS))
+    events = events[np.argsort(scan[events], kind="stable")]
+    return Switching(
+        scan[events], rows.place.terminal[events] // 2, rows.place.kind[events] == TAP, rows.value[events]
+    )
+
+
+def latest_settings(events: Switching, before: int) -> Switching:
+    """The last status and tap of each branch before a scan."""
+    backwards = np.flatnonzero(events.scan < before)[::-1]
+    kept = np.sort(backwards[group_ids(events.branch[backwards], events.is_tap[backwards])[1]])
+    return Switching(*(part[kept] for part in msgspec.structs.astuple(events)))
+
+
+def _sum_elements(
+    rows: CheckedRows, scan: Ints, named: Ints, value: Floats, sigma: Floats, pseudo: Mask
+) -> dict[int, list[int]]:
+    """Put each bus's total in its first row, and list the others under it. It needs all the bus's elements.
+
+    Several readings of one element are averaged first.
+    """
+    place = rows.place
+    injection, _ = group_ids(place.kind[named], place.bus[named])
+    element, first = group_ids(injection, place.element.codes[named])
+    needed, good = np.bincount(injection[first]), rows.used[named]
+    named, injection, element = named[good], injection[good], element[good]
+    reading, first = group_ids(scan[named], element)
+    weight = np.bincount(reading, sigma[named] ** -2.0)
+    mean = np.bincount(reading, value[named] * sigma[named] ** -2.0) / weight
+    total, head = group_ids(scan[named], injection)
+    whole = np.bincount(total[first]) == needed[injection[head]]
+    if lacking := int((~whole[total]).sum()):
+        rows.skipped["another element of its bus has no reading"] = lacking
+    forecast = np.bincount(total, pseudo[named]) > 0
+    heads = named[head]
+    value[heads], sigma[heads] = (
+        np.bincount(total[first], mean),
+        np.sqrt(np.bincount(total[first], 1 / weight)),
+    )
+    pseudo[heads] = forecast
+    summed: dict[int, list[int]] = {row: [] for row in heads[whole].tolist()}
+    for row, its_head in zip(named[whole[total]].tolist(), heads[total[whole[total]]].tolist(), strict=True):
+        if row != its_head:
+            summed[its_head].append(row)
+    return summed
+
+
+def _forecasts(found: Measurements, buses: int) -> Mask:
+    """Where nothing marks them: the loose injections, if the other meters are too few to fix the state."""
+    present = found.sigma < np.inf
+    loose = (found.sigma >= LOOSE * abs(found.value)) & (found.value != 0) & present
+    loose = (2 * loose.sum(axis=0) > present.sum(axis=0)) & (found.kind <= Q)
+    return loose & (np.count_nonzero(~loose) < 2 * buses - 1)
+
+
+def with_zero_injections(found: Measurements, buses: Ints) -> Measurements:
+    """Add `p` and `q` of zero at these buses, where they are not measured."""
+    kinds, at = np.repeat([P, Q], len(buses)), np.tile(buses, 2)
+    wanted = ~np.isin(2 * at + kinds, (2 * found.bus + found.kind)[found.kind < PF]) if len(buses) else at > 0
+    if not wanted.any():
+        return found
+    powers = found.sigma[:, found.kind < VM].min(axis=0, initial=np.inf)
+    powers = powers[powers < np.inf]
+    sigma = ZERO_SIGMA * (np.quantile(powers, 0.1) if len(powers) else 1e-3)
+    places = found.kind.searchsorted(kinds[wanted], "right")
+    added: dict[str, ArrayLike] = {
+        "kind": kinds[wanted], "bus": at[wanted], "terminal": -1, "pseudo": False, "zero_sigma": sigma,
+        "scale": 1, "is_total": False, "value": 0, "sigma": sigma, "row": 0,
+    }  # fmt: skip
+    arrays = {name: np.insert(getattr(found, name), places, cell, axis=-1) for name, cell in added.items()}
+    texts = {
+        name: np.insert(np.array(getattr(found, name), object), places, cell).tolist()
+        for name, cell in (("tag", ZERO_TAG), ("unit", "pu"))
+    }
+    return msgspec.structs.replace(found, **arrays, **texts)

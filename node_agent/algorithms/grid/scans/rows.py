@@ -1,0 +1,189 @@
+"""The rows of a measurement table, and where in the grid each belongs."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from node_agent.algorithms.grid.maths.data import KINDS, Assets, Conventions, Q, is_flow
+from node_agent.algorithms.grid.scans.units import ALLOWED_UNITS, base_of, unit_sizes
+from node_agent.arrays import Floats, Ints, Mask
+
+STATUS, TAP = len(KINDS), len(KINDS) + 1
+ROW_KINDS = (*KINDS, "status", "tap")
+LATE_SETTING_S = 2.0  # a status or tap stamped so soon after a scan's last reading belongs to that scan
+TIME_COLUMNS = ("timestamp", "time", "datetime", "date_time", "date")
+TEXT_COLUMNS = ("kind", "bus", "to_bus", "circuit", "unit", "quality", "tag", "element", "pseudo")
+
+_TRUTH = {
+    "1": 1,
+    "true": 1,
+    "yes": 1,
+    "y": 1,
+    "x": 1,
+    "pseudo": 1,
+    "": 0,
+    "0": 0,
+    "false": 0,
+    "no": 0,
+    "n": 0,
+}
+
+
+class Categories(NamedTuple):
+    """A column of text, as each row's place among its distinct cells."""
+
+    codes: Ints
+    names: list[str]
+
+    @classmethod
+    def of(cls, cells: Iterable[Hashable]) -> "Categories":
+        places: dict[Hashable, int] = {}
+        codes = np.array([places.setdefault(cell, len(places)) for cell in cells], np.int64)
+        return cls(codes, [text_of(cell) for cell in places])
+
+    def numbers(self, convert: Callable[[str], float]) -> Floats:
+        return np.array([convert(name) for name in self.names], float)[self.codes]
+
+
+def text_of(cell: object) -> str:
+    """Empty where it is missing, and a whole number without its point."""
+    if isinstance(cell, float):
+        return "" if np.isnan(cell) else f"{cell:.15g}"
+    return "" if cell is None else str(cell).strip()
+
+
+def number_of(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return np.nan
+
+
+class RawRows(NamedTuple):
+    texts: dict[str, Categories]  # some of TEXT_COLUMNS
+    value: Floats  # NaN where it is no number
+    sigma: Floats
+    spelling: Callable[[str, int], str]  # of a `value` or `sigma`, by row
+
+    def column(self, name: str) -> Categories:
+        return self.texts.get(name) or Categories(np.zeros(len(self.value), np.int64), [""])
+
+
+class RowFault(NamedTuple):
+    rows: Ints
+    column: str
+    cause: str
+
+
+class Placement:
+    """Where each row belongs, and in what unit. It depends on no reading, so like scans can share it."""
+
+    def __init__(self, raw: RawRows, assets: Assets, conventions: Conventions) -> None:
+        self._assets, self.faults = assets, list[RowFault]()
+        self.tag = raw.column("tag")
+        columns = {
+            name: self._filled(raw, name, conventions)
+            for name in ("kind", "bus", "to_bus", "circuit", "unit", "element", "pseudo")
+        }
+        self.columns, self.unit, self.element = columns, columns["unit"], columns["element"]
+        self.sigma = self.tag.numbers(lambda tag: number_of(conventions.tags.get(tag, {}).get("sigma", "")))
+        self.unmapped: Mask = (columns["kind"].numbers(len) == 0) & (self.tag.numbers(len) > 0)
+        self.misplaced: Mask = self.unmapped.copy()
+
+        kinds = {name: place for place, name in enumerate(ROW_KINDS)}
+        self.kind: Ints = columns["kind"].numbers(lambda name: kinds.get(name.lower(), -1)).astype(np.int64)
+        self._blame(self.kind < 0, "kind", f"must be one of {', '.join(ROW_KINDS)}")
+        self.bus, far = bus_places(columns["bus"], assets), bus_places(columns["to_bus"], assets)
+        self._blame(self.bus < 0, "bus", f"is not a bus of {assets.case}")
+        self.terminal = self._terminals(far, columns["to_bus"].numbers(len) > 0, columns["circuit"])
+        pseudo = columns["pseudo"].numbers(lambda name: _TRUTH.get(name.lower(), -1))
+        self._blame(pseudo < 0, "pseudo", "must be true or false")
+        self.pseudo: Mask = pseudo > 0
+        self.marks_pseudo = any(columns["pseudo"].names)
+        self.scale = self._scales()
+        if conventions.loads_positive:
+            self.scale[self.kind <= Q] *= -1
+
+    def _filled(self, raw: RawRows, name: str, conventions: Conventions) -> Categories:
+        """A column, with the tag map's cells where its own are empty."""
+        own = raw.column(name)
+        if not conventions.tags:
+            return own
+        mapped = [conventions.tags.get(tag, {}).get(name, "") for tag in self.tag.names]
+        codes = np.where(own.numbers(len) > 0, own.codes, len(own.names) + self.tag.codes)
+        distinct = Categories.of(own.names + mapped)
+        return Categories(distinct.codes[codes], distinct.names)
+
+    def _blame(self, faulty: Mask, column: str, cause: str) -> None:
+        if faulty.any():
+            self.faults.append(RowFault(np.flatnonzero(faulty & ~self.misplaced), column, cause))
+            self.misplaced |= faulty
+
+    def _terminals(self, far: Ints, named: Mask, circuits: Categories) -> Ints:
+        assets, on_branch = self._assets, is_flow(self.kind)  # which takes in STATUS and TAP
+        self._blame(on_branch & ~named, "to_bus", "is needed for a flow, a current, a status or a tap")
+        self._blame(on_branch & (far < 0), "to_bus", f"is not a bus of {assets.case}")
+        self._blame(
+            ~on_branch & (far >= 0) & (far != self.bus),
+            "to_bus",
+            "is only for kinds pf, qf, im, ia, status and tap",
+        )
+        size, circuit, unnamed = len(assets.number), circuits.numbers(number_of), circuits.numbers(len) == 0
+        keys, wanted = pair_keys(assets.ends[:, 0], assets.ends[:, 1], size), pair_keys(self.bus, far, size)
+        order = np.lexsort((assets.circuit, keys))
+        first, last = keys[order].searchsorted(wanted), keys[order].searchsorted(wanted, "right")
+        self._blame(on_branch & (first == last), "to_bus", "has no branch to this row's bus")
+        closed_before = np.concatenate([[0], np.cumsum(assets.closed[order])])
+        in_service = closed_before[last] - closed_before[first]
+        several = "is needed where several branches join two buses: count them from 1, in the case's order"
+        self._blame(
+            on_branch & unnamed & (np.where(self.kind == STATUS, last - first, in_service) > 1),
+            "circuit",
+            several,
+        )
+        known = (circuit >= 1) & (circuit <= last - first) & (circuit == np.floor(circuit))
+        self._blame(
+            on_branch & ~unnamed & ~known, "circuit", "is not one of the branches that join these buses"
+        )
+        only = np.where(in_service, np.searchsorted(closed_before, closed_before[first], "right") - 1, first)
+        found = on_branch & ~self.misplaced
+        branch = order[np.where(known, first + circuit - 1, only)[found].astype(np.int64)]
+        terminal = np.full(len(far), -1)
+        terminal[found] = 2 * branch + (assets.ends[branch, 0] != self.bus[found])
+        is_line = np.append(assets.ratio, 1)[terminal // 2] == 0
+        self._blame(
+            (self.kind == TAP) & is_line,
+            "kind",
+            f"is for a transformer, and {assets.case} gives this branch no ratio",
+        )
+        return terminal
+
+    def _scales(self) -> Floats:
+        """What takes each value to per unit or radians."""
+        measured = (self.kind >= 0) & (self.kind < STATUS)
+        kind = np.where(measured, self.kind, 0)
+        sizes = unit_sizes(self.unit.names)[kind, self.unit.codes]
+        self._blame(
+            measured & np.isnan(sizes), "unit", f"does not suit this kind; the units are {ALLOWED_UNITS}"
+        )
+        scale = np.where(measured & (sizes != 0), sizes / base_of(self._assets, kind, self.bus), 1)
+        self._blame(
+            np.isnan(scale), "unit", f"needs this bus's baseKV, which {self._assets.case} leaves at zero"
+        )
+        return scale
+
+
+def bus_places(cells: Categories, assets: Assets) -> Ints:
+    """By number, or else by a name that only one bus has; -1 for neither."""
+    by_name: dict[str, int] = {}
+    for place, name in enumerate(assets.bus_name):
+        by_name[name.casefold()] = -1 if name.casefold() in by_name or not name else place
+    by_number = {float(number): place for place, number in enumerate(assets.number.tolist())}
+    return cells.numbers(
+        lambda cell: by_number.get(number_of(cell), by_name.get(cell.casefold(), -1))
+    ).astype(np.int64)
+
+
+def pair_keys(one: Ints, other: Ints, buses: int) -> Ints:
+    return np.minimum(one, other) * buses + np.maximum(one, other)

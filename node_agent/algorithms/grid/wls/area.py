@@ -1,0 +1,210 @@
+"""An area's part in exact least squares: obey the root's command, then reply to it."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from node_agent.algorithms.grid.maths.data import BEGINNING, NO_INDICES, AreaData
+from node_agent.algorithms.grid.maths.frontal import FrontalMatrix
+from node_agent.algorithms.grid.maths.model import polar
+from node_agent.algorithms.grid.maths.observability import TRACE, new_probe, undetermined_flows, unusable_rows
+from node_agent.algorithms.grid.wls import islands, replies, schedule
+from node_agent.algorithms.grid.wls.equations import Equations
+from node_agent.algorithms.grid.wls.memory import (
+    AreaMemory,
+    Diagnostics,
+    Setup,
+    SnapshotResult,
+    own_findings,
+    rejected_rows,
+)
+from node_agent.algorithms.grid.wls.messages import BranchFinding, Do, Outcome, WlsCommand, WlsReply
+from node_agent.arrays import NO_VALUES, Floats
+from node_agent.status import Status
+from node_agent.triangles import packed, symmetric
+
+LONGEST_STEP = np.array([0.5, 1e3])
+COLD = Do.BEGIN | Do.ISLANDS
+
+
+class Area:
+    """The steps of one area. All that it remembers is in the `memory` that they are given."""
+
+    def __init__(self, data: AreaData) -> None:
+        self.equations = Equations(data)
+        self._backlog: schedule.Backlog | None = None
+
+    @property
+    def data(self) -> AreaData:
+        return self.equations.data
+
+    def remember(self) -> AreaMemory:
+        state = self.equations.pattern.flat()
+        setup, nothing = Setup(BEGINNING, self.data.reported(BEGINNING)[0]), np.zeros(state.shape)
+        return AreaMemory(setup=setup, state=state, step=nothing, probe=nothing, errors=nothing)
+
+    def first_command(self, memory: AreaMemory) -> WlsCommand:
+        """What the root will most likely ask first: a cold start on the earliest scan that waits."""
+        waiting = self._backlog_of(memory).waiting()
+        return WlsCommand(COLD, scans=[int(waiting[0]) if len(waiting) else memory.newest])
+
+    def has_work(self, memory: AreaMemory) -> bool:
+        return bool(len(self._backlog_of(memory).waiting()))
+
+    def obey(self, memory: AreaMemory, command: WlsCommand) -> list[WlsCommand] | WlsCommand:
+        """Act on a command. Returns its form for each child, or one form for all."""
+        if (command.do != COLD or command.outcomes) and self._is_outdated(memory):
+            command = WlsCommand(command.do & Do.REST or Do.SCHEDULE, oldest=command.oldest)
+        do, forward = command.do, []
+        memory.obeying, memory.oldest = do, max(memory.oldest, command.oldest)
+        if command.step is not None or command.covariance is not None:
+            frontal = self.equations.frontal(memory.basis)
+            forward = [replace(command) for _ in frontal.layout.children]
+            if command.covariance is not None:
+                _take_covariance(memory, frontal, command.covariance, forward)
+            if command.step is not None:
+                whole = frontal.factor.extend(memory.partial, command.step)
+                for onward, places in zip(forward, frontal.layout.children, strict=True):
+                    onward.step = whole[places]
+                self._step(memory, whole[frontal.layout.own])
+        if Do.RETREAT in do:
+            memory.step = memory.step / 2
+            memory.state = memory.state - memory.step
+        if command.outcomes:
+            self._publish(memory, command.outcomes)
+        if Do.BATCH in do or memory.batch_scans:
+            self._choose_batch(memory, command.scans if Do.BATCH in do else [])
+        self._take_up(memory, command)
+        return forward or command
+
+    def reply(self, memory: AreaMemory, command: WlsCommand, children: list[WlsReply]) -> WlsReply:
+        """This subtree's reply, from the area's own data and its children's."""
+        do = command.do
+        if Do.SCHEDULE not in do and (self._is_outdated(memory) or any(child.restart for child in children)):
+            return WlsReply(restart=True)
+        if Do.SCHEDULE in do:
+            total = WlsReply()
+        elif Do.ISLANDS in do or Do.REGROUP in do:
+            determined = memory.determined if Do.REGROUP in do else np.ones(len(self.data.branch), bool)
+            memory.piece, pieces, ends = islands.find_pieces(self.data, memory.setup, determined)
+            total = WlsReply(pieces=pieces, branch_ends=ends)
+        else:
+            total = replies.reduced_equations(self.equations, memory, command, children)
+        if Do.BEGIN in do or Do.SCHEDULE in do:
+            total.schedule = self._backlog_of(memory).schedule(begun=Do.BEGIN in do)
+        for child in children:
+            replies.include(total, child)
+        return total
+
+    def _backlog_of(self, memory: AreaMemory) -> schedule.Backlog:
+        if self._backlog is None or self._backlog.memory is not memory or self._backlog.data is not self.data:
+            self._backlog = schedule.Backlog(self.data, memory)
+        return self._backlog
+
+    def _edition(self, scan: int) -> tuple[int, int]:
+        return (self.data.live.edition, self.data.revision_of(scan)) if self.data.live else (0, 0)
+
+    def _is_outdated(self, memory: AreaMemory) -> bool:
+        """Whether the meters or the scans in hand have changed, as after a restart of a live area."""
+        if not self.data.live:
+            return False
+        revisions = [self.data.revision_of(scan) for scan in memory.batch_scans]
+        return memory.edition != self._edition(memory.setup.scan) or revisions != memory.batch_revisions
+
+    def _take_up(self, memory: AreaMemory, command: WlsCommand) -> None:
+        """Choose the rows, the topology, the state and the probe that the reply is to start from."""
+        do, data, setup = command.do, self.data, memory.setup
+        if Do.BEGIN in do:
+            setup, before = Setup(command.scans[0], setup.reported, dropped=setup.dropped), memory.signature
+            memory.signature, memory.edition = schedule.signature(data, setup.scan), self._edition(setup.scan)
+            memory.changed, memory.suspect = memory.signature != before, NO_INDICES
+        if command.assumptions is not None:
+            setup = replace(setup, assumptions=command.assumptions)
+        if Do.ISLANDS in do:
+            setup = replace(setup, reported=data.reported(setup.scan)[0], dropped=NO_INDICES)
+            memory.state = self.equations.pattern.flat()
+            memory.step, memory.redundancy = np.zeros(memory.state.shape), np.zeros(len(data.kind))
+        if command.plan is not None:
+            setup = replace(setup, reported=islands.adopt(data, setup.scan, command.plan, memory.piece))
+            memory.basis = None
+        if command.turn:
+            memory.state = memory.state + np.array([0, command.turn])
+        observing_afresh = Do.OBSERVE in do and Do.STEP not in do
+        if observing_afresh:
+            setup = replace(
+                setup, dropped=np.union1d(setup.dropped, memory.unusable) if Do.DROP in do else NO_INDICES
+            )
+        memory.setup = setup
+        if observing_afresh or Do.ROUGH in do:
+            memory.probe = new_probe(self.equations.model(setup))
+
+    def _step(self, memory: AreaMemory, columns: Floats) -> None:
+        assert memory.basis is not None
+        if memory.batch_scans:
+            memory.batch, memory.batch_moved = memory.batch + columns, abs(columns).max(axis=0, initial=0)
+            memory.steps += 1
+            return
+        if columns.shape[1] > 1:
+            memory.probe = memory.probe + columns[:, 1].reshape(-1, 2)
+        if memory.basis.stage == Do.OBSERVE:
+            model, probe = self.equations.model(memory.setup), memory.probe
+            memory.unusable = unusable_rows(model, self.equations.scan(memory.setup), probe)
+            memory.blind = int((abs(probe[: self.data.owned]) > TRACE).any(axis=1).sum())
+            memory.determined = ~undetermined_flows(probe, *model.pattern.ends.T)
+            return
+        memory.step = columns[:, 0].reshape(-1, 2).clip(-LONGEST_STEP, LONGEST_STEP)
+        memory.state, memory.steps = memory.state + memory.step, memory.steps + 1
+
+    def _choose_batch(self, memory: AreaMemory, scans: list[int]) -> None:
+        """Start these scans from the state in hand, or go on with them alone."""
+        if not scans:
+            memory.batch, memory.batch_moved, memory.partial = NO_VALUES, NO_VALUES, NO_VALUES
+        elif not memory.batch_scans:
+            memory.batch = memory.state.reshape(-1, 1).repeat(len(scans), axis=1)
+            memory.batch_moved = np.zeros(len(scans))
+        elif scans != memory.batch_scans:
+            columns = np.searchsorted(memory.batch_scans, scans)
+            memory.batch, memory.batch_moved = memory.batch[:, columns], memory.batch_moved[columns]
+        memory.batch_scans = scans
+        memory.batch_revisions = [self.data.revision_of(scan) for scan in scans] if self.data.live else []
+
+    def _publish(self, memory: AreaMemory, outcomes: list[Outcome]) -> None:
+        if memory.batch_scans:
+            columns = np.searchsorted(memory.batch_scans, [outcome.scan for outcome in outcomes])
+            voltages = memory.batch.T[columns].reshape(len(columns), len(memory.state), 2)
+            voltages[..., 0] = np.exp(voltages[..., 0])
+        else:
+            voltages = polar(memory.state)[None]
+        diagnostics, backlog = self._diagnostics(memory, outcomes[0].status), self._backlog_of(memory)
+        for outcome, voltage in zip(outcomes, voltages, strict=True):
+            backlog.keep(SnapshotResult(outcome, self.data.revision_of(outcome.scan), voltage, diagnostics))
+
+    def _diagnostics(self, memory: AreaMemory, status: Status) -> Diagnostics:
+        data, setup, model = self.data, memory.setup, self.equations.model(memory.setup)
+        errors, doubt = memory.errors * ~model.unused_points[:, None], abs(memory.probe) > TRACE
+        errors[model.topology.references, 1] = 0
+        errors[doubt[:, 0]], errors[doubt[:, 1], 1] = np.nan, np.nan
+        unknown = undetermined_flows(memory.probe, *model.pattern.across.T) & model.conducting
+        findings = own_findings(data, setup)
+        unknown[[each.branch for each in findings if each.fault == "model"]] = True
+        cut = model.topology.closed & (model.topology.dead[model.pattern.ends].sum(axis=1) == 1)
+        findings += [BranchFinding(branch, "open") for branch in np.flatnonzero(cut).tolist()]
+        return Diagnostics(
+            topology=replace(model.topology, closed=model.topology.closed & ~cut),
+            findings=[each for each in findings if status.sound or each.fault == "model"],
+            errors=errors,
+            unknown_flows=np.flatnonzero(unknown),
+            dropped=setup.dropped,
+            redundancy=memory.redundancy,
+            rejected=data.channel[rejected_rows(data, setup)],
+            suspect=memory.suspect if status.sound else NO_INDICES,
+            blind=bool(doubt[: data.owned].any()),
+        )
+
+
+def _take_covariance(
+    memory: AreaMemory, frontal: FrontalMatrix, boundary: Floats, forward: list[WlsCommand]
+) -> None:
+    variances, memory.redundancy, blocks = frontal.covariances(symmetric(boundary))
+    memory.errors = np.sqrt(abs(variances.reshape(-1, 2)))
+    for onward, block in zip(forward, blocks, strict=True):
+        onward.covariance = packed(block)

@@ -1,0 +1,149 @@
+"""What the root does when a snapshot's measurements disagree.
+
+1. Forecasts are discounted first, so that only real meters can convict a real meter. Once those agree, the
+   forecasts count again, and whatever disagrees then is flagged and kept.
+2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
+   start. The finding stands if the cost falls as promised.
+3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too, and undone if it
+   does.
+4. Measured angles that have no majority left are all rejected, and a reference bus takes their place.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from node_agent.algorithms.grid.wls.identification import Examination, Identified
+from node_agent.algorithms.grid.wls.messages import (
+    Assumptions,
+    BranchFinding,
+    Do,
+    Screening,
+    WlsCommand,
+    WlsReply,
+)
+from node_agent.algorithms.grid.wls.progress import Progress, Steps, Trial
+
+EXAMINE = Do.EXAMINE | Do.REFRESH
+MAX_FAILED_TRIALS = 12
+TAP_PASSES = 8
+TAP_TOLERANCE = 1e-8
+
+
+def pursue(progress: Progress, found: Screening, cost: float, done: bool) -> WlsCommand | None:
+    """The next step of the inquiry, or None to go on. `done` says that the descent has ended."""
+    case = progress.inquiry
+    if case.tap_passes and (
+        taps := [each.branch for each in case.assumptions.findings if each.fault == "tap"]
+    ):
+        case.candidates = None
+        return WlsCommand(EXAMINE, branches=taps)
+    if case.trial and cost > case.trial.cost:
+        return abandon_trial(progress)
+    case.trial = None
+    if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
+        if found.forecasts and not case.assumptions.discounted:
+            return _go_on(progress, replace(case.assumptions, discounted=True))
+        may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.findings)
+        case.candidates, case.cost = found.candidates if may_try else [], cost
+        case.may_examine, case.satisfied = False, done
+        channels = [suspect.channel for suspect in found.suspects]
+        return WlsCommand(EXAMINE, channels=channels, branches=[each.branch for each in case.candidates])
+    if done and 0 < found.good_angles <= found.bad_angles and not case.angles_doubted:
+        case.angles_doubted = True
+        return _restart(progress, replace(case.assumptions, without_angles=True), Trial(case.assumptions))
+    if done and case.assumptions.discounted:
+        command = _go_on(progress, replace(case.assumptions, discounted=False))
+        case.satisfied = True
+        return command
+    return None
+
+
+def decide(progress: Progress, asked: WlsCommand, total: WlsReply, threshold: float) -> WlsCommand | None:
+    """Act on an examination. None if too many measurements disagree to be single faults."""
+    assert total.gains is not None and total.evidence is not None
+    case, statistics = progress.inquiry, (-total.gains[0, 1:], -total.gains[1:, 1:])
+    examination = Examination(*statistics, asked.channels, case.candidates or [], total.evidence)
+    if case.candidates is None:
+        return _fit_taps(progress, dict(zip(asked.branches, examination.tap_moves().tolist(), strict=True)))
+    found = examination.identify(threshold, case.kept, case.tried)
+    if found.hypothesis:
+        finding = found.hypothesis.finding
+        case.tried.append((finding.branch, finding.fault))
+        if found.hypothesis.blacked_out:
+            return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
+        trial = Trial(case.assumptions, case.cost - found.hypothesis.needed)
+        return _restart(progress, _with_finding(case.assumptions, finding), trial)
+    if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
+        return None
+    return _reject(progress, found) if found.bad else _resume(progress)
+
+
+def check_blindness(progress: Progress, blind: int) -> WlsCommand | None:
+    """After the test of observability: undo a trial that has left more buses undetermined."""
+    if progress.inquiry.trial and blind > progress.blind:
+        return abandon_trial(progress)
+    progress.blind = blind
+    return None
+
+
+def abandon_trial(progress: Progress) -> WlsCommand | None:
+    case = progress.inquiry
+    if case.trial is None:
+        return None
+    case.kept += case.trial.kept
+    return _restart(progress, case.trial.fallback)
+
+
+def _with_finding(assumptions: Assumptions, finding: BranchFinding) -> Assumptions:
+    """A finding replaces any earlier one on its branch. Open and closed cancel."""
+    others = tuple(each for each in assumptions.findings if each.branch != finding.branch)
+    faults = {each.fault for each in assumptions.findings if each.branch == finding.branch} | {finding.fault}
+    return replace(assumptions, findings=others if faults == {"open", "closed"} else (*others, finding))
+
+
+def _reject(progress: Progress, found: Identified) -> WlsCommand:
+    before = progress.inquiry.assumptions
+    after = replace(before, rejected=(*before.rejected, *found.bad))
+    if found.unexplained is not None:
+        after = _with_finding(after, BranchFinding(found.unexplained, "model"))
+    if found.may_blind:
+        return _restart(progress, after, Trial(before, kept=found.bad))
+    return _go_on(progress, after)
+
+
+def _fit_taps(progress: Progress, moves: dict[int, float]) -> WlsCommand:
+    case = progress.inquiry
+    if max(map(abs, moves.values())) < TAP_TOLERANCE:
+        case.tap_passes = 0
+        return _resume(progress)
+    case.tap_passes -= 1
+    findings = [
+        replace(each, ratio=each.ratio * math.exp(moves.get(each.branch, 0)))
+        for each in case.assumptions.findings
+    ]
+    case.assumptions = replace(case.assumptions, findings=tuple(findings))
+    return _resume(progress, case.assumptions)
+
+
+def _resume(progress: Progress, assumptions: Assumptions | None = None) -> WlsCommand:
+    """Descend from the state in hand."""
+    probe = Do.PROBE if progress.descent.probing else Do.NOTHING
+    progress.descent = Steps(cold=assumptions is not None)
+    return WlsCommand(probe | Do.REFRESH if assumptions else probe, assumptions=assumptions)
+
+
+def _assume(progress: Progress, assumptions: Assumptions) -> None:
+    case = progress.inquiry
+    case.assumptions, case.may_examine, case.satisfied, case.tap_passes = assumptions, True, False, TAP_PASSES
+
+
+def _go_on(progress: Progress, assumptions: Assumptions) -> WlsCommand:
+    _assume(progress, assumptions)
+    return _resume(progress, assumptions)
+
+
+def _restart(progress: Progress, assumptions: Assumptions, trial: Trial | None = None) -> WlsCommand:
+    _assume(progress, assumptions)
+    progress.inquiry.trial, progress.inquiry.restarted = trial, True
+    return WlsCommand(Do.ISLANDS, assumptions=assumptions)

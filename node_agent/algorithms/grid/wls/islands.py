@@ -1,0 +1,193 @@
+"""Islands across areas: which are dead, and which bus holds each one's angles.
+
+An area reports its connected *pieces* and the branch ends that leave them. The root joins them up, and also
+settles each tie's status and tap by the newer of its two ends' reports.
+
+An island is dead if its voltmeters mostly say so, or if it has no source and no meter shows life. Buses that
+read dead behind a closed branch are cut off there, unless one failed voltmeter explains it as well.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from msgspec.structs import replace
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from node_agent.algorithms.grid.maths.data import IM, OTHER_BUS, SLACK_BUS, VM, AreaData, Topology, is_angle
+from node_agent.algorithms.grid.wls.memory import Setup, assumed_topology, rejected_rows
+from node_agent.algorithms.grid.wls.messages import Assumptions, BranchEnd, IslandPlan, Piece, TieSetting
+from node_agent.arrays import Floats, Ints, Mask
+
+DEAD_VOLTAGE, LIVE_VOLTAGE = 0.1, 0.5  # per unit
+LIVE_SIGMAS = 4.5  # a power or current above this shows life
+SLACK_PREFERENCE = 3  # the reference leaves the slack only for an observable island this many times as large
+
+
+def components(size: int, pairs: Ints) -> Ints:
+    """Each vertex's component, given the edges (edges, 2)."""
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.reshape(-1, 2).T)), shape=(size, size))
+    return connected_components(graph, directed=False)[1]
+
+
+def signs_of_life(data: AreaData, value: Floats, sigma: Floats) -> tuple[Mask, Mask, Mask]:
+    """For one scan or several: voltmeters that read dead, meters that show life, and other idle meters."""
+    present, voltmeter = (sigma < np.inf) & ~data.pseudo & (data.zero_sigma == np.inf), data.kind == VM
+    of_flow = present & ((data.kind < VM) | (data.kind == IM))
+    flowing = of_flow & (abs(value) > LIVE_SIGMAS * sigma)
+    return (
+        present & voltmeter & (value < DEAD_VOLTAGE),
+        flowing | present & voltmeter & (value > LIVE_VOLTAGE),
+        of_flow & ~flowing,
+    )
+
+
+def find_pieces(data: AreaData, setup: Setup, determined: Mask) -> tuple[Ints, list[Piece], list[BranchEnd]]:
+    """Each own bus's piece by its label, the pieces, and the branch ends. `determined` flows join buses."""
+    value, sigma = data.readings(setup.scan)
+    sigma, ends, owned = sigma.copy(), data.assets.ends, data.owned
+    sigma[rejected_rows(data, setup)] = np.inf
+    dead, live, idle = signs_of_life(data, value, sigma)
+    flow = data.terminal >= 0
+    carrying = np.zeros(ends.size, np.int64)
+    carrying[data.terminal[flow & idle]], carrying[data.terminal[flow & live]] = -1, 1
+    dark = np.zeros(len(data.bus), bool)
+    dark[data.at[dead]] = True
+    dark[data.at[live]] = dark[ends[data.terminal[flow & live] // 2]] = False
+
+    closed, inner = assumed_topology(data, setup).closed, (ends < owned).all(axis=1)
+    part = components(owned, ends[closed & inner & determined & (dark[ends[:, 0]] == dark[ends[:, 1]])])
+    by_rank = np.lexsort((data.bus[:owned], data.rank))
+    best = by_rank[np.unique(part[by_rank], return_index=True)[1]]
+    dead_meters, live_meters, idle_meters, angles = (
+        np.bincount(part[data.at[rows]], minlength=len(best))
+        for rows in (dead, live, idle, is_angle(data.kind) & (sigma < np.inf))
+    )
+    columns = data.bus[best], data.rank[best], np.bincount(part), live_meters, dead_meters, idle_meters
+    pieces = [
+        Piece(*row) for row in zip(*(each.tolist() for each in (*columns, dark[best], angles)), strict=True)
+    ]
+
+    label = np.append(data.bus[best][part], np.full(len(data.bus) - owned, -1))
+    leaving = ~inner | closed & (label[ends[:, 0]] != label[ends[:, 1]])
+    branch, end = np.nonzero(leaving[:, None] & (ends < owned))
+    reported, since = data.reported(setup.scan)
+    parts = (
+        data.branch[branch], label[ends[branch, end]], reported.closed[branch], carrying[2 * branch + end],
+        reported.ratio[branch], determined[branch], *since[branch].T,
+    )  # fmt: skip
+    return (
+        label[:owned],
+        pieces,
+        [BranchEnd(*row) for row in zip(*(each.tolist() for each in parts), strict=True)],
+    )
+
+
+def adopt(data: AreaData, scan: int, plan: IslandPlan, piece: Ints) -> Topology:
+    """The network as reported, with what the root has added."""
+    topology = data.reported(scan)[0]
+    topology.dead[: data.owned] = np.isin(piece, plan.dead) if plan.dead else False
+    for tie in plan.ties:
+        for branch in np.flatnonzero(data.branch == tie.branch):
+            topology.closed[branch], topology.ratio[branch] = tie.closed, tie.ratio
+            near, far = np.sort(data.assets.ends[branch])
+            if far >= data.owned:
+                topology.dead[far] = any(label != piece[near] for label in tie.dead_pieces)
+    references = np.flatnonzero(np.isin(data.bus[: data.owned], plan.references))
+    return replace(topology, references=references)
+
+
+class _Link:
+    """A branch between pieces, from the reports of its ends. An absent area leaves only one."""
+
+    def __init__(self, ends: list[BranchEnd], found: dict[int, bool]) -> None:
+        self.ends, self.branch, self.pieces = ends, ends[0].branch, [end.piece for end in ends]
+        self.reported = max(ends, key=lambda end: (end.closed_since, not end.closed)).closed
+        self.ratio = max(ends, key=lambda end: (end.ratio_since, end.ratio)).ratio
+        self.closed = found.get(self.branch, self.reported)
+        self.determined = all(end.determined for end in ends)
+        self.carrying = any(end.carrying > 0 for end in ends)
+        self.idle = not self.carrying and any(end.carrying < 0 for end in ends)
+
+    def setting(self, dead: set[int]) -> TieSetting | None:
+        agreed = all((end.closed, end.ratio) == (self.reported, self.ratio) for end in self.ends)
+        dead_pieces = [label for label in self.pieces if label in dead]
+        return (
+            None
+            if agreed and not dead_pieces
+            else TieSetting(self.branch, self.reported, self.ratio, dead_pieces)
+        )
+
+
+def plan_islands(pieces: list[Piece], branch_ends: list[BranchEnd], assumptions: Assumptions) -> IslandPlan:
+    by_branch: dict[int, list[BranchEnd]] = defaultdict(list)
+    for end in branch_ends:
+        by_branch[end.branch].append(end)
+    found = {
+        each.branch: each.fault == "closed"
+        for each in assumptions.findings
+        if each.fault in ("open", "closed")
+    }
+    links = [_Link(ends, found) for _, ends in sorted(by_branch.items())]
+    closed = [link for link in links if link.closed]
+    dead = set() if assumptions.doubt_blackouts else _blacked_out(pieces, closed)
+    closed = [link for link in closed if dead.isdisjoint(link.pieces)]
+    fed_from_outside = {link.pieces[0] for link in closed if len(link.pieces) == 1}
+    references = []
+    for island in _groups([piece for piece in pieces if piece.label not in dead], closed):
+        live = sum(piece.live_readings for piece in island)
+        fed = any(piece.rank < OTHER_BUS or piece.label in fed_from_outside for piece in island)
+        if sum(piece.dead_voltmeters for piece in island) > live or not (live or fed):
+            dead.update(piece.label for piece in island)
+        elif not any(piece.measured_angles for piece in island):
+            references.append(_reference(island, closed))
+    ties = [setting for link in links if (setting := link.setting(dead))]
+    return IslandPlan(sorted(references), sorted(dead), ties)
+
+
+def _groups(pieces: list[Piece], links: Iterable[_Link]) -> list[list[Piece]]:
+    if len(pieces) < 2:
+        return [pieces] if pieces else []
+    place = {piece.label: at for at, piece in enumerate(pieces)}
+    pairs = ([place[label] for label in link.pieces if label in place] for link in links)
+    part = components(len(pieces), np.array([pair for pair in pairs if len(pair) == 2], np.int64))
+    groups = defaultdict(list)
+    for piece, group in zip(pieces, part.tolist(), strict=True):
+        groups[group].append(piece)
+    return list(groups.values())
+
+
+def _blacked_out(pieces: list[Piece], closed: list[_Link]) -> set[int]:
+    """The pieces that read dead, where more than one voltmeter says so."""
+    dead, live = set(), {piece.label for piece in pieces if piece.live_readings}
+    for group in _groups([piece for piece in pieces if piece.dark], closed):
+        labels = {piece.label for piece in group}
+        border = [
+            link
+            for link in closed
+            if not labels.isdisjoint(link.pieces) and not labels.issuperset(link.pieces)
+        ]
+        feeds = sum(not live.isdisjoint(link.pieces) for link in border)
+        confirmed = (
+            sum(piece.dead_voltmeters for piece in group) > 1
+            or all(link.idle for link in border)
+            or (feeds <= 1 and any(piece.idle_meters for piece in group))
+        )
+        if confirmed and not any(link.carrying for link in border):
+            dead |= labels
+    return dead
+
+
+def _reference(island: list[Piece], closed: list[_Link]) -> int:
+    """The best bus of the largest part whose angles are determined among themselves."""
+
+    def best(group: list[Piece]) -> tuple[int, int]:
+        return min((piece.rank, piece.label) for piece in group)
+
+    def merit(group: list[Piece]) -> tuple[int, tuple[int, int]]:
+        size = sum(piece.size for piece in group)
+        return -size * (SLACK_PREFERENCE if best(group)[0] == SLACK_BUS and size > 1 else 1), best(group)
+
+    determined = [link for link in closed if link.determined]
+    return best(island if len(determined) == len(closed) else min(_groups(island, determined), key=merit))[1]

@@ -1,0 +1,134 @@
+"""What an area remembers. Arrays are replaced and never altered, so results may share them."""
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from node_agent.algorithms.grid.maths.data import (
+    BEGINNING,
+    NO_FLAGS,
+    NO_INDICES,
+    AreaData,
+    Topology,
+    is_angle,
+)
+from node_agent.algorithms.grid.maths.frontal import SchurComplement
+from node_agent.algorithms.grid.wls.messages import Assumptions, BranchFinding, Do, Outcome
+from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain, convert
+from node_agent.status import Status
+
+
+class Setup(msgspec.Struct, frozen=True):
+    """All that decides an area's equations, but the state."""
+
+    scan: int
+    reported: Topology  # with what the root said of ties, dead buses and references
+    assumptions: Assumptions = Assumptions()
+    dropped: Ints = NO_INDICES  # rows that involve an undetermined flow
+
+
+def own_findings(data: AreaData, setup: Setup) -> list[BranchFinding]:
+    """Those on this area's branches, which are counted within the area."""
+    return [
+        replace(finding, branch=branch)
+        for finding in setup.assumptions.findings
+        for branch in np.flatnonzero(data.branch == finding.branch).tolist()
+    ]
+
+
+def assumed_topology(data: AreaData, setup: Setup) -> Topology:
+    closed, ratio = setup.reported.closed.copy(), setup.reported.ratio.copy()
+    for finding in own_findings(data, setup):
+        if finding.fault == "tap":
+            ratio[finding.branch] = finding.ratio
+        elif finding.fault != "model":
+            closed[finding.branch] = finding.fault == "closed"
+    return replace(setup.reported, closed=closed, ratio=ratio)
+
+
+def rejected_rows(data: AreaData, setup: Setup) -> Ints:
+    assumptions = setup.assumptions
+    if not (assumptions.rejected or assumptions.without_angles):
+        return NO_INDICES
+    return np.flatnonzero(
+        np.isin(data.channel, assumptions.rejected) | assumptions.without_angles & is_angle(data.kind)
+    )
+
+
+class Basis(msgspec.Struct):
+    """How the factorisation in hand was made, so that the same one can be made after a restart."""
+
+    setup: Setup
+    state: Floats
+    sigma: Floats
+    stage: Do  # OBSERVE, ROUGH or NOTHING
+    children: list[SchurComplement]
+
+
+class Diagnostics(msgspec.Struct):
+    """What a result says beside its voltages. The scans of a batch share it."""
+
+    topology: Topology
+    findings: list[BranchFinding]  # with `branch` counted within the area
+    errors: Floats  # (points, 2) standard errors of the state; NaN where it is not determined
+    unknown_flows: Ints  # branches
+    dropped: Ints  # rows
+    redundancy: Floats  # (rows,)
+    rejected: Ints  # channels
+    suspect: Ints  # channels that disagree with the estimate, but were kept
+    blind: bool  # an own bus is not determined
+
+
+class SnapshotResult(msgspec.Struct):
+    outcome: Outcome
+    revision: int  # of the area's scan
+    voltage: Floats  # (points, 2) magnitudes and angles
+    diagnostics: Diagnostics
+
+    @property
+    def status(self) -> Status:
+        unobservable = self.diagnostics.blind and self.outcome.status.sound
+        return Status.UNOBSERVABLE if unobservable else self.outcome.status
+
+    def known(self) -> Floats:
+        """`voltage`, with NaN for what is not determined and 0 at dead buses."""
+        known = self.voltage + 0 * self.diagnostics.errors
+        known[np.flatnonzero(self.diagnostics.topology.dead)] = 0
+        return known
+
+    def errors(self) -> Floats:
+        """Its standard errors."""
+        return self.diagnostics.errors * np.column_stack([self.voltage[:, 0], np.ones(len(self.voltage))])
+
+
+class AreaMemory(msgspec.Struct, kw_only=True):
+    setup: Setup
+    edition: tuple[int, int] = (0, 0)  # of the meters and the scan that `setup` refers to
+    state: Floats  # (points, 2), as are the next three
+    step: Floats
+    probe: Floats
+    errors: Floats
+    redundancy: Floats = NO_VALUES
+    unusable: Ints = NO_INDICES  # rows
+    blind: int = 0  # own buses that the decoupled model does not determine
+    determined: Mask = NO_FLAGS  # the branches whose flows it does
+    suspect: Ints = NO_INDICES  # channels
+    piece: Ints = NO_INDICES  # (owned,) each bus's label
+    signature: int = 0  # of the scan's meters and topology
+    changed: bool = False  # the scan in hand has other meters or topology than the one before
+    basis: Basis | None = None
+    partial: Floats = NO_VALUES  # the step, as far as it is known without the boundary's
+    batch_scans: list[int] = []
+    batch_revisions: list[int] = []
+    batch: Floats = NO_VALUES  # (states, scans)
+    batch_moved: Floats = NO_VALUES
+    results: dict[int, SnapshotResult] = {}
+    newest: int = BEGINNING  # of the results
+    oldest: int = BEGINNING  # scans before this are given up
+    steps: int = 0
+    obeying: Do = Do.NOTHING
+
+
+def results_in(details: Plain, last: int = 0) -> list[SnapshotResult]:
+    """The results in a report's details, which are plain data once they have been sent. 0 gives them all."""
+    return convert(details.get("snapshots", [])[-last:], list[SnapshotResult])

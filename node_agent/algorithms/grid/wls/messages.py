@@ -1,0 +1,198 @@
+"""What areas say to each other: a command goes down the tree, and a reply comes up."""
+
+from enum import Flag, auto
+from typing import Literal
+
+import msgspec
+
+from node_agent.algorithms.grid.maths.data import BEGINNING
+from node_agent.algorithms.grid.maths.frontal import SchurComplement
+from node_agent.arrays import Floats
+from node_agent.status import Status
+
+MAX_SUSPECTS = 32  # measurements examined together; more bad ones take further passes
+MAX_CANDIDATES = 8  # branches likewise
+CRITICAL = 1e-4  # a measurement with less redundancy than this cannot be checked
+
+Fault = Literal["open", "closed", "tap", "model"]
+
+
+class Do(Flag):
+    """What a command asks of every area, in the order it is done."""
+
+    NOTHING = 0
+    COVARIANCE = auto()  # work out covariances, from the boundary's
+    STEP = auto()  # complete the step, from the boundary's, and take it
+    RETREAT = auto()  # go back half of the last step
+    REST = auto()  # nothing more, once the results named are kept
+    BEGIN = auto()  # take up the scan named, with no assumptions
+    ISLANDS = auto()  # start flat, and report how the buses are connected
+    REGROUP = auto()  # report how they are connected by determined flows
+    DROP = auto()  # leave out the rows that the test of observability found unusable
+    OBSERVE = auto()  # probe the decoupled model; without STEP or DROP, from the start
+    ROUGH = auto()  # linearise as suits a poor state, with a new probe
+    REFRESH = auto()  # factorise again, though no weight has changed
+    PROBE = auto()  # carry the probe of observability beside the step
+    EXAMINE = auto()  # find how the residuals of those listed are correlated
+    BATCH = auto()  # step several scans at once, on the factorisation in hand
+    SCHEDULE = auto()  # report only which scans wait
+
+
+class Wire(msgspec.Struct, array_like=True, omit_defaults=True):
+    """Sent without the fields' names, or the defaults at its end."""
+
+
+class BranchFinding(msgspec.Struct, array_like=True, frozen=True):
+    """The measurements contradict what was reported of this branch."""
+
+    branch: int
+    fault: Fault
+    ratio: float = 0.0  # the tap that fits
+
+
+class Assumptions(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True):
+    """How the snapshot in hand departs from what was reported."""
+
+    rejected: tuple[int, ...] = ()  # channels
+    findings: tuple[BranchFinding, ...] = ()
+    discounted: bool = False  # forecasts count for little
+    without_angles: bool = False  # every measured angle is rejected
+    doubt_blackouts: bool = False  # a bus that reads dead behind a closed branch has bad meters
+
+
+class Piece(Wire):
+    """Connected buses of one area."""
+
+    label: int  # the id of its best bus for an angle reference
+    rank: int  # that bus's
+    size: int
+    live_readings: int
+    dead_voltmeters: int = 0
+    idle_meters: int = 0
+    dark: bool = False  # every bus reads dead
+    measured_angles: int = 0
+
+
+class BranchEnd(Wire):
+    """Where a tie, or a branch between two pieces, meets a piece."""
+
+    branch: int
+    piece: int
+    closed: bool = True
+    carrying: int = 0  # by the meters at this end: 1 if it carries a flow, -1 if it is idle
+    ratio: float = 0.0
+    determined: bool = True  # its flow is
+    closed_since: int = BEGINNING
+    ratio_since: int = BEGINNING
+
+
+class TieSetting(Wire):
+    branch: int
+    closed: bool
+    ratio: float
+    dead_pieces: list[int]  # at its ends
+
+
+class IslandPlan(Wire):
+    references: list[int]  # bus ids
+    dead: list[int] = []  # pieces
+    ties: list[TieSetting] = []  # those that one end has wrong, or that touch a dead piece
+
+
+class Outcome(Wire):
+    scan: int
+    status: Status
+    chi_square: float
+    freedom: float  # its degrees of freedom; 0 where they are not known
+    members: int  # the membership checksum
+    late: list[str] = []  # areas whose scans it lacks
+
+
+class WlsCommand(Wire):
+    """`step` (states, columns) and `covariance` (a triangle) are on the boundary of the subtree asked."""
+
+    do: Do
+    step: Floats | None = None
+    threshold: float | None = None  # if given, name the rows whose normalised residuals are larger
+    covariance: Floats | None = None
+    outcomes: list[Outcome] = []  # of the snapshots whose results are to be kept
+    scans: list[int] = []  # to begin, or to go on with in a batch
+    assumptions: Assumptions | None = None  # new ones
+    plan: IslandPlan | None = None
+    channels: list[int] = []  # to examine
+    branches: list[int] = []
+    turn: float | None = None  # radians to add to every angle
+    oldest: int = BEGINNING  # some area has forgotten the scans before this
+
+
+class Schedule(Wire):
+    """Which scans a subtree holds. Areas with no buses have no say."""
+
+    in_hand: list[int]  # one scan, unless the areas disagree
+    waiting: list[int]  # the earliest that has no result, and the next
+    newest: int  # the newest scan that has a result
+    members: list[int]  # the membership checksums of the areas' newest results
+    alike: list[int] | None = None  # later ones that wait, with the same meters and topology
+    changed: bool = False  # the scan in hand has other meters or topology than the one before
+    east: float = 0.0  # the sum of the cosines of the voltage angles' residuals
+    north: float = 0.0  # and of their sines
+    late: list[str] = []  # the areas that lack the scan in hand
+    reached: int | None = None  # every area has this scan or a later one; None if all have all
+    due: int = BEGINNING
+    oldest: int = BEGINNING
+
+
+class Suspect(Wire):
+    score: float  # its normalised residual, squared
+    channel: int
+
+
+class Candidate(Wire):
+    """A branch near the suspects."""
+
+    score: float
+    branch: int
+    closed: bool
+    ratio: float
+    is_switch: bool = False
+    blacked_out: bool = False  # taken as open because the buses behind it read dead
+
+
+class Screening(Wire):
+    freedom: float
+    suspects: list[Suspect] = []
+    candidates: list[Candidate] = []
+    forecasts: int = 0
+    wild: int = 0  # real meters that had to be given less weight
+    good_angles: int = 0  # buses with a measured angle in use
+    bad_angles: int = 0  # buses whose measured angles are all rejected
+
+
+class Observability(Wire):
+    unusable: int = 0  # rows that would be dropped
+    blind: int = 0  # buses with an undetermined magnitude or angle
+
+
+class WlsReply(Wire):
+    """A whole subtree's equations, reduced to the points that something outside it touches.
+
+    The columns of `rhs` are Jᵀr, then the probe or whatever is examined. `gains` is Bᵀ G⁻¹ B for those
+    columns over the points eliminated so far; its first entry is the fall in cost that the step promises.
+    In a batch there is a column for each scan, and `gains` is only the diagonal.
+    """
+
+    rhs: Floats | None = None
+    gains: Floats | None = None
+    cost: float = 0.0
+    moved: float = 0.0  # the largest change of any state in the last step
+    rows: int = 0
+    schur: SchurComplement | None = None  # left out while the last one stands
+    screening: Screening | None = None
+    observability: Observability | None = None
+    #: Examining, for each branch: its columns' squared lengths, and its meters that show a flow and none.
+    #: In a batch, for each scan: its cost, its last step's squared length, and its suspects.
+    evidence: Floats | None = None
+    schedule: Schedule | None = None
+    pieces: list[Piece] = []
+    branch_ends: list[BranchEnd] = []
+    restart: bool = False  # an area's data changed under it

@@ -1,0 +1,67 @@
+"""What the root remembers between waves."""
+
+import math
+
+import msgspec
+
+from node_agent.algorithms.grid.maths.data import BEGINNING
+from node_agent.algorithms.grid.wls.messages import Assumptions, Candidate, Fault, Schedule
+from node_agent.algorithms.grid.wls.schedule import MAX_BATCH
+from node_agent.arrays import NO_VALUES, Floats
+
+
+class Steps(msgspec.Struct):
+    """The steps since the assumptions last changed."""
+
+    cold: bool = True  # far from the answer, so each step needs a new factorisation
+    probing: bool = False
+    steps: int = 0
+    retreats: int = 0
+    cost: float = math.inf
+    falls: list[float] = []
+    moves: list[float] = []
+
+
+class Trial(msgspec.Struct):
+    """New assumptions that stand only if they blind no bus, and bring the cost below `cost`."""
+
+    fallback: Assumptions
+    cost: float = math.inf
+    kept: list[int] = []  # the channels that it rejects
+
+
+class Inquiry(msgspec.Struct):
+    """The search for bad data and wrong topology in one snapshot."""
+
+    assumptions: Assumptions = Assumptions()
+    trial: Trial | None = None
+    restarted: bool = False  # so the islands and what is observable are those of its assumptions
+    tried: list[tuple[int, Fault]] = []
+    kept: list[int] = []  # channels that cannot be spared
+    angles_doubted: bool = False
+    may_examine: bool = True  # before the descent has ended
+    satisfied: bool = False  # the suspects that remain are to be kept
+    tap_passes: int = 0  # left before the taps found count as fitted
+    candidates: list[Candidate] | None = None  # being examined; None while taps are being fitted
+    cost: float = 0.0  # when the examination began
+
+
+class Progress(msgspec.Struct):
+    members: int = 0  # the membership checksum
+    warm: bool = False  # the next scan may start from the state in hand
+    schedule: Schedule | None = None
+    scan: int = BEGINNING
+    turn: float = 0.0  # how far measured angles lie from the start
+    references: list[int] = []
+    regrouped: bool = False  # they were chosen by what is observable
+    doubtful: bool = False  # some rows are unusable
+    blind: int = 0
+    schur: Floats = NO_VALUES
+    has_covariance: bool = False
+    freedom: float = 0.0
+    descent: Steps = msgspec.field(default_factory=Steps)
+    inquiry: Inquiry = msgspec.field(default_factory=Inquiry)
+    batch_size: int = MAX_BATCH
+    batch_done: int = 0
+    batch_falls: Floats = NO_VALUES
+    batch_moves: Floats = NO_VALUES

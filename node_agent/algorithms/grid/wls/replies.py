@@ -1,0 +1,128 @@
+"""An area's equations for one wave: its rows added to its children's, with the complete points eliminated."""
+
+import numpy as np
+
+from node_agent.algorithms.grid.maths.frontal import FrontalMatrix, SchurComplement
+from node_agent.algorithms.grid.maths.model import Linearisation
+from node_agent.algorithms.grid.wls import schedule, screening
+from node_agent.algorithms.grid.wls.equations import Equations
+from node_agent.algorithms.grid.wls.memory import AreaMemory, Basis
+from node_agent.algorithms.grid.wls.messages import Do, Observability, WlsCommand, WlsReply
+from node_agent.arrays import Floats
+from node_agent.triangles import packed
+
+COST, MOVED, SUSPECTS = range(3)  # the rows of a batch's evidence
+
+
+def reduced_equations(
+    equations: Equations, memory: AreaMemory, command: WlsCommand, children: list[WlsReply]
+) -> WlsReply:
+    do, total, linear = command.do, WlsReply(), None
+    sigma = equations.scan(memory.setup).sigma
+    total.moved, total.rows = float(abs(memory.step).max(initial=0)), int(np.count_nonzero(sigma < np.inf))
+    if not (Do.OBSERVE in do or Do.BATCH in do):
+        linear, total.cost, wild = equations.linearise(memory.setup, memory.state, Do.ROUGH in do)
+        if command.threshold:
+            total.screening = screening.screen(
+                memory, linear, equations.scan(memory.setup), command.threshold, wild
+            )
+    if Do.OBSERVE in do or Do.ROUGH in do:
+        total.observability = Observability(len(memory.unusable), memory.blind)
+
+    renewed = _is_stale(memory, command, sigma) or any(child.schur for child in children)
+    if renewed:
+        blocks = [child.schur or _last_schur(memory, at) for at, child in enumerate(children)]
+        memory.basis = Basis(memory.setup, memory.state, sigma, do & (Do.OBSERVE | Do.ROUGH), blocks)
+    frontal = equations.frontal(memory.basis, linear if renewed else None)
+    if renewed:
+        total.schur = SchurComplement(frontal.layout.ids, frontal.layout.ties, packed(frontal.factor.schur()))
+
+    direct: Floats | float = 0.0
+    if Do.BATCH in do:
+        own = _batch(equations, memory, command, total)
+    elif linear is None:
+        own = _observing(equations, memory, frontal)
+    elif Do.EXAMINE in do:
+        own, direct = _examining(equations, memory, command, linear, total)
+    else:
+        own = _descending(memory, linear, Do.PROBE in do)
+    rhs = np.zeros((frontal.layout.size, own.shape[1]))
+    rhs[frontal.layout.own] = own
+    for places, child in zip(frontal.layout.children, children, strict=True):
+        assert child.rhs is not None
+        rhs[places] += child.rhs
+    memory.partial, total.rhs, gains = frontal.factor.reduce(rhs, separately=Do.BATCH in do)
+    total.gains = gains - direct
+    return total
+
+
+def include(total: WlsReply, child: WlsReply) -> None:
+    """Add all of a child's reply but its equations."""
+    total.cost, total.rows = total.cost + child.cost, total.rows + child.rows
+    total.moved = max(total.moved, child.moved)
+    total.pieces, total.branch_ends = total.pieces + child.pieces, total.branch_ends + child.branch_ends
+    if total.gains is not None and child.gains is not None:
+        total.gains = total.gains + child.gains
+    if total.evidence is not None and child.evidence is not None:
+        total.evidence = total.evidence + child.evidence
+    if total.schedule and child.schedule:
+        schedule.merge(total.schedule, child.schedule)
+    if total.screening and child.screening:
+        screening.merge(total.screening, child.screening)
+    if total.observability and child.observability:
+        total.observability.unusable += child.observability.unusable
+        total.observability.blind += child.observability.blind
+
+
+def _is_stale(memory: AreaMemory, command: WlsCommand, sigma: Floats) -> bool:
+    basis, do = memory.basis, command.do
+    if basis is None or basis.stage != do & Do.OBSERVE or Do.REFRESH in do or Do.ROUGH in do:
+        return True
+    return sigma is not basis.sigma and not np.array_equal(basis.sigma, sigma)
+
+
+def _last_schur(memory: AreaMemory, child: int) -> SchurComplement:
+    assert memory.basis is not None
+    return memory.basis.children[child]
+
+
+def _observing(equations: Equations, memory: AreaMemory, frontal: FrontalMatrix) -> Floats:
+    own, probe = np.zeros((memory.probe.size, 2)), np.zeros(frontal.layout.size)
+    probe[frontal.layout.own] = memory.probe.ravel()
+    own[:, 1] = -((frontal.jacobian @ probe) @ frontal.jacobian)[frontal.layout.own]
+    equations.model(memory.setup).add_constraints(own[:, 1], memory.probe.ravel(), 0.0)
+    return own
+
+
+def _descending(memory: AreaMemory, linear: Linearisation, probing: bool) -> Floats:
+    model, own = linear.model, np.empty((memory.state.size, 2 if probing else 1))
+    own[:, 0] = linear.transposed_times(linear.residual)
+    model.add_constraints(own[:, 0], memory.state.ravel(), model.pattern.start[model.topology.references])
+    if probing:
+        own[:, 1] = -linear.transposed_times(linear.times(memory.probe))
+        model.add_constraints(own[:, 1], memory.probe.ravel(), 0.0)
+    return own
+
+
+def _examining(
+    equations: Equations, memory: AreaMemory, command: WlsCommand, linear: Linearisation, total: WlsReply
+) -> tuple[Floats, Floats]:
+    """JᵀA and AᵀA, where A is r and then the columns to test. Taken from `gains`, the second leaves −S."""
+    tested, total.evidence = screening.columns(
+        linear, equations.scan(memory.setup), command.channels, command.branches
+    )
+    both = np.column_stack([linear.residual, tested])
+    return np.hstack([_descending(memory, linear, False), linear.jacobian().T @ tested]), both.T @ both
+
+
+def _batch(equations: Equations, memory: AreaMemory, command: WlsCommand, total: WlsReply) -> Floats:
+    batch = equations.batch(memory.setup, memory.batch_scans)
+    gradient, residual = batch.gradient(memory.batch)
+    total.evidence = np.zeros((3, len(memory.batch_scans)))
+    total.evidence[COST], total.evidence[MOVED] = (
+        np.einsum("ij,ij->j", residual, residual),
+        memory.batch_moved**2,
+    )
+    if command.threshold:
+        total.evidence[SUSPECTS] = batch.suspects(residual, memory.redundancy, command.threshold)
+    return gradient

@@ -1,0 +1,164 @@
+"""An area's part in finding bad data and wrong topology: name suspects, and give the columns to test them.
+
+A suspect meter's column is a unit error in its row. A branch has four, each the change in every reading when
+its terminal currents change: by a series current in phase, by one in quadrature, by its present currents, and
+by a change of tap. Any wrong status lies in the span of the first three.
+"""
+
+import numpy as np
+
+from node_agent.algorithms.grid.maths.data import PF, QF, is_angle
+from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, Model, Scan
+from node_agent.algorithms.grid.wls.islands import components
+from node_agent.algorithms.grid.wls.memory import AreaMemory, rejected_rows
+from node_agent.algorithms.grid.wls.messages import (
+    CRITICAL,
+    MAX_CANDIDATES,
+    MAX_SUSPECTS,
+    Candidate,
+    Screening,
+    Suspect,
+)
+from node_agent.arrays import Floats, Ints, Mask
+
+BRANCH_COLUMNS = 4
+HINT_SIGMAS = 3.0
+LINES, TRANSFORMERS = 4, 2  # candidates from each area
+
+
+def hints(reading: Floats, residual: Floats, redundancy: Floats) -> Mask:
+    """Flow meters that read nothing where the estimate has a flow. Both arguments are in sigmas.
+
+    A lightly loaded line can trip without making any one measurement a suspect.
+    """
+    return (
+        (abs(reading) < HINT_SIGMAS)
+        & (residual**2 > HINT_SIGMAS**2 * redundancy)
+        & (abs(reading - residual) > 2)
+    )
+
+
+def screen(memory: AreaMemory, linear: Linearisation, scan: Scan, threshold: float, wild: int) -> Screening:
+    data, residual, redundancy = linear.model.data, linear.residual, memory.redundancy
+    used = scan.sigma < np.inf
+    score = np.where(redundancy > CRITICAL, residual**2 / np.maximum(redundancy, CRITICAL), 0)
+    large = np.flatnonzero(score > threshold**2)
+    memory.suspect = data.channel[large]
+    found = Screening(float(redundancy[used].sum()), forecasts=int((data.pseudo & used).sum()), wild=wild)
+    worst = large[np.lexsort((data.channel[large], -score[large]))[:MAX_SUSPECTS]]
+    found.suspects = list(map(Suspect, score[worst].tolist(), data.channel[worst].tolist()))
+    flows = slice(*data.kind.searchsorted((PF, QF + 1)))
+    hinted = hints(
+        scan.value[flows] / scan.sigma[flows], residual[flows], np.maximum(redundancy[flows], CRITICAL)
+    )
+    if len(large) or hinted.any():
+        found.candidates = _candidates(linear, scan, redundancy, large, data.terminal[flows][hinted] // 2)
+    if len(linear.model.pattern.angles):
+        rejected = rejected_rows(data, memory.setup)
+        good = np.unique(data.at[is_angle(data.kind) & used])
+        found.good_angles = len(good)
+        found.bad_angles = len(np.setdiff1d(data.at[rejected[is_angle(data.kind[rejected])]], good))
+    return found
+
+
+def merge(total: Screening, child: Screening) -> None:
+    total.freedom, total.forecasts = total.freedom + child.freedom, total.forecasts + child.forecasts
+    total.good_angles += child.good_angles
+    total.bad_angles += child.bad_angles
+    total.wild += child.wild
+    total.suspects = sorted(total.suspects + child.suspects, key=lambda one: (-one.score, one.channel))[
+        :MAX_SUSPECTS
+    ]
+    candidates = {one.branch: one for one in total.candidates}
+    for one in child.candidates:
+        if candidates.setdefault(one.branch, one) is not one:  # a tie, seen from both ends
+            candidates[one.branch].score += one.score
+    ranked = sorted(candidates.values(), key=lambda one: (-one.score, one.branch))
+    branches, switches = (
+        [one for one in ranked if (one.is_switch and one.closed) == kind] for kind in (False, True)
+    )
+    total.candidates = branches[:MAX_CANDIDATES] + switches[:MAX_CANDIDATES]
+
+
+def _candidates(
+    linear: Linearisation, scan: Scan, redundancy: Floats, suspects: Ints, hinted: Ints
+) -> list[Candidate]:
+    """The branches whose rows' residuals look most like a flow that the model has wrong."""
+    model = linear.model
+    data, pattern, topology = model.data, model.pattern, model.topology
+    of_power = pattern.term_row < pattern.powers
+    rows, terminals = pattern.term_row[of_power], pattern.term[of_power]
+    slot, size = terminals - terminals % 2 + data.kind[rows] % 2, pattern.ends.size  # by branch, P and Q
+    total = np.bincount(slot, (linear.residual * linear.scale)[rows] * (1 - 2 * (terminals % 2)), size)
+    variance = np.bincount(slot, (np.maximum(redundancy, 0) * linear.scale**2)[rows], size)
+    score = (total**2 / np.maximum(variance, 1e-30)).reshape(-1, 2).sum(axis=1)
+    is_switch, ranked = np.isin(np.arange(len(score)), data.switches), np.argsort(-score, kind="stable")
+    ranked = ranked[
+        ~(is_switch & model.conducting)[ranked] & ~topology.dead[pattern.ends[ranked]].all(axis=1)
+    ]
+    chosen = [hinted[:LINES]]
+    if len(suspects):
+        chosen += [
+            ranked[:LINES],
+            ranked[topology.ratio[ranked] > 0][:TRANSFORMERS],
+            _switches(model, scan, suspects),
+        ]
+    return [
+        Candidate(
+            float(score[at]),
+            int(data.branch[at]),
+            bool(model.conducting[at]),
+            float(topology.ratio[at]),
+            bool(is_switch[at]),
+            bool(topology.closed[at] and not model.conducting[at]),
+        )
+        for at in np.unique(np.concatenate(chosen))
+    ]
+
+
+def _switches(model: Model, scan: Scan, suspects: Ints) -> Ints:
+    """The closed switches in the substations that the suspects touch, unless a meter shows their flow."""
+    pattern, switches = model.pattern, model.data.switches
+    if not len(switches := switches[model.conducting[switches]]):
+        return switches
+    busbar = components(pattern.points, pattern.ends[switches])
+    touched = busbar[pattern.entry_point[np.isin(pattern.entry_row, suspects)]]
+    near = switches[np.isin(busbar[pattern.ends[switches, 0]], touched)]
+    return near[_meters(model, scan)[near, 0] == 0][:MAX_CANDIDATES]
+
+
+def _meters(model: Model, scan: Scan) -> Ints:
+    """(branches, 2): how many of a branch's meters show a flow, and how many show none."""
+    data = model.data
+    rows = np.flatnonzero((data.terminal >= 0) & ~is_angle(data.kind) & (scan.sigma < np.inf))
+    idle = abs(scan.value[rows]) < IDLE_SIGMAS * scan.sigma[rows]
+    return np.bincount(data.terminal[rows] // 2 * 2 + idle, minlength=model.pattern.ends.size).reshape(-1, 2)
+
+
+def columns(
+    linear: Linearisation, scan: Scan, channels: list[int], branches: list[int]
+) -> tuple[Floats, Floats]:
+    """The columns (rows, columns) as far as they are in this area's rows, and the evidence on each branch."""
+    model = linear.model
+    data, pattern, meters = model.data, model.pattern, _meters(model, scan)
+    of_branches = np.zeros((pattern.rows, len(branches), BRANCH_COLUMNS))
+    evidence = np.zeros((len(branches), BRANCH_COLUMNS + 2))
+    for index, branch in zip(*np.nonzero(np.array(branches)[:, None] == data.branch), strict=True):
+        terms = np.flatnonzero(pattern.term // 2 == branch)
+        rows, currents = pattern.term_row[terms], _currents(linear, branch)[pattern.term[terms] % 2]
+        of_branches[rows, index] = ((linear.by_phasor * linear.scale)[rows, None] * currents).real
+        evidence[index] = *(of_branches[rows, index] ** 2).sum(axis=0), *meters[branch]
+    of_meters = data.channel[:, None] == np.array(channels, np.int64)
+    return np.hstack([of_meters, of_branches.reshape(pattern.rows, len(branches) * BRANCH_COLUMNS)]), evidence
+
+
+def _currents(linear: Linearisation, branch: int) -> Floats:
+    """(2, BRANCH_COLUMNS): the changes of current at the branch's two ends."""
+    model = linear.model
+    admittance, voltage = model.branches[branch], linear.voltage[model.pattern.across[branch]]
+    series = (
+        np.array([1, -np.exp(1j * np.diff(model.data.start[model.pattern.ends[branch]])[0])]) * voltage[0]
+    )
+    by_tap = np.array([0, 1] if branch in model.data.tapped_at_to else [-1, 0])  # d log(scale) / d log(ratio)
+    tap = (admittance * (by_tap[:, None] + by_tap)) @ voltage
+    return np.column_stack([series, 1j * series, admittance @ voltage, tap])

@@ -1,0 +1,194 @@
+"""A SCADA export as rows: long or wide, from a file or a DataFrame, and the tag map that goes with it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from node_agent.algorithms.grid.scans.rows import (
+    TEXT_COLUMNS,
+    TIME_COLUMNS,
+    Categories,
+    RawRows,
+    number_of,
+    text_of,
+)
+from node_agent.arrays import Floats, Ints
+from node_agent.data.tables.header import Header, choose_header, name_key, named_header
+from node_agent.errors import InputError
+from orchestrator.data.tables import Table, read_table
+from orchestrator.problems.grid.case import some
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from orchestrator.data.formats import Source
+
+QUALITY_COLUMNS = ("quality", "quality_flag", "flag", "validity")
+#: What the table `measurements` adds to its input, so that it can be read back.
+_OURS = ("row", "area", "estimated", "residual", "normalised_residual", "rejected", "suspect", "critical")
+_MAP_COLUMNS = ("to_bus", "circuit", "sigma", "unit", "element", "pseudo")
+
+
+class Export(NamedTuple):
+    file: str
+    lines: Ints  # of each row
+    raw: RawRows
+    label: Categories  # the `snapshot` column
+    time: Floats  # seconds; NaN where there is none
+    stamp: Categories  # the time as it was spelt
+    ignored: Sequence[str] = ()  # columns
+    place: str = "line"  # what `lines` count
+
+
+def read_tag_map(path: Path) -> dict[str, dict[str, str]]:
+    table = read_table(path, ["tag", "kind", "bus"], _MAP_COLUMNS)
+    cells = {name: table.texts(name) for name in ("kind", "bus", *_MAP_COLUMNS) if name in table}
+    cells["sigma"] = [text_of(sigma) for sigma in table.numbers("sigma").tolist()]
+    tags = table.texts("tag")
+    if twice := [
+        tag for tag, count in zip(*np.unique(tags, return_counts=True), strict=True) if tag and count > 1
+    ]:
+        raise InputError(f"{table.file}, column 'tag': {some(twice)} is listed more than once")
+    return {
+        tag: {name: column[at] for name, column in cells.items() if column[at]}
+        for at, tag in enumerate(tags)
+        if tag
+    }
+
+
+def read_export(path: Path, tags: Sequence[str], day_first: bool | None) -> Export:
+    """With a tag map, a table that has no `value` column is wide."""
+    from orchestrator.data.formats import open_table
+
+    required = ["tag", "value"] if tags else ["kind", "bus", "value", "sigma"]
+
+    def find(source: "Source") -> Header:
+        wide = (
+            named_header(source.head, [name]) for name in ("value", *TIME_COLUMNS, "snapshot", *tags[:50])
+        )
+        header = source.header or (tags and next(filter(None, wide), None))
+        header = header or choose_header(source.name, source.head, required, positional=False)
+        if not tags or header.find("value"):
+            header.locate(source.name, required)
+        return header
+
+    source, header = open_table(path, find)
+    known = header.locate(source.name, [], ["snapshot"])
+    for role, names in (("timestamp", TIME_COLUMNS), ("quality", QUALITY_COLUMNS)):
+        if at := next(filter(None, map(header.find, names)), None):
+            known[role] = at[0]
+    if tags and not header.find("value"):
+        return _wide(source, header, known, tags, day_first)
+    known |= header.locate(
+        source.name,
+        required,
+        [name for name in (*TEXT_COLUMNS, "sigma") if name not in (*required, "quality")],
+    )
+    table = Table(source, header, known)
+    texts = {name: Categories.of(table.texts(name)) for name in TEXT_COLUMNS if name in table}
+    value, sigma = (table.numbers(name, lenient=True) for name in ("value", "sigma"))
+    raw = RawRows(texts, value, sigma, _Spelling(table))
+    ignored = [
+        name
+        for at, name in enumerate(header.names)
+        if name and at not in known.values() and name not in _OURS
+    ]
+    return Export(table.file, np.array(table.lines, np.int64), raw, *_when(table, day_first), ignored)
+
+
+class _Spelling:
+    def __init__(self, table: Table) -> None:
+        self._table, self._cells = table, dict[str, list[str]]()
+
+    def __call__(self, column: str, row: int) -> str:
+        if column not in self._cells:
+            self._cells[column] = self._table.texts(column)
+        return self._cells[column][row]
+
+
+def _when(table: Table, day_first: bool | None) -> tuple[Categories, Floats, Categories]:
+    return (
+        Categories.of(table.texts("snapshot")),
+        table.times("timestamp", day_first),
+        Categories.of(table.texts("timestamp")),
+    )
+
+
+def _wide(
+    source: "Source", header: Header, known: dict[str, int], tags: Sequence[str], day_first: bool | None
+) -> Export:
+    """A column for each tag, and perhaps one for its quality. Each cell counts as a row, line by line."""
+    places = {name_key(name): at for at, name in enumerate(header.names)} | {
+        name: at for at, name in enumerate(header.names)
+    }
+    found = {tag: at for tag in tags if (at := places.get(tag, places.get(name_key(tag)))) is not None}
+    if not found:
+        raise InputError(
+            f"{source.name}: it has no `value` column, and none named as a tag; it has {header.listing()}"
+        )
+    found = dict(sorted(found.items(), key=lambda pair: pair[1]))
+    flags = {f"{tag}{mark}quality": tag for tag in found for mark in (".", "_", ":")}
+    flagged = {flags[name]: places[name_key(name)] for name in flags if name_key(name) in places}
+    columns = (
+        known
+        | {f"value of {tag}": at for tag, at in found.items()}
+        | {f"quality of {tag}": at for tag, at in flagged.items()}
+    )
+    table, names = Table(source, header, columns), list(found)
+    count, spelling = len(names), _Spelling(table)
+    value = np.column_stack([table.numbers(f"value of {tag}", lenient=True) for tag in names]).ravel()
+    texts = {"tag": Categories(np.tile(np.arange(count), len(table)), names)}
+    if flagged or "quality" in table:
+        by_tag = [table.texts(f"quality of {tag}" if tag in flagged else "quality") for tag in names]
+        texts["quality"] = Categories.of(flag for line in zip(*by_tag, strict=True) for flag in line)
+    raw = RawRows(
+        texts,
+        value,
+        np.full(len(value), np.nan),
+        lambda column, row: spelling(f"{column} of {names[row % count]}", row // count),
+    )
+    label, time, stamp = _when(table, day_first)
+    if not any(label.names) and "timestamp" not in table:
+        label = Categories(np.arange(len(table)), [str(line + 1) for line in range(len(table))])
+    label, stamp = (Categories(each.codes.repeat(count), each.names) for each in (label, stamp))
+    ignored = [name for at, name in enumerate(header.names) if name and at not in columns.values()]
+    return Export(table.file, np.repeat(table.lines, count), raw, label, time.repeat(count), stamp, ignored)
+
+
+def rows_export(name: str, raw: RawRows) -> Export:
+    """Rows of one scan that are in no file of their own."""
+    blank = Categories(np.zeros(len(raw.value), np.int64), [""])
+    return Export(
+        name, 1 + np.arange(len(raw.value)), raw, blank, np.full(len(raw.value), np.nan), blank, place="row"
+    )
+
+
+def frame_rows(frame: "pd.DataFrame", texts: dict[str, Categories] | None = None) -> RawRows:
+    """A DataFrame whose columns have our names. `texts` are any text columns that are known already."""
+    import pandas as pd
+
+    def numbers(name: str) -> Floats:
+        if name not in frame:
+            return np.full(len(frame), np.nan)
+        if pd.api.types.is_numeric_dtype(frame[name]):
+            return frame[name].to_numpy(float, na_value=np.nan)
+        return frame_column(frame[name]).numbers(number_of)
+
+    texts = {
+        name: frame_column(frame[name])
+        for name in TEXT_COLUMNS
+        if name in frame and name not in (texts or ())
+    } | (texts or {})
+    return RawRows(
+        texts,
+        numbers("value"),
+        numbers("sigma"),
+        lambda name, row: text_of(frame[name].iloc[row]) if name in frame else "",
+    )
+
+
+def frame_column(column: "pd.Series") -> Categories:
+    codes, distinct = column.factorize()
+    return Categories(codes.astype(np.int64) + 1, ["", *map(text_of, distinct.tolist())])

@@ -1,0 +1,125 @@
+"""The sentences that go with a grid's estimate."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from node_agent.algorithms.grid.maths.data import SLACK_BUS
+from node_agent.arrays import Mask
+from node_agent.status import Status
+from orchestrator.problem import Columns
+from orchestrator.problems.grid.case import some
+from orchestrator.problems.grid.solution import Solution
+
+_TROUBLE = {
+    Status.STALLED: "the iteration did not settle",
+    Status.DIVERGED: "the iteration diverged",
+    Status.FAILED: "the measurements disagree in a way that no single faults explain",
+}
+_FAULTS = {
+    "open": "is reported closed, but the measurements show it open, and it is taken so",
+    "closed": "is reported open, but the measurements show it closed, and it is taken so",
+    "tap": "is not on the tap reported; the measurements give a ratio of {ratio:.4f}, which is used",
+    "model": "does not behave as its model says, whether open or closed; check its impedance",
+}
+MOST_BRANCHES = 10
+
+
+def notes_on(
+    solutions: list[Solution], shown: Mask, rows: Columns, threshold: float, screened: bool
+) -> list[str]:
+    return [
+        *_on_snapshots(solutions),
+        *_on_branches(solutions),
+        *_on_buses(solutions, shown),
+        *_on_rows(rows, threshold, screened),
+    ]
+
+
+def _on_snapshots(solutions: list[Solution]) -> list[str]:
+    labels, notes = solutions[0].division.snapshots, []
+    for status, trouble in _TROUBLE.items():
+        if failed := [labels[one.snapshot] for one in solutions if one.status == status]:
+            which = f"snapshot {some(failed)}" if len(labels) > 1 else "this estimate"
+            notes.append(
+                f"Do not rely on {which}: {trouble}. Check the units, signs, sigmas and switch states."
+            )
+    return notes
+
+
+def _on_branches(solutions: list[Solution]) -> list[str]:
+    case, labels = solutions[0].division.case, solutions[0].division.snapshots
+    found, notes = defaultdict(list), []
+    for one in solutions:
+        for branch_and_fault in one.faults.items():
+            found[branch_and_fault].append(one)
+    for (branch, fault), where in list(found.items())[:MOST_BRANCHES]:
+        name, circuit = "-".join(map(str, case.numbers[case.ends[branch]])), case.assets.circuit[branch]
+        name += f", circuit {circuit}," if circuit > 1 else ""
+        when = f" (snapshot {some([labels[one.snapshot] for one in where], 5)})" if len(labels) > 1 else ""
+        what = "Transformer" if fault == "tap" else "Branch"
+        notes.append(f"{what} {name} {_FAULTS[fault].format(ratio=where[-1].ratio[branch])}{when}.")
+    return notes
+
+
+def _on_buses(solutions: list[Solution], shown: Mask) -> list[str]:
+    case, labels = solutions[0].division.case, solutions[0].division.snapshots
+    magnitudes = np.any([one.reported & np.isnan(one.voltage[:, 0]) for one in solutions], axis=0)
+    references = np.isin(
+        np.arange(len(shown)),
+        np.concatenate([one.references[~one.blind[one.references]] for one in solutions]),
+    )
+    groups = {
+        "Unobservable: the measurements do not determine the voltage at bus {}.": magnitudes,
+        "Unobservable: nothing ties the angle at bus {} to a reference; its magnitude is known.": (
+            np.any([one.blind for one in solutions], axis=0) & ~magnitudes
+        ),
+        "De-energised: bus {}.": shown & np.any([one.dead for one in solutions], axis=0),
+        "Where no slack can serve, angles are referred to bus {}.": references & (case.rank != SLACK_BUS),
+        "No live area owns bus {}, so it has no estimate.": shown & ~solutions[-1].reported,
+        "Bus {} is out of service, and is left out.": ~shown,
+    }
+    notes = [note.format(some(case.numbers[buses], 30)) for note, buses in groups.items() if buses.any()]
+    if len(labels) > 1 and (blind := [labels[one.snapshot] for one in solutions if one.blind.any()]):
+        notes.append(f"The unobservable buses are in snapshot {some(blind)}.")
+    return notes
+
+
+def _on_rows(rows: Columns, threshold: float, screened: bool) -> list[str]:
+    def listing(mask: Mask, limit: int) -> str:
+        at = np.flatnonzero(mask & (rows["row"] > 0))
+        at = at[np.argsort(rows["row"][at])]
+        tags = rows["tag"][at[:limit]] if "tag" in rows else [""] * len(at[:limit])
+        first = [
+            f"{row} ({tag})" if tag else row for row, tag in zip(rows["row"][at[:limit]], tags, strict=True)
+        ]
+        return some([*first, *at[limit:]], limit)
+
+    notes, read = [], rows["row"] > 0
+    if (rows["rejected"] & read).any():
+        notes.append(f"Rejected as bad data: row {listing(rows['rejected'], 30)}.")
+    if len(loaded := np.unique(rows["bus"][rows["rejected"] & ~read])):
+        notes.append(
+            f"The case has nothing at bus {some(loaded)}, but the measurements show an injection there."
+        )
+    if (rows["suspect"] & read).any():
+        cause = "They cannot be told apart, and rejecting them would leave buses unobservable"
+        if "pseudo" in rows and (rows["suspect"] & rows["pseudo"]).any():
+            cause = (
+                "The forecasts (pseudo-measurements) disagree with the real meters, and may not outvote them"
+            )
+        notes.append(f"Suspect, but kept: row {listing(rows['suspect'], 10)}. {cause}.")
+    if (rows["critical"] & read).any():
+        notes.append(
+            f"Critical, so that an error in it cannot be detected: row {listing(rows['critical'], 10)}."
+        )
+    normalised = rows["normalised_residual"]
+    used = ~rows["rejected"] & ~rows["suspect"] & np.isfinite(normalised)
+    if screened and used.sum() > 30 and (excess := np.sqrt(np.mean(normalised[used] ** 2))) > 1.5:
+        notes.append(
+            f"The residuals are {excess:.1f} times what sigmas imply: the standard errors are too small."
+        )
+    if not screened and (large := abs(normalised) > threshold).any():
+        worst = rows["row"][large][np.argmax(abs(normalised[large]))]
+        notes.append(f"Row {worst} looks like bad data, and was kept as `bad_data` asks.")
+    return notes
