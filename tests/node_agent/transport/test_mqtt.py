@@ -62,6 +62,7 @@ def test_clients_meet_on_the_standby_and_come_back_together_leaving_their_wills(
     assert until(lambda: stays.poll(0.1), 20) == [("will", b"offline", False)]
 
 
+@pytest.mark.slow
 def test_a_frozen_broker_is_left_for_the_standby(mosquitto, children, connect, monkeypatch):
     monkeypatch.setattr("node_agent.transport.connection.CONNECT_S", 1.0)
     main, standby = mosquitto(), mosquitto()

@@ -86,6 +86,7 @@ def test_a_frozen_broker_is_blamed_and_not_the_agents(mosquitto, children):
     )
 
 
+@pytest.mark.slow
 def test_a_run_moves_to_the_standby_broker_and_nothing_changes(children):
     main, standby = LocalBroker(children), LocalBroker(children)
     live = Rig(ring(), {20: lambda rig: main.kill()}, agents=2, broker=f"{main.url},{standby.url}").run()[0]

@@ -115,6 +115,7 @@ def test_a_plug_in_runs_and_its_failures_are_named(tmp_path):
     assert live["largest"].estimate["mean"][0] == 4 * 2 * 237_000
 
 
+@pytest.mark.slow
 def test_under_a_limit_of_128_kb_a_large_job_runs_and_a_large_frame_is_named(mosquitto, tmp_path):
     (tmp_path / "shouter.py").write_text(PLUGIN)
     entries = [
