@@ -1,9 +1,10 @@
-"""What a report costs to write and to open, from 100 to 100,000 nodes, and what an unwatched view costs.
+"""What a report costs to write and to open, from 100 to 100,000 nodes, and what its figures and a view cost.
 
 The run is 50 rounds of two LMS algorithms. Writing is CPU time, the best of three. Drawing is wall time in
 headless Chromium, from opening the file to its last figure, the best of two.
 """
 
+import io
 import shutil
 import tempfile
 import time
@@ -50,11 +51,27 @@ def seconds_to_draw(browser: Browser, html: str) -> float:
     return seconds
 
 
+def saving_figures() -> None:
+    """Against matplotlib alone, saving the same figures once they are drawn."""
+    result = orchestrator.run(scenario(100))
+    drawn = list(result.figures().values())
+    with tempfile.TemporaryDirectory() as folder:
+        for format in ("svg", "pdf"):
+            ours = best(lambda format=format: result.figures().save(folder, format))
+            bare = best(lambda format=format: [one.savefig(io.BytesIO(), format=format) for one in drawn])
+            print(
+                f"Saving a figure as {format.upper()} takes {ours / len(drawn) * 1e3:.0f} ms, "
+                f"{ours / bare:.2f}× matplotlib's own `savefig`."
+            )
+
+
 def main() -> None:
     print("| Nodes | Write | Share of the run | File | Draw | Against 100 nodes |")
     print("|---:|---:|---:|---:|---:|---:|")
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = driver.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
         draws = []
         orchestrator.run(scenario(10))  # so that no row pays for imports
         for nodes in (100, 1000, 10_000, 100_000):
@@ -70,6 +87,7 @@ def main() -> None:
     plain = best(lambda: orchestrator.run(scenario(1000, 1000)))
     watched = best(lambda: orchestrator.run(scenario(1000, 1000), listener=Watcher(patience_s=0)))
     print(f"\nWith a live view that nobody opens, a 1,000-node run takes {watched / plain:.2f}× its time.")
+    saving_figures()
 
 
 if __name__ == "__main__":

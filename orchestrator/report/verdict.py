@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from node_agent.status import Status
 from orchestrator.common.formatting import figure, size
+from orchestrator.core.aggregation import LUCKY_DB
 from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.figures import names, rounding
 from orchestrator.figures.choosing import SAME_ANSWER, is_central
@@ -85,13 +86,27 @@ def _results(run: RunResult, sound: list[AlgorithmResult]) -> Iterator[Finding]:
         )
         return
     best = min(rest, key=lambda one: one.metrics.get(metric, math.inf))
-    verb = "does best, with" if rest[1:] else "ends with"
-    words = f"{best.label} {verb} {_error(run, best, metric, bool(exact))}, after {_cost(best)}."
+    words = _best_of(run, best, rest, metric, bool(exact))
     if exact:
         yield Finding(f"Of the others, {words}" if rest[1:] else words)
     else:
         first, *more = _against_collecting(words, best)
         yield from (first if _expects(run) else Finding(first.text, "fair"), *more)
+
+
+def _best_of(
+    run: RunResult, best: AlgorithmResult, rest: list[AlgorithmResult], metric: str, with_gap: bool
+) -> str:
+    """A lead that luck could give is not called one."""
+    bar = best.metrics[metric] + (LUCKY_DB if metric.endswith("_db") else best.metrics[metric] / 10)
+    close = [one.label for one in rest if one is not best and one.metrics.get(metric, math.inf) <= bar]
+    verb = "does best, with" if rest[1:] and not close else "ends with"
+    words = f"{best.label} {verb} {_error(run, best, metric, with_gap)}, after {_cost(best)}"
+    return (
+        f"{words}; {names.listed(close)} {'do' if close[1:] else 'does'} about as well."
+        if close
+        else f"{words}."
+    )
 
 
 def _expects(run: RunResult) -> bool:

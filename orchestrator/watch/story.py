@@ -67,6 +67,9 @@ class Story:
         self.running, self._results = None, [*self._results, result]
         if self._trails and self._trails[-1].label == result.label:
             self._trails[-1].status = result.status
+            self._trails[-1].level |= (
+                result.status == Status.CONVERGED and not result.bytes and len(self._trails) > 1
+            )
 
     def close(self, run: RunResult) -> None:
         self.running, self._results, self._closed = None, [], [*self._closed, run]

@@ -136,6 +136,10 @@ def test_an_interrupted_run_says_so(step, tmp_path):
         ({"problem": {"kind": "linear"}, "algorithms": [{"name": "central-ls"}]}, "central-ls ends with"),
         ({"problem": {"kind": "linear", "dimension": 40}}, "the first 8 of 40"),
         ({"device": {"profile": "mote", "battery_j": 0.002}}, "Live nodes"),
+        (
+            {"algorithms": [{"name": "gossip"}, {"name": "gossip", "label": "twin"}]},
+            "twin does about as well",
+        ),
         ({"expect": {"rounds": {"max": 1}}}, "tree-average did not do what was expected"),
     ],
 )
