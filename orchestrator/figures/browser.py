@@ -41,7 +41,7 @@ def plotly(chart: Chart) -> Plain:
         layout["coloraxis"] = {"cmin": low, "cmax": high, "colorscale": charts.SCALE, "colorbar": bar}
     traces = [_trace(one) for one in chart.series]
     if chart.x and chart.x.dates:
-        traces = [trace | {"x": 1000 * _floats(trace["x"])} for trace in traces]
+        traces = [trace | {"x": _dates(trace["x"])} for trace in traces]
     return {"data": traces, "layout": layout}
 
 
@@ -54,15 +54,18 @@ def _floats(values: Values) -> Floats:
     return np.asarray(values, float)
 
 
+def _dates(seconds: Values) -> list[str]:
+    """As text, since plotly would shift a number into the reader's time zone."""
+    return (1000 * _floats(seconds)).astype("datetime64[ms]").astype(str).tolist()
+
+
 def _axis(axis: Axis | None, values: list[Values]) -> Plain:
     if axis is None:
         return {"visible": False}
     kind = "date" if axis.dates else "log" if axis.log else "linear"
     drawn: Plain = {"title": {"text": _text(axis.title)}, "type": kind}
     if axis.range:
-        drawn["range"] = (
-            np.log10(axis.range) if axis.log else _floats(axis.range) * (1000 if axis.dates else 1)
-        )
+        drawn["range"] = (_dates if axis.dates else np.log10 if axis.log else list)(axis.range)
     if axis.from_zero:
         drawn["rangemode"] = "tozero"
     sizes = np.abs(np.concatenate([[], *map(_floats, [axis.range] if axis.range else values)]))

@@ -49,7 +49,7 @@ def lanes(labels: Sequence[str]) -> Axis:
 
 
 def lanes_height(count: int) -> int:
-    return 96 + 20 * count
+    return 136 + 20 * count
 
 
 class _Series(msgspec.Struct, omit_defaults=True, tag=True):

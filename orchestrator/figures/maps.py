@@ -2,14 +2,18 @@
 
 import math
 
+import msgspec
 import numpy as np
 
 from node_agent.arrays import Floats, Ints, Mask
+from node_agent.runtime.plan import Event
+from node_agent.runtime.timeline import Timeline
 from node_agent.status import Status
-from orchestrator.core.results import RunResult
+from orchestrator.core.results import AlgorithmResult, NetworkPicture, RunResult
 from orchestrator.figures import charts, names, page
 from orchestrator.figures.charts import Chart, Line, Points, Series, Squares
 from orchestrator.figures.placement import place
+from orchestrator.network.graph import parts_of
 
 #: Beyond these a browser is slow to draw each node and link, and a reader cannot tell them apart.
 MOST_NODES, MOST_LINKS, MOST_LABELS = 1500, 25_000, 60
@@ -18,6 +22,7 @@ DECADES, LEAST = 4, 1e-12
 #: The scale reaches at least this power of ten, so that a negligible error never looks alarming.
 _LOWEST_TOP = -4
 _MOST_RINGED = 12
+CUT_OFF = "#8a1fb8"
 
 
 def section(run: RunResult) -> page.Block:
@@ -34,7 +39,11 @@ def section(run: RunResult) -> page.Block:
     drawn = [
         Chart(
             f"Each node's error under {label}",
-            [*wires, *_nodes(ids, positions, errors[label], np.array(table["alive"], bool))],
+            [
+                *wires,
+                *_split(run[label], run.network, positions),
+                *_nodes(ids, positions, errors[label], np.array(table["alive"], bool)),
+            ],
             powers=powers,
             height=360 if len(nodes) > 1 else 480,
         )
@@ -80,6 +89,29 @@ def _explanation(run: RunResult) -> str:
     if not run.network.positions:
         sentences.append("The network has no positions, so distances follow hops.")
     return " ".join(sentences)
+
+
+def cut_off(part_of: Ints, alive: Mask) -> Mask:
+    """The live nodes outside the largest part."""
+    return alive & (part_of != np.bincount(part_of[alive], minlength=1).argmax())
+
+
+def _split(result: AlgorithmResult, network: NetworkPicture, positions: Floats) -> list[Series]:
+    """The links that were severed at the end, and the nodes that were cut off."""
+    if not (result.details and (result.details.events or result.parts > 1)):
+        return []
+    timeline = Timeline(msgspec.convert(result.details.events, list[Event]), len(positions))
+    timeline.advance(max(result.history.get("round", [0])))
+    links, alive = (
+        np.array(network.links, np.int64).reshape(-1, 2),
+        np.array(result.details.nodes["alive"], bool),
+    )
+    joined = timeline.joined(links[:, 0], links[:, 1])
+    working = links[joined & alive[links].all(axis=1)]
+    apart = spread(cut_off(parts_of(working[:, 0], working[:, 1], len(alive)), alive), MOST_NODES)
+    size = marker_size(len(alive)) * 1.3 + 2
+    marks = Points("cut off", positions[apart, 0], positions[apart, 1], CUT_OFF, symbol="square", size=size)
+    return [*wiring(positions, links[~joined], charts.RED, "cut link", 2), *([marks] if len(apart) else [])]
 
 
 def _scale(errors: Floats) -> tuple[int, int]:

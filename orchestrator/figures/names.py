@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from os.path import commonprefix
 
 _TITLES = {
     "msd_db": "MSD (dB)",
@@ -53,7 +54,10 @@ def listed(names: Sequence[str], most: int = 4) -> str:
 
 
 def shortened(ids: Sequence[str], most: int = 14) -> list[str]:
-    """Labels that are as short as they can be while they still differ, by leaving out their middles."""
+    """Short labels that still differ. They leave out a start that all share, and then their middles."""
+    if len(ids) > 1 and max(map(len, ids)) > most:
+        start = len(re.sub(r"[^\W_]*$", "", commonprefix(list(ids))))  # noqa: RUF071
+        ids = [f"…{one[start:]}" for one in ids] if start > 2 else ids
     for keep in range(most, max(map(len, ids), default=0)):
         head = keep // 3
         labels = [one if len(one) <= keep else f"{one[:head]}…{one[head + 1 - keep :]}" for one in ids]

@@ -19,8 +19,10 @@ def banner(run: RunResult) -> Banner:
     ended = [one for one in run if not summary.was_cut_short(run, one)]
     failed = [one for one in ended if one.failures]
     sound = [one for one in ended if one.status.sound and not (one.unscored or one.uncovered)]
+    own = [*pictures.findings(run), *stream.findings(run)]
+    doubts, remarks = ([one for one in own if (one.tone == "good") == good] for good in (False, True))
     findings = [*_failures(failed), *_interruption(run), *_split(ended)]
-    findings += [*stream.suspects(run), *_results(run, sound), *pictures.findings(run), *stream.findings(run)]
+    findings += [*stream.suspects(run), *doubts, *_results(run, sound), *remarks]
     findings += [
         Finding(f"{one.label} ends as {one.status}, as the scenario expects.")
         for one in ended

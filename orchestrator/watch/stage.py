@@ -224,8 +224,7 @@ class Stage:
             one, two = self._network.links.T
             works = alive[one] & alive[two] & self._timeline.joined(one, two)
             part_of = parts_of(one[works], two[works], len(alive))
-        sizes = np.bincount(part_of[alive], minlength=1)
-        return int(np.count_nonzero(sizes)), alive & (part_of != sizes.argmax())
+        return len(np.unique(part_of[alive])), maps.cut_off(part_of, alive)
 
     def _powers(self, seen: ScoringInput | None, score: Score | None) -> Floats:
         """The colour scale hangs from the largest error so far, so colours cool as the run goes."""

@@ -77,6 +77,7 @@ def section(run: RunResult) -> page.Block:
         note,
         *page.album(drawn, _OPEN_PANELS),
         page.Heading(f"The components, as {first.result.label} fits them"),
+        page.Note("The network is split, so this is one part's fit.") if first.result.parts > 1 else None,
         _components(picture),
         *_stations(first.result),
         *_anomalies(first.result),

@@ -106,7 +106,7 @@ def test_a_grid_shows_its_buses_and_the_rejected_rows(show):
     assert chart(page, "The grid by area").locator(".textpoint").count() == 14
     folded = page.locator("details", has=page.locator("summary:text-is('central-wls')"))
     assert folded.locator(".plot-container").count() == 0
-    folded.locator("summary").click()
+    folded.locator("summary").first.click()
     folded.locator(".plot-container").nth(2).wait_for()
 
 

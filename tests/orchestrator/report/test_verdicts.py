@@ -38,6 +38,7 @@ def test_a_split_leads_the_verdict_and_pressures_are_written_in_full(open_report
     assert re.search(r"Run on \d+ \w+ 20\d\d", page.inner_text(".lead"))
     assert "101,329 ± 14" in page.inner_text("main")
     assert not re.search(r"e\+0|[-−]400", page.inner_text("main"))
+    assert [len(one["x"]) for one in traces(page, "Each node's error") if one["name"] == "cut off"] == [3]
     page.set_viewport_size({"width": 390, "height": 800})
     for title, labels in (("Each node's error", ".textpoint"), ("Energy of each node", ".ytick text")):
         assert len(set(page.locator("figure", has_text=title).locator(labels).all_text_contents())) == 8
@@ -90,6 +91,18 @@ def test_a_mixtures_colours_anomalies_and_stations_are_those_of_its_tables(open_
     assert set(
         page.locator("figure", has_text="node's error").locator(".textpoint").all_text_contents()
     ) == set(rows)
+
+
+def test_planted_errors_that_were_missed_lead_the_verdict_with_their_areas(open_report, tmp_path):
+    problem = {"kind": "grid", "case": "ieee14", "areas": 3, "gross_errors": 3, "gross_error_size": 1}
+    result = orchestrator.run({"problem": problem}, out=tmp_path)
+    page, planted = open_report(tmp_path), result[0].tables["gross_errors"]
+    headline = page.inner_text(".verdict.fair .headline")
+    assert headline.startswith("Of 3 planted errors, 3 were missed (area")
+    assert set(re.findall(r"\d+", headline.partition("(")[2])) == set(planted["area"])
+    assert [one["x"] for one in traces(page, "Residuals") if one["name"] == "missed error"] == [
+        planted["row"]
+    ]
 
 
 def test_a_stream_is_drawn_through_time_with_its_alerts_and_its_suspect_is_named(open_report, tmp_path):

@@ -2,12 +2,14 @@ import csv
 import json
 import re
 
+import msgspec
 import numpy as np
 import pytest
 
 from orchestrator.core.results import AlgorithmResult
+from orchestrator.figures.charts import Chart
 from orchestrator.scenario import loading
-from orchestrator.studies import api, folder
+from orchestrator.studies import api, folder, format_1
 from orchestrator.studies.runs import Outcome
 from orchestrator.studies.thesis import claims, reproduction
 from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, below
@@ -62,6 +64,18 @@ def test_verdicts_follow_the_runs(tiny, monkeypatch):
 
     monkeypatch.setattr(reproduction.small_grid, "conclude", exchanged)
     assert (verdict(tiny), verdict(api.carry_out(api.thesis_plan(TINY, 1), tiny.out))) == (HOLDS, FAILS)
+
+
+def test_the_charts_of_format_1_are_read():
+    band = {"name": "a&amp;b", "x": [1, 2, 2, 1], "y": [5, 6, 4, 3], "fill": "toself", "fillcolor": "#123456"}
+    line = {"type": "scatter", "name": "a", "x": [1, 2], "y": [4, 5], "mode": "lines"}
+    traces = [band | {"opacity": 0.1}, line | {"line": {"color": "#123456", "dash": "dot", "width": 2}}]
+    layout = {"xaxis": {"title": {"text": "round"}, "type": "log"}, "yaxis": {"title": {"text": "gap"}}}
+    old = {"title": "Figure 4.4", "caption": "", "chart": {"data": traces, "layout": layout}}
+    (figure,) = format_1.with_charts({"findings": [{"figures": [old]}]})["findings"][0]["figures"]
+    chart = msgspec.convert(figure, Chart)
+    assert (chart.series[0].name, chart.series[0].y, chart.series[0].top) == ("a&b", [3, 4], [5, 6])
+    assert (chart.series[1].dash, chart.x.log, chart.y.log) == ("dot", True, False)
 
 
 def test_the_full_study_has_the_thesis_sizes():
