@@ -42,7 +42,9 @@ class Link(msgspec.Struct, array_like=True, gc=False):
     #: of transmissions on a lossy one.
     cost: float = 1.0
     waited: int = 0  # over the calls since it last answered
+    calls: int = 0  # how many those were
     call_at: int = 0
+    detours: int = 0  # waits that a detour ended, since the link itself was last heard
     unproven: bool = False  # it must show that it hears this node before it may be the parent
     expected: bool = False  # a tree left it out, so the next waits its whole time-out for it
     gave_up: int = 0  # the wait after which this node last went on without it
@@ -95,6 +97,7 @@ class Links(msgspec.Struct):
             return False
         gap = gap_after(link.waited)
         link.waited += gap
+        link.calls += 1
         link.call_at = now + gap
         return True
 
@@ -105,6 +108,7 @@ class Links(msgspec.Struct):
             link.cost += (min(silence, 16.0) - link.cost) * min(silence / 8, 0.5)
         else:
             link.cost += (1.0 - link.cost) * silence / 8
+        link.detours = 0
         if link.lost_at:
             if now - link.lost_at <= REALLY_AWAY * link.gave_up + self.interval:
                 self.share(MARGIN * link.gave_up, now)
@@ -114,7 +118,7 @@ class Links(msgspec.Struct):
         link = self.of[neighbour]
         if in_tree and link.waited > 4 * ROUND_TRIP:
             self.share(MARGIN * link.waited + self.floor / 2, now)
-        link.waited = link.call_at = 0
+        link.waited = link.calls = link.call_at = 0
 
     def give_up(self, neighbour: int) -> None:
         link = self.of[neighbour]

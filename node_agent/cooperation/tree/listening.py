@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from node_agent.algorithm import Message
-from node_agent.cooperation.tree import growth, waves
+from node_agent.cooperation.tree import detours, growth, waves
 from node_agent.cooperation.tree.messages import (
     NOT_A_CHILD,
     Beacon,
     Broadcast,
     Convergecast,
+    Detour,
     Request,
     TreeMessage,
     WaveKind,
@@ -23,12 +24,34 @@ def listen(turn: Turn, inbox: Sequence[Message]) -> None:
     state = turn.state
     for message in inbox:
         content = decode(message.packed)
-        if turn.algorithm.once and (state.phase is Phase.RETIRED or _is_final(content)):
+        if isinstance(content, Detour):
+            _hear_detour(turn, message, content)
+        elif turn.algorithm.once and (state.phase is Phase.RETIRED or _is_final(content)):
             _hear_result(turn, message, content)
         elif _concerns_me(turn, message.sender, content):
+            state.links.heard(message.sender, turn.now)
             _hear(turn, message, content)
         else:
             state.links.heard(message.sender, turn.now)
+
+
+def _hear_detour(turn: Turn, message: Message, detour: Detour) -> None:
+    state, place = turn.state, turn.state.place
+    if state.phase is Phase.RETIRED:
+        _hear_result(turn, message, detour)
+        return
+    state.links.heard(message.sender, turn.now)
+    if detour.target != turn.view.node:
+        detours.pass_on(turn, message, detour)
+    elif detour.origin in place.heard_at and message.sender != detour.origin:
+        content = decode(detour.packed)
+        if not isinstance(content, Detour) and (content.epoch, content.root) == (place.epoch, place.root):
+            link = state.links.of[detour.origin]
+            link.detours += link.waited > 0
+            state.relays[detour.origin] = message.sender
+            relayed = Message(message.values, sender=detour.origin, sent=detour.sent)
+            _hear(turn, relayed, content)
+            turn.hurry()
 
 
 def _concerns_me(turn: Turn, sender: int, content: TreeMessage) -> bool:
@@ -46,7 +69,6 @@ def _hear(turn: Turn, message: Message, content: TreeMessage) -> None:
     link, hears_me = state.links.of[sender], _hears_me(turn, content)
     in_tree = sender in place.heard_at and (place.adopted or sender != place.parent)
     was_owing = link.waited > 0 and _owes_proof(turn, sender)
-    state.links.heard(sender, turn.now)
     fresh = message.sent >= place.sent_at.get(sender, 0)
     if isinstance(content, Beacon):
         if content.timeout:
@@ -199,7 +221,7 @@ def _is_final(content: TreeMessage) -> bool:
     return isinstance(content, Broadcast) and content.kind is WaveKind.FINAL
 
 
-def _hear_result(turn: Turn, message: Message, content: TreeMessage) -> None:
+def _hear_result(turn: Turn, message: Message, content: TreeMessage | Detour) -> None:
     """An initialiser takes the first result that it hears, and gives it to anyone who speaks without one."""
     state = turn.state
     if isinstance(content, Broadcast) and content.kind is WaveKind.FINAL:

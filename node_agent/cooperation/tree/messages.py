@@ -1,4 +1,4 @@
-"""The tree's three messages. Each travels as a MessagePack list in `Message.packed`, beside its values."""
+"""The tree's messages. Each travels as a MessagePack list in `Message.packed`, beside its values."""
 
 from enum import IntEnum
 
@@ -67,15 +67,24 @@ class Convergecast(Header, tag=2):
     absent: int = 0  # in wave 0, the subtree's links to neighbours that it has not heard in this tree
 
 
+class Detour(msgspec.Struct, array_like=True, tag=3, gc=False):
+    """One of the others, on its way between a parent and its child through a neighbour of both."""
+
+    origin: int
+    target: int
+    sent: int  # the origin's round
+    packed: bytes
+
+
 TreeMessage = Beacon | Broadcast | Convergecast
 
 _encode = msgspec.msgpack.Encoder().encode
-decode = msgspec.msgpack.Decoder(TreeMessage).decode
+decode = msgspec.msgpack.Decoder(TreeMessage | Detour).decode
 
 
-def encode(message: TreeMessage) -> bytes:
+def encode(message: TreeMessage | Detour) -> bytes:
     fields = _without_last_defaults(message)
-    if not isinstance(message, Beacon) and (coverage := message.coverage):
+    if isinstance(message, Broadcast | Convergecast) and (coverage := message.coverage):
         if coverage.newest.is_integer():  # at least four bytes fewer
             coverage = msgspec.structs.replace(coverage, newest=int(coverage.newest))
         fields[message.__struct_fields__.index("coverage")] = _without_last_defaults(coverage)

@@ -2,7 +2,7 @@
 
 from node_agent.algorithm import EVERYONE, NEVER, Message
 from node_agent.cooperation.links import ROUND_TRIP, scattered
-from node_agent.cooperation.tree import growth, waves
+from node_agent.cooperation.tree import detours, growth, waves
 from node_agent.cooperation.tree.messages import (
     NOBODY,
     NOT_A_CHILD,
@@ -38,7 +38,10 @@ def speak(turn: Turn) -> list[Message]:
     messages = _payloads(turn, due) if state.wave.unacknowledged else []
     if due or state.replies or turn.now >= state.beacon_at:
         messages.append(_beacon(turn, due))
-    state.wake_at = _next_duty(turn, needed)
+    if state.relays or any(detours.is_wanted(turn, neighbour) for neighbour in due):
+        messages += list(detours.wrap(turn, messages))
+    messages += state.to_pass_on
+    state.relays, state.to_pass_on, state.wake_at = {}, [], _next_duty(turn, needed)
     return messages
 
 
@@ -56,7 +59,7 @@ def _act(turn: Turn) -> None:
 
 def _wait_to_start(turn: Turn) -> list[Message]:
     state = turn.state
-    state.replies = set()
+    state.replies, state.to_pass_on = set(), []
     state.wake_at = turn.now + 1 if state.offers else growth.start_at(turn)
     return []
 
@@ -101,7 +104,9 @@ def _payloads(turn: Turn, due: set[int]) -> list[Message]:
         served = [*children, place.parent]
     for peer in served:
         wave.unacknowledged[peer] = Copies(wave.unacknowledged[peer].count + 1, turn.now, lacking=False)
-    due.difference_update(peer for peer in served if not _echoes(turn, peer))
+    due.difference_update(
+        peer for peer in served if not (_echoes(turn, peer) or detours.is_wanted(turn, peer))
+    )
     if place.parent in served and place.request > place.request_heard:
         due.add(place.parent)
     return messages

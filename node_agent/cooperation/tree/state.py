@@ -5,6 +5,7 @@ from typing import Generic
 
 import msgspec
 
+from node_agent.algorithm import Message
 from node_agent.cooperation.generics import MemoryT
 from node_agent.cooperation.links import Links
 from node_agent.cooperation.tree.messages import NOBODY, Request
@@ -98,5 +99,7 @@ class TreeState(msgspec.Struct, Generic[MemoryT]):
 
     replies: set[int] = set()  # owed
     echoes: dict[int, int] = {}  # how many more times
+    relays: dict[int, int] = {}  # for peers that have just been heard by a detour
+    to_pass_on: list[Message] = []
     beacon_at: int = 0
     wake_at: int = 0
