@@ -230,7 +230,7 @@ def _try_spare_parent(turn: Turn) -> None:
 
 def _notice_failures(turn: Turn) -> None:
     state, place, links = turn.state, turn.state.place, turn.state.links
-    busy = state.wave.number and (state.phase is not Phase.SETTLED or state.wave.unacknowledged)
+    busy = state.phase is not Phase.SETTLED or state.wave.unacknowledged
     times = 2 if busy else 1  # a false alarm would cost the work in hand
     for peer in [peer for peer in place.heard_at if links.timed_out(peer, turn.now, times)]:
         links.lose(peer, turn.now)

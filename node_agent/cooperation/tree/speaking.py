@@ -16,6 +16,7 @@ from node_agent.cooperation.tree.messages import (
 from node_agent.cooperation.tree.payload import Payload
 from node_agent.cooperation.tree.state import Copies, Phase
 from node_agent.cooperation.tree.turn import Turn
+from node_agent.network.topology import BEACON_INTERVAL
 
 #: A payload of more bytes is repeated only to a peer that has shown that it lacks it.
 LARGE = 150
@@ -33,7 +34,8 @@ def speak(turn: Turn) -> list[Message]:
     if state.echoes:
         state.replies.update(state.echoes)
         state.echoes = {neighbour: left - 1 for neighbour, left in state.echoes.items() if left > 1}
-    needed = _needed(turn)
+    deadlines = _deadlines(turn)
+    needed = _needed(turn, deadlines)
     due = {neighbour for neighbour in needed if state.links.call(neighbour, turn.now)}
     messages = _payloads(turn, due) if state.wave.unacknowledged else []
     if due or state.replies or turn.now >= state.beacon_at:
@@ -41,7 +43,7 @@ def speak(turn: Turn) -> list[Message]:
     if state.relays or any(detours.is_wanted(turn, neighbour) for neighbour in due):
         messages += list(detours.wrap(turn, messages))
     messages += state.to_pass_on
-    state.relays, state.to_pass_on, state.wake_at = {}, [], _next_duty(turn, needed)
+    state.relays, state.to_pass_on, state.wake_at = {}, [], _next_duty(turn, needed, deadlines)
     return messages
 
 
@@ -64,11 +66,10 @@ def _wait_to_start(turn: Turn) -> list[Message]:
     return []
 
 
-def _needed(turn: Turn) -> set[int]:
+def _needed(turn: Turn, deadlines: dict[int, int]) -> set[int]:
     """The neighbours to call."""
     state, place = turn.state, turn.state.place
-    overdue = turn.now - _longest_silence(turn)
-    needed = {peer for peer, heard_at in place.heard_at.items() if heard_at <= overdue}
+    needed = {peer for peer, deadline in deadlines.items() if deadline <= turn.now}
     needed.update(state.wave.unacknowledged, place.former_parents, place.unverified)
     if place.parent != NOBODY and (not place.adopted or place.request > place.request_heard):
         needed.add(place.parent)
@@ -79,10 +80,14 @@ def _needed(turn: Turn) -> set[int]:
     return needed
 
 
-def _longest_silence(turn: Turn) -> int:
-    """Of a sound peer, whose clock may be a little slow."""
-    interval = turn.state.links.interval
-    return interval + interval // 8
+def _deadlines(turn: Turn) -> dict[int, int]:
+    """When each peer must have been heard. During a wave only those count that the node is waiting for."""
+    state, place = turn.state, turn.state.place
+    silence = state.links.interval + state.links.interval // 8  # its clock may be a little slow
+    if state.phase is Phase.SETTLED:
+        return {peer: heard_at + silence for peer, heard_at in place.heard_at.items()}
+    peers = [place.parent] if state.phase is Phase.ANSWERED else place.children.keys() - state.wave.revisions
+    return {peer: place.heard_at[peer] + silence + BEACON_INTERVAL for peer in peers}
 
 
 def _payloads(turn: Turn, due: set[int]) -> list[Message]:
@@ -197,18 +202,18 @@ def _next_beacon(turn: Turn) -> int:
     return turn.now + interval
 
 
-def _next_duty(turn: Turn, needed: set[int]) -> int:
+def _next_duty(turn: Turn, needed: set[int], deadlines: dict[int, int]) -> int:
     state, place, now = turn.state, turn.state.place, turn.now
     if state.offers or state.echoes or waves.has_work(turn):
         return now + 1
     if state.phase is Phase.GROWING and now < place.entered_at + ROUND_TRIP:
         return place.entered_at + ROUND_TRIP if place.unheard else now + 1
-    duty, silence = state.beacon_at, _longest_silence(turn)
+    duty = state.beacon_at
     for neighbour in needed:
         duty = min(duty, state.links.of[neighbour].call_at)
-    for peer, heard_at in place.heard_at.items():
+    for peer, deadline in deadlines.items():
         if peer not in needed:
-            duty = min(duty, heard_at + silence)
+            duty = min(duty, deadline)
     return duty
 
 
