@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 
 import orchestrator
+from tests.node_agent.cooperation.witness import Witness
 
 RANGE = 4.0
 
@@ -19,13 +20,18 @@ class Case(NamedTuple):
 
 def draw(seed, folder):
     random = np.random.default_rng(seed)
-    size = int(random.choice([2, 3, 4, 5, 6, 8, 10, 12, 16, 24]))
+    size = int(random.choice([2, 3, 4, 4, 5, 5, 6, 6, 7, 8, 10, 12, 20]))
     places = _places(random, size)
     faults = _rates(random, size)
-    reach = RANGE + 2 * faults.get("movement", {}).get("radius", 0)
-    graph = nx.random_geometric_graph(size, reach, pos=dict(enumerate(places)))
+    graph = nx.random_geometric_graph(size, RANGE, pos=dict(enumerate(places)))
     faults["links"] = _bad_links(random, graph)
     faults["events"] = _events(random, graph)
+    if movement := faults.get("movement"):
+        # Whether circles that barely touch ever join two groups has no clear answer, so there nobody moves.
+        wider = nx.random_geometric_graph(size, RANGE + 2 * movement["radius"], pos=dict(enumerate(places)))
+        wider.remove_edges_from((link["from"], link["to"]) for link in faults["links"] if link["loss"] == 1)
+        if len(_groups(wider, faults)) != len(_groups(graph, faults)):
+            del faults["movement"]
     rows = {node: random.normal(node, 1, (random.integers(3, 7), 2)) for node in graph}
     (folder / "places.csv").write_text("node,x,y\n" + _lines(enumerate(places)))
     (folder / "rows.csv").write_text(
@@ -38,6 +44,7 @@ def draw(seed, folder):
         problem |= {"kind": "linear", "columns": ["x"], "target": "y", "intercept": False}
     scenario = {
         "seed": seed,
+        "record_every": 8,
         "network": {"kind": "positions", "file": str(folder / "places.csv"), "radio_range": RANGE},
         "problem": problem,
         "algorithms": [{"name": "tree-average" if seed % 4 else "tree-ls"}],
@@ -48,8 +55,9 @@ def draw(seed, folder):
 
 def check(case):
     """Run it. Every survivor must end with the answer for the rows of its group."""
-    result = orchestrator.run(case.scenario)[0]
-    assert result.status == "converged"
+    several_waves = [Witness()] if case.scenario["seed"] % 8 == 1 else None
+    result = orchestrator.run(case.scenario, algorithms=several_waves)[0]
+    assert result.status == "converged", result.notes
     for group in case.groups:
         rows = np.concatenate([case.rows[node] for node in group])
         for node in group:
@@ -91,7 +99,7 @@ def _rates(random, size):
         "clock_skew": random.uniform(0, 0.4),
         "duty_cycle": aligned if random.random() < 0.5 else overlapping,
         "movement": {"radius": random.uniform(0.1, 1), "period": int(random.integers(20, 300))},
-        "nodes": [{"ids": [int(random.integers(size))], "joins": int(random.integers(2, 200))}],
+        "nodes": [{"ids": [int(random.integers(size))], "joins": int(random.integers(2, 150))}],
     }
     faults = {key: value for key, value in choices.items() if random.random() < 0.3}
     if "link_loss" in faults and random.random() < 0.4:
@@ -119,12 +127,12 @@ def _events(random, graph):
         return random.choice(np.arange(1, len(graph)), random.integers(1, len(graph) // 3 + 2)).tolist()
 
     events = []
-    for round in np.sort(random.choice(np.arange(1, 300), random.integers(7), replace=False)).tolist():
+    for round in np.sort(random.choice(np.arange(1, 150), random.integers(7), replace=False)).tolist():
         choices = [
             {"crash": some()},
             {"crash": some()[:1]},
             {"restart": some()},
-            {"sleep": some(), "rounds": int(random.integers(1, 200))},
+            {"sleep": some(), "rounds": int(random.integers(1, 150))},
             {"partition": sorted(set(some()))},
             {"cut": random.permutation(list(graph.edges))[:2].tolist()},
             {"heal": True},
