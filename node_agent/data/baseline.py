@@ -24,6 +24,8 @@ NETWORK_SHARE = 0.25
 HEADROOM = 1.4
 #: What the network's model does not explain is ordinary if the node has learnt a reading this near.
 NEAR = 3.0
+#: A leap is this many of a signal's usual steps, and this many of its standard deviations.
+LEAP_STEPS, LEAP_SPREADS = 8.0, 2.5
 #: A short history tells only what is absurd: this many times the size of the readings.
 LEAST_ROWS, ABSURD = 16, 100.0
 SAMPLE = 1024
@@ -47,6 +49,7 @@ class Baseline(msgspec.Struct):
     centre: Floats
     scale: Floats
     limit: float  # in standard deviations
+    leaps: list[float]  # for each column, the largest step that is no surprise
     model: Model
     coordinates: Floats  # (coordinates, columns + 1): the node's own, then the model's
     sums: Floats  # (1 + parts, coordinates): adds squared coordinates up to distances
@@ -61,10 +64,13 @@ class Baseline(msgspec.Struct):
         rows = np.column_stack([rows, np.ones(len(rows))])
         furthest = math.sqrt(np.square(rows @ own.T).sum(axis=1).max())
         limit = max(_limit(len(centre)) * (1 + (6 + len(centre)) / len(rows)), HEADROOM * furthest)
+        steps = np.abs(np.diff(history[-SAMPLE:], axis=0, prepend=history[-SAMPLE:][:1]))
+        leaps = np.maximum(LEAP_STEPS * np.sqrt(np.square(steps).mean(axis=0)), HEADROOM * steps.max(axis=0))
+        leaps = np.maximum(leaps, np.where(steps.any(axis=0), LEAP_SPREADS * scale, np.inf))
         parts = list(model.whiteners)
         limits = np.array([limit, *(_limit(len(part)) for part in parts)])
         sums = np.repeat(np.diag(limits**-2), [len(own), *map(len, parts)], axis=1)
-        return cls(rows, centre, scale, limit, model, np.concatenate([own, *parts]), sums)
+        return cls(rows, centre, scale, limit, leaps.tolist(), model, np.concatenate([own, *parts]), sums)
 
     def distances(self, values: Sequence[float]) -> list[float]:
         """From the node's own readings, then from each part of the model."""
@@ -83,6 +89,13 @@ class Baseline(msgspec.Struct):
         if own > 1 and (not in_core or self._is_smooth()):
             return math.sqrt(own) * self.limit
         return distance if min(parts) > 1 and self._is_new(values, whitener) else 0.0
+
+    def leap(self, last: Sequence[float], values: Sequence[float]) -> tuple[int, float] | None:
+        """A column that has leapt since the last reading, and by how many of its usual steps at least."""
+        for column, most in enumerate(self.leaps):
+            if abs(values[column] - last[column]) > most:
+                return column, LEAP_STEPS * abs(values[column] - last[column]) / most
+        return None
 
     def column_of(self, values: Sequence[float]) -> int:
         """The one that is furthest out."""

@@ -130,7 +130,7 @@ class Feed(Sensor):
         if window.changes < tracker.look_after and not state.jolted and len(window):
             return False
         state.jolted = False
-        return tracker.has_drifted(window, self.clock.now, state.gap, self._plan.tolerance, influence)
+        return tracker.has_drifted(window, self.clock.now, state.usual_gap, self._plan.tolerance, influence)
 
     @property
     def _holding(self) -> int:
@@ -138,7 +138,7 @@ class Feed(Sensor):
 
     @property
     def _resting_from(self) -> float:
-        return self.state.last_at + max(QUIET_S, 2 * self.state.gap)
+        return self.state.last_at + max(QUIET_S, 3 * self.state.usual_gap)
 
     @property
     def _is_overdue(self) -> bool:

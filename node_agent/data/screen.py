@@ -8,7 +8,6 @@
    the network has them too, the change is real: they are learnt after all.
 """
 
-import math
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -16,23 +15,23 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from node_agent.arrays import Mask
 from node_agent.data.baseline import LEAST_ROWS, Baseline, Model
+from node_agent.data.repeats import RUN, Repeats
 from node_agent.data.tables.codes import is_code
 from node_agent.data.window import HISTORY, NUMBER, VALUES, Window
 
 #: With nothing to compare it with, a code counts as one only from this size.
 LARGE_CODE = 6999.0
-#: A run is tested each time that it has grown by this many readings.
-RUN = 16
-#: It is stuck if it is less likely than this. Rain, light and humidity rest at their limits for days.
-CREDIBLE, LIMITS = 1e-9, (0.0, 100.0)
+#: A leap in a smooth signal is a spike if it is over within this many readings, and else a step.
+LONGEST_SPIKE = 2
 #: A change is lasting after an eighth of the window, within these bounds, in readings.
 SOONEST, LATEST = 12, 64
 #: Those readings may be spread among this many times more.
 SPARSEST = 5
 #: An erratic change needs this many times more readings, among at most `REMEMBERED` times more.
 PATIENCE, REMEMBERED = 3, 8
+#: Anomalies this many readings apart belong to different events.
+APART = 30
 #: An erratic change of more standard deviations than this is never accepted.
 INCREDIBLE = 1e5
 
@@ -58,12 +57,10 @@ ORDINARY = Verdict(Mark.LEARNT)
 
 class Screen(msgspec.Struct):
     window: Window
-    last: list[float]  # the last valid reading
-    runs: list[int]  # for how many readings each column has had that value
-    began: list[int]  # and the number of the first of them
-    stuck: int | None = None  # the column
+    repeats: Repeats
     held: list[list[float]] = []  # recent anomalies, as the window's entries
     streak: int = 0  # how many readings in a row were held
+    leaps: int = 0  # how many of those were held only for their distance from the last one learnt
     shared: bool = False  # most of the network is holding readings too
     model: Model = msgspec.field(default_factory=Model)
     baseline: Baseline | None = None
@@ -71,36 +68,29 @@ class Screen(msgspec.Struct):
 
     @classmethod
     def of(cls, columns: int) -> "Screen":
-        return cls(Window.empty(columns), [math.nan] * columns, [0] * columns, [0] * columns)
+        return cls(Window.empty(columns), Repeats.of(columns))
 
-    def judge(self, number: int, values: Sequence[float]) -> Verdict:
-        """The values are finite and within their ranges."""
-        score = self._score(values)
+    def judge(self, number: int, values: Sequence[float], prompt: bool) -> Verdict:
+        """The values are finite and within their ranges. A `prompt` reading follows no pause."""
+        score, repeats = self._score(values), self.repeats
         if (score or self.window.end < LEAST_ROWS) and (column := self._code_in(values)) is not None:
             return Verdict(Mark.INVALID, column)
-        longest = self.count_runs(number, values)
-        if self.stuck is None and longest >= RUN:
-            self.stuck = next((column for column in range(len(values)) if self._is_stuck(column)), None)
-        if self.stuck is not None:
-            return Verdict(Mark.STUCK, self.stuck, self.runs[self.stuck])
-        if self.baseline is None or not (score or self.shared):
+        if repeats.count(number, values) >= RUN and repeats.stuck is None:
+            repeats.stuck = next((column for column in range(len(values)) if self._is_stuck(column)), None)
+        if repeats.stuck is not None:
+            return Verdict(Mark.STUCK, repeats.stuck, repeats.runs[repeats.stuck])
+        baseline, leaps, self.leaps = self.baseline, self.leaps, 0
+        if baseline is None:
             return ORDINARY
-        if self._is_lasting(self.baseline, number, values):
+        if (score or self.shared) and self._is_lasting(baseline, number, values):
             return Verdict(Mark.ACCEPTED)
         self.shared = False
-        return Verdict(Mark.HELD, self.baseline.column_of(values), score) if score else ORDINARY
-
-    def count_runs(self, number: int, values: Sequence[float]) -> int:
-        """Returns the longest."""
-        runs, last = self.runs, self.last
-        for column, value in enumerate(values):
-            if value == last[column]:
-                runs[column] += 1
-            else:
-                last[column], runs[column], self.began[column] = value, 1, number
-                if column == self.stuck:
-                    self.stuck = None
-        return max(runs)
+        if score:
+            return Verdict(Mark.HELD, baseline.column_of(values), score)
+        if prompt and leaps == self.streak and (leap := baseline.leap(self.window.last_row, values)):
+            self.leaps = leaps + 1
+            return Verdict(Mark.HELD, *leap) if self.leaps <= LONGEST_SPIKE else Verdict(Mark.ACCEPTED)
+        return ORDINARY
 
     def hold(self, entry: list[float]) -> None:
         since = entry[NUMBER] - REMEMBERED * self._lasting
@@ -114,6 +104,8 @@ class Screen(msgspec.Struct):
     def accept(self) -> list[list[float]]:
         """The held readings that lie at the new level or on the way to it. The rest are given up."""
         entries, baseline = np.array(self.held), self._fresh_baseline()
+        apart = np.flatnonzero(np.diff(entries[:, NUMBER]) > APART)
+        entries = entries[apart[-1] + 1 :] if len(apart) else entries
         if baseline:
             rows = entries[:, VALUES]
             low, high = np.quantile(rows[-self._lasting :], [0.1, 0.9], axis=0, method="nearest")
@@ -178,24 +170,19 @@ class Screen(msgspec.Struct):
         return None
 
     def _is_stuck(self, column: int) -> bool:
-        run, value = self.runs[column], self.last[column]
-        if run % RUN:
+        repeats, run = self.repeats, self.repeats.runs[column]
+        if run % RUN or repeats.is_switched_off(column):
             return False
         entries = self.window.history[-4 * HISTORY :]
-        earlier = entries[entries[:, NUMBER] < self.began[column], VALUES][-HISTORY:, column]
-        repeats = earlier[1:] == earlier[:-1]
-        if len(earlier) < LEAST_ROWS or repeats.all():
+        earlier = entries[entries[:, NUMBER] < repeats.began[column], VALUES][-HISTORY:, column]
+        if len(earlier) < LEAST_ROWS or not np.ptp(earlier):
             return False
-        if self.streak >= run - 1 and self._is_far(column):
-            return True
-        here = earlier[:-1] == value
-        chance = max((repeats.sum() + 1) / (len(repeats) + 2), repeats[here].sum() / (here.sum() + 1))
-        return value not in LIMITS and chance**run < CREDIBLE and run > 2 * _longest_run(repeats)
+        return (self.streak >= run - 1 and self._is_far(column)) or repeats.is_incredible(column, earlier)
 
     def _is_far(self, column: int) -> bool:
         baseline = self.baseline
         return baseline is not None and (
-            abs(self.last[column] - baseline.centre[column]) > baseline.limit * baseline.scale[column]
+            abs(self.repeats.last[column] - baseline.centre[column]) > baseline.limit * baseline.scale[column]
         )
 
     def _is_lasting(self, baseline: Baseline, number: int, values: Sequence[float]) -> bool:
@@ -206,7 +193,8 @@ class Screen(msgspec.Struct):
         varied = np.ptp(baseline.rows[:, :-1], axis=0) > 0
         if len(baseline.rows) >= LEAST_ROWS and any(
             run > max(len(rows) // 2, 1) and varied[column] and self._is_far(column)
-            for column, run in enumerate(self.runs)
+            for column, run in enumerate(self.repeats.runs)
+            if not self.repeats.is_switched_off(column)
         ):
             return False  # it may yet prove to be stuck
         standard = (rows - baseline.centre) / baseline.scale
@@ -216,7 +204,3 @@ class Screen(msgspec.Struct):
         earlier, later = np.array_split(distances, 2)
         steady = len(rows) >= needed and (np.median(np.abs(np.diff(standard, axis=0)), axis=0) < 3).all()
         return bool(steady and np.median(later) > 0.8 * np.median(earlier))  # and not on its way back
-
-
-def _longest_run(repeats: Mask) -> int:
-    return int(np.diff(np.flatnonzero(np.concatenate([[True], ~repeats, [True]]))).max())

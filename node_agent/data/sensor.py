@@ -14,7 +14,8 @@ import numpy as np
 from node_agent.data.alerts import Alert, Kind, Log
 from node_agent.data.baseline import LEAST_ROWS
 from node_agent.data.plan import StreamPlan
-from node_agent.data.screen import RUN, Mark, Screen, Verdict
+from node_agent.data.repeats import RUN
+from node_agent.data.screen import Mark, Screen, Verdict
 from node_agent.data.tables.codes import HUGE
 from node_agent.data.window import NUMBER, TIME, VALUES, Window
 
@@ -33,6 +34,7 @@ class SensorState(msgspec.Struct):
     readings: int = 0
     last_at: float = -math.inf  # the time of the last
     gap: float = 0.0  # the longest recent one between readings
+    usual_gap: float = 0.0  # a running mean, in which a rare pause counts little
     silent: bool = False
     jolted: bool = False  # the window has changed by more than an ordinary reading
     unsaid: list[Alert] = []
@@ -67,18 +69,18 @@ class Sensor:
 
     @property
     def stuck(self) -> bool:
-        return self.state.screen.stuck is not None
+        return self.state.screen.repeats.stuck is not None
 
     def push(self, time: float, values: Sequence[float]) -> list[Alert]:
         """Score a reading, and learn it if it passes."""
         state, screen = self.state, self.state.screen
-        was_stuck = screen.stuck is not None
+        was_stuck = screen.repeats.stuck is not None
         for column, (value, (low, high)) in enumerate(zip(values, self._ranges, strict=True)):
             if not low <= value <= high:
                 verdict = Verdict(Mark.INVALID, column)
                 break
         else:
-            verdict = screen.judge(state.readings, values)
+            verdict = screen.judge(state.readings, values, time - state.last_at <= 3 * state.usual_gap)
         self.mark = mark = verdict.mark
         self._take(time, values, mark)
         if mark in (Mark.LEARNT, Mark.ACCEPTED) or (mark == Mark.STUCK and was_stuck):
@@ -91,10 +93,11 @@ class Sensor:
         for time, row, mark in zip(times, rows, marks, strict=True):
             values = [float(value) for value in row]
             if mark != Mark.INVALID:
-                screen.count_runs(self.state.readings, values)
-            if mark == Mark.STUCK and screen.stuck is None:  # the latest run that is long enough
-                screen.stuck = min(
-                    range(len(values)), key=lambda at: (screen.runs[at] % RUN, screen.runs[at])
+                screen.repeats.count(self.state.readings, values)
+            if mark == Mark.STUCK and screen.repeats.stuck is None:  # the latest run that is long enough
+                screen.repeats.stuck = min(
+                    range(len(values)),
+                    key=lambda at: (screen.repeats.runs[at] % RUN, screen.repeats.runs[at]),
                 )
             self._take(float(time), values, Mark(mark))
         self.state.unsaid = []
@@ -132,7 +135,9 @@ class Sensor:
         state, screen, window = self.state, self.state.screen, self.state.screen.window
         entry = [time, state.readings, *values]
         if time > state.last_at:
-            state.gap = max(time - state.last_at, 0.98 * state.gap) if state.readings else 0.0
+            gap, usual = time - state.last_at if state.readings else 0.0, state.usual_gap
+            state.gap = max(gap, 0.98 * state.gap)
+            state.usual_gap = 0.8 * usual + 0.2 * min(gap, 4 * usual) if usual else gap
             state.last_at, state.silent = time, False
         state.readings += 1
         if mark == Mark.LEARNT:
@@ -144,15 +149,19 @@ class Sensor:
             self._withhold(entry, mark)
         else:
             window.add(entry)
-            state.jolted = True
+            state.jolted, screen.streak, screen.leaps = True, 1, 0  # the way back is no leap
         if window.end - window.start > self._plan.keep_rows:
             window.trim(-math.inf, self._plan.keep_rows)
 
     def _withhold(self, entry: list[float], mark: Mark) -> None:
         screen, number = self.state.screen, int(entry[NUMBER])
         self._note([number], learnt=False)
-        if mark == Mark.STUCK and screen.stuck is not None and screen.runs[screen.stuck] % RUN == 0:
-            self._note(self.window.retract(screen.began[screen.stuck], number), learnt=False)
+        if (
+            mark == Mark.STUCK
+            and screen.repeats.stuck is not None
+            and screen.repeats.runs[screen.repeats.stuck] % RUN == 0
+        ):
+            self._note(self.window.retract(screen.repeats.began[screen.repeats.stuck], number), learnt=False)
             screen.held, screen.streak = [], 0
         elif mark in (Mark.HELD, Mark.ACCEPTED):
             screen.hold(entry)

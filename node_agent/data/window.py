@@ -44,6 +44,11 @@ class Window(msgspec.Struct):
         return self.entries.item(self.start, TIME) if self.start < self.end else math.inf
 
     @property
+    def last_row(self) -> list[float]:
+        row: list[float] = self.entries[self.end - 1, VALUES].tolist()
+        return row
+
+    @property
     def history(self) -> Floats:
         """The entries of the window, and earlier ones if it is short."""
         return self.entries[max(min(self.start, self.end - HISTORY), 0) : self.end]

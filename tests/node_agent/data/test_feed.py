@@ -78,6 +78,22 @@ def test_a_sensor_that_rightly_repeats_itself_is_learnt_in_full(values):
     assert not alerts
 
 
+def test_a_machine_that_is_switched_off_again_and_again_is_called_stuck_only_once():
+    values = [value for lap in range(5) for value in [*noise(60, 500, 5, seed=lap), *[0.0] * 50]]
+    feed, alerts, _ = fed(values)
+    assert learnt(feed)[60:] == values[110:]
+    assert [alert.kind for alert in alerts].count("stuck") == 1
+
+
+def test_in_a_smooth_signal_a_small_spike_is_found_and_a_small_step_learnt():
+    values = 5 * np.sin(np.arange(700) / 20) + noise(700, 0, 0.05)
+    values[408] -= 10
+    values[600:] += 10
+    feed, alerts, _ = fed(values)
+    assert [alert.time for alert in alerts] == [408, 600, 601]
+    assert learnt(feed) == np.delete(values, 408).tolist()
+
+
 def test_a_spike_is_held_out_unless_screening_is_off():
     values = [*noise(200), 40.0, *noise(20, seed=1)]
     for screen in (True, False):
