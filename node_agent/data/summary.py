@@ -1,6 +1,6 @@
 """What every refresh of a stream's estimate carries, whatever the problem: each column's mean and spread."""
 
-import struct
+import math
 from collections.abc import Sequence
 
 import msgspec
@@ -56,23 +56,34 @@ class Summary(msgspec.Struct):
         mean = self.mean + (self.mean - part.mean) * part.rows / rows
         own = part.rows * (part.spread**2 + (part.mean - self.mean) ** 2)
         variance = (self.rows * self.spread**2 - own) / rows - (mean - self.mean) ** 2
-        rounding = 1e-6 * self.spread**2
+        rounding = 0.01 * self.spread**2
         return Summary(
             rows, mean, np.sqrt(np.maximum(variance, rounding)), self.rate, self.nodes - part.nodes
         )
 
     def pack(self) -> bytes:
-        """The mean in double precision, and the rest in single. A rate of 0 is left out."""
-        singles = np.concatenate([self.spread, self.rate]) if self.rate.any() else self.spread
-        body = self.mean.astype("<f8").tobytes() + singles.astype("<f4").tobytes()
+        """The mean in double precision, and the rest in single. A rate of 0 is left out.
+
+        A mean with a trend is never the last word, so it goes in half the bytes where that is precise enough.
+        """
+        singles = np.concatenate([self.spread, self.rate] if self.rate.any() else [self.spread]).astype("<f4")
+        if self.rate.any() and (np.abs(self.mean) < 1000 * self.spread).all():
+            upper_halves = (singles.view("<u4") + 0x8000) >> 16  # bfloat16
+            body = self.mean.astype("<f4").tobytes() + upper_halves.astype("<u2").tobytes()
+        else:
+            body = self.mean.astype("<f8").tobytes() + singles.tobytes()
         slack = round(np.log(self.slack) / SLACK_STEP) + 64 if self.slack else 0
         return msgspec.msgpack.encode((self.rows, self.nodes, self.holding, slack, body))
 
     @classmethod
     def unpack(cls, raw: bytes, columns: int) -> "Summary":
         rows, nodes, holding, slack, body = _COUNTS.decode(raw)
-        numbers = np.array(struct.unpack(f"<{columns}d{columns * 2}f", body.ljust(16 * columns, b"\0")))
-        mean, spread, rate = numbers.reshape(3, columns)
-        return cls(
-            rows, mean, spread, rate, nodes, holding, slack and float(np.exp((slack - 64) * SLACK_STEP))
-        )
+        if len(body) == 8 * columns:
+            mean = np.frombuffer(body, "<f4", columns)
+            singles = (np.frombuffer(body, "<u2", offset=4 * columns).astype("<u4") << 16).view("<f4")
+        else:
+            mean = np.frombuffer(body, "<f8", columns)
+            singles = np.frombuffer(body.ljust(16 * columns, b"\0"), "<f4", offset=8 * columns)
+        spread, rate = singles.astype(np.float64).reshape(2, columns)
+        allowed = math.exp((slack - 64) * SLACK_STEP) if slack else 0.0
+        return cls(rows, mean.astype(np.float64), spread, rate, nodes, holding, allowed)

@@ -25,7 +25,7 @@ PULL = 2.0
 #: A trend is measured on this share of the window at each end, and must stand this clear of the noise.
 ENDS, CLEAR = 1 / 32, 4.0
 #: The root aims at a lag of this share of the tolerance at the moment of a refresh.
-AIM = 0.85
+AIM = 0.9
 MOST_SLACK = 10.0
 
 

@@ -78,6 +78,9 @@ class Host:
         self._alive = self._awake = np.ones(len(nodes), bool)
         self._idle, self._was_shown = ~self._alive, False
         self._main_runs, self._hears_late = False, bool(self.remote_neighbours) and not links.prompt
+        # With no other host, initialiser or energy to count, a round in which no node is due is skipped.
+        plain = not (self.remote_neighbours or initialiser or job.device)
+        self._alone, self._quiet = self._main if plain and isinstance(self._main, NodeBlock) else None, False
 
     @property
     def ignored(self) -> int:
@@ -91,6 +94,9 @@ class Host:
         if self._streams:
             self._take_readings(self._streams, round)
         self.round = round
+        self._quiet = bool(self._alone and not self._alone.is_due(round))
+        if self._quiet:
+            return []
         self._awake = self._alive & self._faults.awake(round)
         if self.timeline.version:
             self._awake &= self.timeline.asleep_until[self.nodes] <= round
@@ -109,6 +115,8 @@ class Host:
 
     def absorb(self, incoming: Sequence[Message] = ()) -> None:
         """End the round. Pass each message once; only the order of one sender's messages matters."""
+        if self._quiet:
+            return
         main = [message for message in incoming if not message.initialiser]
         with np.errstate(all="ignore"):
             if self._main_runs:
