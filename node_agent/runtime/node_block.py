@@ -102,6 +102,10 @@ class NodeBlock:
         self.touched: list[int] = []  # rows that ran in the last round
         self._reports = ReportTable(self._nodes)
 
+    def is_due(self, round: int) -> bool:
+        """Whether a timer may run out, or mail arrive from this host."""
+        return round >= self._next_wake or round in self._in_flight
+
     def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
         self._ticks, self._sent = {}, []
         if round < self._next_wake:
