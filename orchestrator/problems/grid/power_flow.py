@@ -27,6 +27,7 @@ from orchestrator.problems.grid.general_flow import solve_general, switch_points
 
 #: The thesis's large grids: the case that joins the areas, and the case that each area is.
 NESTED = {"ieee4200": ("ieee300", "ieee14"), "ieee4200-reversed": ("ieee14", "ieee300")}
+NO_RATING_MVA = 9900
 SHORTEST_TIE = 0.04211
 
 
@@ -74,7 +75,9 @@ def _optimal(case: Case, given: dict[str, Any], options: Any) -> Any:
 
     if case.gencost is None:
         raise InputError(f"{case.name}: problem.dispatch = 'optimal' needs mpc.gencost")
-    return opf({**given, "gencost": case.gencost}, options)
+    branch = given["branch"].copy()  # PYPOWER fails unless some branch has a rating
+    branch[branch[:, columns.RATING] == 0, columns.RATING] = NO_RATING_MVA
+    return opf({**given, "branch": branch, "gencost": case.gencost}, options)
 
 
 def _padded(matrix: Floats, width: int) -> Floats:

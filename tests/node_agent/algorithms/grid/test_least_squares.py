@@ -184,3 +184,8 @@ def test_noise_may_take_an_idle_ammeter_below_zero(estimate, scan, save):
     ]
     assert [each.status for each in found] == ["converged"] * 2
     assert found[1].estimate["vm"] == pytest.approx(found[0].estimate["vm"], abs=1e-9)
+
+
+def test_the_optimal_dispatch_solves_for_a_case_without_ratings(estimate):
+    slack_mw = estimate(dispatch="optimal").tables["buses"]["p_mw"][0]
+    assert slack_mw == pytest.approx(194.3, abs=0.5)
