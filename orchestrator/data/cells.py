@@ -13,7 +13,7 @@ from node_agent.arrays import Floats, Ints, Mask
 from node_agent.data.tables.cells import AmbiguousNumberError, NotANumberError, Numbers, shown
 from node_agent.data.tables.files import MAX_PROBLEMS
 
-_LIST = re.compile(r"\d{3}(,\d{3}){2,}|\d{1,2}(,\d{3}){2,}")
+_LIST = re.compile(r"\d{1,3}(,\d{3}){2,}")
 _FIXES = {
     NotANumberError: "; if it marks a missing value, add it to `missing`",
     AmbiguousNumberError: '; set `decimal` to "." or ","',
@@ -118,8 +118,9 @@ class Cells:
         lists = [code for code, cell in enumerate(cells) if isinstance(cell, str) and is_list(cell)]
         if lists and not self.format.is_declared:
             others = np.abs(np.delete(values, lists))
-            is_alone = len(lists) == 1 and len(set(str(cells[lists[0]]).split(","))) == 1
-            if is_alone or (np.isfinite(others).any() and not (others >= 1000).any()):
+            are_bytes = all(int(part) < 256 for code in lists for part in str(cells[code]).split(","))
+            could_be_colours = are_bytes and values[lists].min() >= 1e8
+            if not (others >= 1000).any() and (could_be_colours or np.isfinite(others).any()):
                 errors |= dict.fromkeys(lists, AmbiguousNumberError("could be one number or a list"))
         return values, errors
 

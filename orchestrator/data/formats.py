@@ -16,7 +16,7 @@ import pandas as pd
 
 from node_agent.data.tables import files, records
 from node_agent.data.tables.cells import NO_READING, Numbers, is_number
-from node_agent.data.tables.header import Header, rows_under
+from node_agent.data.tables.header import Header, name_key, rows_under
 from node_agent.data.tables.rows import RowFilter
 from node_agent.errors import InputError
 from orchestrator.data import memory
@@ -229,11 +229,12 @@ def _with_shared_leaves(frame: pd.DataFrame) -> pd.DataFrame:
     """Add `Temperature` where one device sends `AM2301.Temperature` and another `BME280.Temperature`."""
     paths = defaultdict(list)
     for column in frame.columns:
-        paths[column.rpartition(".")[2]].append(column)
+        paths[name_key(column.rpartition(".")[2])].append(column)
     for leaf, columns in paths.items():
         if len(columns) > 1 and not leaf.isdigit() and frame[columns].count(axis=1).max() == 1:
             first = frame[columns].notna().to_numpy().argmax(axis=1)
-            frame[leaf] = frame[columns].to_numpy()[np.arange(len(frame)), first]
+            merged = frame[columns].to_numpy()[np.arange(len(frame)), first]
+            frame = frame.assign(**dict.fromkeys([c for c in columns if "." not in c] or [leaf], merged))
     return frame
 
 

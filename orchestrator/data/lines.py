@@ -6,6 +6,7 @@ headers, and those with too few or too many cells. Each is judged alone, then dr
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -20,6 +21,7 @@ from node_agent.errors import InputError
 _FIRST_LINES = 3  # where units are looked for
 _LAST_LINES = 10  # where totals and footers are
 _BLOCK_BYTES = 1 << 18  # stays in the processor's cache
+_PLAIN_START = re.compile(rb"(?!eof|end)(\w[\w./+:-]*( [\d:.]+)?)(?<!:)[,;|\t]", re.I)
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 
 
@@ -56,25 +58,33 @@ class Rows:
 
     def _sift(self, judge_all: bool) -> Ints:
         view, done = memoryview(self._content), self._text.tell()
-        tail = len(view) - 1
-        for _ in range(_LAST_LINES):
-            tail = max(self._content.rfind(b"\n", done, max(tail, 0)), done - 1)
-        last_lines = self._content[tail + 1 :].decode(errors="replace").split("\n")
-        last_rows = filter(None, (cells_of(line, self._header.delimiter) for line in last_lines))
-        summaries = summary_labels([cells[0] for cells in last_rows])
+        tail, summaries = self._tail(done)
         kept = [np.zeros(self._header.start + 1, bool)]
         for first, starts, is_row, is_odd in self._looked_over(done, tail):
             is_row &= starts >= done  # a quoted cell may run on from the block before
-            for index in np.flatnonzero(is_row if judge_all else is_row & is_odd).tolist():
-                if is_row[index] and len(self._problems) <= files.MAX_PROBLEMS:
-                    start = int(starts[index])
+            odd = np.flatnonzero(is_row if judge_all else is_row & is_odd)
+            for index, start in zip(odd.tolist(), starts[odd].tolist(), strict=True):
+                if start < done or len(self._problems) > files.MAX_PROBLEMS:
+                    continue
+                if start > done:
                     self._pieces.append(view[done:start])
                     self._filter.has_rows |= any(byte not in b"\r\n" for byte in view[done:start])
+                if start > tail or (is_data := self._take_plain(start)) is None:
                     cells, count = self._record(start, first + index)
-                    done, is_row[index : index + count] = self._text.tell(), False
-                    is_row[index] = self._judge(cells, first + index, summaries if start > tail else None)
+                    is_data = self._judge(cells, first + index, summaries if start > tail else None)
+                    is_row[index : index + count] = False
+                done, is_row[index] = self._text.tell(), is_data
             kept.append(is_row)
         return np.flatnonzero(np.concatenate(kept))
+
+    def _tail(self, first_row: int) -> tuple[int, set[str]]:
+        """The place of the line end before the last few lines, and which of them are summaries."""
+        tail = len(self._content) - 1
+        for _ in range(_LAST_LINES):
+            tail = max(self._content.rfind(b"\n", first_row, max(tail, 0)), first_row - 1)
+        lines = self._content[tail + 1 :].decode(errors="replace").split("\n")
+        rows = filter(None, (cells_of(line, self._header.delimiter) for line in lines))
+        return tail, summary_labels([cells[0] for cells in rows])
 
     def _looked_over(self, start: int, tail: int) -> Iterator[tuple[int, Ints, Mask, Mask]]:
         """By block: the first line's number, and each line's start, whether it is filled, and whether odd."""
@@ -124,6 +134,21 @@ class Rows:
         is_odd = (first == ord("#")) | (first == ord("/")) | (first == _QUOTE)
         is_odd[alike] = True
         return is_odd
+
+    def _take_plain(self, start: int) -> bool | None:
+        """A quick way for common odd lines: False for a blank, True for a row that lacks its last cells."""
+        self._text.seek(start)
+        line, delimiter = self._text.readline().rstrip(b"\r\n"), self._header.delimiter.encode()
+        filled, width = line.rstrip(delimiter), len(self._header.names)
+        if not filled:
+            return False
+        absent = width - 1 - filled.count(delimiter)
+        is_plain = _PLAIN_START.match(line) and delimiter in line and b'"' not in line
+        if not (is_plain and absent > 0 and self._filter.has_rows and delimiter != b" "):
+            return None
+        self._filter.has_short_rows |= line.count(delimiter) < width - 1
+        self._pieces.append(filled + delimiter * absent + b"\n")
+        return True
 
     def _record(self, start: int, line: int) -> tuple[list[str], int]:
         """The cells of the row that starts here, and how many lines it takes."""

@@ -34,6 +34,8 @@ def load_readings(
         frame, keys = memory.as_frame(data, [*spec.columns, *extra] if spec.columns else ())
         keys["columns"] = [name for name in keys.get("columns", spec.columns) if name not in extra]
         spec = msgspec.structs.replace(spec, **keys, data="data")
+    if spec.pivot and list(spec.columns) == [spec.pivot.values]:  # every quantity in it, then
+        spec = msgspec.structs.replace(spec, columns=())
     _check(spec, extra)
     reader = parts.Reader(spec, extra, keep_invalid)
     if data is not None:

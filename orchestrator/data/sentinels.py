@@ -12,7 +12,7 @@ from node_agent.arrays import Floats, Ints, Mask
 from node_agent.data.tables.codes import CODES, HUGE
 
 _SINGLES = np.array(CODES, np.float32)
-_ENOUGH_ROWS = 8  # to judge one node by its own readings
+_ENOUGH_ROWS = 8  # to judge a node, or a constant column, by its own readings
 
 
 def coded(values: Floats, ends: Ints) -> Mask:
@@ -48,7 +48,7 @@ def _may_hold_codes(values: Floats) -> bool:
 def _lies_apart(code: float, count: int, others: Floats) -> bool:
     """`others` are the distinct values that are no known code, in order."""
     if abs(code) >= HUGE or not len(others):
-        return code > 1100 or code < -90
+        return code > 1100 or code < -90 or (code > 90 and count >= _ENOUGH_ROWS)
     gap = abs(others - code).min()
     low, high = np.quantile(others, [0.02, 0.98], method="nearest")
     if others[0] < code < others[-1] and gap < 2 * np.median(np.diff(others)):
@@ -56,7 +56,8 @@ def _lies_apart(code: float, count: int, others: Floats) -> bool:
     if code > 990 or code < -90:
         return bool(gap > abs(code) / 5 and (count > 1 or code < 0 or gap > (high - low) / 2))
     is_far = gap > abs(code) / 10 and max(low - code, code - high) > max(high - low, abs(code) / 2)
-    return len(others) >= 3 and bool(is_far or code < 0 <= others[0])
+    is_flag = len(others) < 3 and not (others % 1).any()  # such as 0 and 255
+    return not is_flag and bool(is_far or code < 0 <= others[0])
 
 
 def _unlisted(distinct: Floats, counts: Ints) -> Iterator[float]:

@@ -1,11 +1,14 @@
 """Columns of times. What one cell leaves open, such as the order of day and month, the others settle."""
 
 import re
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from node_agent.arrays import Floats
 from node_agent.data import times
@@ -16,6 +19,7 @@ from orchestrator.data.cells import Cells, Labels
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.,]+)? ?([AaPp][Mm])?")
 _SPREADSHEET_1970 = 25_569  # a spreadsheet counts dates in days
+_MANY = 500
 _HALF_A_DAY_S = 12 * 3600
 
 
@@ -87,7 +91,7 @@ def _seconds(column: TimeColumn, day_first: bool | None, lenient: bool) -> tuple
     sample = [text for text in texts[:: len(texts) // 50 + 1] if not format.is_missing(text)]
     are_numbers = 2 * sum(map(is_number, sample)) > len(sample) and not _are_compact_dates(sample)
     are_clocks = bool(sample) and all(map(is_clock, sample))
-    values = _at_once(texts, are_numbers)
+    values = _at_once(texts, are_numbers, day_first)
     problems = []
     numbers = Numbers(mark=format.mark or ("," if any("," in text for text in sample) else "."))
     for code in np.flatnonzero(~np.isfinite(values)).tolist():
@@ -117,21 +121,20 @@ def _seconds(column: TimeColumn, day_first: bool | None, lenient: bool) -> tuple
     return values / (unit or 1.0), unit is None
 
 
-def _at_once(texts: list[str], are_numbers: bool) -> Floats:
-    """What pandas can read: numbers, or ISO times that are written alike. The rest are NaN."""
-    if are_numbers:
-        try:
+def _at_once(texts: list[str], are_numbers: bool, day_first: bool | None) -> Floats:
+    """What can be read in one call: numbers, or many dates that are written alike. The rest are NaN."""
+    with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
+        if are_numbers:
             return np.array(texts, float)
-        except ValueError:
-            return np.full(len(texts), np.nan)
-    if (
-        len(texts) < 1000
-        or len(set(map(len, texts))) > 1
-        or not re.fullmatch(r"\d{4}-[-\d T:.]+Z?", texts[0])
-    ):
-        return np.full(len(texts), np.nan)
-    stamps = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").as_unit("us")
-    return np.where(stamps.isna(), np.nan, stamps.asi8 / 1e6)
+        is_year_first = len(texts) >= _MANY and texts[0][:4].isdigit()
+        if is_year_first or (len(texts) >= _MANY and day_first is not None):
+            form = guess_datetime_format(texts[0], dayfirst=bool(day_first) and not is_year_first)
+            stamps = pd.to_datetime(texts, format=form or "ISO8601", utc=True, errors="coerce").as_unit("us")
+            values = np.where(stamps.isna(), np.nan, stamps.asi8 / 1e6)
+            checked = np.flatnonzero(stamps.notna())[:: len(texts) // 50]
+            if all(abs(times.parse_time(texts[at], day_first) - values[at]) < 1e-5 for at in checked):
+                return values
+    return np.full(len(texts), np.nan)
 
 
 def _are_compact_dates(sample: list[str]) -> bool:

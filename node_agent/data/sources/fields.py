@@ -111,7 +111,10 @@ class Stamps:
 
 
 def _time_keys(fields: tuple[str, ...]) -> list[str | None]:
-    keys = {name_key(field): field for field in fields if times.is_time_name(name_key(field))}
+    keys: dict[str, str] = {}
+    for field in fields:
+        if times.is_time_name(name_key(field)):
+            keys.setdefault(name_key(field), field)
     return [keys[key] for key in (["date", "time"] if {"date", "time"} <= keys.keys() else list(keys)[:1])]
 
 

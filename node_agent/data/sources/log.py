@@ -4,6 +4,7 @@ A position is `inode:offset:checksum:header`. The checksum is of the bytes just 
 shows whether a file is still the one that was being read. The header is kept since a rotated log has none.
 """
 
+import glob
 import io
 import json
 import os
@@ -55,19 +56,29 @@ class LogFile(Source):
         if self._file is None:
             self._open(self._rotated_copy() or self._path)
         self._read()
-        now = self._path.stat() if self._path.exists() else None
-        if now and now.st_ino != self._inode and now.st_size:  # its writer has moved on to the new file
+        while (later := self._next_file()) and not self._closing.is_set():
             self._read()
             self._take_last_line()
             was_renamed = self._rotated_copy() is not None
-            self._open(self._path)
-            if was_renamed:
+            self._open(later)
+            if was_renamed:  # or else it may have been replaced by a longer copy of itself
                 self._start_again()
             self._read()
         if not self.caught_up.is_set() and self._splitter.unfinished and self._offset % _BUFFER_BYTES:
             self._closing.wait(_SETTLE_S)
             if not self._read():  # a finished table need not end its last line
                 self._take_last_line()
+
+    def _next_file(self) -> Path | None:
+        """Where the log goes on, if its writer has moved on. It may have been rotated more than once."""
+        if self._path.exists() and self._path.stat().st_ino == self._inode:
+            return None
+        old = self._rotated_copy()
+        copies = self._path.parent.glob(glob.escape(self._path.name) + "[.-]*[0-9]") if old else ()
+        later = [copy for copy in copies if old and copy.stat().st_mtime_ns > old.stat().st_mtime_ns]
+        if later:
+            return min(later, key=lambda copy: copy.stat().st_mtime_ns)
+        return self._path if self._path.exists() and self._path.stat().st_size else None
 
     def _rotated_copy(self) -> Path | None:
         """The file that was being read, under the name that it has now."""

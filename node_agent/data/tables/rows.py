@@ -26,7 +26,7 @@ class RowFilter:
         self.has_rows = False
         self._header, self._numbers, self._format = header, numbers, format
         self._keys = list(map(name_key, header.names))
-        self._has_short_rows = False
+        self.has_short_rows = False
 
     def why_skipped(
         self, cells: list[str], summaries: Collection[str] | None = None, is_cut: bool = False
@@ -35,7 +35,7 @@ class RowFilter:
         reason = self._not_data(cells, summaries) or self._incomplete(len(cells), is_cut)
         if reason is None:
             self.has_rows = True
-            self._has_short_rows |= len(cells) < len(self._keys)
+            self.has_short_rows |= len(cells) < len(self._keys)
         return reason
 
     def _not_data(self, cells: list[str], summaries: Collection[str] | None) -> str | None:
@@ -59,7 +59,7 @@ class RowFilter:
             return None
         if self._header.delimiter == " ":
             return "too few cells"  # spaces do not show which cell is absent
-        if is_cut and self.has_rows and not self._has_short_rows:
+        if is_cut and self.has_rows and not self.has_short_rows:
             return "last line cut short"  # 21.7 may be all that was written of 21.75
         return None
 

@@ -84,6 +84,22 @@ def test_a_restart_reads_nothing_twice_and_loses_nothing(tmp_path, started, mean
     assert next_values(intake, 2) == [(3, 4), (5, 6)]
 
 
+def test_a_log_rotated_twice_while_nobody_read_it(tmp_path, started):
+    path, intake = tmp_path / "log", Intake(["t"])
+    append(path, "1\n")
+    source = started(LogFile(path, intake))
+    position = next_readings(intake, 1)[0].position
+    source.close()
+    path.rename(tmp_path / "log.2")
+    for age, (name, text) in enumerate(
+        {"log": "4\n", "log.1": "3\n", "log.2": "2\n", "log.3": "0\n"}.items()
+    ):
+        append(tmp_path / name, text)
+        os.utime(tmp_path / name, (0, 1000 - age))
+    assert started(LogFile(path, intake, position)).caught_up.wait(60)
+    assert next_values(intake, 3) == [(2,), (3,), (4,)]
+
+
 @pytest.mark.parametrize(
     "pack", [str.encode, lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())]
 )

@@ -98,6 +98,7 @@ def test_a_garbled_first_line_does_not_fix_the_decimal_mark():
         ("date,time,t,u\n01/05/2024,13:30,1,2", 1800),
         ("date,time,t,u\n05/01/2024,1:30 PM,1,2", 1800),
         (json.dumps({"ts": (NOW - 7) * 1000, "t": 1, "u": 2}), 7),
+        ('2024-05-01T11:59:00Z tele/a {"Time": "2024-05-01T03:00:00", "t": 1, "u": 2}', 60),
         ("time,t,u\n5021,1,2", 0),  # a counter
         ("1970-01-01T00:00:09,1,2", 0),  # a clock that was never set
         ("2031-01-01T00:00:00Z,1,2", 0),

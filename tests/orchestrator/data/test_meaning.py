@@ -30,6 +30,7 @@ def case(name, **keys):
         ("long-format", {"where": {"parameter": "no2"}}, 2, 2, [32]),
         ("long-format", {"pivot": PIVOT, "columns": ["pressure", "no2"]}, 2, 2, [1012, 32]),
         ("long-format", {"pivot": PIVOT, "columns": [], "time_column": "date"}, 2, 2, [32, 1012]),
+        ("long-format", {"pivot": PIVOT}, 2, 2, [32, 1012]),
         ("wide-counter", {}, 2, 12, [21.25]),
         ("hobo", {}, 2, 12, [12.25]),
         ("hobo", {"columns": ["Temp*"], "valid": {"Temp*": [0, 40]}}, 2, 12, [12.25]),
@@ -112,6 +113,12 @@ def test_a_code_stops_the_run(load, code, low, high):
 def test_honest_values_are_untouched(load, values):
     readings = load(table(values), node_column="id", columns=["x"])
     assert (readings.rows_used, readings.ranges) == (len(values), {"x": (min(values), max(values))})
+
+
+@pytest.mark.parametrize("values", [[21.5, 85, 22], [99.0] * 9, [-9999, -9999]])
+def test_a_code_among_few_other_values(load, values):
+    with pytest.raises(InputError, match="looks like a missing-value code"):
+        load(table(values), node_column="id", columns=["x"])
 
 
 def test_a_code_that_another_node_really_reads(load):
@@ -267,9 +274,10 @@ def test_meters_that_all_count_are_sensors(load):
     assert load("m1,m2\n" + "".join(f"{n},{2 * n}\n" for n in range(9)), wide=True).nodes == ["m1", "m2"]
 
 
-def test_a_list_is_not_a_number(load):
+@pytest.mark.parametrize("other", ["20.5", '"120,121,119"'])
+def test_a_list_is_not_a_number(load, other):
     with pytest.raises(InputError, match="'118,118,118' could be one number or a list"):
-        load('x,y\n20.5,1\n"118,118,118",1\n', columns=["x"])
+        load(f'x,y\n{other},1\n"118,118,118",1\n', columns=["x"])
     assert by_node(load('x,y\n"950,000.5",1\n"1,118,118",1\n', columns=["x"])) == {
         "table": [[950000.5], [1118118]]
     }

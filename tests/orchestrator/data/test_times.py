@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pytest
@@ -35,6 +35,7 @@ SECONDS = sorted(moment.timestamp() for moment in MOMENTS)
         lambda moment: f"{moment.timestamp():.0f}000000000",
         lambda moment: f"{moment.timestamp():.0f},0",
         lambda moment: (moment - timedelta(hours=5.5)).strftime("%Y-%m-%dT%H:%M:%S-05:30"),
+        lambda moment: (moment + timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%S.000000Z+0200"),  # Mosquitto's
         lambda moment: (moment + timedelta(hours=1)).strftime("%Y-%m-%d %H:%M:%S CET"),
     ],
 )
@@ -106,9 +107,13 @@ def test_a_wide_table_keeps_each_cell_at_its_time(load):
     assert [times.tolist() for times in load(text, wide=True, keep_invalid=True).times] == [[1, 2], [2, 3]]
 
 
-def test_a_long_column_equals_its_cells_one_by_one(save):
-    moments = [MOMENTS[0] + timedelta(seconds=row * 1.25) for row in range(1500)]
-    text = "at\n" + "".join(f"{moment:%Y-%m-%d %H:%M:%S.%f}\n" for moment in moments)
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M:%S.%f", "%Y%m%d%H%M%S", "%d/%m/%y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "%FT%T%z"]
+)
+def test_a_long_column_of_times(save, form):
+    start = datetime(2024, 1, 2, tzinfo=timezone(timedelta(hours=2)) if "%z" in form else UTC)
+    moments = [start + timedelta(seconds=row * 4001) for row in range(600)]
+    text = "at,t\n" + "".join(f"{moment:{form}},1\n" for moment in moments)
     assert read_table(save(text), ["at"]).times("at").tolist() == [moment.timestamp() for moment in moments]
 
 
