@@ -126,12 +126,15 @@ class Story:
             return f"Interrupted in {self._task.entry.label}." if self._task else "Interrupted."
         if self._error:
             return f"Stopped by an error: {in_words(self._error)}"
-        endings = [
-            f"{one.label} {_ENDINGS.get(one.status, one.status)}" for run in self._closed for one in run
-        ]
+        endings = [_ended(one) for run in self._closed for one in run]
         sound = all(run.passed and all(one.status.sound for one in run) for run in self._closed)
         return (
             f"{'Finished' if sound else 'Ended badly'}: {names.listed(endings, 8)}."
             if endings
             else "Finished."
         )
+
+
+def _ended(result: AlgorithmResult) -> str:
+    words = f"{result.label} {_ENDINGS.get(result.status, result.status)}"
+    return f"{words} but failed a check" if result.status.sound and result.failures else words
