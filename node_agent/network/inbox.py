@@ -1,7 +1,5 @@
 """What a batch of nodes received in one round: at most one payload, the newest, on each in-edge."""
 
-from typing import Any
-
 import numpy as np
 
 from node_agent.arrays import Floats, Ints, Mask
@@ -17,7 +15,7 @@ class EdgeSum:
     def __init__(self, view: View, sources: Ints, table_rows: int) -> None:
         self.view = view
         self.sources = sources  # (edges,) the table row that each edge reads
-        self._matrix: Any = None
+        self._matrix = None
         if len(sources) >= SPARSE_FROM:
             from scipy.sparse import csr_array
 
@@ -51,7 +49,7 @@ class Inbox:
         """Each node's weighted sum of what arrived (nodes, width), and the sum of those weights (nodes,)."""
         view = self._edge_sum.view
         weights = weights * self.arrived
-        sums: Any = np.bincount(view.receivers, weights, len(view.nodes))
+        sums = np.bincount(view.receivers, weights, len(view.nodes)).astype(np.float64, copy=False)
         return self._edge_sum(weights, self._table), sums
 
     def mix(self, own: Floats, weights: Floats | None = None) -> Floats:

@@ -24,7 +24,7 @@ from node_agent.cooperation.tree.messages import Request
 from node_agent.cooperation.tree.payload import Coverage, Payload
 from node_agent.cooperation.tree.speaking import speak
 from node_agent.cooperation.tree.state import Phase, TreeState
-from node_agent.cooperation.tree.turn import Turn
+from node_agent.cooperation.tree.turn import TypedTurn
 from node_agent.network.topology import View
 from node_agent.runtime import keyed
 
@@ -104,7 +104,7 @@ class TreeAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_onl
         fresh = _first_state(local.view, self.load_memory(local, saved["memory"], format))
         if format == 1:
             return format1.migrate(saved, fresh)
-        state: TreeState[MemoryT] = convert(saved | {"memory": None}, TreeState)
+        state: TreeState[MemoryT] = convert(saved, TreeState)
         if state.commissioned == fresh.commissioned:
             state.memory = fresh.memory
             return state
@@ -117,13 +117,13 @@ class TreeAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_onl
     def emit(
         self, local: LocalT, state: TreeState[MemoryT], tick: Tick
     ) -> tuple[TreeState[MemoryT], Sequence[Message]]:
-        return state, speak(Turn(self, local, state, tick, local.view, tick.round))
+        return state, speak(TypedTurn(self, local, state, tick, local.view, tick.round))
 
     def absorb(
         self, local: LocalT, state: TreeState[MemoryT], inbox: Sequence[Message], tick: Tick
     ) -> TreeState[MemoryT]:
         if inbox:
-            listen(Turn(self, local, state, tick, local.view, tick.round), inbox)
+            listen(TypedTurn(self, local, state, tick, local.view, tick.round), inbox)
         return state
 
     def wake_at(self, local: LocalT, state: TreeState[MemoryT], tick: Tick) -> int:

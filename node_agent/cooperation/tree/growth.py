@@ -231,7 +231,7 @@ def _try_spare_parent(turn: Turn) -> None:
 def _notice_failures(turn: Turn) -> None:
     state, place, links = turn.state, turn.state.place, turn.state.links
     busy = state.phase is not Phase.SETTLED or state.wave.unacknowledged
-    times = 2 if busy else 1  # a false alarm would cost the work in hand
+    times = 2 if busy and place.adopted else 1  # a false alarm would cost the work in hand
     for peer in [peer for peer in place.heard_at if links.timed_out(peer, turn.now, times)]:
         links.lose(peer, turn.now)
         if peer == place.parent or state.wave.number:

@@ -29,7 +29,7 @@ class Header(msgspec.Struct, array_like=True, gc=False):
     """A tree's name is its epoch and its root. A later epoch is better, and then a lower root."""
 
     epoch: int
-    root: int  # see `Turn.root_key`
+    root: int  # see `root_key`
     wave: int  # 0 while the tree is open to new members
 
 

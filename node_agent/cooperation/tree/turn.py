@@ -1,7 +1,7 @@
 """One node in one round, and what the tree asks of its algorithm."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -47,7 +47,7 @@ class Hooks(Protocol[_Local, _Memory]):
     def is_stale(self, local: _Local, memory: _Memory, tick: Tick, /) -> bool: ...
 
 
-class Turn(msgspec.Struct, Generic[LocalT, MemoryT], gc=False):
+class TypedTurn(msgspec.Struct, Generic[LocalT, MemoryT], gc=False):
     algorithm: Hooks[LocalT, MemoryT]
     local: LocalT
     state: TreeState[MemoryT]
@@ -63,3 +63,7 @@ class Turn(msgspec.Struct, Generic[LocalT, MemoryT], gc=False):
     def hurry(self) -> None:
         """There is something to do in the next round."""
         self.state.wake_at = self.now + 1
+
+
+#: The rules of the tree only hand the local data and the memory back to the algorithm.
+Turn = TypedTurn[Any, Any]

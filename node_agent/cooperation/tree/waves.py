@@ -170,6 +170,8 @@ def _hopes_for_more(turn: Turn) -> bool:
     hope = state.links.shared_timeout(turn.now)
     if turn.algorithm.once:
         hope *= INITIALISER_HOPE if 2 * members > size else INITIALISER_HOPE**2
+    elif not state.held.members:  # long enough for a node to give up a parent that cannot hear it
+        hope *= 2
     elif members == state.held.members - 1:  # one failure explains it
         hope = state.links.floor // 4
     state.wave.hoped += 1

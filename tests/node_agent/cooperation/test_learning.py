@@ -208,3 +208,9 @@ def test_a_token_is_flooded_round_a_link_that_never_works():
     result = orchestrator.run(table)[0]
     assert result.status == "converged"
     assert result.metrics["reference_gap"] < 1e-6
+
+
+def test_free_running_agents_route_round_a_one_way_link():
+    table = averaging(6, "ring", links=[{"from": 2, "to": 1, "loss": 1.0}])
+    table["runtime"] = {"mode": "free", "round_s": 0.02}
+    assert_all_hold(orchestrator.run(table, "mqtt", agents=3)[0], task_of(table), range(6))
