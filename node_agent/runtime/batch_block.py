@@ -13,6 +13,7 @@ from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
 from node_agent.runtime.delay_line import DelayLine, Departure, check_memory
 from node_agent.runtime.link_faults import quantise
+from node_agent.runtime.snapshot import Snapshot
 
 
 class Saved(msgspec.Struct):
@@ -119,24 +120,28 @@ class BatchBlock:
         self._data[row] = data
         vars(self).pop("_local", None)  # many rows may change before it is next needed
 
-    def report(self, round: int) -> Plain:
+    def snapshot(self, round: int, alive: Mask) -> Snapshot:
         estimates, settled, iterations, metrics = self._algorithm.report(self._local, self._state)
         nodes = len(estimates)
-        return {
-            "estimates": estimates,
-            "ready": np.ones(nodes, bool),
-            "settled": np.zeros(nodes, bool) if settled is None else settled,
-            "iterations": np.full(nodes, round if iterations is None else iterations),
-            "covers": np.zeros(nodes, np.int64),
-            "contributors": np.zeros(nodes, np.int64),
-            "rows": np.zeros(nodes, np.int64),
-            "newest": np.zeros(nodes),
-            "statuses": {},
-            "details": {
+        return Snapshot(
+            round=round,
+            nodes=self._around.view.nodes,
+            alive=alive,
+            meter=self._around.meter.copy(),
+            estimates=estimates,
+            ready=np.ones(nodes, bool),
+            settled=np.zeros(nodes, bool) if settled is None else settled,
+            iterations=np.full(nodes, round if iterations is None else iterations),
+            covers=np.zeros(nodes, np.int64),
+            contributors=np.zeros(nodes, np.int64),
+            rows=np.zeros(nodes, np.int64),
+            newest=np.zeros(nodes),
+            statuses={},
+            details={
                 int(self._around.view.nodes[row]): {METRICS: dict(zip(metrics, own, strict=True))}
                 for row, own in enumerate(zip(*metrics.values(), strict=True))
             },
-        }
+        )
 
     def save(self) -> bytes:
         return wire.encode(Saved(self._state, self._delayed))

@@ -10,6 +10,7 @@ from node_agent.network.topology import View
 from node_agent.runtime.energy import Meter
 from node_agent.runtime.link_faults import LinkFaults
 from node_agent.runtime.plan import Job
+from node_agent.runtime.snapshot import Snapshot
 
 
 @dataclass
@@ -39,8 +40,7 @@ class Block(Protocol):
 
     def update_data(self, row: int, data: Plain) -> None: ...
 
-    def report(self, round: int) -> Plain:
-        """The fields of a snapshot that the algorithm decides."""
+    def snapshot(self, round: int, alive: Mask) -> Snapshot: ...
 
     def save(self) -> bytes: ...
 

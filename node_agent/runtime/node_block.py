@@ -12,6 +12,7 @@ from node_agent.network.topology import View
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
 from node_agent.runtime.link_faults import quantise
+from node_agent.runtime.snapshot import Snapshot
 from node_agent.status import Status
 
 Delivery = tuple[int, Message]  # the row that receives it
@@ -26,34 +27,40 @@ class Saved(msgspec.Struct):
 
 
 class ReportTable:
-    """The nodes' latest reports, as a snapshot's fields. A parked node's is not asked for again."""
+    """The nodes' latest reports. A parked node's is not asked for again."""
 
     def __init__(self, nodes: list[int]) -> None:
         self.outdated = set(range(len(nodes)))  # rows
         self._nodes = nodes
         self._estimates = [NO_VALUES] * len(nodes)
-        self._numbers = np.zeros((len(nodes), 6), np.int64)  # in the order that `fields` takes them
+        self._numbers = np.zeros((len(nodes), 6), np.int64)  # in the order that `snapshot` takes them
         self._newest = np.zeros(len(nodes))
         self._statuses: dict[int, Status] = {}
         self._details: dict[int, Plain] = {}
 
-    def fields(self, round: int, report_of: Callable[[int], Report]) -> Plain:
+    def refresh(self, report_of: Callable[[int], Report]) -> None:
         for row in self.outdated:
             self._take(row, report_of(row))
         self.outdated = set()
+
+    def snapshot(self, round: int, alive: Mask, around: Surroundings) -> Snapshot:
         sizes, settled, iterations, covers, contributors, rows = self._numbers.T
-        return {
-            "estimates": list(self._estimates),
-            "ready": sizes > 0,
-            "settled": settled > 0,
-            "iterations": np.where(iterations < 0, round, iterations),
-            "covers": covers.copy(),
-            "contributors": contributors.copy(),
-            "rows": rows.copy(),
-            "newest": self._newest.copy(),
-            "statuses": dict(sorted(self._statuses.items())),
-            "details": dict(sorted(self._details.items())),
-        }
+        return Snapshot(
+            round=round,
+            nodes=around.view.nodes,
+            alive=alive,
+            meter=around.meter.copy(),
+            estimates=list(self._estimates),
+            ready=sizes > 0,
+            settled=settled > 0,
+            iterations=np.where(iterations < 0, round, iterations),
+            covers=covers.copy(),
+            contributors=contributors.copy(),
+            rows=rows.copy(),
+            newest=self._newest.copy(),
+            statuses=dict(sorted(self._statuses.items())),
+            details=dict(sorted(self._details.items())),
+        )
 
     def _take(self, row: int, report: Report) -> None:
         node, iterations = self._nodes[row], -1 if report.iterations is None else report.iterations
@@ -209,8 +216,9 @@ class NodeBlock:
     def report_of(self, row: int) -> Report:
         return self._algorithm.report(self._locals[row], self._states[row])
 
-    def report(self, round: int) -> Plain:
-        return self._reports.fields(round, self.report_of)
+    def snapshot(self, round: int, alive: Mask) -> Snapshot:
+        self._reports.refresh(self.report_of)
+        return self._reports.snapshot(round, alive, self._around)
 
     def save(self) -> bytes:
         states = [wire.encode(state) for state in self._states]
