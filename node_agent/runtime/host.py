@@ -133,11 +133,8 @@ class Host:
 
     def snapshot(self) -> Snapshot:
         with np.errstate(all="ignore"):
-            fields = self._main.report(self.round)
-        for name in ("ready", "settled"):
-            fields[name] = fields[name] & self._started
-        meter = self._around.meter.copy()
-        snapshot = Snapshot(round=self.round, nodes=self.nodes, alive=self._alive, meter=meter, **fields)
+            snapshot = self._main.snapshot(self.round, self._alive)
+        snapshot.ready, snapshot.settled = snapshot.ready & self._started, snapshot.settled & self._started
         if self._streams:
             self._streams.show(snapshot)
             self._was_shown = True
