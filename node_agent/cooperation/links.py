@@ -33,7 +33,9 @@ def scattered(mean: int, salt: int) -> int:
 
 def gap_after(waited: int) -> int:
     """Rounds to the next call. After four misses they come quickly, to tell a lossy link from a dead one."""
-    return ROUND_TRIP if waited < 4 * ROUND_TRIP else scattered(max(math.isqrt(waited) // 3, 1), waited)
+    if waited < 4 * ROUND_TRIP:
+        return ROUND_TRIP
+    return scattered(min(max(math.isqrt(waited) // 3, 1), 4 + waited // 1024), waited)
 
 
 class Link(msgspec.Struct, array_like=True, gc=False):

@@ -196,7 +196,7 @@ def _hear_child(turn: Turn, child: int, content: TreeMessage) -> None:
 def _note_lack(turn: Turn, copies: Copies) -> None:
     """The peer has spoken without the payload. The more copies there were, the likelier one is only late."""
     if turn.now >= copies.sent_at + copies.count:
-        copies.lacking = True
+        copies.owed = 1 + copies.count // 3
         turn.hurry()
 
 

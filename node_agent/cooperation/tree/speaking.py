@@ -108,7 +108,8 @@ def _payloads(turn: Turn, due: set[int]) -> list[Message]:
         state.replies.discard(place.parent)
         served = [*children, place.parent]
     for peer in served:
-        wave.unacknowledged[peer] = Copies(wave.unacknowledged[peer].count + 1, turn.now, lacking=False)
+        copies = wave.unacknowledged[peer]
+        wave.unacknowledged[peer] = Copies(copies.count + 1, turn.now, max(copies.owed - 1, 0))
     due.difference_update(
         peer for peer in served if not (_echoes(turn, peer) or detours.is_wanted(turn, peer))
     )
@@ -127,7 +128,7 @@ def _echoes(turn: Turn, neighbour: int) -> int:
 def _may_send(turn: Turn, peer: int) -> bool:
     wave = turn.state.wave
     copies = wave.unacknowledged.get(peer)
-    if copies is None or copies.lacking:
+    if copies is None or copies.owed:
         return copies is not None
     payload = (
         wave.answer if peer == turn.state.place.parent else wave.forward.get(peer, wave.forward.get(NOBODY))

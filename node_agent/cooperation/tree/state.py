@@ -62,7 +62,7 @@ class Copies(msgspec.Struct, array_like=True, gc=False):
 
     count: int = 0
     sent_at: int = 0
-    lacking: bool = True  # as far as this node knows, none is on its way
+    owed: int = 1  # copies to send before the peer is asked whether it has one
 
 
 class Wave(msgspec.Struct):

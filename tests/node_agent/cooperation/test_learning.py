@@ -51,7 +51,8 @@ def test_a_ring_routes_round_any_one_way_link(sender, step):
 
 def test_duty_cycles_that_share_one_round_are_enough():
     table = averaging(8, "ring", duty_cycle={"period": 9, "awake": 5, "aligned": False}, link_loss=0.2)
-    assert_all_hold(orchestrator.run(table)[0], task_of(table), range(8))
+    for result in orchestrator.run(table, algorithms=["tree-average", Witness()]):
+        assert_all_hold(result, task_of(table), range(8))
 
 
 @pytest.mark.parametrize("name", ["tree-average", "push-sum", "gossip", "incremental-lms"])
