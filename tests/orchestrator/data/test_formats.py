@@ -37,7 +37,9 @@ SAVED = {
     "after the topic": "lab/a/LWT Online\n" + lines(lambda topic, payload: f"{topic} {payload}"),
     "after a time": lines(lambda topic, payload: f"2024-05-01 10:00:00 {topic} {payload}"),
     "two kinds of sensor": lines(lambda topic, payload: f'{topic} {{"{topic[-1]}2301": {payload}}}'),
-    "two spellings": lines(lambda topic, payload: f"{topic} {payload.title() if 'b' in topic[4:] else payload}"),
+    "two spellings": lines(
+        lambda topic, payload: f"{topic} {payload.title() if 'b' in topic[4:] else payload}"
+    ),
     "c's nan": lines(lambda topic, payload: f"{topic} {payload.replace('null', 'nan')}"),
     "cut short": lines(lambda topic, payload: f"{topic} {payload}") + 'lab/c {"temp": 2',
     "gzip": gzip.compress(lines(lambda topic, payload: f"{topic} {payload}\r").encode("utf-16"), mtime=0),

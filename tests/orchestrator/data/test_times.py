@@ -35,7 +35,9 @@ SECONDS = sorted(moment.timestamp() for moment in MOMENTS)
         lambda moment: f"{moment.timestamp():.0f}000000000",
         lambda moment: f"{moment.timestamp():.0f},0",
         lambda moment: (moment - timedelta(hours=5.5)).strftime("%Y-%m-%dT%H:%M:%S-05:30"),
-        lambda moment: (moment + timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%S.000000Z+0200"),  # Mosquitto's
+        lambda moment: (moment + timedelta(hours=2)).strftime(
+            "%Y-%m-%dT%H:%M:%S.000000Z+0200"
+        ),  # Mosquitto's
         lambda moment: (moment + timedelta(hours=1)).strftime("%Y-%m-%d %H:%M:%S CET"),
     ],
 )
