@@ -1,8 +1,7 @@
-"""Opening a table in any format, so that its header can be found and its columns read with pandas."""
+"""Opening a table in any format, so that its header can be found and its columns read."""
 
 import io
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,13 +14,14 @@ import numpy as np
 import pandas as pd
 
 from node_agent.data.tables import files, records
-from node_agent.data.tables.cells import NO_READING, Numbers, is_number
+from node_agent.data.tables.cells import Numbers
 from node_agent.data.tables.header import Header, name_key, rows_under
 from node_agent.data.tables.rows import RowFilter
 from node_agent.errors import InputError
 from orchestrator.data import memory
 from orchestrator.data.cells import Cells
 from orchestrator.data.lines import Rows, check_line_length, count_of
+from orchestrator.data.parsing import parse
 from orchestrator.data.text import encoding_of
 from orchestrator.data.workbook import as_csv, read_sheets
 
@@ -30,8 +30,6 @@ MAX_CELLS = 100_000_000  # of a file that is unpacked whole
 
 _STRAY = re.compile(rb"(?m)^[\0\x1a]+|[\0\x1a]+(?=\r?$)")  # as a power cut or DOS leaves them
 _NULL = "\u2400".encode()  # stands for a null, at which pandas would end the cell
-_NO_MARK = "\x01"  # as pandas's decimal mark, this leaves every number with a mark as text
-_MANY_DIGITS = re.compile(r"[\d.,]{17}|[eE][-+]?[1-9]\d")
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,6 @@ class Wanted:
     texts: Sequence[int] = ()
     missing: Sequence[object] = ()
     decimal: str | None = None
-
-    @property
-    def places(self) -> list[int]:
-        return sorted({*self.numbers, *self.texts})
 
 
 class TextSource:
@@ -81,39 +75,10 @@ class TextSource:
             rows = Rows(
                 self.name, self._content, header, RowFilter(header, wanted.numbers, format), judge_all
             )
-            frame = _parse(rows, header, wanted, format, sample)
+            frame = parse(rows, header, wanted.numbers, wanted.texts, format, " ".join(chain(*sample)))
             if frame is not None and len(frame) == len(rows.lines):
                 return Cells(self.name, frame, rows.lines, format, rows.skipped)
         raise InputError(f"{self.name}: cannot be split into rows; is a quote left open?")
-
-
-def _parse(
-    rows: Rows, header: Header, wanted: Wanted, format: Numbers, sample: list[list[str]]
-) -> pd.DataFrame | None:
-    if not len(rows.lines):
-        return pd.DataFrame(columns=wanted.places)
-    kinds = dict.fromkeys(wanted.texts, object)  # as a category, pandas 3.1 turns the id 1.10 into 1.1
-    words = [word for word in (*format.markers, *NO_READING, "nan", "NAN") if not is_number(word)]
-    is_precise = _MANY_DIGITS.search(" ".join(chain.from_iterable(sample)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of columns that mix numbers and text
-        try:
-            return pd.read_csv(
-                rows,
-                sep=header.delimiter,
-                names=range(len(header.names)),
-                usecols=wanted.places,
-                index_col=False,
-                dtype=kinds or None,
-                na_values={at: words for at in wanted.numbers if at not in kinds} if kinds else words,
-                keep_default_na=False,
-                decimal=format.mark or _NO_MARK,
-                float_precision="round_trip" if is_precise else None,  # the default is exact to 15 digits
-                skipinitialspace=True,
-                encoding_errors="replace",
-            )
-        except (ValueError, OverflowError):
-            return None
 
 
 class FrameSource:
@@ -132,7 +97,7 @@ class FrameSource:
         self._skipped = skipped or Counter()
 
     def read(self, header: Header, wanted: Wanted) -> Cells:
-        frame = self._frame[wanted.places]
+        frame = self._frame[sorted({*wanted.numbers, *wanted.texts})]
         format = Numbers(wanted.missing, wanted.decimal)
         return Cells(self.name, frame, self._lines, format, self._skipped.copy(), True)
 

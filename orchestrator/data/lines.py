@@ -20,7 +20,7 @@ from node_agent.errors import InputError
 
 _FIRST_LINES = 3  # where units are looked for
 _LAST_LINES = 10  # where totals and footers are
-_BLOCK_BYTES = 1 << 18  # stays in the processor's cache
+_BLOCK_BYTES = 1 << 19  # stays in the processor's cache
 _PLAIN_START = re.compile(rb"(?!eof|end)(\w[\w./+:-]*( [\d:.]+)?)(?<!:)[,;|\t]", re.I)
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 
@@ -37,16 +37,17 @@ class Rows:
         self._is_cut = not content.endswith(b"\n")
         content = content + b"\n" if self._is_cut else content
         self._content = _single_spaced(content) if header.delimiter == " " else content
+        self.has_padded_quotes = b'"' in content and header.delimiter != " " and b' "' in content
         self._text = io.BytesIO(self._content)
         above = [self._text.readline() for _ in range(header.start)]
         self._header_start = above[-1].rstrip()[:24] if header.in_file else b""
-        self._pieces: list[bytes | memoryview] = []
+        self.pieces: list[bytes | memoryview] = []
         self._problems: list[str] = []
         self.lines = self._sift(judge_all)
         files.refuse(self._problems)
         self._blocks = (
             piece[at : at + _BLOCK_BYTES]
-            for piece in self._pieces
+            for piece in self.pieces
             for at in range(0, len(piece), _BLOCK_BYTES)
         )
 
@@ -67,7 +68,7 @@ class Rows:
                 if start < done or len(self._problems) > files.MAX_PROBLEMS:
                     continue
                 if start > done:
-                    self._pieces.append(view[done:start])
+                    self.pieces.append(view[done:start])
                     self._filter.has_rows |= any(byte not in b"\r\n" for byte in view[done:start])
                 if start > tail or (is_data := self._take_plain(start)) is None:
                     cells, count = self._record(start, first + index)
@@ -147,7 +148,7 @@ class Rows:
         if not (is_plain and absent > 0 and self._filter.has_rows and delimiter != b" "):
             return None
         self._filter.has_short_rows |= line.count(delimiter) < width - 1
-        self._pieces.append(filled + delimiter * absent + b"\n")
+        self.pieces.append(filled + delimiter * absent + b"\n")
         return True
 
     def _record(self, start: int, line: int) -> tuple[list[str], int]:
@@ -181,7 +182,7 @@ class Rows:
             hint = "; is a decimal comma unquoted?" if delimiter == "," else ""
             self._problems.append(f"{self._file}, line {line}: {len(filled)} cells for {width} columns{hint}")
         quoted = ['"' + cell.replace('"', '""') + '"' for cell in filled + [""] * (width - len(filled))]
-        self._pieces.append((delimiter.join(quoted) + "\n").encode())
+        self.pieces.append((delimiter.join(quoted) + "\n").encode())
         return True
 
 

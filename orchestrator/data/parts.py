@@ -86,7 +86,7 @@ class Reader:
         ):
             refuse(values.problems)
         if spec.wide:
-            used = {*numbers.values(), *wanted.places}
+            used = {*wanted.numbers, *wanted.texts}
             self.unused |= dict.fromkeys(
                 name for at, name in enumerate(header.names) if name and at not in used
             )
