@@ -101,7 +101,9 @@ class Feed(Sensor):
             tracker.suspect = False
 
     def slack_after(self, total: Summary, lag: float, least: float = 1.0) -> float:
-        return self.tracker.slack_after(total, lag, self._plan.tolerance, least)
+        """A device that publishes `current` has made a promise, so it never counts on changes cancelling."""
+        slack = self.tracker.slack_after(total, lag, self._plan.tolerance, least)
+        return slack if self._plan.replay else min(slack, 1.0)
 
     def lead(self) -> Floats | float:
         """How far the network's trend has taken its mean since the last refresh."""
