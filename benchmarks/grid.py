@@ -4,24 +4,34 @@ All do plain least squares on the same SCADA measurements, from a flat start, on
 seconds, the best of a few turns, without reading the case. Consensor's are whole runs of the simulator's
 engine, so `tree-wls` adds up its 8 areas and their messages; they include the test of observability and the
 standard errors, which the peers do not give. In a further snapshot each load has strayed by 2%.
+power-grid-model's time is that of the faster of its two methods, with all the snapshots in one batch.
 """
 
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import orchestrator
 from benchmarks import grid_peers
+from node_agent.algorithms.grid.bases.stored import plain_data
 from node_agent.arrays import Floats, Plain
 from node_agent.runtime.host import Host
 from orchestrator.core.experiment import Experiment, Task
+from orchestrator.estimators.grid import GridEstimator
+from orchestrator.problems.grid.division import Division
+from orchestrator.problems.grid.reference import one_snapshot
+from orchestrator.problems.grid.tables import Labels
 from orchestrator.scenario import loading
 
-SNAPSHOTS = 21
+SNAPSHOTS, UPDATES = 96, 12
+METHODS = ("newton_raphson", "iterative_linear")
 
 
 def problem(case: str, **keys: object) -> Plain:
@@ -31,31 +41,25 @@ def problem(case: str, **keys: object) -> Plain:
     return {"kind": "grid", "case": str(path), "areas": 8, **keys}
 
 
-def tasks(case: str, snapshots: int) -> list[Task]:
-    algorithms = [{"name": "central-wls"}, {"name": "tree-wls"}]
-    scenario = {"problem": problem(case, bad_data="keep", snapshots=snapshots), "algorithms": algorithms}
-    experiment = Experiment(loading.load(scenario))
-    return [experiment.first.task(entry) for entry in experiment.scenario.entries]
-
-
-def ours(task: Task) -> Callable[[], Floats]:
+def ours(task: Task, division: Division, whole: bool) -> Callable[[], Floats]:
     nodes = np.arange(task.job.topology.size)
-    data = [task.data(node) for node in nodes]
+    areas = [division.pooled()] if task.algorithm.central else [division.area(node) for node in nodes]
+    data = [plain_data(area if whole else one_snapshot(area, 0, area.reject)) for area in areas]
 
     def run() -> Floats:
         host = Host(task.job, task.algorithm, nodes, data)
         while not (host.job.records(host.round) and (snapshot := host.snapshot()).settled.all()):
             host.emit(host.round + 1)
             host.absorb()
-        voltage = np.empty((data[0]["grid_buses"], 2))
-        for own, estimate in zip(data, snapshot.estimates, strict=True):
-            voltage[own["bus"][: own["owned"]]] = estimate.reshape(-1, 2)[: own["owned"]]
-        return grid_peers.from_slack(task.trial.instance.division.case, voltage[None])
+        voltage = np.empty((areas[0].grid_buses, 2))
+        for area, estimate in zip(areas, snapshot.estimates, strict=True):
+            voltage[area.bus[: area.owned]] = estimate.reshape(-1, 2)[: area.owned]
+        return grid_peers.from_slack(division.case, voltage[None])
 
     return run
 
 
-def timed(run: Callable[[], Floats], turns: int = 5) -> tuple[float, Floats]:
+def timed(run: Callable[[], Floats], turns: int = 3) -> tuple[float, Floats]:
     times = []
     for _ in range(turns):
         began = time.process_time()
@@ -64,31 +68,57 @@ def timed(run: Callable[[], Floats], turns: int = 5) -> tuple[float, Floats]:
     return min(times), estimate[-1]
 
 
-def compare(case: str) -> None:
-    single, series = tasks(case, 1), tasks(case, SNAPSHOTS)
-    one, many = single[0].trial.instance.division, series[0].trial.instance.division
-    pgm = grid_peers.power_grid_model_estimator
-    contenders = {
-        "power-grid-model": (
-            lambda: pgm(one.case, one.measurements)(1),
-            lambda: pgm(many.case, many.measurements)(SNAPSHOTS),
-        ),
-        **{
-            first.algorithm.name: (ours(first), ours(later))
-            for first, later in zip(single, series, strict=True)
-        },
-    }
-    pandapower_s, _ = timed(grid_peers.pandapower_estimator(one.case, one.measurements), turns=2)
-    print(f"| {case} | pandapower | {pandapower_s * 1e3:.0f} | 1 | | | |")
-    further, last = {}, {}
-    for name, (first, whole) in contenders.items():
-        (first_s, _), (whole_s, last[name]) = timed(first), timed(whole)
-        further[name] = (whole_s - first_s) / (SNAPSHOTS - 1)
+def series(case: str, tasks: list[Task], division: Division) -> None:
+    def pgm(snapshots: int, method: str) -> Floats:
+        return grid_peers.power_grid_model_estimator(division.case, division.measurements)(snapshots, method)
+
+    first = {"power-grid-model": min(timed(partial(pgm, 1, method))[0] for method in METHODS)}
+    newton, linear = (timed(partial(pgm, SNAPSHOTS, method), turns=2) for method in METHODS)
+    whole = {"power-grid-model": (min(newton[0], linear[0]), newton[1])}
+    for name, task, rejecting in ((t.algorithm.name, t, each) for t in tasks for each in (False, True)):
+        name += ", looking for bad data" if rejecting else ""
+        first[name] = timed(ours(task, replace(division, reject=rejecting), whole=False))[0]
+        whole[name] = timed(ours(task, replace(division, reject=rejecting), whole=True))
+    pandapower_s, _ = timed(grid_peers.pandapower_estimator(division.case, division.measurements), turns=2)
+    print(f"| {case} | pandapower | {pandapower_s * 1e3:.0f} | | | | | |")
+    further = {name: (whole[name][0] - first[name]) / (SNAPSHOTS - 1) for name in first}
+    for name, (whole_s, last) in whole.items():
+        gap = "" if "bad data" in name else f"{abs(last - newton[1]).max():.0e}"
         print(
-            f"| {case} | {name} | {first_s * 1e3:.0f} | {pandapower_s / first_s:.1f} "
-            f"| {further[name] * 1e3:.1f} | {further['power-grid-model'] / further[name]:.2f} "
-            f"| {abs(last[name] - last['power-grid-model']).max():.0e} |"
+            f"| {case} | {name} | {first[name] * 1e3:.0f} | {whole_s * 1e3:.0f} "
+            f"| {whole['power-grid-model'][0] / whole_s:.2f} | {further[name] * 1e3:.2f} "
+            f"| {further['power-grid-model'] / further[name]:.2f} | {gap} |"
         )
+
+
+def updates(case: str, division: Division) -> list[str]:
+    """One scan at a time, each from a DataFrame, with bad data looked for. The median of the later ones."""
+    import pandas as pd
+
+    given, meters = division.measurements, Labels(division, division.case.connected).meters
+    described = pd.DataFrame(
+        {name: meters[name] for name in ("kind", "bus", "to_bus", "circuit")}
+    ).infer_objects()
+    scans = [described.assign(value=given.value[at], sigma=given.sigma[at]) for at in range(UPDATES)]
+    pgm = grid_peers.power_grid_model_estimator(division.case, given)
+
+    def median(update: Callable[[int], object]) -> float:
+        times = [time.process_time()]
+        for at in range(UPDATES):
+            update(at)
+            times.append(time.process_time())
+        return float(np.median(np.diff(times[1:])))
+
+    theirs, rows = min(median(partial(pgm, 1, method)) for method in METHODS), []
+    for areas in (1, 8):
+        estimator = GridEstimator(problem(case)["case"], areas)
+        bare = median(lambda at, estimator=estimator: estimator.update(scans[at]).status)
+        with_buses = median(lambda at, estimator=estimator: estimator.update(scans[at]).buses)
+        rows.append(
+            f"| {case} | {areas} | {bare * 1e3:.1f} | {with_buses * 1e3:.1f} "
+            f"| {theirs * 1e3:.1f} | {theirs / bare:.2f} |"
+        )
+    return rows
 
 
 def peak_memory(algorithm: str) -> str:
@@ -104,12 +134,24 @@ def peak_memory(algorithm: str) -> str:
 
 def main() -> None:
     print(
-        "| Case | Estimator | First estimate, ms | Times as fast as pandapower | Further snapshot, ms "
-        "| Times as fast as power-grid-model | Largest difference from it |"
+        f"| Case | Estimator | First estimate, ms | All {SNAPSHOTS}, ms | Times as fast as power-grid-model "
+        "| Further snapshot, ms | Times as fast | Largest difference from its Newton method |"
     )
-    print("|---|---|--:|--:|--:|--:|--:|")
-    for case in ("case118", "case1354pegase", "case2869pegase"):
-        compare(case)
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    by_scan = []
+    for case in sys.argv[1:] or ("case118", "case1354pegase", "case2869pegase"):
+        scenario = {
+            "problem": problem(case, snapshots=SNAPSHOTS),
+            "algorithms": [{"name": "central-wls"}, {"name": "tree-wls"}],
+        }
+        experiment = Experiment(loading.load(scenario))
+        division = experiment.first.instance.division
+        series(case, [experiment.first.task(entry) for entry in experiment.scenario.entries], division)
+        by_scan += updates(case, division)
+    print(
+        "\n| Case | Areas | `GridEstimator.update`, ms | With `.buses` | power-grid-model | Times as fast |"
+    )
+    print("|---|--:|--:|--:|--:|--:|", *by_scan, sep="\n")
     print("\n| case9241pegase | Status | Rejected | Whole run, s | Peak memory, MB |\n|---|---|--:|--:|--:|")
     for algorithm in ("central-wls", "tree-wls"):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

@@ -65,7 +65,7 @@ def pandapower_estimator(case: Case, given: Measurements) -> Callable[[], Floats
     return run
 
 
-def power_grid_model_estimator(case: Case, given: Measurements) -> Callable[[int], Floats]:
+def power_grid_model_estimator(case: Case, given: Measurements) -> Callable[..., Floats]:
     """For so many snapshots, in one batch, which is its fastest way."""
     import power_grid_model as pgm
 
@@ -114,13 +114,16 @@ def power_grid_model_estimator(case: Case, given: Measurements) -> Callable[[int
     }
     model = pgm.PowerGridModel(data)
 
-    def run(snapshots: int) -> Floats:
+    def run(snapshots: int, method: str = "newton_raphson", first: int = 0) -> Floats:
         update = {
-            sensor: {name: np.ascontiguousarray(values[:snapshots]) for name, values in fields.items()}
+            sensor: {
+                name: np.ascontiguousarray(values[first : first + snapshots])
+                for name, values in fields.items()
+            }
             for sensor, fields in readings.items()
         }
         found = model.calculate_state_estimation(
-            calculation_method="newton_raphson", error_tolerance=1e-8, max_iterations=50, update_data=update,
+            calculation_method=method, error_tolerance=1e-8, max_iterations=50, update_data=update,
             output_component_types=["node"],
         )["node"]  # fmt: skip
         return from_slack(case, np.stack([found["u_pu"], found["u_angle"]], axis=-1))

@@ -162,7 +162,7 @@ class Case:
     def admittances(self) -> Complexes:
         """(branches, 2, 2): the currents into a branch's two ends when it is closed, from the voltages there.
 
-        A switch has a typical admittance, behind which its current is a state of its own.
+        A switch's current is a state of its own, times a typical admittance.
         """
         result, real = np.zeros((len(self.branch), 2, 2), complex), self.usable & ~self.is_switch
         if self.two_ports is None:
@@ -178,7 +178,7 @@ class Case:
         else:
             result[real] = self.two_ports[real]
         typical = float(np.median(abs(result[real, 0, 1]))) if real.any() else 10.0
-        result[self.usable & self.is_switch] = -3j * typical * np.array([[1, -1], [-1, 1]])
+        result[self.usable & self.is_switch] = typical * np.array([[0, 1], [0, -1]])
         return result
 
     @cached_property

@@ -11,18 +11,15 @@ from node_agent.algorithms.grid.scans.rows import (
     TIME_COLUMNS,
     Categories,
     RawRows,
-    number_of,
     text_of,
 )
 from node_agent.arrays import Floats, Ints
-from node_agent.data.tables.header import Header, choose_header, name_key, named_header
+from node_agent.data.tables.header import Header, choose_header, listing, name_key, named_header
 from node_agent.errors import InputError
 from orchestrator.data.tables import Table, read_table
 from orchestrator.problems.grid.case import some
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from orchestrator.data.formats import Source
 
 QUALITY_COLUMNS = ("quality", "quality_flag", "flag", "validity")
@@ -126,11 +123,12 @@ def _wide(
     found = {tag: at for tag in tags if (at := places.get(tag, places.get(name_key(tag)))) is not None}
     if not found:
         raise InputError(
-            f"{source.name}: it has no `value` column, and none named as a tag; it has {header.listing()}"
+            f"{source.name}: no column is called `value` or named as a tag; it has {listing(header.names)}"
         )
     found = dict(sorted(found.items(), key=lambda pair: pair[1]))
     flags = {f"{tag}{mark}quality": tag for tag in found for mark in (".", "_", ":")}
     flagged = {flags[name]: places[name_key(name)] for name in flags if name_key(name) in places}
+    known = {role: at for role, at in known.items() if at not in (*found.values(), *flagged.values())}
     columns = (
         known
         | {f"value of {tag}": at for tag, at in found.items()}
@@ -163,32 +161,3 @@ def rows_export(name: str, raw: RawRows) -> Export:
     return Export(
         name, 1 + np.arange(len(raw.value)), raw, blank, np.full(len(raw.value), np.nan), blank, place="row"
     )
-
-
-def frame_rows(frame: "pd.DataFrame", texts: dict[str, Categories] | None = None) -> RawRows:
-    """A DataFrame whose columns have our names. `texts` are any text columns that are known already."""
-    import pandas as pd
-
-    def numbers(name: str) -> Floats:
-        if name not in frame:
-            return np.full(len(frame), np.nan)
-        if pd.api.types.is_numeric_dtype(frame[name]):
-            return frame[name].to_numpy(float, na_value=np.nan)
-        return frame_column(frame[name]).numbers(number_of)
-
-    texts = {
-        name: frame_column(frame[name])
-        for name in TEXT_COLUMNS
-        if name in frame and name not in (texts or ())
-    } | (texts or {})
-    return RawRows(
-        texts,
-        numbers("value"),
-        numbers("sigma"),
-        lambda name, row: text_of(frame[name].iloc[row]) if name in frame else "",
-    )
-
-
-def frame_column(column: "pd.Series") -> Categories:
-    codes, distinct = column.factorize()
-    return Categories(codes.astype(np.int64) + 1, ["", *map(text_of, distinct.tolist())])

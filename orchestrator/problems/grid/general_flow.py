@@ -75,8 +75,7 @@ def switch_points(case: Case, state: Floats) -> Floats:
         current = incidence @ np.atleast_1d(
             spsolve((incidence.T @ incidence).astype(complex).tocsc(), supplied[~grounded])
         )
-    change = np.log(1 - current / (case.admittances[switches, 0, 0] * voltage[ends[:, 0]]))
-    return state[ends[:, 0]] + np.column_stack([change.real, change.imag])
+    return (current / case.admittances[switches, 0, 1])[:, None].view(float)
 
 
 def _loads(case: Case) -> Complexes:

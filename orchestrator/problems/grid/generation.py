@@ -55,7 +55,8 @@ def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma
         units = buses if sensors == "pmu" else buses[::4]
         currents = abs(np.einsum("bij,bj->bi", case.admittances, voltages(states[0])[case.ends]))
         watched = np.flatnonzero(
-            np.isin(terminal_bus, units) & (currents * case.closed[:, None] > 10 * sigma).ravel()
+            np.isin(terminal_bus, units)
+            & (currents * (case.closed & ~case.is_switch)[:, None] > 10 * sigma).ravel()
         )
         meters += [(VM, units), (VA, units), (IM, watched), (IA, watched)]
     kind = np.concatenate([np.full(len(places), kind) for kind, places in meters])
@@ -81,7 +82,7 @@ def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma
         Model(Pattern(data), data.reported(0)[0]),
         np.append(data.bus, len(case.bus) + np.arange(len(data.switches))),
     )
-    found.value = np.array([model.predict(voltages(state[points]))[0] for state in states])
+    found.value = np.array([model.predict(model.pattern.phasors(state[points])[0])[0] for state in states])
     return found
 
 

@@ -35,7 +35,7 @@ class AreaModels:
 
     def at_points(self, voltage: Floats) -> Floats:
         """A bare estimate of the buses, with no current in any switch."""
-        return np.concatenate([voltage, voltage[self.pattern.ends[self.data.switches, 0]]])
+        return np.concatenate([voltage, np.zeros((len(self.data.switches), 2))])
 
 
 class Solution:

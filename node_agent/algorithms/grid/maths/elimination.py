@@ -17,7 +17,7 @@ from node_agent.arrays import Floats, Ints, Mask
 if TYPE_CHECKING:
     from scipy.sparse.linalg import SuperLU
 
-Blocks = list[tuple[Ints, Floats]]
+MANY_COLUMNS = 16  # beyond this, the boundary's influence on the rest is worth working out once
 
 
 def factorise(matrix: sparse.sparray, ordering: str = "NATURAL") -> "SuperLU":
@@ -34,69 +34,96 @@ def products(left: Floats, right: Floats, separately: bool) -> Floats:
 
 
 class Ordering:
-    """An order of elimination that keeps the factors sparse. It depends on no measured value.
+    """An order of elimination that keeps the factors sparse, and where G's 2 × 2 blocks then lie.
 
     `bus` lists the buses of one clique after another, and `sizes` says how many each has. A measurement's
     buses are a clique, and so are a child's. `place` is each bus's turn; the boundary comes last, in order.
+    Every ordered pair within a clique has its two places in `bus` in `left` and `right`, and its `block`.
     """
 
     def __init__(self, bus: Ints, sizes: Ints, boundary: Mask) -> None:
-        size, last = len(boundary), np.flatnonzero(boundary)
-        self.inner = size - len(last)
+        self.size, last = len(boundary), np.flatnonzero(boundary)
+        self.inner, size = self.size - len(last), self.size
         bus = np.concatenate([bus, last, np.arange(size)])
-        starts = np.concatenate([[0], sizes, [len(last)], np.ones(size, np.int64)]).cumsum()
-        cliques = sparse.csr_array((np.ones(len(bus)), bus, starts), (len(starts) - 1, size))
-        joined = cliques.T @ cliques
-        # A grounded Laplacian has this pattern, and no entry of its factors can cancel.
-        joined.data[:] = -1
-        joined.setdiag(np.diff(joined.indptr) - 1 + 1e-6)
-        turn = factorise(joined, "MMD_AT_PLUS_A").perm_c
-        order = np.argsort(np.where(boundary, size, turn), kind="stable")
-        self.place: Ints = np.argsort(order)
-        self._joined = joined[:, order][order]
+        sizes = np.concatenate([sizes, [len(last)], np.ones(size, np.int64)])
+        partners = sizes.repeat(sizes)
+        self.left = np.arange(len(bus)).repeat(partners)
+        shift = (sizes.cumsum() - sizes).repeat(sizes) - (partners.cumsum() - partners)
+        self.right = np.arange(len(self.left)) + shift[self.left]
+        keys, block = np.unique(bus[self.right] * size + bus[self.left], return_inverse=True)
+        column, row = np.divmod(keys, max(size, 1))
+        turn = factorise(_laplacian(row, column, size), "MMD_AT_PLUS_A").perm_c
+        self.place: Ints = np.argsort(np.argsort(np.where(boundary, size, turn), kind="stable"))
+        order = np.argsort(self.place[column] * size + self.place[row])
+        self.row, self.column, self.block = (
+            self.place[row[order]],
+            self.place[column[order]],
+            order.argsort()[block],
+        )
+
+        starts, blocks = self.column.searchsorted(np.arange(size + 1)), np.arange(len(keys))
+        first = 2 * (starts[self.column] + blocks)
+        second = first + 2 * np.diff(starts)[self.column]
+        #: Where each block's entries are among G's, by its column and then its row.
+        self.positions = np.column_stack([first, first + 1, second, second + 1])
+        self.diagonal = self.positions[self.row == self.column, ::3].ravel()
+        indices = np.empty(4 * len(keys), np.int32)
+        indices[self.positions] = 2 * self.row[:, None] + (0, 1, 0, 1)
+        pointers = np.append(self.positions[starts[:-1], ::2], len(indices)).astype(np.int32)
+        self.matrix = sparse.csc_array((np.zeros(len(indices)), indices, pointers), (2 * size, 2 * size))
 
     @cached_property
     def fill(self) -> "_Fill":
-        return _Fill(self._joined, self.inner)
+        return _Fill(self)
+
+
+def _laplacian(row: Ints, column: Ints, size: int) -> sparse.csc_array:
+    """A grounded Laplacian of this pattern. No entry of its factors can cancel."""
+    starts = column.searchsorted(np.arange(size + 1))
+    values = np.where(row == column, np.diff(starts)[column] - 1 + 1e-6, -1.0)
+    return sparse.csc_array((values, row.astype(np.int32), starts.astype(np.int32)), (size, size))
 
 
 class _Fill:
     """The pattern of U, bus by bus. An inner bus's front is itself and the later buses in its row."""
 
-    def __init__(self, joined: sparse.csc_array, inner: int) -> None:
-        lower = factorise(joined).L
+    def __init__(self, ordering: Ordering) -> None:
+        self.size = size = ordering.size
+        lower = factorise(_laplacian(ordering.row, ordering.column, size)).L
         lower.sort_indices()
-        self.size = size = joined.shape[0]
         self.starts, self.later = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
         self.bus = np.repeat(np.arange(size), np.diff(self.starts))
         self.keys = self.bus * size + self.later
         # A front, less its own bus, lies within the front of the next bus in it, or within the boundary.
         second = self.later[np.minimum(self.starts[:-1] + 1, self.starts[1:] - 1)]
-        self.parent = np.minimum(second, inner)
+        self.parent = np.minimum(second, ordering.inner)
         of_entry = self.parent[self.bus]
         within = np.searchsorted(self.keys, of_entry * size + self.later) - self.starts[of_entry]
         self.within_parent = states_of(within)
-        original = sparse.tril(joined, format="coo")
-        self.original = np.searchsorted(self.keys, original.col.astype(np.int64) * size + original.row)
+        earlier, later = np.minimum(ordering.row, ordering.column), np.maximum(ordering.row, ordering.column)
+        self.of_blocks = np.searchsorted(self.keys, earlier * size + later)
 
 
 class Factor:
     """One factorisation of G, good for any number of right-hand sides."""
 
-    def __init__(self, ordering: Ordering, gain: sparse.csc_array, damping: Floats, blocks: Blocks) -> None:
-        """G is `gain`, with `damping` on its diagonal and dense `blocks` at their rows and columns."""
+    def __init__(self, ordering: Ordering, entries: Floats) -> None:
+        """`entries` are G's, at the ordering's positions. They are altered."""
         self.ordering, self.inner = ordering, 2 * ordering.inner
-        diagonal, everywhere = gain.diagonal() + damping, np.arange(len(damping))
-        for places, block in blocks:
-            diagonal[places] += block.diagonal()
-        self._shift = shift = diagonal[self.inner :]
-        values = np.concatenate([damping, shift, *(block for _, block in blocks)], axis=None)
-        on_diagonal = [everywhere, everywhere[self.inner :]]
-        rows = np.concatenate(on_diagonal + [np.tile(places, len(places)) for places, _ in blocks])
-        columns = np.concatenate(on_diagonal + [places.repeat(len(places)) for places, _ in blocks])
-        self._factors = factorise(gain + sparse.csc_array((values, (rows, columns)), shape=gain.shape))
-        last = self._factors.U[self.inner :, self.inner :].toarray() if len(shift) else np.empty((0, 0))
+        self._shift = entries[ordering.diagonal[self.inner :]]
+        entries[ordering.diagonal[self.inner :]] *= 2
+        ordering.matrix.data = entries
+        self._factors, last = factorise(ordering.matrix), np.zeros((len(self._shift),) * 2)
+        if len(last):
+            upper = self._factors.U
+            starts = upper.indptr[self.inner :]
+            rows, columns = (
+                upper.indices[starts[0] :] - self.inner,
+                np.arange(len(last)).repeat(np.diff(starts)),
+            )
+            last[rows[rows >= 0], columns[rows >= 0]] = upper.data[starts[0] :][rows >= 0]
         self._shifted = last.T @ (last / last.diagonal()[:, None])
+        self._influence: Floats | None = None
 
     def schur(self) -> Floats:
         return self._shifted - np.diag(self._shift)
@@ -117,14 +144,23 @@ class Factor:
         """The whole solution, given its boundary."""
         if not len(boundary):
             return partial
-        rhs = np.zeros(partial.shape, order="F")
-        rhs[self.inner :] = self._shifted @ (boundary - partial[self.inner :])
-        whole = partial + self._factors.solve(rhs, "T")
+        change = boundary - partial[self.inner :]
+        if partial.shape[1] <= MANY_COLUMNS:
+            whole = partial + self._from_boundary(self._shifted @ change)
+        else:
+            if self._influence is None:
+                self._influence = self._from_boundary(self._shifted)
+            whole = partial + (change.T @ self._influence.T).T
         whole[self.inner :] = boundary
         return whole
 
-    def covariance(self, boundary: Floats) -> sparse.csr_array:
-        """The entries of G⁻¹ wherever G has one, given the boundary's block: Takahashi's recurrence.
+    def _from_boundary(self, boundary_rhs: Floats) -> Floats:
+        rhs = np.zeros((2 * self.ordering.size, boundary_rhs.shape[1]), order="F")
+        rhs[self.inner :] = boundary_rhs
+        return self._factors.solve(rhs, "T")
+
+    def covariance(self, boundary: Floats) -> Floats:
+        """G⁻¹'s blocks (blocks, 2, 2) wherever G has one, given the boundary's block: Takahashi's recurrence.
 
         For bus j with later buses s in its front, Z_sj = Z_ss M and Z_jj = (its pivot)⁻¹ + Mᵀ Z_sj.
         """
@@ -149,18 +185,17 @@ class Factor:
         blocks, last = result.reshape(-1, 2, 2), fill.starts[inner]
         shaped = boundary.reshape(fill.size - inner, 2, fill.size - inner, 2)
         blocks[last:] = shaped[fill.later[last:] - inner, :, fill.bus[last:] - inner]
-        blocks[fill.starts[:-1]] /= 2
-        rows = states_of(fill.later[fill.original]).repeat(2)
-        columns = states_of(fill.bus[fill.original].repeat(2))
-        half = sparse.csr_array((blocks[fill.original].ravel(), (rows, columns)), shape=(2 * fill.size,) * 2)
-        return half + half.T
+        found, above = blocks[fill.of_blocks], self.ordering.row < self.ordering.column
+        found[above] = found[above].transpose(0, 2, 1)
+        return found
 
     def _multipliers(self) -> Floats:
         """Two rows an entry of the fill: the pivot's inverse on the diagonal, M = −(U_jj⁻¹ U_js)ᵀ below."""
-        fill, upper = self.ordering.fill, self._factors.U.tocsr().tocoo()
-        entry = np.searchsorted(fill.keys, (upper.row >> 1).astype(np.int64) * fill.size + (upper.col >> 1))
+        fill, upper = self.ordering.fill, self._factors.U
+        row, column = upper.indices.astype(np.int64), np.arange(2 * fill.size).repeat(np.diff(upper.indptr))
+        entry = np.searchsorted(fill.keys, (row >> 1) * fill.size + (column >> 1))
         blocks = np.zeros((len(fill.keys), 2, 2))
-        blocks[entry, upper.col & 1, upper.row & 1] = upper.data
+        blocks[entry, column & 1, row & 1] = upper.data
         own = fill.starts[:-1]
         first, second = blocks[own, 0, 0], blocks[own, 1, 1]
         ratio = blocks[own, 1, 0] / first

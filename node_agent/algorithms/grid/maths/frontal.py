@@ -2,18 +2,16 @@
 
 import msgspec
 import numpy as np
-from scipy import sparse
 
 from node_agent.algorithms.grid.maths.elimination import Factor, Ordering
-from node_agent.algorithms.grid.maths.model import REFERENCE_WEIGHT, Model
-from node_agent.algorithms.grid.maths.pattern import Pattern, states_of
+from node_agent.algorithms.grid.maths.model import REFERENCE_WEIGHT, SWITCH_WEIGHT, Model
+from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, states_of
 from node_agent.arrays import Floats, Ints
 from node_agent.triangles import symmetric
 
 # Damping changes steps, never the answer. It only keeps G positive definite where a state is unobservable.
 RELATIVE_DAMPING = 3e-14
 ABSOLUTE_DAMPING = 1e-4
-ROWS_AT_ONCE = 8192  # bounds the memory of J G⁻¹
 
 
 class SchurComplement(msgspec.Struct, array_like=True):
@@ -43,43 +41,74 @@ class FrontalLayout:
         self.own: Ints = states_of(self.ordering.place[own])
         self.children = [states_of(self.ordering.place[clique]) for clique in cliques]
 
-    def placed(self, rows: sparse.csr_array) -> sparse.csr_array:
-        """Rows on the area's own states, with their columns in the order of elimination."""
-        columns = self.own.astype(np.int32)[rows.indices]
-        return sparse.csr_array((rows.data, columns, rows.indptr), (rows.shape[0], self.size))
+        ordering, of_pairs = self.ordering, [int((np.diff(pattern.row_starts) ** 2).sum()), 4 * len(switches)]
+        stops = np.cumsum(of_pairs + [len(each) ** 2 for each in cliques])
+        self.of_rows, of_switches, *self.of_children, _ = np.split(ordering.block, stops)
+        self.left, self.right = ordering.left[: stops[0]], ordering.right[: stops[0]]
+        #: Where the products of each pair of a row's entries go, for the right one's two columns in turn.
+        self.row_positions = ordering.positions[self.of_rows].reshape(-1, 2, 2).transpose(1, 0, 2).ravel()
+        self.switch_positions = ordering.positions[of_switches, ::3].reshape(-1, 4, 2)
+        self.child_positions = [
+            ordering.positions[blocks].reshape(len(each), len(each), 2, 2).transpose(0, 3, 1, 2).ravel()
+            for blocks, each in zip(self.of_children, cliques, strict=True)
+        ]
+
+    def gain(self, jacobian: Complexes) -> Floats:
+        """The entries of JᵀJ."""
+        left, right = jacobian[self.left], jacobian[self.right]
+        products = np.concatenate([left * right.real, left * right.imag]).view(float)
+        return np.bincount(self.row_positions, products, self.ordering.positions.size).astype(
+            float, copy=False
+        )
 
 
 class FrontalMatrix:
-    """The equations at one linearisation, factorised. Of `rows`, the first are the meters'."""
+    """The equations at one linearisation, factorised.
+
+    Each of `jacobians` has the pattern's entries, with the real part for log V and the imaginary for the
+    angle. The first is the meters' own.
+    """
 
     def __init__(
-        self,
-        layout: FrontalLayout,
-        model: Model,
-        rows: list[sparse.csr_array],
-        children: list[SchurComplement],
+        self, layout: FrontalLayout, model: Model, jacobians: list[Complexes], children: list[SchurComplement]
     ) -> None:
-        self.layout, self.jacobian = layout, layout.placed(rows[0])
-        gain = self.jacobian.T @ self.jacobian
-        for more in map(layout.placed, rows[1:] + model.switch_rows()):
-            gain = gain + more.T @ more
-        added = RELATIVE_DAMPING * gain.diagonal().reshape(-1, 2).sum(axis=1).repeat(2)
-        added[layout.own] += ABSOLUTE_DAMPING
-        added[layout.own[model.held_angles]] += REFERENCE_WEIGHT
-        blocks = [
-            (at, symmetric(child.triangle)) for at, child in zip(layout.children, children, strict=True)
-        ]
-        self.factor = Factor(layout.ordering, gain, added, blocks)
+        self.layout, self.jacobian, self._pattern = layout, jacobians[0], model.pattern
+        entries, diagonal = (
+            sum(map(layout.gain, jacobians[1:]), layout.gain(self.jacobian)),
+            layout.ordering.diagonal,
+        )
+        if model.joined.size:
+            np.add.at(
+                entries,
+                layout.switch_positions[model.holds_switch],
+                SWITCH_WEIGHT * np.array([[1], [-1], [-1], [1]]),
+            )
+        entries[diagonal] += RELATIVE_DAMPING * (entries[diagonal[0::2]] + entries[diagonal[1::2]]).repeat(2)
+        entries[diagonal[layout.own]] += ABSOLUTE_DAMPING
+        entries[diagonal[layout.own[model.held_angles]]] += REFERENCE_WEIGHT
+        for positions, child in zip(layout.child_positions, children, strict=True):
+            entries[positions] += symmetric(child.triangle).ravel()
+        self.factor = Factor(layout.ordering, entries)
 
     def covariances(self, boundary: Floats) -> tuple[Floats, Floats, list[Floats]]:
         """From the boundary's covariance: the own states' variances, rows' redundancies, children's blocks.
 
         A row's redundancy, 1 − j G⁻¹ jᵀ, is the share of its error that shows in its residual.
         """
-        covariance, count = self.factor.covariance(boundary), self.jacobian.shape[0]
-        slices = [self.jacobian]
-        if count > ROWS_AT_ONCE:
-            slices = [self.jacobian[at : at + ROWS_AT_ONCE] for at in range(0, count, ROWS_AT_ONCE)]
-        leverage = [(rows @ covariance).multiply(rows) @ np.ones(self.layout.size) for rows in slices]
-        blocks = [covariance[places].toarray()[:, places] for places in self.layout.children]
-        return covariance.diagonal()[self.layout.own], 1 - np.concatenate(leverage), blocks
+        layout, pattern, blocks = self.layout, self._pattern, self.factor.covariance(boundary)
+        left, right, by_pair = (
+            self.jacobian[layout.left],
+            self.jacobian[layout.right],
+            blocks[layout.of_rows].view(complex),
+        )
+        terms = (right.conj() * (by_pair[:, 0, 0] * left.real + by_pair[:, 1, 0] * left.imag)).real
+        leverage = np.bincount(pattern.entry_row[layout.left], terms, pattern.rows)
+        variances = blocks[layout.ordering.row == layout.ordering.column].reshape(-1, 4)[:, ::3].ravel()
+        of_children = [
+            blocks[each]
+            .reshape(len(at) // 2, len(at) // 2, 2, 2)
+            .transpose(0, 2, 1, 3)
+            .reshape(len(at), len(at))
+            for each, at in zip(layout.of_children, layout.children, strict=True)
+        ]
+        return variances[layout.own], 1 - leverage.astype(float), of_children

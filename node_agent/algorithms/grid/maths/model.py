@@ -1,8 +1,6 @@
 """The AC measurement model of one area, and its sparse Jacobian.
 
-A state has shape (points, 2): the logarithm of each voltage's magnitude, and its angle. Read as complex
-numbers it is log V, so V = exp(state), dV = V d(state), and no step can make a magnitude negative. With
-`pattern`'s phasor I, every row of the Jacobian is Re(a dI + b dV).
+See `pattern` for the state, and for each row's phasor I. Every row of the Jacobian is Re(a dI + b dV).
 """
 
 from dataclasses import dataclass
@@ -29,7 +27,7 @@ def voltages(state: Floats) -> Complexes:
 
 
 def polar(state: Floats) -> Floats:
-    """(points, 2): magnitudes and angles."""
+    """(buses, 2): magnitudes and angles."""
     return np.column_stack([np.exp(state[:, 0]), state[:, 1]])
 
 
@@ -62,9 +60,9 @@ class Model:
         )
         self._lengths = np.sqrt(np.bincount(pattern.entry_row, abs(self.entries) ** 2, pattern.rows))
         self.held_angles = 2 * topology.references + 1
-        joined = pattern.ends[data.switches[self.conducting[data.switches]]]
-        #: Pairs of states (2, pairs) that closed switches make equal. A tie is its from end's to hold.
-        self.joined = np.array([states_of(side) for side in joined[joined[:, 0] < data.owned].T])
+        #: The closed switches whose two sides this area holds together. A tie is its from end's to hold.
+        self.holds_switch = self.conducting[data.switches] & (pattern.ends[data.switches, 0] < data.owned)
+        self.joined = np.array([states_of(side) for side in pattern.ends[data.switches[self.holds_switch]].T])
         self.unused_points = np.concatenate([topology.dead, ~self.conducting[data.switches]])
 
     @property
@@ -144,13 +142,6 @@ class Model:
             np.subtract.at(gradient, self.joined[0], apart)
             np.add.at(gradient, self.joined[1], apart)
 
-    def switch_rows(self) -> list[sparse.csr_array]:
-        """The closed switches' rows of the Jacobian, if there are any."""
-        if not (pairs := self.joined.shape[1]):
-            return []
-        parts = np.tile(SWITCH_WEIGHT**0.5 * np.array([1, -1]), pairs), self.joined.T.ravel()
-        return [sparse.csr_array((*parts, 2 * np.arange(pairs + 1)), (pairs, 2 * self.pattern.points))]
-
 
 class Linearisation:
     """The model at a state: residuals r (rows,) and Jacobian J (rows, 2 × points), in sigmas.
@@ -160,7 +151,8 @@ class Linearisation:
     """
 
     def __init__(self, model: Model, state: Floats, scan: Scan, *, rough: bool = False) -> None:
-        self.model, self.voltage, self._idle = model, voltages(state), scan.idle_ammeters
+        self.model, self._idle = model, scan.idle_ammeters
+        self.voltage, self._by_state = model.pattern.phasors(state)
         reading, self._phasor, self.by_phasor = model.predict(self.voltage)
         residual = model.less(scan.value, reading)
         if len(scan.phasors):
@@ -175,24 +167,24 @@ class Linearisation:
         """Multiply each row."""
         self.residual, self.scale = self.residual * factor, self.scale * factor
 
-    def jacobian(self) -> sparse.csr_array:
-        pattern = self.model.pattern
-        entries = self._slopes.conj() * self.scale[pattern.entry_row]  # Re(s dz) = Re s d(log v) − Im s dθ
-        return pattern.real_matrix(entries.view(float))
+    def entries(self) -> Complexes:
+        """J's, in pairs: Re(s dz) = Re s d(log V) − Im s dθ."""
+        return self._slopes.conj() * self.scale[self.model.pattern.entry_row]
 
-    def curvature_rows(self) -> list[sparse.csr_array]:
+    def jacobian(self) -> sparse.csr_array:
+        return self.model.pattern.real_matrix(self.entries().view(float))
+
+    def curvature(self) -> list[Complexes]:
         """An idle ammeter's cost is |I|², which curves across I as much as along it. J lacks that row."""
         if not len(self._idle):
             return []
-        pattern = self.model.pattern
-        across = 1j * self._slopes.conj() * self.scale[pattern.entry_row]
-        return [pattern.real_matrix(across.view(float))[self._idle]]
+        return [1j * self.entries() * np.isin(self.model.pattern.entry_row, self._idle)]
 
     def transposed_times(self, rows: Floats) -> Floats:
         """Jᵀ × rows, at a fraction of the cost of building J."""
         powers, weighted = self.model.pattern.powers, rows * self.scale
         parts = self.by_phasor * weighted, self._phasor[:powers].conj() * weighted[:powers]
-        return (self.model.gather @ np.concatenate(parts) * self.voltage).conj().view(float)
+        return (self.model.gather @ np.concatenate(parts) * self._by_state).conj().view(float)
 
     def times(self, change: Floats) -> Floats:
         """J × a change of state (points, 2)."""
@@ -205,7 +197,7 @@ class Linearisation:
         pattern = self.model.pattern
         slopes = self.by_phasor[pattern.entry_row] * self.model.entries
         slopes[pattern.own_entry] += pattern.part * self._phasor[: pattern.powers].conj()
-        return slopes * self.voltage[pattern.entry_point]
+        return slopes * self._by_state[pattern.entry_point]
 
 
 def _straighten(scan: Scan, phasor: Complexes, residual: Floats, by_phasor: Complexes, rough: bool) -> None:

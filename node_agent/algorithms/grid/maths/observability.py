@@ -9,10 +9,10 @@ measurements remove it wherever they determine the state, and what is left marks
 """
 
 import numpy as np
-from scipy import sparse
 
 from node_agent.algorithms.grid.maths.data import PF, VA, VM, P, is_angle
 from node_agent.algorithms.grid.maths.model import Model, Scan
+from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.arrays import Floats, Ints, Mask
 
 TRACE = 1e-5  # a probe that keeps more than this has found an unobservable state
@@ -24,15 +24,15 @@ def new_probe(model: Model) -> Floats:
     return _arbitrary(np.column_stack([2 * ids, 2 * ids + 1])) * ~model.unused_points[:, None]
 
 
-def decoupled_jacobian(model: Model, scan: Scan) -> sparse.csr_array:
-    """It has the pattern of the model's, and is scaled far above the damping."""
+def decoupled_jacobian(model: Model, scan: Scan) -> Complexes:
+    """Its entries, in the model's pattern. They are scaled far above the damping."""
     data, pattern = model.data, model.pattern
     branches = (_arbitrary(data.branch) * model.conducting)[:, None] * np.array([1, -1, -1, 1], complex)
+    branches[data.switches, ::2] = 0
     weights = pattern.entries(branches, np.zeros(data.owned, complex)).real
     counted = 1e6 * (scan.sigma < np.inf) * ~scan.ammeters
     of_angle = (data.kind == P) | (data.kind == PF) | is_angle(data.kind)
-    by_row = counted[:, None] * np.column_stack([~of_angle, of_angle])
-    return pattern.real_matrix((weights[:, None] * by_row[pattern.entry_row]).ravel())
+    return weights * (counted * np.where(of_angle, 1j, 1 + 0j))[pattern.entry_row]
 
 
 def undetermined_flows(probe: Floats, near: Ints, far: Ints) -> Mask:

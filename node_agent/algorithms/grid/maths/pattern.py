@@ -3,9 +3,10 @@
 Every measurement is a function of its bus's voltage V and of one phasor I = Σ y V_k: the current into a
 branch, the current injected at the bus, or V itself.
 
-A switch has no impedance, so its current is a state of its own. It is held as the voltage of an extra *point*
-behind an arbitrary admittance, and a closed switch makes its two buses' states equal. Points are the buses
-and then these.
+A state has shape (points, 2), and is read as complex numbers. The first points are the buses, where it is
+log V: the logarithm of the magnitude, and the angle. So dV = V d(state), and no step can make a magnitude
+negative. A switch has no impedance, so its current is a point of its own, and a closed switch makes its two
+buses' states equal. There the state is the current itself, over an arbitrary admittance.
 """
 
 import numpy as np
@@ -40,7 +41,7 @@ class Pattern:
         self.ids = np.concatenate([data.bus, -1 - data.branch[data.switches]])
         is_own = (switch_ends < data.owned).astype(np.int64)
         self.ties = np.concatenate([data.ties, is_own[:, 0] - is_own[:, 1]])
-        self.start = np.concatenate([data.start, data.start[switch_ends[:, 0]]])
+        self.start = np.concatenate([data.start, np.zeros(len(switch_ends))])
 
         self.powers = int(data.kind.searchsorted(VM))
         self.part = np.where(data.kind[: self.powers] % 2, -1j, 1)  # Re(part × z) is P or Q
@@ -51,6 +52,21 @@ class Pattern:
 
     def flat(self) -> Floats:
         return np.column_stack([np.zeros(self.points), self.start])
+
+    def phasors(self, state: Floats) -> tuple[Complexes, Complexes]:
+        """Each point's V, and dV / d(state)."""
+        value = as_complex(state)[:, 0]
+        voltage = np.exp(value[: self.buses])
+        if self.points == self.buses:
+            return voltage, voltage
+        return np.append(voltage, value[self.buses :]), np.append(voltage, np.ones(self.points - self.buses))
+
+    def polar(self, states: Floats) -> Floats:
+        """Magnitudes and angles, from states (..., points, 2)."""
+        result, currents = states.copy(), as_complex(states[..., self.buses :, :])[..., 0]
+        result[..., : self.buses, 0] = np.exp(states[..., : self.buses, 0])
+        result[..., self.buses :, 0], result[..., self.buses :, 1] = abs(currents), np.angle(currents)
+        return result
 
     def conducting(self, topology: Topology) -> Mask:
         return topology.closed & ~topology.dead[self.ends].any(axis=1)

@@ -11,14 +11,14 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from node_agent.algorithm import Report
 from node_agent.algorithms.grid.bases.stored import area_data, plain_data
 from node_agent.algorithms.grid.maths.data import BEGINNING, AreaData, Live, Switching
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.arrivals import ArrivingScan, area_rows, joined, rows_in, with_meters
-from node_agent.algorithms.grid.scans.meters import assemble, latest_settings
+from node_agent.algorithms.grid.scans.meters import assemble, followed_by, latest_settings
 from node_agent.algorithms.grid.scans.publishing import snapshot_message
 from node_agent.algorithms.grid.scans.rows import STATUS
 from node_agent.algorithms.grid.wls.memory import results_in
@@ -49,7 +49,7 @@ class ScanFeed:
     def __init__(self, data: Plain) -> None:
         self._data = without_scans(area_data(data))
         self._pattern = Pattern(self._data)
-        self.columns: Sequence[str] = () if self._data.conventions.tags else ("value",)
+        self.columns: Sequence[str] = ("timestamp",) if self._data.conventions.tags else ("value",)
         self.skipped: Counter[str] = Counter()
         self._scans: dict[int, ArrivingScan] = {}
         self._earlier = Switching()  # the settings of forgotten scans
@@ -131,11 +131,7 @@ class ScanFeed:
         events = np.flatnonzero(rows.used & (rows.place.kind >= STATUS))
         found.switching.scan = keys[place[events]] + np.concatenate([scan.after for scan in scans])[events]
         found.value, found.sigma = found.value[measured], found.sigma[measured]
-        parts = [
-            np.concatenate(pair)
-            for pair in zip(astuple(self._earlier), astuple(found.switching), strict=True)
-        ]
-        switching = Switching(*(part[np.argsort(parts[0], kind="stable")] for part in parts))
+        switching = followed_by(self._earlier, found.switching)
         data = replace(with_meters(self._data, found), scan=keys[measured], switching=switching)
         revisions = [self._revision(data, key) for key in data.scan.tolist()]
         edition = zlib.crc32(data.channel.tobytes() + data.pseudo.tobytes())

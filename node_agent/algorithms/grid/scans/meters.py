@@ -4,7 +4,17 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from node_agent.algorithms.grid.maths.data import PF, VM, Conventions, P, Q, Switching, is_angle, occurrences
+from node_agent.algorithms.grid.maths.data import (
+    PF,
+    VM,
+    Assets,
+    Conventions,
+    P,
+    Q,
+    Switching,
+    is_angle,
+    occurrences,
+)
 from node_agent.algorithms.grid.scans.checks import CheckedRows
 from node_agent.algorithms.grid.scans.rows import STATUS, TAP
 from node_agent.arrays import Floats, Ints, Mask
@@ -112,6 +122,23 @@ def latest_settings(events: Switching, before: int) -> Switching:
     backwards = np.flatnonzero(events.scan < before)[::-1]
     kept = np.sort(backwards[group_ids(events.branch[backwards], events.is_tap[backwards])[1]])
     return Switching(*(part[kept] for part in msgspec.structs.astuple(events)))
+
+
+def followed_by(earlier: Switching, later: Switching) -> Switching:
+    """Both, in order of time."""
+    pairs = zip(msgspec.structs.astuple(earlier), msgspec.structs.astuple(later), strict=True)
+    parts = [np.concatenate(pair) for pair in pairs]
+    return Switching(*(part[np.argsort(parts[0], kind="stable")] for part in parts))
+
+
+def without_repeats(events: Switching, assets: Assets) -> Switching:
+    """Many exports give every status in every scan. Only changes call for a cold start."""
+    order = np.lexsort((events.is_tap, events.branch))
+    branch, is_tap, value = events.branch[order], events.is_tap[order], events.value[order]
+    before = np.where(is_tap, assets.ratio[branch], assets.closed[branch])
+    again = np.flatnonzero((branch[1:] == branch[:-1]) & (is_tap[1:] == is_tap[:-1]))
+    before[again + 1] = value[again]
+    return Switching(*(part[np.sort(order[value != before])] for part in msgspec.structs.astuple(events)))
 
 
 def _sum_elements(

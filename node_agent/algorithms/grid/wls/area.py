@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from node_agent.algorithms.grid.maths.data import BEGINNING, NO_INDICES, AreaData
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix
-from node_agent.algorithms.grid.maths.model import polar
 from node_agent.algorithms.grid.maths.observability import TRACE, new_probe, undetermined_flows, unusable_rows
 from node_agent.algorithms.grid.wls import islands, replies, schedule
 from node_agent.algorithms.grid.wls.equations import Equations
@@ -13,7 +12,6 @@ from node_agent.algorithms.grid.wls.memory import (
     AreaMemory,
     Diagnostics,
     Setup,
-    SnapshotResult,
     own_findings,
     rejected_rows,
 )
@@ -127,7 +125,9 @@ class Area:
             setup = replace(setup, reported=islands.adopt(data, setup.scan, command.plan, memory.piece))
             memory.basis = None
         if command.turn:
-            memory.state = memory.state + np.array([0, command.turn])
+            memory.state = memory.state + np.outer(
+                np.arange(len(memory.state)) < len(data.bus), (0, command.turn)
+            )
         observing_afresh = Do.OBSERVE in do and Do.STEP not in do
         if observing_afresh:
             setup = replace(
@@ -170,20 +170,19 @@ class Area:
     def _publish(self, memory: AreaMemory, outcomes: list[Outcome]) -> None:
         if memory.batch_scans:
             columns = np.searchsorted(memory.batch_scans, [outcome.scan for outcome in outcomes])
-            voltages = memory.batch.T[columns].reshape(len(columns), len(memory.state), 2)
-            voltages[..., 0] = np.exp(voltages[..., 0])
+            states = memory.batch.T[columns].reshape(len(columns), len(memory.state), 2)
         else:
-            voltages = polar(memory.state)[None]
-        diagnostics, backlog = self._diagnostics(memory, outcomes[0].status), self._backlog_of(memory)
-        for outcome, voltage in zip(outcomes, voltages, strict=True):
-            backlog.keep(SnapshotResult(outcome, self.data.revision_of(outcome.scan), voltage, diagnostics))
+            states = memory.state[None]
+        voltages = self.equations.pattern.polar(states)
+        self._backlog_of(memory).keep(outcomes, voltages, self._diagnostics(memory, outcomes[0].status))
 
     def _diagnostics(self, memory: AreaMemory, status: Status) -> Diagnostics:
         data, setup, model = self.data, memory.setup, self.equations.model(memory.setup)
         errors, doubt = memory.errors * ~model.unused_points[:, None], abs(memory.probe) > TRACE
         errors[model.topology.references, 1] = 0
         errors[doubt[:, 0]], errors[doubt[:, 1], 1] = np.nan, np.nan
-        unknown = undetermined_flows(memory.probe, *model.pattern.across.T) & model.conducting
+        unknown = undetermined_flows(memory.probe, *model.pattern.ends.T) & model.conducting
+        unknown[data.switches] |= doubt[len(data.bus) :].any(axis=1)
         findings = own_findings(data, setup)
         unknown[[each.branch for each in findings if each.fault == "model"]] = True
         cut = model.topology.closed & (model.topology.dead[model.pattern.ends].sum(axis=1) == 1)

@@ -63,6 +63,8 @@ class ScanBatch:
         voltage = np.empty(magnitude.shape, complex)
         np.multiply(magnitude, np.cos(angle), out=voltage.real)
         np.multiply(magnitude, np.sin(angle), out=voltage.imag)
+        buses = len(data.bus)
+        voltage[buses:] = states[2 * buses :: 2] + 1j * angle[buses:]  # the switches' currents
         current, at_site = self._admittance @ voltage, voltage[self._at]
         power = (at_site * current.conj()).view(float).reshape(-1, count, 2)
 
@@ -79,7 +81,7 @@ class ScanBatch:
         by_site = as_complex(power)[..., 0]
         total = self._back @ (by_site.conj() * at_site)
         total += (self._to_buses @ (by_site * current).view(float)).view(complex)
-        total *= voltage.conj()
+        total[:buses] *= voltage[:buses].conj()
         weighted[powers:angles] *= at_voltmeters
         gradient = self._to_states @ weighted[powers:]
         gradient[0::2] += total.real

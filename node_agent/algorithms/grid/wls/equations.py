@@ -75,9 +75,9 @@ class Equations:
                 self._layout = key, FrontalLayout(self.pattern, basis.children)
             model = self.model(basis.setup)
             if basis.stage == Do.OBSERVE:
-                rows = [decoupled_jacobian(model, self.scan(basis.setup))]
+                jacobians = [decoupled_jacobian(model, self.scan(basis.setup))]
             else:
                 linear = linear or self.linearise(basis.setup, basis.state, basis.stage == Do.ROUGH)[0]
-                rows = [linear.jacobian(), *linear.curvature_rows()]
-            self._frontal = basis, FrontalMatrix(self._layout[1], model, rows, basis.children)
+                jacobians = [linear.entries(), *linear.curvature()]
+            self._frontal = basis, FrontalMatrix(self._layout[1], model, jacobians, basis.children)
         return self._frontal[1]

@@ -16,6 +16,7 @@ from node_agent.arrays import Floats
 
 CLUSTER = 6.0  # how much more than the best meter a branch must explain, unless its own meters accuse it
 LONGEST_TAP_MOVE = 0.3
+MAX_ALTERNATIVES = 4
 WEAK = 0.05  # rejecting a measurement with less redundancy than this may leave a bus unobservable
 
 
@@ -25,6 +26,7 @@ class Hypothesis(msgspec.Struct):
     finding: BranchFinding
     needed: float
     blacked_out: bool = False  # the branch was only taken as open because of the voltmeters behind it
+    alternatives: list[BranchFinding] = []  # that promise about as much, as branches in series do
 
 
 class Identified(msgspec.Struct):
@@ -131,7 +133,12 @@ class Examination:
             if promise >= hypothesis.needed
             and (hypothesis.finding.branch, hypothesis.finding.fault) not in tried
         ]
-        return max(offers, key=lambda offer: offer[0])[1] if offers else None
+        if not offers:
+            return None
+        (most, best), *others = sorted(offers, key=lambda offer: -offer[0])
+        close = [other for promise, other in others if promise > 0.9 * most and not other.blacked_out]
+        best.alternatives = [other.finding for other in close[:MAX_ALTERNATIVES]]
+        return best
 
     def _offers(self, index: int, significant: float, meter: float) -> list[tuple[float, Hypothesis]]:
         candidate, (flowing, idle) = self._candidates[index], self._evidence[index, BRANCH_COLUMNS:]

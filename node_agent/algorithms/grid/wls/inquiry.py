@@ -3,7 +3,7 @@
 1. Forecasts are discounted first, so that only real meters can convict a real meter. Once those agree, the
    forecasts count again, and whatever disagrees then is flagged and kept.
 2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
-   start. The finding stands if the cost falls as promised.
+   start. The finding stands if the cost falls as promised, and no close alternative does better.
 3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too, and undone if it
    does.
 4. Measured angles that have no majority left are all rejected, and a reference bus takes their place.
@@ -40,6 +40,8 @@ def pursue(progress: Progress, found: Screening, cost: float, done: bool) -> Wls
         return WlsCommand(EXAMINE, branches=taps)
     if case.trial and cost > case.trial.cost:
         return abandon_trial(progress)
+    if case.trial and case.trial.alternatives:
+        return _try_next(progress, replace(case.trial, fallback=case.assumptions, cost=cost))
     case.trial = None
     if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
         if found.forecasts and not case.assumptions.discounted:
@@ -68,12 +70,14 @@ def decide(progress: Progress, asked: WlsCommand, total: WlsReply, threshold: fl
         return _fit_taps(progress, dict(zip(asked.branches, examination.tap_moves().tolist(), strict=True)))
     found = examination.identify(threshold, case.kept, case.tried)
     if found.hypothesis:
-        finding = found.hypothesis.finding
-        case.tried.append((finding.branch, finding.fault))
+        findings = [found.hypothesis.finding, *found.hypothesis.alternatives]
+        case.tried += [(finding.branch, finding.fault) for finding in findings]
         if found.hypothesis.blacked_out:
             return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
-        trial = Trial(case.assumptions, case.cost - found.hypothesis.needed)
-        return _restart(progress, _with_finding(case.assumptions, finding), trial)
+        each = [_with_finding(case.assumptions, one) for one in findings]
+        return _try_next(
+            progress, Trial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
+        )
     if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
         return None
     return _reject(progress, found) if found.bad else _resume(progress)
@@ -92,7 +96,15 @@ def abandon_trial(progress: Progress) -> WlsCommand | None:
     if case.trial is None:
         return None
     case.kept += case.trial.kept
-    return _restart(progress, case.trial.fallback)
+    return (
+        _try_next(progress, case.trial)
+        if case.trial.alternatives
+        else _restart(progress, case.trial.fallback)
+    )
+
+
+def _try_next(progress: Progress, trial: Trial) -> WlsCommand:
+    return _restart(progress, trial.alternatives[0], replace(trial, alternatives=trial.alternatives[1:]))
 
 
 def _with_finding(assumptions: Assumptions, finding: BranchFinding) -> Assumptions:

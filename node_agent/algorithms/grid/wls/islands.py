@@ -27,8 +27,14 @@ SLACK_PREFERENCE = 3  # the reference leaves the slack only for an observable is
 
 def components(size: int, pairs: Ints) -> Ints:
     """Each vertex's component, given the edges (edges, 2)."""
-    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.reshape(-1, 2).T)), shape=(size, size))
-    return connected_components(graph, directed=False)[1]
+    pairs = pairs.reshape(-1, 2).astype(np.int32)
+    pairs = pairs[pairs[:, 0].argsort()]
+    parts = (
+        np.ones(len(pairs)),
+        pairs[:, 1].copy(),
+        pairs[:, 0].searchsorted(np.arange(size + 1)).astype(np.int32),
+    )
+    return connected_components(sparse.csr_array(parts, (size, size)), directed=False)[1].astype(np.int64)
 
 
 def signs_of_life(data: AreaData, value: Floats, sigma: Floats) -> tuple[Mask, Mask, Mask]:

@@ -28,6 +28,7 @@ class Trial(msgspec.Struct):
     fallback: Assumptions
     cost: float = math.inf
     kept: list[int] = []  # the channels that it rejects
+    alternatives: list[Assumptions] = []  # to try next, and to prefer if they fit better
 
 
 class Inquiry(msgspec.Struct):

@@ -4,6 +4,7 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix, SchurComplement
 from node_agent.algorithms.grid.maths.model import Linearisation
+from node_agent.algorithms.grid.maths.pattern import as_complex, states_of
 from node_agent.algorithms.grid.wls import schedule, screening
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Basis
@@ -87,9 +88,12 @@ def _last_schur(memory: AreaMemory, child: int) -> SchurComplement:
 
 
 def _observing(equations: Equations, memory: AreaMemory, frontal: FrontalMatrix) -> Floats:
-    own, probe = np.zeros((memory.probe.size, 2)), np.zeros(frontal.layout.size)
-    probe[frontal.layout.own] = memory.probe.ravel()
-    own[:, 1] = -((frontal.jacobian @ probe) @ frontal.jacobian)[frontal.layout.own]
+    pattern, own = equations.pattern, np.zeros((memory.probe.size, 2))
+    rows = np.bincount(
+        pattern.entry_row, (frontal.jacobian.conj() * as_complex(memory.probe)[pattern.entry_point, 0]).real
+    )
+    terms = (frontal.jacobian * rows[pattern.entry_row]).view(float)
+    own[:, 1] = -np.bincount(states_of(pattern.entry_point), terms, len(own))
     equations.model(memory.setup).add_constraints(own[:, 1], memory.probe.ravel(), 0.0)
     return own
 

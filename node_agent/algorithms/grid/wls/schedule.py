@@ -6,8 +6,8 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.data import BEGINNING, VA, AreaData
 from node_agent.algorithms.grid.wls.islands import signs_of_life
-from node_agent.algorithms.grid.wls.memory import AreaMemory, SnapshotResult
-from node_agent.algorithms.grid.wls.messages import Schedule
+from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, SnapshotResult
+from node_agent.algorithms.grid.wls.messages import Outcome, Schedule
 from node_agent.arrays import Floats, Ints, Mask
 
 MAX_BATCH = 128  # scans
@@ -46,11 +46,14 @@ class Backlog:
     def waiting(self) -> Ints:
         return self.data.scan[self._waits & (self.data.scan >= self.memory.oldest)]
 
-    def keep(self, result: SnapshotResult) -> None:
-        memory, scan = self.memory, result.outcome.scan
-        memory.results[scan], memory.newest = result, max(memory.newest, scan)
-        if (place := self.data.place_of(scan)) is not None:
-            self._waits[place] = result.revision != self.data.revision_of(scan)
+    def keep(self, outcomes: list[Outcome], voltages: Floats, diagnostics: Diagnostics) -> None:
+        data, memory, scans = self.data, self.memory, [outcome.scan for outcome in outcomes]
+        revisions = map(data.revision_of, scans) if data.live else [0] * len(scans)
+        for outcome, revision, voltage in zip(outcomes, revisions, voltages, strict=True):
+            memory.results[outcome.scan] = SnapshotResult(outcome, revision, voltage, diagnostics)
+        memory.newest = max(memory.newest, *scans)
+        first, last = data.scan.searchsorted(scans), data.scan.searchsorted(scans, "right")
+        self._waits[first[last > first]] = False
         if self.data.live and len(memory.results) > len(self.data.scan) + RESULTS_KEPT:
             for old in np.setdiff1d(list(memory.results), self.data.scan)[: -RESULTS_KEPT // 2].tolist():
                 del memory.results[old]

@@ -1,0 +1,204 @@
+"""Areas on their own: each agent holds its own model, and reads its own scans from a file."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from node_agent.agent.checkpoints import unseal
+from node_agent.transport.protocol import Assign
+from tests.node_agent.agent.rig import MemoryFleet
+from tests.node_agent.algorithms.grid.power_flows import scan_of, solved
+
+AREAS = {"1": [1, 2, 5], "2": [3, 4, 7, 8], "3": [6, 11, 12, 13], "4": [9, 10, 14]}
+SCENARIO = """
+problem = { kind = "grid", case = "ieee14", scan_interval = 900, wait = 2 %s }
+runtime = { round_s = %s }
+"""
+MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def day(count, switched_at):
+    """Stamps stray by seconds. Tie 2-3 opens, which only bus 3's area is told, and one meter fails later."""
+    rows, random = [], np.random.default_rng(0)
+    for at in range(count):
+        scan = scan_of(
+            solved("ieee14", [2] if at >= switched_at else [], load=1 - 0.2 * np.sin(at / 30)), seed=at
+        )
+        if at == switched_at:
+            scan.append({"kind": "status", "bus": 3, "to_bus": 2, "value": 0})
+        if at == count - 1:
+            scan[28]["value"] += 0.5
+        for row in scan:
+            time = MIDNIGHT + timedelta(
+                seconds=900 * at + (0 if row["kind"] == "status" else random.uniform(0, 3))
+            )
+            rows.append(row | {"timestamp": time.isoformat(), "scan": at})
+    return pd.DataFrame(rows)
+
+
+def append(path, rows, area):
+    own = rows[rows.bus.isin(AREAS[area])].drop(columns="scan")
+    own.to_csv(path, mode="a", index=False, header=not path.stat().st_size)
+
+
+def by_snapshot(messages):
+    """The newest message of each area, for each scan."""
+    found = {}
+    for area, message in messages:
+        scan = (datetime.fromisoformat(message["snapshot"]) - MIDNIGHT) // timedelta(seconds=900)
+        found.setdefault(scan, {})[area] = message
+    return found
+
+
+def is_whole(found, scans):
+    return all(
+        len(found.get(scan, ())) == 4 and not any(each["late"] for each in found[scan].values())
+        for scan in scans
+    )
+
+
+def check_against_central(found, rows, estimate, tmp_path):
+    rows.drop(columns="scan").to_csv(tmp_path / "all.csv", index=False)
+    central = estimate("central-wls", measurements=tmp_path / "all.csv").tables
+    assert len(found) == len(central["snapshots"]["status"]) == rows.scan.max() + 1
+    expected = np.reshape(np.transpose([central["buses"]["vm"], central["buses"]["va_deg"]]), (-1, 14, 2))
+    for scan, messages in found.items():
+        for area, message in messages.items():
+            assert (message["status"], message["bus"], message["suspect_branches"]) == (
+                "converged",
+                AREAS[area],
+                [],
+            )
+            ours = np.transpose([message["vm"], message["va_deg"]])
+            assert ours == pytest.approx(expected[scan, np.subtract(AREAS[area], 1)], abs=1e-5)
+    last = found[max(found)]
+    assert last["4"]["rejected"] == [{"kind": "p", "bus": 10}]
+    assert last["1"]["branches"]["in_service"][2] is False
+
+
+class Areas(MemoryFleet):
+    def __init__(self, home, more=""):
+        super().__init__(home, SCENARIO % (more, 0.25), data="scans.csv")
+        for area in AREAS:
+            (self.kit(area) / "scans.csv").touch()
+        self.start(pushed=False)
+
+    def file(self, area):
+        return self.home / f"device-{area}/scans.csv"
+
+    def snapshots(self):
+        return [(one.topic.split("/")[-2], json.loads(one.payload)) for one in self.said("snapshot")]
+
+    def run_until(self, until, condition):
+        """The files are read by threads, in real time."""
+        until(lambda: self.run(5) or condition(), "the areas' estimates", 60)
+
+
+@pytest.fixture
+def until():
+    from tests.orchestrator.deploy.conftest import _until
+
+    return _until
+
+
+def test_areas_follow_a_switching_go_on_without_a_late_one_and_revise(estimate, until, tmp_path):
+    rows = day(8, switched_at=3)
+    with Areas(tmp_path) as fleet:
+        kit = unseal((fleet.kit("4") / "job.bin").read_bytes(), Assign).data[0]
+        assert (kit["assets"]["number"].tolist(), kit["value"].size) == ([9, 10, 14, 4, 7, 11, 13], 0)
+        for area in AREAS:
+            append(fleet.file(area), rows if area != "3" else rows[rows.scan < 5], area)
+        fleet.run_until(until, lambda: len(by_snapshot(fleet.snapshots()).get(6, ())) == 4)
+        without = by_snapshot(fleet.snapshots())[6]
+        assert (without["1"]["late"], without["1"]["status"]) == (["3"], "converged")
+        assert without["3"]["status"] == "unobservable"
+        append(fleet.file("3"), rows[rows.scan >= 5], "3")
+        fleet.run_until(until, lambda: is_whole(by_snapshot(fleet.snapshots()), range(8)))
+        check_against_central(by_snapshot(fleet.snapshots()), rows, estimate, tmp_path)
+        fleet.run(10)
+        assert fleet.retained("1")["status"] == "current"
+        assert fleet.retained("1")["estimate"]["vm"] == by_snapshot(fleet.snapshots())[7]["1"]["vm"]
+
+
+def test_an_area_that_restarts_takes_up_its_file_again(estimate, until, tmp_path):
+    rows = day(6, switched_at=1)
+    with Areas(tmp_path) as fleet:
+        for area in AREAS:
+            append(fleet.file(area), rows[rows.scan < 4], area)
+        fleet.run_until(until, lambda: 1 in by_snapshot(fleet.snapshots()))
+        fleet.stop("2")
+        fleet.start("2", pushed=False)
+        for area in AREAS:
+            append(fleet.file(area), rows[rows.scan >= 4], area)
+        fleet.run_until(until, lambda: is_whole(by_snapshot(fleet.snapshots()), range(6)))
+        check_against_central(by_snapshot(fleet.snapshots()), rows, estimate, tmp_path)
+
+
+def test_a_failed_snapshot_is_published_as_failed(until, tmp_path):
+    garbage = pd.read_csv(
+        Path(__file__).parents[3] / "orchestrator/problems/grid/faults/agent-publishes-failed/scan.csv"
+    )
+    with Areas(tmp_path) as fleet:
+        for area in AREAS:
+            append(fleet.file(area), garbage.assign(timestamp=MIDNIGHT.isoformat(), scan=0), area)
+        fleet.run_until(until, lambda: is_whole(by_snapshot(fleet.snapshots()), [0]))
+        fleet.run(10)
+        for area in AREAS:
+            message, retained = by_snapshot(fleet.snapshots())[0][area], fleet.retained(area)
+            assert (message["status"], retained["status"]) == ("failed", "failed")
+            assert set(message["vm"]) == set(retained["estimate"]["vm"]) == {None}
+
+
+def test_an_area_reads_a_wide_export_by_its_own_part_of_the_tag_map(estimate, until, tmp_path):
+    rows = pd.DataFrame(scan_of(solved("ieee14"))).assign(tag=lambda frame: "T" + frame.index.astype(str))
+    rows.drop(columns="value").to_csv(tmp_path / "tags.csv", index=False)
+    rows.loc[28, "value"] += 0.5
+    with Areas(tmp_path, ', tags = "tags.csv"') as fleet:
+        for area in AREAS:
+            wide = rows[rows.bus.isin(AREAS[area])].set_index("tag")[["value"]].T
+            wide.assign(timestamp=MIDNIGHT.isoformat()).to_csv(fleet.file(area), mode="a", index=False)
+        fleet.run_until(until, lambda: is_whole(by_snapshot(fleet.snapshots()), [0]))
+        message = by_snapshot(fleet.snapshots())[0]["4"]
+    assert message["rejected"] == [{"kind": "p", "bus": 10, "tag": "T28"}]
+    assert message["vm"] == pytest.approx(solved("ieee14")["bus"][[8, 9, 13], 7], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_four_agents_follow_a_day_over_mqtt(estimate, until, tmp_path):
+    from tests.orchestrator.deploy.conftest import BIN, Fleet
+    from tests.orchestrator.fleet.rig import Reader
+
+    rows = day(96, switched_at=40)
+    with Fleet(tmp_path, SCENARIO % ("", 0.05), "--data", "scans.csv") as fleet:
+        fleet.start_broker()
+        reader = Reader(fleet.folder, fleet.ports)
+        fleet.callback(reader.close)
+
+        def found():
+            return by_snapshot(
+                (node, body) for _, _, node, leaf, body in list(reader.messages) if leaf == "snapshot"
+            )
+
+        def send(scans, areas):
+            for area in areas:
+                append(tmp_path / f"device-{area}/scans.csv", rows[rows.scan.isin(scans)], area)
+
+        for area in AREAS:
+            device = shutil.copytree(fleet.kit(area), tmp_path / f"device-{area}")
+            (device / "scans.csv").touch()
+            fleet.start(f"agent-{area}", [BIN / "consensor-agent", "--config", "agent.toml"], device)
+        until(lambda: sum(leaf == "availability" for _, _, leaf in list(reader.latest)) == 4, "the agents")
+        for scans in (range(30), [30], [31], range(32, 60)):
+            send(scans, AREAS)
+            until(lambda scans=scans: is_whole(found(), scans), f"scans {scans}", 180)
+        send(range(60, 64), "124")
+        until(lambda: found().get(63, {}).get("1", {}).get("late") == ["3"], "the others to go on", 180)
+        send(range(60, 64), "3")
+        send(range(64, 96), AREAS)
+        until(lambda: is_whole(found(), range(96)), "the whole day", 180)
+        check_against_central(found(), rows, estimate, tmp_path)

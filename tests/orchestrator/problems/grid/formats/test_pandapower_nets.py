@@ -1,0 +1,127 @@
+"""pandapower's networks, against its own power flow."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from node_agent.errors import InputError
+from orchestrator.estimators.grid import GridEstimator
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def network(name):
+    import pandapower
+    import pandapower.networks
+
+    if name[0].isdigit():
+        import simbench
+
+        net = simbench.get_simbench_net(name)
+    else:
+        net = getattr(pandapower.networks, name)()
+    pandapower.runpp(net, tolerance_mva=1e-9, calculate_voltage_angles=True, numba=False)
+    return net
+
+
+def meters(net):
+    """Exact readings, as in `net.measurement`: every voltage, flow and element's power."""
+    rows = [("v", "bus", bus, vm, None) for bus, vm in net.res_bus.vm_pu.items()]
+    sides = {
+        "line": ("from", "to"),
+        "trafo": ("hv", "lv"),
+        "trafo3w": ("hv", "mv", "lv"),
+        "impedance": ("from", "to"),
+    }
+    for element, side in ((name, each) for name in sides for each in sides[name]):
+        for kind, unit in (("p", "mw"), ("q", "mvar")):
+            flows = net[f"res_{element}"][f"{kind}_{side}_{unit}"]
+            rows += [(kind, element, index, value, side) for index, value in flows.items()]
+    for element in ("load", "sgen", "gen", "ext_grid"):
+        for kind, column in (("p", "p_mw"), ("q", "q_mvar")):
+            rows += [
+                (kind, element, index, value, None) for index, value in net[f"res_{element}"][column].items()
+            ]
+    table = pd.DataFrame(rows, columns=["measurement_type", "element_type", "element", "value", "side"])
+    return table.assign(name=None, std_dev=0.002)
+
+
+def check_against_power_flow(net, state):
+    buses = state.buses.set_index("bus").loc[net.bus.index]
+    assert (state.status, len(state.rejected), state.suspect_branches) == ("converged", 0, [])
+    assert buses.vm.to_numpy() == pytest.approx(net.res_bus.vm_pu, abs=1e-6)
+    assert (buses.va_deg - net.res_bus.va_degree + 180).to_numpy() % 360 == pytest.approx(180, abs=1e-4)
+    assert buses.name.tolist() == net.bus.name.tolist()
+    lines, transformers = state.branches[: len(net.line)], state.branches[len(net.line) :]
+    transformers = transformers[transformers.tap.notna()]
+    for ours, theirs in ((lines, net.res_line), (transformers[: len(net.trafo)], net.res_trafo)):
+        assert ours.loading_percent.to_numpy() == pytest.approx(theirs.loading_percent, abs=0.01)
+        assert ours.p_loss_mw.to_numpy() == pytest.approx(theirs.pl_mw, abs=1e-4)
+    assert lines.i_from_ka.to_numpy() == pytest.approx(net.res_line.i_from_ka, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "create_cigre_network_mv",
+        "example_multivoltage",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("create_cigre_network_hv", "mv_oberrhein", "1-MV-rural--0-sw")
+        ),
+    ],
+)
+def test_a_network_agrees_with_its_own_power_flow(estimate, tmp_path, name):
+    import pandapower
+
+    net = network(name)
+    for areas in (1, 4):
+        check_against_power_flow(net, GridEstimator(net, areas).update(meters(net)))
+    pandapower.to_json(net, str(tmp_path / "net.json"))
+    generated = estimate(case=tmp_path / "net.json", areas=3)
+    buses = pd.DataFrame(generated.tables["buses"]).set_index("bus").loc[net.bus.index]
+    assert (generated.status, generated.metrics["reference_gap"] < 1e-6) == ("converged", True)
+    assert buses.true_vm.to_numpy() == pytest.approx(net.res_bus.vm_pu, abs=1e-7)
+
+
+def test_a_file_brings_its_measurements_and_agrees_with_pandapowers_estimator(estimate, tmp_path):
+    import pandapower
+    import pandapower.estimation
+
+    net, random = network("create_cigre_network_mv"), np.random.default_rng(0)
+    for bus, row in net.res_bus.iterrows():
+        for kind, value in (("v", row.vm_pu), ("p", row.p_mw), ("q", row.q_mvar)):
+            pandapower.create_measurement(
+                net, kind, "bus", value + 0.003 * random.normal(), 0.003, bus, name=f"{kind}{bus}"
+            )
+    pandapower.to_json(net, str(tmp_path / "net.json"))
+    result = estimate(case=tmp_path / "net.json", areas=2)
+    assert pandapower.estimation.estimate(net, tolerance=1e-9)["success"]
+    assert result.estimate["vm"] == pytest.approx(net.res_bus_est.vm_pu.tolist(), abs=1e-6)
+    assert result.tables["measurements"]["tag"][:2] == ["v0", "p0"]
+
+
+@pytest.mark.parametrize("side", ["hv", "lv"])
+def test_a_tap_position_is_given_in_steps(side):
+    import pandapower
+
+    net = network("create_cigre_network_mv")
+    changer = {
+        "side": side,
+        "neutral": 0,
+        "pos": 1,
+        "step_percent": 1.5,
+        "min": -9,
+        "max": 9,
+        "changer_type": "Ratio",
+    }
+    for name, value in changer.items():
+        net.trafo[f"tap_{name}"] = value
+    estimator = GridEstimator(net)
+    net.trafo.loc[0, "tap_pos"] = -3
+    pandapower.runpp(net, tolerance_mva=1e-9, numba=False)
+    tap = {"kind": "tap", "bus": 0, "to_bus": 1, "value": -3, "sigma": None}
+    with pytest.raises(InputError, match="`step` for a position"):
+        estimator.update(pd.DataFrame([tap]))
+    estimator.update(pd.DataFrame([tap | {"unit": "step"}]))
+    check_against_power_flow(net, estimator.update(meters(net)))
