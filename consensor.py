@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from orchestrator.api import load_results as load_results
     from orchestrator.api import run as run
     from orchestrator.conformance import check_conformance as check_conformance
+    from orchestrator.estimators.grid import GridEstimator as GridEstimator
     from orchestrator.estimators.linear import DistributedLinearRegression as DistributedLinearRegression
     from orchestrator.estimators.mixture import DistributedGaussianMixture as DistributedGaussianMixture
     from orchestrator.studies.api import study as study
@@ -28,6 +29,7 @@ _HOMES = {
     "Agent": "node_agent.agent.embedded",
     "DistributedGaussianMixture": "orchestrator.estimators.mixture",
     "DistributedLinearRegression": "orchestrator.estimators.linear",
+    "GridEstimator": "orchestrator.estimators.grid",
     "Mixture": "node_agent.algorithms.mixture",
     "check_conformance": "orchestrator.conformance",
     "live_view": "orchestrator.watch",
