@@ -1,11 +1,11 @@
 """The journal of a device's readings, from which its window is rebuilt after a restart.
 
 Each batch of readings goes at once to a *tail* in memory, which survives the process. Every `FLUSH_S` the
-tail moves to a *segment* on disk, which survives the power. A segment is filled with zeros when it is made
-and then written a sector at a time, past the page cache, so a flush costs one or two sectors.
+tail moves to a *segment* on disk, which survives the power. Segments keep their size, are used again once
+their readings have expired, and are written past the page cache, so a flush usually costs one sector.
 
-Both hold frames: the body's length and CRC-32, then the body, a `Batch` in MessagePack. Reading stops at
-the first frame that is not whole.
+Both hold frames: the body's length and CRC-32, then the body, a `Batch` in MessagePack. In a segment each
+begins a sector. A frame counts only if it is whole, and its number is higher than any before it.
 """
 
 import errno
@@ -25,10 +25,11 @@ import numpy.typing as npt
 
 from node_agent.agent.session import log
 
-FLUSH_S = 5.0
+FLUSH_S = 10.0
 SECTOR, SEGMENT_BYTES = 512, 2**18
 #: More than this is flushed at once. While the disk fails, no more than the second is held.
 FLUSH_BYTES, MOST_PENDING_BYTES = 2**16, 2**23
+SPARE = "spare"
 _HEADER = struct.Struct("<II")
 
 Entries = npt.NDArray[np.void]
@@ -51,49 +52,42 @@ class Journal:
     """Call `read` once, before anything else. No failure of the disk raises; `problem` names it."""
 
     def __init__(self, folder: Path, tail: Path, columns: int) -> None:
-        self.position, self.problem = "", ""
+        self.folder, self.position, self.problem = folder, "", ""
         self.due = math.inf  # when `flush` should be called
-        self.folder, self._tail = folder, tail
+        self._tail_path, self._tail = tail, -1
         self._dtype = np.dtype([("time", "<f8"), ("mark", "u1"), ("values", "<f8", (columns,))])
+        self._pack = struct.Struct(f"<dB{columns}d").pack
         self._segments: list[Segment] = []
         self._number, self._pending = 0, bytearray()
-        self._end = SEGMENT_BYTES  # of the frames in the last segment
-        self._last_sector = b""  # the part of them that is in the sector where they end
+        self._end = SEGMENT_BYTES  # where the last segment's next frame goes
 
     def read(self) -> Iterator[Entries]:
         """All that is journalled, oldest first, with the fields `time`, `mark` and `values`."""
         for path in sorted(self.folder.glob("*.segment")):
-            raw, segment = _contents(path), Segment(path)
-            self._segments.append(segment)
-            frames = list(_frames(raw))
-            for batch, _ in frames:
-                self._number, self.position = batch.number, batch.position
-            yield self._counted(segment, b"".join(batch.entries for batch, _ in frames))
-            end = frames[-1][1] if frames else 0
-            intact = len(raw) == SEGMENT_BYTES and not raw[end:].strip(b"\0")
-            self._end, self._last_sector = end if intact else SEGMENT_BYTES, raw[end - end % SECTOR : end]
-        for batch, _ in _frames(_contents(self._tail)):
-            if batch.number > self._number:
-                self._number, self.position = batch.number, batch.position
-                self._pending += batch.entries
+            self._segments.append(Segment(path))
+            yield self._counted(self._new_entries(_contents(path), SECTOR))
+        end, self._pending = self._end, self._new_entries(_contents(self._tail_path), 1)
+        self._end = end
         yield np.frombuffer(bytes(self._pending), self._dtype)
         self.flush(0.0)
 
     def add(self, entries: list[tuple[float, int, tuple[float, ...]]], position: str, now: float) -> None:
-        raw = np.array(entries, self._dtype).tobytes()
+        raw = b"".join([self._pack(time, mark, *values) for time, mark, values in entries])
         self._number, self.position = self._number + 1, position
         if len(self._pending) < MOST_PENDING_BYTES:
             self._pending += raw
-            with suppress(OSError), self._tail.open("ab") as tail:
-                tail.write(_frame(Batch(self._number, position, raw)))
+            self._add_to_tail(_frame(Batch(self._number, position, raw)))
         urgent = len(self._pending) > FLUSH_BYTES and not self.problem
         self.due = min(self.due, now if urgent else now + FLUSH_S)
 
     def flush(self, now: float) -> None:
+        if self._tail >= 0:
+            os.close(self._tail)
+            self._tail = -1
         try:
             if self._pending:
                 self._append(_frame(Batch(self._number, self.position, bytes(self._pending))))
-                self._counted(self._segments[-1], bytes(self._pending))
+                self._counted(self._pending)
         except OSError as error:
             if not self.problem:
                 log.warning("%s: readings are not being saved: %s", self.folder, error.strerror)
@@ -101,7 +95,7 @@ class Journal:
             return
         self._pending, self.problem, self.due = bytearray(), "", math.inf
         with suppress(OSError):
-            self._tail.unlink()
+            self._tail_path.unlink()
 
     def trim(self, before: float, least: int, most: int) -> None:
         """Drop segments older than a time, or beyond the newest `most` readings, but keep `least`."""
@@ -110,37 +104,57 @@ class Journal:
             if rest < least or (self._segments[0].newest >= before and rest < most):
                 return
             with suppress(OSError):
-                self._segments.pop(0).path.unlink()
+                self._segments.pop(0).path.replace(self.folder / SPARE)
 
-    def _counted(self, segment: Segment, raw: bytes) -> Entries:
-        entries = np.frombuffer(raw, self._dtype)
+    def _new_entries(self, raw: bytes, alignment: int) -> bytearray:
+        entries, start, self._end = bytearray(), 0, 0
+        while start + _HEADER.size <= len(raw):
+            size, checksum = _HEADER.unpack_from(raw, start)
+            body = memoryview(raw)[start + _HEADER.size :][:size]
+            if not 0 < size == len(body) or zlib.crc32(body) != checksum:
+                start += SECTOR
+                continue
+            start += _rounded_up(_HEADER.size + size, alignment)
+            if (batch := msgspec.msgpack.decode(body, type=Batch)).number > self._number:
+                self._number, self.position, self._end = batch.number, batch.position, start
+                entries += batch.entries
+        return entries
+
+    def _counted(self, raw: bytearray) -> Entries:
+        entries, segment = np.frombuffer(raw, self._dtype), self._segments[-1]
         segment.readings += len(entries)
         segment.newest = float(entries["time"].max(initial=segment.newest))
         return entries
 
+    def _add_to_tail(self, frame: bytes) -> None:
+        try:
+            if self._tail < 0:
+                self._tail = os.open(self._tail_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            os.write(self._tail, frame)
+        except OSError:  # the next flush saves these readings all the same
+            return
+
     def _append(self, frame: bytes) -> None:
         if self._end + len(frame) > SEGMENT_BYTES:
-            self._begin_segment(frame)
-            written = frame
-        else:
-            written = self._last_sector + frame
-            _write_sectors(self._segments[-1].path, self._end - len(self._last_sector), written)
-        self._end += len(frame)
-        self._last_sector = written[len(written) - self._end % SECTOR :]
+            self._begin_segment()
+        _write_sectors(self._segments[-1].path, self._end, frame)
+        self._end += _rounded_up(len(frame), SECTOR)
 
-    def _begin_segment(self, frame: bytes) -> None:
+    def _begin_segment(self) -> None:
         number = int(self._segments[-1].path.stem) + 1 if self._segments else 1
-        path = self.folder / f"{number:010}.segment"
+        path, spare = self.folder / f"{number:010}.segment", self.folder / SPARE
         self.folder.mkdir(exist_ok=True)
-        _write_sectors(path, 0, frame.ljust(SEGMENT_BYTES, b"\0"))
+        if not spare.exists():
+            _write_sectors(spare, 0, bytes(SEGMENT_BYTES))
+        spare.replace(path)
+        self._segments.append(Segment(path))
+        self._end = 0
         for folder in (self.folder, self.folder.parent):
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-        self._segments.append(Segment(path))
-        self._end = 0
 
 
 def _frame(batch: Batch) -> bytes:
@@ -148,15 +162,8 @@ def _frame(batch: Batch) -> bytes:
     return _HEADER.pack(len(body), zlib.crc32(body)) + body
 
 
-def _frames(raw: bytes) -> Iterator[tuple[Batch, int]]:
-    """Each with the offset at which it ends."""
-    end = 0
-    while end + _HEADER.size <= len(raw):
-        size, checksum = _HEADER.unpack_from(raw, end)
-        start, end = end + _HEADER.size, end + _HEADER.size + size
-        if not size or end > len(raw) or zlib.crc32(raw[start:end]) != checksum:
-            return
-        yield msgspec.msgpack.decode(raw[start:end], type=Batch), end
+def _rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
 
 
 def _contents(path: Path) -> bytes:
@@ -170,7 +177,7 @@ def _write_sectors(path: Path, offset: int, content: bytes, direct: int = getatt
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DSYNC | direct, 0o600)
         try:
-            with mmap.mmap(-1, math.ceil(len(content) / SECTOR) * SECTOR) as aligned:
+            with mmap.mmap(-1, _rounded_up(len(content), SECTOR)) as aligned:
                 aligned.write(content)
                 if os.pwrite(descriptor, aligned, offset) < len(aligned):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -87,9 +87,7 @@ class Sensor:
             return []
         self._take()
         alerts, self._alerts = self._alerts + self.feed.advance(now), []
-        if self._journal and self._clock.monotonic() >= self._journal.due:
-            self._journal.flush(self._clock.monotonic())
-            self._journal.trim(self.feed.window.oldest, HISTORY, 2 * self.feed.plan.keep_rows + HISTORY)
+        self._flush_if_due(self.feed)
         return [one for one in alerts if not (self._is_finished_table and one.kind is Kind.SILENT)]
 
     def tend(self) -> None:
@@ -202,6 +200,12 @@ class Sensor:
             entries.append((at, feed.mark, reading.values))
         if self._journal:
             self._journal.add(entries, readings[-1].position, self._clock.monotonic())
+            self._flush_if_due(feed)
+
+    def _flush_if_due(self, feed: Feed) -> None:
+        if self._journal and (now := self._clock.monotonic()) >= self._journal.due:
+            self._journal.flush(now)
+            self._journal.trim(feed.window.oldest, HISTORY, 2 * feed.plan.keep_rows + HISTORY)
 
     def _settle(self) -> None:
         if self.feed:

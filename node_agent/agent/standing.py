@@ -27,7 +27,7 @@ BEACONS = 3
 class StandingJob(FreeRunning):
     """`records` gives what a source has read, for a family that takes records and no table of readings."""
 
-    slot, checkpoint_s = "stored", 900.0
+    slot, checkpoint_s = "stored", 3600.0
 
     def __init__(
         self,

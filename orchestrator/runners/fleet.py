@@ -43,6 +43,8 @@ class FleetRunner(LiveRunner):
         if not self._is_standing(folder):
             return Deployment(access, manifest.name, Launcher())
         stand_in = str(self.experiment.scenario.spec.problem.get("data")).endswith(stand_ins.TABLE)
+        if stand_in:  # nothing is to be said of its numbers
+            self.experiment.problem.rows_used = self.experiment.problem.readings = None
         return Deployment(access, manifest.name, Launcher(), standing=True, unscored=stand_in)
 
     def _is_standing(self, folder: Path) -> bool:

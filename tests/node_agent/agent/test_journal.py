@@ -69,8 +69,9 @@ def test_the_disk_holds_little_more_than_the_window(tmp_path):
         add(journal, first, 2000)
         journal.flush(0.0)
         journal.trim(before=first - 5000, least=256, most=10**6)
-    assert sum(path.stat().st_size for path in (tmp_path / "journal").iterdir()) <= 2 * SEGMENT_BYTES
-    assert opened(tmp_path)[1][-7000:] == list(range(93_000, 100_000))
+    assert sum(path.stat().st_size for path in (tmp_path / "journal").iterdir()) <= 3 * SEGMENT_BYTES
+    times = opened(tmp_path)[1]  # nothing shows through from the segments' earlier use
+    assert times[0] <= 93_000 and times == list(range(int(times[0]), 100_000))
 
 
 def test_a_full_disk_is_named_and_its_readings_are_saved_later(tmp_path, monkeypatch):
