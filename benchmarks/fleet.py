@@ -3,6 +3,7 @@
 Eight averaging agents run from provisioned kits on Mosquitto with TLS, with a window of an hour that starts
 full. Traffic is what `ss` counts on a device's sockets, plus 52 bytes of TCP and IP for each segment,
 acknowledgements included. Writes are the kernel's `write_bytes` for the process. Both are scaled to a day.
+That takes a quarter of an hour, so it runs only as `python -m benchmarks.fleet day`.
 """
 
 import json
@@ -22,7 +23,7 @@ from broker.local import find_mosquitto, free_port
 from node_agent import Agent
 
 NODES, WINDOW_S, DAY_S, HEADER_BYTES = 8, 3600, 86_400, 52
-WARM_UP_S, MEASURED_S = 180, 600
+WARM_UP_S, MEASURED_S = 300, 600
 READINGS = 1_000_000
 BIN = Path(sys.executable).parent
 SCENARIO = f"""
@@ -61,7 +62,7 @@ def written(pid: int) -> int:
     return int(Path(f"/proc/{pid}/io").read_text().partition("write_bytes:")[2].split()[0])
 
 
-def a_day(fleet: Path, port: int, measured_s: int) -> None:
+def a_day(fleet: Path, port: int) -> None:
     with ExitStack() as stack:
         start(stack, [str(find_mosquitto()), "-c", "mosquitto.conf"], fleet / "brokers/1")
         command: list[str | Path] = [BIN / "consensor-agent", "--config", "agent.toml"]
@@ -70,7 +71,7 @@ def a_day(fleet: Path, port: int, measured_s: int) -> None:
             assert agent.stdin
             agent.stdin.writelines(line(node, now) for now in time.time() - np.arange(WINDOW_S, 0, -1))
         began, before, after = time.time(), {}, {}
-        for second in range(WARM_UP_S + measured_s):
+        for second in range(WARM_UP_S + MEASURED_S):
             time.sleep(max(began + second - time.time(), 0))
             if second == WARM_UP_S:
                 before = sent(port)
@@ -84,17 +85,16 @@ def a_day(fleet: Path, port: int, measured_s: int) -> None:
         traffic = {agent.pid: np.zeros(2) for agent in agents}
         for key, counts in after.items():
             traffic[key[0]] += np.subtract(counts, before.get(key, (0, 0)))
-        tls, segments = np.transpose(list(traffic.values())) * DAY_S / measured_s / 1e6
+        tls, segments = np.transpose(list(traffic.values())) * DAY_S / MEASURED_S / 1e6
         statuses = {
             json.loads(path.read_text())["status"] for path in fleet.glob("devices/*/state/estimate.json")
         }
-        print(f"The busiest of {NODES} devices, over {measured_s} s; all end as {', '.join(statuses)}:")
-        print(
-            f"  sent     {max(tls + HEADER_BYTES * segments):.2f} MB a day ({max(tls):.2f} without headers)"
-        )
-        print(f"  written  {costs[:, 0].max() * DAY_S / measured_s / 1e6:.1f} MB a day")
-        print(f"  CPU      {100 * costs[:, 1].max() / measured_s:.2f}% of a core")
-        print(f"  memory   {max(peak_mb(agent.pid) for agent in agents):.0f} MB")
+        assert statuses == {"current"}, statuses
+        total = max(tls + HEADER_BYTES * segments)
+        print(f"| Sent in a day, by the busiest | {total:.1f} MB; {max(tls):.1f} without TCP and IP |")
+        print(f"| Written in a day | {costs[:, 0].max() * DAY_S / MEASURED_S / 1e6:.1f} MB |")
+        print(f"| CPU | {100 * costs[:, 1].max() / MEASURED_S:.1f}% of a core |")
+        print(f"| Memory | {max(peak_mb(agent.pid) for agent in agents):.0f} MB |")
 
 
 def pushes(fleet: Path) -> None:
@@ -104,7 +104,7 @@ def pushes(fleet: Path) -> None:
         began = time.process_time()
         for index in range(READINGS // 10):
             agent.push(rows[index % len(rows)])
-        print(f"Agent.push: {READINGS // 10 / (time.process_time() - began):,.0f} readings a CPU second")
+        print(f"| `Agent.push` | {READINGS // 10 / (time.process_time() - began):,.0f} a CPU second |")
 
 
 def lines(fleet: Path) -> None:
@@ -123,20 +123,22 @@ def lines(fleet: Path) -> None:
             agent.stdin.write(block)
         time.sleep(2)
         rate, memory = READINGS / cpu_s(agent.pid), peak_mb(agent.pid)
-        print(f"Standard input: {rate:,.0f} readings a CPU second, and {memory:.0f} MB after {READINGS:,}")
+        print(f"| Standard input | {rate:,.0f} lines a CPU second; {memory:.0f} MB after {READINGS:,} |")
 
 
-def main(measured_s: int) -> None:
+def main(day: bool) -> None:
     with tempfile.TemporaryDirectory() as home:
         fleet, port = Path(home, "fleet"), free_port()
         Path(home, "site.toml").write_text(SCENARIO)
         provision = ["provision", "site.toml", "--out=fleet", "--data=-", f"--broker=127.0.0.1:{port}"]
         subprocess.run([BIN / "consensor", *provision], cwd=home, check=True, capture_output=True)
-        if measured_s:
-            a_day(fleet, port, measured_s)
-        pushes(fleet)
-        lines(fleet)
+        print("| A device | Measured |\n|---|---|")
+        if day:
+            a_day(fleet, port)
+        else:
+            pushes(fleet)
+            lines(fleet)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else MEASURED_S)
+    main(day=sys.argv[1:] == ["day"])

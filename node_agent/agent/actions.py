@@ -7,7 +7,7 @@ from node_agent.transport.base import Publication
 from node_agent.transport.protocol import Assign, Estimate
 
 
-class Clock(Protocol):
+class TimeSource(Protocol):
     """The module `time` is one."""
 
     def monotonic(self) -> float: ...
@@ -15,7 +15,7 @@ class Clock(Protocol):
     def time(self) -> float: ...
 
 
-class Moment(NamedTuple):
+class Conditions(NamedTuple):
     now: float  # seconds on a clock that never jumps
     time: float  # Unix time
     connection: str  # the MQTT session's id; empty while there is none

@@ -8,7 +8,7 @@ import math
 from contextlib import suppress
 from typing import Any, Protocol
 
-from node_agent.agent.actions import Action, Leave, Moment, Show, StoreJob
+from node_agent.agent.actions import Action, Conditions, Leave, Show, StoreJob
 from node_agent.agent.estimates import relabelled
 from node_agent.agent.free import FreeRunning
 from node_agent.agent.lockstep import Lockstep
@@ -44,7 +44,7 @@ RETRY_S = 30.0
 _ORDER: Any = Order
 
 
-class Inputs(Protocol):
+class OwnData(Protocol):
     """The device's own data: readings in a `feed`, or else records."""
 
     @property
@@ -60,7 +60,7 @@ class Controller:
     """Building one raises if the `stored` job cannot run. `estimate` is the last that it gave."""
 
     def __init__(
-        self, context: Context, stored: Assign | None, inputs: Inputs | None, estimate: Estimate | None
+        self, context: Context, stored: Assign | None, inputs: OwnData | None, estimate: Estimate | None
     ) -> None:
         self._context, self.stored, self._inputs, self.estimate = context, stored, inputs, estimate
         self._orders, self._joiner = context.topics.order(context.config.agent_name), Joiner()
@@ -81,46 +81,46 @@ class Controller:
     def due(self) -> float:
         return self.session.due if self.session else math.inf
 
-    def receive(self, publication: Publication, moment: Moment) -> list[Action]:
+    def receive(self, publication: Publication, conditions: Conditions) -> list[Action]:
         topic, payload, retained = publication
         try:
             if self.session and topic in self.session.senders:
-                self._take_frame(self.session, self.session.senders[topic], payload, moment)
+                self._take_frame(self.session, self.session.senders[topic], payload, conditions)
             elif topic != self._orders:
                 self._context.ignore("foreign")
             elif payload and (whole := self._joiner.add(payload)):
                 order = wire.decode(whole, _ORDER)
                 if not retained:
-                    self.news |= moment.now >= self.watched_until
-                    self.watched_until = moment.now + WATCH_S
-                return self._obey(order, moment)
+                    self.news |= conditions.now >= self.watched_until
+                    self.watched_until = conditions.now + WATCH_S
+                return self._obey(order, conditions)
         except wire.WireError:
             self._context.ignore("malformed")
         return []
 
-    def advance(self, moment: Moment) -> list[Action]:
+    def advance(self, conditions: Conditions) -> list[Action]:
         """Call it only when it is `due`."""
         session = self.session
         assert session
         if isinstance(session, StandingJob):
             if session.problem:
-                return self._resume_stored(moment)
+                return self._resume_stored(conditions)
             session.watched_until = self.watched_until
         try:
-            actions = session.advance(moment)
+            actions = session.advance(conditions)
         except Exception as error:  # whatever an algorithm makes of its data and mail
-            return self.fail(error, moment)
+            return self.fail(error, conditions)
         if isinstance(session, StandingJob):
             self.estimate = session.announcer(0).last
         return actions
 
-    def leave_if_abandoned(self, moment: Moment) -> list[Action]:
+    def leave_if_abandoned(self, conditions: Conditions) -> list[Action]:
         if self.session and self.stored and not isinstance(self.session, StandingJob):
             place = self.session.attempt, self.session.host.round
             if place != self._progress[0] or self._progress[1] == math.inf:
-                self._progress = place, moment.now
-            elif moment.now - self._progress[1] > ABANDONED_S:
-                return self._resume_stored(moment)
+                self._progress = place, conditions.now
+            elif conditions.now - self._progress[1] > ABANDONED_S:
+                return self._resume_stored(conditions)
         return []
 
     def say_again(self) -> list[Action]:
@@ -130,12 +130,12 @@ class Controller:
             return []
         return [Show(self.estimate)] if self.estimate else []
 
-    def end(self, moment: Moment) -> list[Action]:
-        return self._switch(None, moment)
+    def end(self, conditions: Conditions) -> list[Action]:
+        return self._switch(None, conditions)
 
-    def status(self, moment: Moment) -> Status:
+    def status(self, conditions: Conditions) -> Status:
         own_data = bool(self._inputs and self._inputs.feed)
-        status = Status(format=FORMAT, session=moment.connection, state="idle", own_data=own_data)
+        status = Status(format=FORMAT, session=conditions.connection, state="idle", own_data=own_data)
         if self._refused[0]:
             status.state, (status.run, status.problem) = "refused", self._refused
         elif self.session:
@@ -143,21 +143,21 @@ class Controller:
         self._refused = "", ""
         return status
 
-    def _take_frame(self, session: Session, sender: int, payload: bytes, moment: Moment) -> None:
+    def _take_frame(self, session: Session, sender: int, payload: bytes, conditions: Conditions) -> None:
         try:
-            session.take(frames.unpack(payload, session.assign.run, sender), moment)
+            session.take(frames.unpack(payload, session.assign.run, sender), conditions)
         except frames.Rejected as rejection:
             self._context.ignore(rejection.reason)
             if rejection.reason is frames.Reason.FOREIGN and isinstance(session, StandingJob):
-                session.note_other_job(sender, moment)
+                session.note_other_job(sender, conditions)
 
-    def _obey(self, order: Order, moment: Moment) -> list[Action]:
+    def _obey(self, order: Order, conditions: Conditions) -> list[Action]:
         session = self.session
         if isinstance(order, Assign):
             self.news = True
-            return [] if session and order.run == session.assign.run else self._accept(order, moment)
+            return [] if session and order.run == session.assign.run else self._accept(order, conditions)
         if isinstance(order, Install):
-            return self._install(order.assign, moment)
+            return self._install(order.assign, conditions)
         if isinstance(order, Retire) and order.revision > (
             self.stored.standing.revision if self.stored else 0
         ):
@@ -168,13 +168,13 @@ class Controller:
             self._context.ignore("stale")
             return []
         if isinstance(order, Stop):
-            return self._resume_stored(moment)
+            return self._resume_stored(conditions)
         try:
-            return session.go(order, moment)
+            return session.go(order, conditions)
         except Exception as error:
-            return self.fail(error, moment)
+            return self.fail(error, conditions)
 
-    def _accept(self, assign: Assign, moment: Moment) -> list[Action]:
+    def _accept(self, assign: Assign, conditions: Conditions) -> list[Action]:
         kind = FreeRunning if assign.job.faults.free_running else Lockstep
         try:
             session = kind(assign, self._context, self._inputs.feed if self._inputs else None)
@@ -183,9 +183,9 @@ class Controller:
             log.warning("refused a job: %s", self._refused[1])
             return []
         session.announces = self.stored is None  # a trial's numbers must not pass for the fleet's
-        return self._switch(session, moment)
+        return self._switch(session, conditions)
 
-    def _install(self, assign: Assign, moment: Moment) -> list[Action]:
+    def _install(self, assign: Assign, conditions: Conditions) -> list[Action]:
         if assign.standing.revision <= (self.stored.standing.revision if self.stored else 0):
             return []
         self.news = True
@@ -197,10 +197,10 @@ class Controller:
         except Exception as error:
             self.install_problem = in_words(error)[:500]
             log.warning("refused a new stored job: %s", self.install_problem)
-            return self._resume_stored(moment) if isinstance(self.session, StandingJob) else []
+            return self._resume_stored(conditions) if isinstance(self.session, StandingJob) else []
         log.info("the fleet has changed: took up revision %d of its job", assign.standing.revision)
         self.stored, self.install_problem = assign, ""
-        return [StoreJob(assign), *self._switch(session, moment)]
+        return [StoreJob(assign), *self._switch(session, conditions)]
 
     def _standing(self, assign: Assign) -> StandingJob:
         if not self._inputs:
@@ -213,15 +213,15 @@ class Controller:
             session.announcer(0).last = self.estimate
         return session
 
-    def _resume_stored(self, moment: Moment) -> list[Action]:
-        ending = self._switch(None, moment)
-        return ending + self._switch(self._standing(self.stored), moment) if self.stored else ending
+    def _resume_stored(self, conditions: Conditions) -> list[Action]:
+        ending = self._switch(None, conditions)
+        return ending + self._switch(self._standing(self.stored), conditions) if self.stored else ending
 
-    def _switch(self, session: Session | None, moment: Moment) -> list[Action]:
+    def _switch(self, session: Session | None, conditions: Conditions) -> list[Action]:
         actions: list[Action] = []
         if self.session:
             with suppress(Exception):
-                actions = self.session.end(moment)
+                actions = self.session.end(conditions)
         if isinstance(self.session, StandingJob) and not isinstance(session, StandingJob):
             actions += [] if self.session.problem else self._relabel(Currency.STALE)
         if session:
@@ -229,7 +229,7 @@ class Controller:
         self.session, self.news, self._refused, self._progress = session, True, ("", ""), ((0, 0), math.inf)
         return actions
 
-    def fail(self, error: Exception, moment: Moment) -> list[Action]:
+    def fail(self, error: Exception, conditions: Conditions) -> list[Action]:
         if (session := self.session) is None:
             return []
         session.problem, session.due, self.news = in_words(error)[:500], math.inf, True
@@ -237,7 +237,7 @@ class Controller:
         log.warning("round %d raised %s", session.host.round, session.problem)
         if not isinstance(session, StandingJob):
             return []
-        session.due = moment.now + RETRY_S
+        session.due = conditions.now + RETRY_S
         return self._relabel(Ending.FAILED.value)
 
     def _relabel(self, status: str) -> list[Action]:

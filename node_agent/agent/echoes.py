@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable
 
-from node_agent.agent.actions import Action, Moment
+from node_agent.agent.actions import Action, Conditions
 from node_agent.errors import InputError
 from node_agent.transport.base import Publication
 
@@ -19,12 +19,12 @@ class Echoes:
         if publication.payload == self._word:
             self.unheard.discard(publication.topic)
 
-    def calls(self, moment: Moment, broker: str) -> list[Action]:
+    def calls(self, conditions: Conditions, broker: str) -> list[Action]:
         """Raises `InputError` once too many have gone unanswered."""
-        if not (self.unheard and moment.ready and moment.now >= self._again_at):
+        if not (self.unheard and conditions.ready and conditions.now >= self._again_at):
             return []
-        self._tries = self._tries + 1 if moment.connection == self._connection else 1
-        self._connection, self._again_at = moment.connection, moment.now + 1
+        self._tries = self._tries + 1 if conditions.connection == self._connection else 1
+        self._connection, self._again_at = conditions.connection, conditions.now + 1
         if self._tries > TRIES:
             raise InputError(
                 f"broker {broker}: this user may not write and read {min(self.unheard)}; "

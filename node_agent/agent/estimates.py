@@ -19,7 +19,7 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from node_agent.agent.actions import Moment
+from node_agent.agent.actions import Conditions
 from node_agent.algorithm import Report
 from node_agent.arrays import Plain
 from node_agent.transport.protocol import Currency, Estimate
@@ -50,17 +50,17 @@ class Announcer:
     def say_again(self) -> None:
         self._said_at = -math.inf
 
-    def see(self, report: Report, round: int, moment: Moment, in_touch: bool) -> Estimate | None:
+    def see(self, report: Report, round: int, conditions: Conditions, in_touch: bool) -> Estimate | None:
         """The estimate, if it is to be published now."""
         usable = bool(len(report.estimate) and np.isfinite(report.estimate).all())
-        status = self._status(report, usable, moment.now, in_touch)
+        status = self._status(report, usable, conditions.now, in_touch)
         if status is None:
             return None
         saying = (status, report.contributors), (report.rows, report.newest), report.estimate.tobytes()
-        if moment.now < self._said_at + self._pause_s(saying, report):
+        if conditions.now < self._said_at + self._pause_s(saying, report):
             return None
-        self._said, self._said_at = saying, moment.now
-        described = self._described(report, round, moment.time, status) if usable else None
+        self._said, self._said_at = saying, conditions.now
+        described = self._described(report, round, conditions.time, status) if usable else None
         if described is None and status in (Currency.CURRENT, Currency.PARTIAL):
             status = Currency.STALE
         self.last = described or relabelled(self.last, status)

@@ -2,7 +2,7 @@
 
 import secrets
 
-from node_agent.agent.actions import Action, Moment, Save
+from node_agent.agent.actions import Action, Conditions, Save
 from node_agent.agent.recovery import Recovery, Turn
 from node_agent.agent.session import Context, Session
 from node_agent.arrays import Plain
@@ -31,14 +31,14 @@ class FreeRunning(Session):
             self.host, self._state_round = self.new_host(checkpoint.state), checkpoint.round
         self._recovery = Recovery(self.host, self.new_host, context.counts)
 
-    def go(self, order: Go, moment: Moment) -> list[Action]:
+    def go(self, order: Go, conditions: Conditions) -> list[Action]:
         if not self.attempt:
             resumed = self._state_round + 2 if self._state_round else 1  # nodes notice a skipped round
             self._recovery.round = max(min(max(order.first, resumed), order.last), self._state_round + 1)
-            self.attempt, self._recovery.last, self.due = order.attempt, order.last, moment.now
+            self.attempt, self._recovery.last, self.due = order.attempt, order.last, conditions.now
         return []
 
-    def take(self, frame: Received, moment: Moment) -> None:
+    def take(self, frame: Received, conditions: Conditions) -> None:
         incarnation, round, heard = self._newest.get(frame.sender, (-1, 0, 0))
         recent = self._recovery.round - heard <= REPEAT_ROUNDS
         if recent and frame.attempt == incarnation and frame.round <= round:
@@ -49,30 +49,30 @@ class FreeRunning(Session):
         waiting.append(frame)
         del waiting[:-MOST_FRAMES]
 
-    def advance(self, moment: Moment) -> list[Action]:
-        turn = self._turn(moment)
+    def advance(self, conditions: Conditions) -> list[Action]:
+        turn = self._turn(conditions)
         round = turn.snapshot.round
         recorded = round > self._state_round and self.assign.job.records(round)
-        actions = self._saves(turn, moment.now)
-        if moment.congested:
+        actions = self._saves(turn, conditions.now)
+        if conditions.congested:
             return actions
         actions += self.frames(turn.outgoing, self._incarnation, silent_too=False)
-        if recorded or moment.now >= self._report_at:
-            self._report_at = moment.now + HEARTBEAT_S / 4
+        if recorded or conditions.now >= self._report_at:
+            self._report_at = conditions.now + HEARTBEAT_S / 4
             actions += self.report([turn.snapshot])
-        return actions + self.estimates(turn.snapshot, moment)
+        return actions + self.estimates(turn.snapshot, conditions)
 
     def fill_in(self, status: Status) -> None:
         super().fill_in(status)
         unheard = [node for node in self.host.remote_neighbours if node not in self._newest]
         status.waiting_for = [self.assign.ids[node] for node in unheard[:5]]
 
-    def end(self, moment: Moment) -> list[Action]:
+    def end(self, conditions: Conditions) -> list[Action]:
         return []
 
-    def _turn(self, moment: Moment, data: Plain | None = None) -> Turn:
+    def _turn(self, conditions: Conditions, data: Plain | None = None) -> Turn:
         # A late agent slips instead of hurrying, since its neighbours need the time to answer.
-        self.due = max(self.due, moment.now - self.assign.round_s / 2) + self.assign.round_s
+        self.due = max(self.due, conditions.now - self.assign.round_s / 2) + self.assign.round_s
         mail, self._mail = [frame for own in self._mail.values() for frame in own], {}
         turn = self._recovery.turn(mail, data)
         self.host = self._recovery.host

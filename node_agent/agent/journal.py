@@ -4,7 +4,7 @@ Each batch of readings goes at once to a *tail* in memory, which survives the pr
 tail moves to a *segment* on disk, which survives the power. Segments keep their size, are used again once
 their readings have expired, and are written past the page cache, so a flush usually costs one sector.
 
-Both hold frames: the body's length and CRC-32, then the body, a `Batch` in MessagePack. In a segment each
+Both hold frames: the body's length and CRC-32, then the body, a `JournalEntry` in MessagePack. In a segment each
 begins a sector. A frame counts only if it is whole, and its number is higher than any before it.
 """
 
@@ -35,7 +35,7 @@ _HEADER = struct.Struct("<II")
 Entries = npt.NDArray[np.void]
 
 
-class Batch(msgspec.Struct, array_like=True):
+class JournalEntry(msgspec.Struct, array_like=True):
     number: int  # of batches, from 1; on disk, that of the last one merged into it
     position: str  # in a log file, after these readings
     entries: bytes
@@ -48,7 +48,7 @@ class Segment:
     newest: float = -math.inf
 
 
-class Journal:
+class ReadingJournal:
     """Call `read` once, before anything else. No failure of the disk raises; `problem` names it."""
 
     def __init__(self, folder: Path, tail: Path, columns: int) -> None:
@@ -76,7 +76,7 @@ class Journal:
         self._number, self.position = self._number + 1, position
         if len(self._pending) < MOST_PENDING_BYTES:
             self._pending += raw
-            self._add_to_tail(_frame(Batch(self._number, position, raw)))
+            self._add_to_tail(_frame(JournalEntry(self._number, position, raw)))
         urgent = len(self._pending) > FLUSH_BYTES and not self.problem
         self.due = min(self.due, now if urgent else now + FLUSH_S)
 
@@ -86,7 +86,7 @@ class Journal:
             self._tail = -1
         try:
             if self._pending:
-                self._append(_frame(Batch(self._number, self.position, bytes(self._pending))))
+                self._append(_frame(JournalEntry(self._number, self.position, bytes(self._pending))))
                 self._counted(self._pending)
         except OSError as error:
             if not self.problem:
@@ -115,7 +115,7 @@ class Journal:
                 start += SECTOR
                 continue
             start += _rounded_up(_HEADER.size + size, alignment)
-            if (batch := msgspec.msgpack.decode(body, type=Batch)).number > self._number:
+            if (batch := msgspec.msgpack.decode(body, type=JournalEntry)).number > self._number:
                 self._number, self.position, self._end = batch.number, batch.position, start
                 entries += batch.entries
         return entries
@@ -157,7 +157,7 @@ class Journal:
                 os.close(descriptor)
 
 
-def _frame(batch: Batch) -> bytes:
+def _frame(batch: JournalEntry) -> bytes:
     body = msgspec.msgpack.encode(batch)
     return _HEADER.pack(len(body), zlib.crc32(body)) + body
 

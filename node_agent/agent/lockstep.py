@@ -7,7 +7,7 @@ If anything goes wrong, anywhere, all agents play the batch again from the state
 import math
 from collections import deque
 
-from node_agent.agent.actions import Action, Moment, Save
+from node_agent.agent.actions import Action, Conditions, Save
 from node_agent.agent.session import Context, Session
 from node_agent.algorithm import Message
 from node_agent.data.feed import Feed
@@ -31,7 +31,7 @@ class Lockstep(Session):
         self._round = 0  # the one being played
         self._snapshots: list[Snapshot] = []
 
-    def go(self, order: Go, moment: Moment) -> list[Action]:
+    def go(self, order: Go, conditions: Conditions) -> list[Action]:
         states = {0: None} | {saved.round: saved.state for saved in self._saved.values()}
         if order.attempt <= self.attempt or order.base not in states or order.first <= order.base:
             self.context.ignore("stale")
@@ -48,10 +48,10 @@ class Lockstep(Session):
         early = list(self._early)
         self._early.clear()
         for frame in early:
-            self.take(frame, moment)
-        return self._begin_round(order, moment)
+            self.take(frame, conditions)
+        return self._begin_round(order, conditions)
 
-    def take(self, frame: Received, moment: Moment) -> None:
+    def take(self, frame: Received, conditions: Conditions) -> None:
         due = self._batch and frame.attempt == self.attempt and 0 <= frame.round - self._round <= 1
         if frame.attempt > self.attempt:
             self._early.append(frame)
@@ -61,13 +61,13 @@ class Lockstep(Session):
         else:
             self.context.ignore("stale")
 
-    def advance(self, moment: Moment) -> list[Action]:
+    def advance(self, conditions: Conditions) -> list[Action]:
         assert self._batch
         self.host.absorb([message for own in self._mail.pop(self._round, {}).values() for message in own])
         if self.assign.job.records(self._round) and self._round < self._batch.last:
             self._snapshots.append(self.host.snapshot())
         self._round += 1
-        return self._begin_round(self._batch, moment)
+        return self._begin_round(self._batch, conditions)
 
     def fill_in(self, status: Status) -> None:
         super().fill_in(status)
@@ -76,23 +76,23 @@ class Lockstep(Session):
             missing = sorted(self._expected.difference(self._mail.get(self._round, ())))
             status.waiting_for = [self.assign.ids[node] for node in missing[:5]]
 
-    def end(self, moment: Moment) -> list[Action]:
+    def end(self, conditions: Conditions) -> list[Action]:
         if self._snapshots and not self.context.config.temporary:
-            return self.estimates(self._snapshots[-1], moment, last=True)
+            return self.estimates(self._snapshots[-1], conditions, last=True)
         return []
 
     def _set_due(self) -> None:
         complete = self._batch and len(self._mail.get(self._round, ())) == len(self._expected)
         self.due = -math.inf if complete and not self.problem else math.inf
 
-    def _begin_round(self, batch: Go, moment: Moment) -> list[Action]:
+    def _begin_round(self, batch: Go, conditions: Conditions) -> list[Action]:
         if self._round <= batch.last:
             self._set_due()
             return self.frames(self.host.emit(self._round), self.attempt, silent_too=True)
         self._batch, self.due = None, math.inf
         saves = [self._save(batch.base)] if self.host.round else []
         self._snapshots.append(self.host.snapshot())
-        return [*saves, *self.report(self._snapshots), *self.estimates(self._snapshots[-1], moment)]
+        return [*saves, *self.report(self._snapshots), *self.estimates(self._snapshots[-1], conditions)]
 
     def _save(self, base: int) -> Save:
         keep = next((slot for slot, saved in self._saved.items() if saved.round == base), None)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import msgspec
 
-from node_agent.agent.actions import Action, Clock, Leave, Moment, Save, Show, StoreJob
+from node_agent.agent.actions import Action, Conditions, Leave, Save, Show, StoreJob, TimeSource
 from node_agent.agent.checkpoints import read_job
 from node_agent.agent.config import Config
 from node_agent.agent.controller import Controller
 from node_agent.agent.echoes import Echoes
 from node_agent.agent.presence import Presence
-from node_agent.agent.sensor import Sensor
+from node_agent.agent.sensor import DeviceSensor
 from node_agent.agent.session import Context, log
 from node_agent.agent.standing import StandingJob
 from node_agent.agent.state_folder import StateFolder
@@ -49,7 +49,7 @@ class Loop(AbstractContextManager["Loop"]):
         config: Config,
         pushed: bool = False,
         connect: Callable[[Will], Transport] | None = None,
-        clock: Clock = time,
+        clock: TimeSource = time,
     ) -> None:
         self._config, self._topics, self._clock = config, Topics(config.fleet), clock
         self.lock = threading.RLock()  # held except while waiting for mail
@@ -60,14 +60,14 @@ class Loop(AbstractContextManager["Loop"]):
         self._beat_at, self._complain_at = 0.0, clock.monotonic() + CONNECT_S / 2
         self._subscribed: tuple[object, int] | None = None
         self._presence: Presence | None = None
-        self.sensor: Sensor | None = None
+        self.sensor: DeviceSensor | None = None
         with ExitStack() as stack:
             self._open(stack, pushed, connect)
             self._stack = stack.pop_all()
 
     def __exit__(self, *failure: object) -> None:
         with self.lock, self._stack:
-            self._carry_out(self.controller.end(self._moment()))
+            self._carry_out(self.controller.end(self._conditions()))
             self._send_alerts()
 
     def serve(self) -> None:
@@ -85,23 +85,27 @@ class Loop(AbstractContextManager["Loop"]):
         """Wait this long for mail, and do what is due. Returns the seconds until more is."""
         arrived = self._poll(wait_s)
         with self.lock:
-            moment, controller = self._moment(), self.controller
+            conditions, controller = self._conditions(), self.controller
             for publication in arrived:
                 if publication.topic in self._echoes.unheard:
                     self._echoes.hear(publication)
                     controller.news = True
                 else:
-                    self._carry_out(controller.receive(publication, moment))
+                    self._carry_out(controller.receive(publication, conditions))
             if self.sensor:
-                self.raise_alerts(self.sensor.advance(moment.time))
-            began = moment.now
-            while controller.due <= moment.now <= began + BUSY_S and not self.retired:
-                self._carry_out(controller.advance(moment))
-                moment = self._moment()
-            if controller.news or moment.now >= self._beat_at or moment.connection != self._connection:
+                self.raise_alerts(self.sensor.advance(conditions.time))
+            began = conditions.now
+            while controller.due <= conditions.now <= began + BUSY_S and not self.retired:
+                self._carry_out(controller.advance(conditions))
+                conditions = self._conditions()
+            if (
+                controller.news
+                or conditions.now >= self._beat_at
+                or conditions.connection != self._connection
+            ):
                 self._keep_in_touch()
             self._send_alerts()
-            due = min(controller.due, self._beat_at, moment.now + INTAKE_S if self.sensor else math.inf)
+            due = min(controller.due, self._beat_at, conditions.now + INTAKE_S if self.sensor else math.inf)
             return max(due - self._clock.monotonic(), 0.0)
 
     def raise_alerts(self, alerts: Iterable[Alert]) -> list[NodeAlert]:
@@ -135,7 +139,7 @@ class Loop(AbstractContextManager["Loop"]):
             self._presence = presence = Presence(config, config.nodes[0], transport, second)
             stack.callback(lambda: presence.close(self.retired))
         if (config.has_source or pushed) and not self.retired:
-            self.sensor = Sensor(config, state, kit_job, stored, self._clock)
+            self.sensor = DeviceSensor(config, state, kit_job, stored, self._clock)
             stack.callback(self.sensor.close)
         self._echoes = Echoes(topics.echoes(config.agent_name, config.nodes))
         context = Context(config, topics, transport.counts, state.load)
@@ -151,12 +155,12 @@ class Loop(AbstractContextManager["Loop"]):
             if self.controller.session is None or isinstance(self.controller.session, StandingJob):
                 raise
             with self.lock:  # it is an orchestrator's run that cannot go on, and not the agent
-                self._carry_out(self.controller.fail(error, self._moment()))
+                self._carry_out(self.controller.fail(error, self._conditions()))
             return []
 
-    def _moment(self) -> Moment:
+    def _conditions(self) -> Conditions:
         transport, clock = self._transport, self._clock
-        return Moment(
+        return Conditions(
             clock.monotonic(), clock.time(), transport.session, transport.ready, transport.congested
         )
 
@@ -167,7 +171,7 @@ class Loop(AbstractContextManager["Loop"]):
                     try:
                         self._transport.publish(topic, payload, retain)
                     except RunError as error:  # too large for the broker
-                        self._carry_out(self.controller.fail(error, self._moment()))
+                        self._carry_out(self.controller.fail(error, self._conditions()))
                         return
                 case Save(slot, checkpoint):
                     if not self._state.save(slot, checkpoint):
@@ -185,31 +189,31 @@ class Loop(AbstractContextManager["Loop"]):
     def _keep_in_touch(self) -> None:
         """Once a second, and after any change."""
         controller, transport = self.controller, self._transport
-        self._carry_out(controller.leave_if_abandoned(self._moment()))
+        self._carry_out(controller.leave_if_abandoned(self._conditions()))
         if (wanted := (controller.session, len(self._echoes.unheard))) != self._subscribed:
             self._subscribed = wanted
             transport.subscribe([*controller.subscriptions, *self._echoes.unheard])
-        moment = self._moment()
-        self._log_connection(moment)
-        self._carry_out(self._echoes.calls(moment, transport.broker))
-        self._beat_at = moment.now + HEARTBEAT_S
+        conditions = self._conditions()
+        self._log_connection(conditions)
+        self._carry_out(self._echoes.calls(conditions, transport.broker))
+        self._beat_at = conditions.now + HEARTBEAT_S
         if self.sensor:
             self.sensor.tend()
-        if self._presence and self._presence.tend(moment):
+        if self._presence and self._presence.tend(conditions):
             self._carry_out(controller.say_again())
-        if self._echoes.unheard or not moment.ready:
+        if self._echoes.unheard or not conditions.ready:
             controller.news = True
             return
         self._state.beat(self.sensor.problem if self.sensor else "")
-        unwatched = isinstance(controller.session, StandingJob) and moment.now >= controller.watched_until
-        if not moment.congested and (not unwatched or moment.connection != self._told_connection):
-            self._told_connection = moment.connection
-            transport.publish(self._topics.status(self._config.agent_name), to_json(self._status(moment)))
+        unwatched = isinstance(controller.session, StandingJob) and conditions.now >= controller.watched_until
+        if not conditions.congested and (not unwatched or conditions.connection != self._told_connection):
+            self._told_connection = conditions.connection
+            transport.publish(self._topics.status(self._config.agent_name), to_json(self._status(conditions)))
         controller.news = False
 
-    def _status(self, moment: Moment) -> Status:
+    def _status(self, conditions: Conditions) -> Status:
         controller = self.controller
-        status = controller.status(moment)
+        status = controller.status(conditions)
         if controller.stored:
             estimate = controller.estimate
             if estimate and len(to_json(estimate)) > MOST_SHOWN_BYTES:
@@ -223,7 +227,7 @@ class Loop(AbstractContextManager["Loop"]):
                 problem=controller.install_problem,
             )
             if isinstance(controller.session, StandingJob):
-                controller.session.add_to(status.health, moment.now)
+                controller.session.add_to(status.health, conditions.now)
         return status
 
     def _send_alerts(self) -> None:
@@ -231,15 +235,15 @@ class Loop(AbstractContextManager["Loop"]):
             alert = self._alerts.popleft()
             self._transport.publish(self._topics.alert(alert.node), to_json(alert))
 
-    def _log_connection(self, moment: Moment) -> None:
+    def _log_connection(self, conditions: Conditions) -> None:
         transport = self._transport
-        if moment.connection and moment.connection != self._connection:
+        if conditions.connection and conditions.connection != self._connection:
             log.info("connected to %s", transport.broker)
-            self._complain_at = moment.now
-        elif not moment.connection and moment.now > self._complain_at:
+            self._complain_at = conditions.now
+        elif not conditions.connection and conditions.now > self._complain_at:
             log.warning("broker %s: %s; trying again", transport.broker, transport.problem)
-            self._complain_at = moment.now + COMPLAIN_S
-        self._connection = moment.connection
+            self._complain_at = conditions.now + COMPLAIN_S
+        self._connection = conditions.connection
 
     def _gone(self, session: str) -> Publication:
         status = Status(format=FORMAT, session=session, state="gone")

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from node_agent.agent.actions import Moment
+from node_agent.agent.actions import Conditions
 from node_agent.agent.config import Config
 from node_agent.agent.estimates import relabelled
 from node_agent.agent.home_assistant import discovery
@@ -55,15 +55,15 @@ class Presence:
                 self._discovery = entry
                 self._transport.publish(self._topics.discovery(self._node), entry, retain=True)
 
-    def tend(self, moment: Moment) -> bool:
+    def tend(self, conditions: Conditions) -> bool:
         """True when the estimate should be shown again."""
-        if moment.connection:
-            self._tend_second(moment.now)
-        sessions = moment.connection, self._second.session if self._second else ""
+        if conditions.connection:
+            self._tend_second(conditions.now)
+        sessions = conditions.connection, self._second.session if self._second else ""
         if sessions[0] != self._sessions[0] or (self._sessions[1] and sessions[1] != self._sessions[1]):
-            self._repeats, self._discovery = [moment.now + wait_s for wait_s in REPEATS_S], b""
+            self._repeats, self._discovery = [conditions.now + wait_s for wait_s in REPEATS_S], b""
         self._sessions = sessions
-        if not (moment.connection and self._repeats and moment.now >= self._repeats[0]):
+        if not (conditions.connection and self._repeats and conditions.now >= self._repeats[0]):
             return False
         del self._repeats[0]
         self._transport.publish(self._topics.availability(self._node), b"online", retain=True)

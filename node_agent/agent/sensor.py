@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from node_agent.agent.actions import Clock
+from node_agent.agent.actions import TimeSource
 from node_agent.agent.config import Config
 from node_agent.agent.inputs import name_of, open_program, open_source
-from node_agent.agent.journal import Journal
+from node_agent.agent.journal import ReadingJournal
 from node_agent.agent.records import record_feed
 from node_agent.agent.session import log
 from node_agent.agent.state_folder import StateFolder
@@ -36,7 +36,7 @@ WARM_UP_S = 60.0
 MOST_TABLE_ROWS = 10**7
 
 
-class Sensor:
+class DeviceSensor:
     """A file whose job has no `[stream]` is a *table*: it is read whole at each start, and not journalled."""
 
     def __init__(
@@ -45,13 +45,13 @@ class Sensor:
         state: StateFolder,
         kit_job: Assign | None,
         stored: Assign | None,
-        clock: Clock,
+        clock: TimeSource,
     ) -> None:
         self._config, self._state, self._clock = config, state, clock
         self._kit_columns = kit_job.standing.columns if kit_job else []
         self.feed: Feed | None = None
         self._source: Source | None = None
-        self._journal: Journal | None = None
+        self._journal: ReadingJournal | None = None
         self._following: tuple[list[str], list[str], StreamPlan] = [], [], StreamPlan()
         self._own_times = False  # a reading counts from its own time, and not from its arrival
         self._alerts: list[Alert] = []
@@ -165,9 +165,9 @@ class Sensor:
             )
             self._catch_up(feed, is_table)
 
-    def _read_journal(self, feed: Feed, names: list[str]) -> Journal:
+    def _read_journal(self, feed: Feed, names: list[str]) -> ReadingJournal:
         name = f"journal-{hashlib.sha256(repr(names).encode()).hexdigest()[:8]}"
-        journal = Journal(self._state.path / name, self._state.volatile / f"{name}.tail", len(names))
+        journal = ReadingJournal(self._state.path / name, self._state.volatile / f"{name}.tail", len(names))
         for entries in journal.read():
             feed.refill(entries["time"], entries["values"], entries["mark"])
         return journal

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from node_agent import registry
-from node_agent.agent.actions import Action, Moment
+from node_agent.agent.actions import Action, Conditions
 from node_agent.agent.checkpoints import Checkpoint
 from node_agent.agent.config import Config
 from node_agent.agent.estimates import Announcer
@@ -73,17 +73,17 @@ class Session(ABC):
         self._unfit = 0  # the host's count at the last report
 
     @abstractmethod
-    def go(self, order: Go, moment: Moment) -> list[Action]: ...
+    def go(self, order: Go, conditions: Conditions) -> list[Action]: ...
 
     @abstractmethod
-    def take(self, frame: frames.Received, moment: Moment) -> None: ...
+    def take(self, frame: frames.Received, conditions: Conditions) -> None: ...
 
     @abstractmethod
-    def advance(self, moment: Moment) -> list[Action]:
+    def advance(self, conditions: Conditions) -> list[Action]:
         """Play at most one round. Call it only when it is `due`."""
 
     @abstractmethod
-    def end(self, moment: Moment) -> list[Action]:
+    def end(self, conditions: Conditions) -> list[Action]:
         """The session is about to be put aside."""
 
     def fill_in(self, status: Status) -> None:
@@ -124,15 +124,15 @@ class Session(ABC):
         topic = self.context.topics.report(self.context.config.agent_name)
         return [Publication(topic, piece) for piece in pieces_of(progress)]
 
-    def estimates(self, snapshot: Snapshot, moment: Moment, last: bool = False) -> list[Action]:
-        if not self.announces or (moment.now < self._estimates_at and not last):
+    def estimates(self, snapshot: Snapshot, conditions: Conditions, last: bool = False) -> list[Action]:
+        if not self.announces or (conditions.now < self._estimates_at and not last):
             return []
-        self._estimates_at = moment.now + math.ceil(len(snapshot.nodes) / ESTIMATES_PER_S)
+        self._estimates_at = conditions.now + math.ceil(len(snapshot.nodes) / ESTIMATES_PER_S)
         actions: list[Action] = []
         for row in (snapshot.ready & snapshot.alive).nonzero()[0].tolist():
             announcer = self.announcer(row)
             announcer.say_again()
-            estimate = announcer.see(snapshot.report(row), snapshot.round, moment, in_touch=True)
+            estimate = announcer.see(snapshot.report(row), snapshot.round, conditions, in_touch=True)
             if estimate and estimate.estimate:
                 topic = self.context.topics.estimate(estimate.node)
                 actions.append(Publication(topic, to_json(estimate), not self.context.config.temporary))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from node_agent.agent.actions import Action, Moment, Save, Show
+from node_agent.agent.actions import Action, Conditions, Save, Show
 from node_agent.agent.free import FreeRunning
 from node_agent.agent.records import RecordFeed, record_feed
 from node_agent.agent.session import Context, log
@@ -49,38 +49,38 @@ class StandingJob(FreeRunning):
             self._recovery.round = self._state_round + math.ceil(self.checkpoint_s / assign.round_s) + 2
         self.attempt, self.due = 1, -math.inf
 
-    def take(self, frame: Received, moment: Moment) -> None:
-        self._heard_at[frame.sender] = moment.now
+    def take(self, frame: Received, conditions: Conditions) -> None:
+        self._heard_at[frame.sender] = conditions.now
         self._foreign_at.pop(frame.sender, None)
-        super().take(frame, moment)
+        super().take(frame, conditions)
 
-    def note_other_job(self, sender: int, moment: Moment) -> None:
+    def note_other_job(self, sender: int, conditions: Conditions) -> None:
         if sender not in self._foreign_at:
             log.warning(
                 "neighbour %s runs another job, and is ignored until we agree", self.assign.ids[sender]
             )
-        self._foreign_at[sender] = moment.now
+        self._foreign_at[sender] = conditions.now
 
-    def advance(self, moment: Moment) -> list[Action]:
-        self._save_at = self._save_at or moment.now + FIRST_CHECKPOINT_S
-        self._mind_absence(moment)
-        turn = self._turn(moment, self._new_data(moment))
-        actions = self._saves(turn, moment.now)
-        if not moment.congested:
+    def advance(self, conditions: Conditions) -> list[Action]:
+        self._save_at = self._save_at or conditions.now + FIRST_CHECKPOINT_S
+        self._mind_absence(conditions)
+        turn = self._turn(conditions, self._new_data(conditions))
+        actions = self._saves(turn, conditions.now)
+        if not conditions.congested:
             actions += self.frames(turn.outgoing, self._incarnation, silent_too=False)
-        if not moment.congested and self._report_at <= moment.now < self.watched_until:
-            self._report_at = moment.now + HEARTBEAT_S
+        if not conditions.congested and self._report_at <= conditions.now < self.watched_until:
+            self._report_at = conditions.now + HEARTBEAT_S
             actions += self.report([turn.snapshot])
         if len(self.ids) > 1:
-            return actions + self.estimates(turn.snapshot, moment)
+            return actions + self.estimates(turn.snapshot, conditions)
         self._report = report = turn.snapshot.report(0)
         if self.record_feed:
             topic = self.context.topics.snapshot(self.ids[0])
             actions += [Publication(topic, to_json(result)) for result in self.record_feed.results(report)]
-        estimate = self.announcer(0).see(report, turn.snapshot.round, moment, self._in_touch(moment))
+        estimate = self.announcer(0).see(report, turn.snapshot.round, conditions, self._in_touch(conditions))
         return [*actions, Show(estimate)] if estimate else actions
 
-    def end(self, moment: Moment) -> list[Action]:
+    def end(self, conditions: Conditions) -> list[Action]:
         if not self._state_round or self.problem:
             return []
         return [Save(self.slot, self.checkpoint(self._state_round, self._recovery.state))]
@@ -101,29 +101,29 @@ class StandingJob(FreeRunning):
             else:
                 health.deaf_to.append(self.assign.ids[node])
 
-    def _mind_absence(self, moment: Moment) -> None:
+    def _mind_absence(self, conditions: Conditions) -> None:
         """A node has been away if it was disconnected or suspended, or its clock was set.
 
         It then skips a round, which tells its algorithm to check with the neighbours.
         """
-        connection = moment.connection if moment.ready else self._connection
-        stood_still = abs(moment.time - self._time) > STANDSTILL_S + 2 * self.assign.round_s
+        connection = conditions.connection if conditions.ready else self._connection
+        stood_still = abs(conditions.time - self._time) > STANDSTILL_S + 2 * self.assign.round_s
         if stood_still or (self.senders and connection != self._connection):
-            self._back_at = moment.now
+            self._back_at = conditions.now
             self._recovery.round += 1
-        self._connection, self._time = connection, moment.time
+        self._connection, self._time = connection, conditions.time
 
-    def _in_touch(self, moment: Moment) -> bool:
+    def _in_touch(self, conditions: Conditions) -> bool:
         heard = (
-            moment.connection == self._connection != ""
+            conditions.connection == self._connection != ""
             and max(self._heard_at.values(), default=-math.inf) >= self._back_at
         )
-        caught_up = moment.now >= self._back_at + CATCH_UP_ROUNDS * self.assign.round_s
+        caught_up = conditions.now >= self._back_at + CATCH_UP_ROUNDS * self.assign.round_s
         return caught_up and bool(heard or not self.senders)
 
-    def _new_data(self, moment: Moment) -> Plain | None:
+    def _new_data(self, conditions: Conditions) -> Plain | None:
         if not (self.record_feed and self._records):
             return None
-        if (data := self.record_feed.update(self._records(), moment.time)) is not None:
+        if (data := self.record_feed.update(self._records(), conditions.time)) is not None:
             self.data[0] = data
         return data

@@ -24,7 +24,7 @@ Round = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Text = Annotated[str, msgspec.Meta(max_length=1000)]
 
 
-class Standing(msgspec.Struct, kw_only=True):
+class FleetTerms(msgspec.Struct, kw_only=True):
     """What a stored job says of the fleet that runs it."""
 
     revision: int = 0  # a device takes a job only in place of one with a lower revision
@@ -43,7 +43,7 @@ class Assign(msgspec.Struct, tag="assign", kw_only=True):
     ids: dict[int, str]
     data: list[Plain]
     round_s: Annotated[float, msgspec.Meta(gt=0, le=86_400)]  # when running free
-    standing: Standing = msgspec.field(default_factory=Standing)
+    standing: FleetTerms = msgspec.field(default_factory=FleetTerms)
 
 
 class Go(msgspec.Struct, tag="go", kw_only=True):

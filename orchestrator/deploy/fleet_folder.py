@@ -20,7 +20,7 @@ from node_agent.transport.protocol import Assign
 from node_agent.transport.topics import level
 from orchestrator.deploy.broker_tree import Broker
 from orchestrator.deploy.membership import Edit, Links
-from orchestrator.deploy.options import Options, Override
+from orchestrator.deploy.options import FleetOptions, Override
 
 FORMAT = 1
 MANIFEST, AUTHORITY, STANDING, JOB = "fleet.json", "authority.json", "standing.toml", "job.bin"
@@ -35,7 +35,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     neighbours: Links  # whose frames each node may read, in any run
     links: Links = {}  # those of the standing job
     brokers: list[Broker] = []
-    options: Options = msgspec.field(default_factory=Options)
+    options: FleetOptions = msgspec.field(default_factory=FleetOptions)
     overrides: dict[str, Override] = {}
     reading: Plain = {}  # the keys of agent.toml that come from the scenario's `[problem]`
     edits: list[Edit] = []  # made since, to the scenario's network

@@ -12,7 +12,7 @@ from node_agent.errors import InputError
 from orchestrator.deploy.broker_tree import Address, Broker, serving
 from orchestrator.deploy.device_kits import SETTINGS
 from orchestrator.deploy.fleet_folder import STANDING, Manifest, kit_of
-from orchestrator.deploy.options import Options
+from orchestrator.deploy.options import FleetOptions
 from orchestrator.scenario.loading import read_toml
 
 
@@ -24,7 +24,7 @@ def completed(manifest: Manifest, folder: Path) -> Manifest:
     usual_data = Counter(kit.get("data", "") for kit in kits.values()).most_common(1)[0][0]
     usual = next(kit for kit in kits.values() if kit.get("data", "") == usual_data)
     standing = read_toml(folder / STANDING) if (folder / STANDING).is_file() else None
-    options = Options(
+    options = FleetOptions(
         accounts="fixed",
         algorithm=standing["algorithms"][0]["label"] if standing else "",
         data=usual_data,

@@ -16,7 +16,7 @@ _SOURCES = ("data", "sensor", "topics")
 _RESERVED = ("consensor", "+", "#")
 
 
-class Options(msgspec.Struct, kw_only=True, omit_defaults=True):
+class FleetOptions(msgspec.Struct, kw_only=True, omit_defaults=True):
     standby: list[str] = []  # addresses of brokers that stand in for the first
     accounts: Literal["live", "fixed"] = "live"
     algorithm: str = ""

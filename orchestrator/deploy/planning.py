@@ -11,7 +11,7 @@ import msgspec
 from broker.access import Files
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
-from node_agent.transport.protocol import Standing
+from node_agent.transport.protocol import FleetTerms
 from orchestrator.core.experiment import Experiment
 from orchestrator.data.spec import TableSpec
 from orchestrator.deploy import broker_tree, fleet_folder, format_1, stand_ins
@@ -19,8 +19,8 @@ from orchestrator.deploy.accounts import neighbours_in
 from orchestrator.deploy.agent_files import Plugins, plugins_of
 from orchestrator.deploy.fleet_folder import MANIFEST, STANDING, Manifest
 from orchestrator.deploy.membership import Edit, Links, edited, links_of, network_of, widened
-from orchestrator.deploy.options import Options, overrides_after
-from orchestrator.deploy.standing import StandingJob, assigns_of, standing_entry, standing_table, task_of
+from orchestrator.deploy.options import FleetOptions, overrides_after
+from orchestrator.deploy.standing import StandingScenario, assigns_of, standing_entry, standing_table, task_of
 from orchestrator.scenario import loading
 from orchestrator.scenario.loading import Scenario
 
@@ -31,16 +31,16 @@ _READING_KEYS = ("missing", "decimal", "time_column", "day_first", "where")
 
 
 @dataclass
-class Plan:
+class FleetPlan:
     manifest: Manifest
-    job: StandingJob
+    job: StandingScenario
     plugins: Plugins
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Request:
-    """What was typed. `options` holds only those of `Options` that were."""
+class ProvisionRequest:
+    """What was typed. `options` holds only those of `FleetOptions` that were."""
 
     scenario: str
     settings: Sequence[str] = ()
@@ -54,13 +54,13 @@ def manifest_in(folder: Path) -> Manifest:
     return manifest if manifest.brokers else format_1.completed(manifest, folder)
 
 
-def plan_scenario(request: Request, earlier: Manifest | None) -> Plan:
+def plan_scenario(request: ProvisionRequest, earlier: Manifest | None) -> FleetPlan:
     written = loading.read_toml(loading.locate(request.scenario, loading.bundled()))
     overrides = overrides_after(earlier.overrides if earlier else {}, list(request.settings), written)
     scenario = loading.load(
         request.scenario, dict(loading.parse_override(o.text) for o in overrides.values())
     )
-    options = _options(scenario, earlier.options if earlier else Options(), request.options)
+    options = _options(scenario, earlier.options if earlier else FleetOptions(), request.options)
     to_come = options.has_sensors and isinstance(scenario.problem, TableSpec) and not scenario.problem.data
     experiment = Experiment(_network_only(scenario) if to_come else scenario, simulated=False)
     base = earlier or Manifest(name=scenario.name, broker="", neighbours={})
@@ -78,7 +78,7 @@ def plan_scenario(request: Request, earlier: Manifest | None) -> Plan:
     )
     live = options.has_sensors and (options.data in ("", "-") or "stream" in scenario.resolved())
     entry, reasons = standing_entry(scenario, options.algorithm, live)
-    job = StandingJob()
+    job = StandingScenario()
     if entry:
         ids, instance = experiment.first.network.ids, experiment.first.instance
         shares = {node: instance.node_data(number) for number, node in enumerate(ids)}
@@ -89,7 +89,7 @@ def plan_scenario(request: Request, earlier: Manifest | None) -> Plan:
     return _plan(manifest, links, job, plugins_of(scenario), [f"{reason}." for reason in reasons])
 
 
-def plan_edit(folder: Path, earlier: Manifest, edit: Edit) -> Plan:
+def plan_edit(folder: Path, earlier: Manifest, edit: Edit) -> FleetPlan:
     """The scenario and its tables are not needed."""
     links = edited(earlier.links, [edit])
     manifest = msgspec.structs.replace(
@@ -99,7 +99,7 @@ def plan_edit(folder: Path, earlier: Manifest, edit: Edit) -> Plan:
         edits=[*earlier.edits, edit],
     )
     if not earlier.digest:
-        return _plan(manifest, links, StandingJob(), Plugins([], {}), [])
+        return _plan(manifest, links, StandingScenario(), Plugins([], {}), [])
     if has_own_network(folder):
         raise InputError(
             f"{folder}: its problem decides who the nodes are; change the scenario, and apply it"
@@ -111,12 +111,12 @@ def plan_edit(folder: Path, earlier: Manifest, edit: Edit) -> Plan:
     return _plan(manifest, links, job, plugins_of(loading.load(table, folder=folder, origin=origin)), [])
 
 
-def plan_unchanged(folder: Path, earlier: Manifest) -> Plan:
+def plan_unchanged(folder: Path, earlier: Manifest) -> FleetPlan:
     if not earlier.digest:
-        return Plan(copy.copy(earlier), StandingJob(), Plugins([], {}))
+        return FleetPlan(copy.copy(earlier), StandingScenario(), Plugins([], {}))
     table = loading.read_toml(folder / STANDING)
-    job = StandingJob(table, {}, {node: fleet_folder.job_of(folder, node) for node in earlier.links})
-    return Plan(copy.copy(earlier), job, Plugins([], {}))
+    job = StandingScenario(table, {}, {node: fleet_folder.job_of(folder, node) for node in earlier.links})
+    return FleetPlan(copy.copy(earlier), job, Plugins([], {}))
 
 
 def has_own_network(folder: Path) -> bool:
@@ -125,7 +125,9 @@ def has_own_network(folder: Path) -> bool:
     return path.is_file() and not isinstance(loading.load(path).problem, TableSpec)
 
 
-def _plan(manifest: Manifest, links: Links, job: StandingJob, plugins: Plugins, notes: list[str]) -> Plan:
+def _plan(
+    manifest: Manifest, links: Links, job: StandingScenario, plugins: Plugins, notes: list[str]
+) -> FleetPlan:
     if not 1 <= len(links) <= MOST_DEVICES:
         raise InputError(
             f"a fleet has from 1 to {MOST_DEVICES:,} devices, and this would have {len(links):,}"
@@ -134,7 +136,7 @@ def _plan(manifest: Manifest, links: Links, job: StandingJob, plugins: Plugins, 
     manifest.broker = ",".join(address.url for address in (manifest.brokers[0].address, *standbys))
     manifest.former = sorted({*manifest.former, *manifest.links} - links.keys())
     manifest.links = links
-    return Plan(manifest, job, plugins, notes)
+    return FleetPlan(manifest, job, plugins, notes)
 
 
 def _job(
@@ -145,7 +147,7 @@ def _job(
     rewired: bool,
     to_come: bool,
     origin: str,
-) -> StandingJob:
+) -> StandingScenario:
     """`shares` are the scenario's data, by node. A fleet with sensors takes none of them."""
     rows = next((share["rows"] for share in shares.values() if "rows" in share), None)
     columns = manifest.reading.get("columns") or _columns_in(table, rows)
@@ -155,11 +157,13 @@ def _job(
     if to_come or (rewired and columns):
         table, stand_in = stand_ins.with_table(table, list(links), columns)
         files |= stand_in
-    standing = Standing(
+    standing = FleetTerms(
         columns=columns, generated=manifest.generated, valid=table["problem"].get("valid", {})
     )
     held = None if manifest.options.has_sensors else shares
-    return StandingJob(table, files, assigns_of(task_of(table, files, origin), set(links), held, standing))
+    return StandingScenario(
+        table, files, assigns_of(task_of(table, files, origin), set(links), held, standing)
+    )
 
 
 def _columns_in(table: Plain, rows: Any) -> list[str]:
@@ -171,7 +175,7 @@ def _columns_in(table: Plain, rows: Any) -> list[str]:
     return names if len(names) == rows.shape[1] else [f"y{place + 1}" for place in range(rows.shape[1])]
 
 
-def _options(scenario: Scenario, earlier: Options, given: Mapping[str, Any]) -> Options:
+def _options(scenario: Scenario, earlier: FleetOptions, given: Mapping[str, Any]) -> FleetOptions:
     """An earlier option lapses where the scenario now says otherwise."""
     lapsed: Plain = {}
     if earlier.algorithm not in [entry.label for entry in scenario.entries]:
@@ -197,7 +201,7 @@ def _has_own_data(scenario: Scenario) -> bool:
     return bool(getattr(scenario.problem, "data", None) or getattr(scenario.problem, "measurements", None))
 
 
-def _reading(scenario: Scenario, options: Options, experiment: Experiment | None) -> Plain:
+def _reading(scenario: Scenario, options: FleetOptions, experiment: Experiment | None) -> Plain:
     """How devices read their sensors. `experiment` is given if the scenario has data to match."""
     spec = scenario.problem
     if not (options.has_sensors and isinstance(spec, TableSpec)):
@@ -222,7 +226,7 @@ def _network_only(scenario: Scenario) -> Scenario:
     return loading.load(kept | {"problem": {"kind": "average"}, "faults": faults}, origin=scenario.origin)
 
 
-def _brokers(request: Request, earlier: Manifest, links: Links) -> list[broker_tree.Broker]:
+def _brokers(request: ProvisionRequest, earlier: Manifest, links: Links) -> list[broker_tree.Broker]:
     if request.brokers and request.layout:
         raise InputError("--broker and --layout both name the brokers; give only one")
     if request.layout:

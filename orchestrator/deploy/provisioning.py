@@ -29,7 +29,7 @@ from orchestrator.deploy.device_kits import (
 )
 from orchestrator.deploy.fleet_folder import AUTHORITY, JOB, MANIFEST, STANDING, Authority, Manifest, kit_of
 from orchestrator.deploy.membership import pairs_in
-from orchestrator.deploy.planning import Plan
+from orchestrator.deploy.planning import FleetPlan
 from orchestrator.network.names import Names, listing
 from orchestrator.scenario.loading import read_toml
 
@@ -37,7 +37,7 @@ _ACCOUNT_FILES = (LIVE_ACCOUNTS, "passwords", "acl")
 
 
 @dataclass
-class Outcome:
+class FleetChanges:
     changes: list[str]  # in words
     new_job: bool
     #: Kits that must be taken to their machines, since no message can carry what is new in them.
@@ -52,8 +52,8 @@ class Outcome:
 
 
 def write_fleet(
-    plan: Plan, folder: Path, earlier: Manifest | None, renew: Sequence[str] = (), software: bool = True
-) -> Outcome:
+    plan: FleetPlan, folder: Path, earlier: Manifest | None, renew: Sequence[str] = (), software: bool = True
+) -> FleetChanges:
     """Nodes in `renew` get new passwords. Without `software`, kits that exist keep their programs."""
     manifest = plan.manifest
     has_authority = earlier or (folder / AUTHORITY).exists()
@@ -63,7 +63,7 @@ def write_fleet(
     renewed = _forget_passwords(authority, list(manifest.links), renew)
     accounts = FleetAccounts(manifest, authority)
     authority.passwords = {account.username: account.password for account in accounts.everyone()}
-    outcome = Outcome(list(_changes(plan, earlier, folder)) if earlier else [], _stamp(plan))
+    outcome = FleetChanges(list(_changes(plan, earlier, folder)) if earlier else [], _stamp(plan))
     outcome.changes += [f"node {node} has a new password" for node in renewed]
 
     files = {".gitignore": b"*\n", AUTHORITY: fleet_folder.encoded(authority)}
@@ -94,7 +94,7 @@ def _forget_passwords(authority: Authority, ids: list[str], renew: Sequence[str]
     return nodes
 
 
-def _stamp(plan: Plan) -> bool:
+def _stamp(plan: FleetPlan) -> bool:
     """Give the jobs a revision, and say whether it is new. As a time, it outranks an earlier folder's too."""
     manifest, assigns = plan.manifest, plan.job.assigns
     hashed = hashlib.sha256()
@@ -118,7 +118,7 @@ def _broker_kits(
     earlier: Manifest | None,
     folder: Path,
     software: bool,
-    outcome: Outcome,
+    outcome: FleetChanges,
 ) -> Files:
     before = FleetAccounts(earlier, Authority(fleet="", certificate="", key="")).addresses if earlier else []
     files: Files = {}
@@ -134,13 +134,13 @@ def _broker_kits(
 
 
 def _device_kits(
-    plan: Plan,
+    plan: FleetPlan,
     accounts: FleetAccounts,
     certificate: Files,
     earlier: Manifest | None,
     folder: Path,
     software: bool,
-    outcome: Outcome,
+    outcome: FleetChanges,
 ) -> Files:
     manifest, programs = plan.manifest, device_software(plan.plugins)
     files: Files = {}
@@ -166,7 +166,7 @@ def _differs(files: Files, folder: Path) -> bool:
     return any(not (folder / name).is_file() or (folder / name).read_bytes() != files[name] for name in files)
 
 
-def _changes(plan: Plan, earlier: Manifest, folder: Path) -> Iterator[str]:
+def _changes(plan: FleetPlan, earlier: Manifest, folder: Path) -> Iterator[str]:
     now = plan.manifest
     for verb, one, two in (("added", now, earlier), ("removed", earlier, now)):
         if nodes := [node for node in one.links if node not in two.links]:

@@ -12,7 +12,7 @@ from broker.access import Files
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
 from node_agent.runtime.plan import Job
-from node_agent.transport.protocol import Assign, Standing
+from node_agent.transport.protocol import Assign, FleetTerms
 from orchestrator.common.section import suggest
 from orchestrator.core.experiment import Experiment, Task
 from orchestrator.deploy import fleet_folder
@@ -28,7 +28,7 @@ BEACON_S = 10.0
 
 
 @dataclass
-class StandingJob:
+class StandingScenario:
     """`table` is its scenario, in which paths may name `files`. Without one, the devices wait for orders."""
 
     table: Plain | None = None
@@ -102,7 +102,7 @@ def _for_devices(job: Job, round_s: float) -> Job:
 
 
 def assigns_of(
-    task: Task, nodes: set[str], shares: Mapping[str, Plain] | None, standing: Standing
+    task: Task, nodes: set[str], shares: Mapping[str, Plain] | None, standing: FleetTerms
 ) -> dict[str, Assign]:
     """Each node's job. With `shares` a node holds the data given there, if any; without, it has a sensor."""
     ids = task.trial.network.ids

@@ -8,8 +8,8 @@ from orchestrator.deploy import fleet_folder
 from orchestrator.deploy.fleet_folder import Manifest, kit_of
 from orchestrator.deploy.membership import Edit
 from orchestrator.deploy.planning import (
-    Plan,
-    Request,
+    FleetPlan,
+    ProvisionRequest,
     has_own_network,
     manifest_in,
     plan_edit,
@@ -57,7 +57,7 @@ def remove(folder: Path, node: str, revoke: bool) -> Receipt:
         return _carry_out(plan, folder, earlier, revoked=node if revoke else None)
 
 
-def apply(folder: Path, request: Request | None) -> Receipt:
+def apply(folder: Path, request: ProvisionRequest | None) -> Receipt:
     """With no request, what the folder already says is delivered again."""
     with fleet_folder.locked(folder):
         earlier = manifest_in(folder)
@@ -76,7 +76,7 @@ def apply(folder: Path, request: Request | None) -> Receipt:
         return _carry_out(plan, folder, earlier)
 
 
-def _carry_out(plan: Plan, folder: Path, earlier: Manifest, revoked: str | None = None) -> Receipt:
+def _carry_out(plan: FleetPlan, folder: Path, earlier: Manifest, revoked: str | None = None) -> Receipt:
     manifest = plan.manifest
     renewed = [revoked] if revoked and revoked in manifest.links else []
     outcome = write_fleet(plan, folder, earlier, renewed, software=False)

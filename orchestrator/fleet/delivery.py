@@ -17,7 +17,7 @@ from orchestrator.deploy import fleet_folder
 from orchestrator.deploy.accounts import FleetAccounts
 from orchestrator.deploy.fleet_folder import AUTHORITY, Authority, Manifest
 from orchestrator.fleet.admin import update_broker
-from orchestrator.fleet.listening import Listener
+from orchestrator.fleet.connection import FleetConnection
 from orchestrator.network.names import listing
 
 #: How long devices have to confirm, how often they are told again meanwhile, and how long one has to leave.
@@ -36,27 +36,27 @@ def deliver(
     """Nodes in `retiring` are told so before they are locked out. Those in `unborn` are not waited for."""
     receipt = Receipt()
     if retiring:
-        with closing(Listener(folder, manifest)) as listener:
-            _retire(listener, manifest, retiring)
+        with closing(FleetConnection(folder, manifest)) as connection:
+            _retire(connection, manifest, retiring)
     _update_brokers(folder, manifest, receipt)
-    with closing(Listener(folder, manifest)) as listener:
-        listener.connect()
-        if not listener.connected:
-            receipt.failures.append(f"No device was told: {listener.problem}.")
+    with closing(FleetConnection(folder, manifest)) as connection:
+        connection.connect()
+        if not connection.connected:
+            receipt.failures.append(f"No device was told: {connection.problem}.")
             return receipt
         for node in manifest.former:
-            listener.send(node, Retire(manifest.revision), retain=True)
-        _install(listener, folder, manifest, unborn, receipt)
+            connection.send(node, Retire(manifest.revision), retain=True)
+        _install(connection, folder, manifest, unborn, receipt)
     return receipt
 
 
-def _retire(listener: Listener, manifest: Manifest, nodes: Collection[str]) -> None:
-    listener.connect()
+def _retire(connection: FleetConnection, manifest: Manifest, nodes: Collection[str]) -> None:
+    connection.connect()
     for node in nodes:
-        listener.send(node, Retire(manifest.revision), retain=True)
+        connection.send(node, Retire(manifest.revision), retain=True)
     deadline = time.monotonic() + LEAVE_S
-    while listener.connected and time.monotonic() < deadline:
-        listener.listen([])
+    while connection.connected and time.monotonic() < deadline:
+        connection.listen([])
 
 
 def _update_brokers(folder: Path, manifest: Manifest, receipt: Receipt) -> None:
@@ -76,34 +76,34 @@ def _update_brokers(folder: Path, manifest: Manifest, receipt: Receipt) -> None:
 
 
 def _install(
-    listener: Listener, folder: Path, manifest: Manifest, unborn: Collection[str], receipt: Receipt
+    connection: FleetConnection, folder: Path, manifest: Manifest, unborn: Collection[str], receipt: Receipt
 ) -> None:
     orders = {
         node: Install(fleet_folder.job_of(folder, node)) if manifest.digest else None
         for node in manifest.links
     }
     for node, order in orders.items():
-        listener.send(node, order, retain=True)
+        connection.send(node, order, retain=True)
     if not manifest.digest:
         return
     waiting = awaited = [node for node in orders if node not in unborn]
     deadline, resend_at = time.monotonic() + CONFIRM_S + len(orders) / 100, time.monotonic() + RESEND_S
     while waiting and time.monotonic() < deadline:
-        listener.listen(waiting)
-        waiting = [node for node in waiting if not _has_job(listener, node, manifest)]
+        connection.listen(waiting)
+        waiting = [node for node in waiting if not _has_job(connection, node, manifest)]
         if time.monotonic() > resend_at:
             resend_at += RESEND_S
-            for node in listener.heard.keys() & waiting:
-                listener.send(node, orders[node])
+            for node in connection.heard.keys() & waiting:
+                connection.send(node, orders[node])
     receipt.notes.append(f"{len(awaited) - len(waiting)} of {len(awaited)} devices have confirmed their job.")
-    if silent := [node for node in waiting if node not in listener.heard]:
+    if silent := [node for node in waiting if node not in connection.heard]:
         receipt.notes.append(f"Offline, and to get it from the broker on returning: {listing(silent)}.")
-    for node in listener.heard.keys() & waiting:
-        health = listener.heard[node].status.health
+    for node in connection.heard.keys() & waiting:
+        health = connection.heard[node].status.health
         cause = health.problem if health else "its agent is older than this release; install its kit again"
         receipt.failures.append(f"Device {node} did not take its job: {cause or 'it does not say why'}.")
 
 
-def _has_job(listener: Listener, node: str, manifest: Manifest) -> bool:
-    health = listener.heard[node].status.health if node in listener.heard else None
+def _has_job(connection: FleetConnection, node: str, manifest: Manifest) -> bool:
+    health = connection.heard[node].status.health if node in connection.heard else None
     return health is not None and health.revision >= manifest.revision

@@ -14,7 +14,7 @@ from node_agent.transport.protocol import Currency, NodeAlert, SensorHealth, Sta
 from orchestrator.deploy import fleet_folder
 from orchestrator.deploy.fleet_folder import MANIFEST, Manifest
 from orchestrator.deploy.membership import pairs_in
-from orchestrator.fleet.listening import Heard, Listener
+from orchestrator.fleet.connection import FleetConnection, Heard
 from orchestrator.network.names import listing
 
 #: A device that is asked answers every second. It is offline after this long without an answer.
@@ -57,7 +57,7 @@ class Monitor(AbstractContextManager["Monitor"]):
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._manifest = folder, fleet_folder.read(folder / MANIFEST, Manifest)
-        self._listener = Listener(folder, self._manifest)
+        self._connection = FleetConnection(folder, self._manifest)
         self._closing, self._failure = threading.Event(), ""
         self._thread = threading.Thread(target=self._listen, daemon=True)
         self._thread.start()
@@ -65,21 +65,21 @@ class Monitor(AbstractContextManager["Monitor"]):
     def __exit__(self, *failure: object) -> None:
         self._closing.set()
         self._thread.join()
-        self._listener.close()
+        self._connection.close()
 
     def wait(self, timeout_s: float) -> None:
         """Until every device has answered, or this long. Raises `RunError` if no broker does."""
-        deadline, listener = time.monotonic() + timeout_s, self._listener
-        while time.monotonic() < deadline and not listener.heard.keys() >= self._manifest.neighbours.keys():
+        deadline, connection = time.monotonic() + timeout_s, self._connection
+        while time.monotonic() < deadline and not connection.heard.keys() >= self._manifest.neighbours.keys():
             time.sleep(0.05)
-        if not (listener.heard or listener.connected):
-            raise RunError(self._failure or listener.problem)
+        if not (connection.heard or connection.connected):
+            raise RunError(self._failure or connection.problem)
 
     def look(self) -> FleetHealth:
-        manifest, heard = self._manifest, dict(self._listener.heard)
+        manifest, heard = self._manifest, dict(self._connection.heard)
         nodes = sorted(manifest.neighbours, key=lambda node: (len(node) if node.isdigit() else 99, node))
         devices = [_device(node, heard.get(node), manifest) for node in nodes]
-        problems = [] if self._listener.connected else [self._failure or self._listener.problem]
+        problems = [] if self._connection.connected else [self._failure or self._connection.problem]
         problems += _fleet_problems(devices, manifest)
         current = sum(device.status == Currency.CURRENT for device in devices)
         online = sum(device.online for device in devices)
@@ -98,7 +98,7 @@ class Monitor(AbstractContextManager["Monitor"]):
                 if time.monotonic() > reread_at:  # the fleet may be changed while it is watched
                     self._manifest = fleet_folder.read(self._folder / MANIFEST, Manifest)
                     reread_at = time.monotonic() + ONLINE_S
-                self._listener.listen(list(self._manifest.neighbours))
+                self._connection.listen(list(self._manifest.neighbours))
                 self._failure = ""
             except InputError as error:
                 self._failure = str(error)

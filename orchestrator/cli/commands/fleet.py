@@ -98,14 +98,16 @@ def apply(
     settings: Settings = None,
 ) -> None:
     """Give the running devices a new scenario."""
-    from orchestrator.deploy.planning import Request
+    from orchestrator.deploy.planning import ProvisionRequest
     from orchestrator.fleet import changes
 
     typed = {"algorithm": algorithm, "columns": None if columns is None else column_names(columns)}
     given = {key: value for key, value in typed.items() if value is not None}
     if scenario is None and (given or settings):
         raise InputError("--set, --algorithm and --columns need the SCENARIO that they change")
-    _print(changes.apply(folder, Request(scenario, settings or (), given) if scenario else None), folder)
+    _print(
+        changes.apply(folder, ProvisionRequest(scenario, settings or (), given) if scenario else None), folder
+    )
 
 
 def _print(receipt: "Receipt", folder: Path) -> None:

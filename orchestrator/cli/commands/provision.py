@@ -13,8 +13,8 @@ from node_agent.errors import InputError
 from orchestrator.cli.arguments import ScenarioName, Settings
 
 if TYPE_CHECKING:
-    from orchestrator.deploy.planning import Plan
-    from orchestrator.deploy.provisioning import Outcome
+    from orchestrator.deploy.planning import FleetPlan
+    from orchestrator.deploy.provisioning import FleetChanges
 
 
 class Accounts(StrEnum):
@@ -74,7 +74,7 @@ def command(
     """Write broker configuration, credentials and a kit for each device."""
     from orchestrator.common.formatting import printable
     from orchestrator.deploy import fleet_folder
-    from orchestrator.deploy.planning import Request, manifest_in, plan_scenario
+    from orchestrator.deploy.planning import ProvisionRequest, manifest_in, plan_scenario
     from orchestrator.deploy.provisioning import write_fleet
 
     typed = {
@@ -94,13 +94,13 @@ def command(
         if fleet_folder.holds_fleet(out) and not force:
             raise InputError(f"{out}: already holds a fleet; --force rewrites it and keeps its credentials")
         earlier = manifest_in(out) if (out / fleet_folder.MANIFEST).exists() else None
-        plan = plan_scenario(Request(scenario, settings or (), given, broker or (), layout), earlier)
+        plan = plan_scenario(ProvisionRequest(scenario, settings or (), given, broker or (), layout), earlier)
         outcome = write_fleet(plan, out, earlier, renew or ())
     advice = _after_rewriting(plan, outcome, out) if earlier else _first_steps(out)
     print(*map(printable, [*_summary(plan, out), *advice]), sep="\n")
 
 
-def _summary(plan: "Plan", out: Path) -> Iterator[str]:
+def _summary(plan: "FleetPlan", out: Path) -> Iterator[str]:
     manifest = plan.manifest
     yield f"Wrote {len(manifest.links):,} device kits in {out / 'devices'}. Keep {out} private."
     for number, one in enumerate(manifest.brokers, 1):
@@ -125,7 +125,7 @@ def _first_steps(out: Path) -> Iterator[str]:
     yield "Then: " + shlex.join(["consensor", "fleet", "status", str(out)])
 
 
-def _after_rewriting(plan: "Plan", outcome: "Outcome", out: Path) -> Iterator[str]:
+def _after_rewriting(plan: "FleetPlan", outcome: "FleetChanges", out: Path) -> Iterator[str]:
     overrides = [f"--set {shlex.quote(one.text)}" for one in plan.manifest.overrides.values()]
     if flags := [*plan.manifest.options.as_flags(), *overrides]:
         yield f"Its options are: {' '.join(flags)}"

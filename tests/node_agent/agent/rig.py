@@ -10,7 +10,7 @@ from node_agent.transport.memory import MemoryBroker
 from node_agent.transport.protocol import Install, pieces_of
 from node_agent.transport.topics import Topics
 from orchestrator.deploy import fleet_folder
-from orchestrator.deploy.planning import Request, manifest_in, plan_edit, plan_scenario
+from orchestrator.deploy.planning import ProvisionRequest, manifest_in, plan_edit, plan_scenario
 from orchestrator.deploy.provisioning import write_fleet
 
 ROUND_S = 0.25
@@ -45,7 +45,7 @@ class MemoryFleet(ExitStack):
     def provision(self, text, **options):
         (self.home / "site.toml").write_text(text)
         earlier = manifest_in(self.folder) if self.folder.exists() else None
-        plan = plan_scenario(Request(str(self.home / "site.toml"), options=options), earlier)
+        plan = plan_scenario(ProvisionRequest(str(self.home / "site.toml"), options=options), earlier)
         write_fleet(plan, self.folder, earlier)
         self.manifest = plan.manifest
 

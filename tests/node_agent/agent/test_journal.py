@@ -3,11 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from node_agent.agent import journal as journal_module
-from node_agent.agent.journal import SEGMENT_BYTES, Journal
+from node_agent.agent.journal import SEGMENT_BYTES, ReadingJournal
 
 
 def opened(folder):
-    journal = Journal(folder / "journal", folder / "tail", 2)
+    journal = ReadingJournal(folder / "journal", folder / "tail", 2)
     return journal, np.concatenate(list(journal.read()))["time"].tolist()
 
 

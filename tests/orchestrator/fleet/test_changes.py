@@ -13,7 +13,7 @@ from broker.certificates import issue, new_authority
 from broker.local import free_port
 from node_agent.agent.checkpoints import read_job
 from node_agent.errors import InputError
-from orchestrator.deploy.planning import Request
+from orchestrator.deploy.planning import ProvisionRequest
 from orchestrator.fleet import changes
 from orchestrator.fleet.health import Monitor
 from tests.orchestrator.deploy.test_access import Client
@@ -95,10 +95,15 @@ def test_bad_changes_are_refused_and_change_nothing(new_fleet, tmp_path):
             (lambda: changes.add(folder, "3", []), "--neighbours: missing"),
             (lambda: changes.add(folder, "3", ["7"]), "no node is called '7'"),
             (lambda: changes.remove(folder, "7", revoke=True), "no node is called '7'"),
-            (lambda: changes.apply(folder, Request(scenario, ['algorithms=[{name="consensus"}]'])), "cannot"),
             (
                 lambda: changes.apply(
-                    folder, Request(scenario, ['algorithms=[{name="mine",file="mine.py"}]'])
+                    folder, ProvisionRequest(scenario, ['algorithms=[{name="consensus"}]'])
+                ),
+                "cannot",
+            ),
+            (
+                lambda: changes.apply(
+                    folder, ProvisionRequest(scenario, ['algorithms=[{name="mine",file="mine.py"}]'])
                 ),
                 "no message can carry code",
             ),

@@ -15,7 +15,8 @@ def assert_never_wrongly_current(site):
     shares, statuses = site.audit()
     worst = max(shares, key=lambda share: share[0])
     print(f"{dict(statuses)}; the worst current one was at {worst[0]:.2f} of the tolerance")
-    assert len(shares) > 50 and [share for share in shares if share[0] > 1] == []
+    wrong = [share for share in shares if share[0] > 1]
+    assert len(shares) > 50 and not wrong, "\n".join(map(str, wrong[:20]))
 
 
 def kill_everything(site):

@@ -21,7 +21,7 @@ class Heard(NamedTuple):
     at: float
 
 
-class Listener:
+class FleetConnection:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.heard: dict[str, Heard] = {}  # by node
         self._topics, self._ask_at = Topics(manifest.name), 0.0
