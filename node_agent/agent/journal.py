@@ -4,8 +4,8 @@ Each batch of readings goes at once to a *tail* in memory, which survives the pr
 tail moves to a *segment* on disk, which survives the power. Segments keep their size, are used again once
 their readings have expired, and are written past the page cache, so a flush usually costs one sector.
 
-Both hold frames: the body's length and CRC-32, then the body, a `JournalEntry` in MessagePack. In a segment each
-begins a sector. A frame counts only if it is whole, and its number is higher than any before it.
+Both hold frames: the body's length and CRC-32, then the body, in MessagePack. In a segment each begins a
+sector. A frame counts only if it is whole, and its number is higher than any before it.
 """
 
 import errno
@@ -35,7 +35,7 @@ _HEADER = struct.Struct("<II")
 Entries = npt.NDArray[np.void]
 
 
-class JournalEntry(msgspec.Struct, array_like=True):
+class FrameBody(msgspec.Struct, array_like=True):
     number: int  # of batches, from 1; on disk, that of the last one merged into it
     position: str  # in a log file, after these readings
     entries: bytes
@@ -76,7 +76,7 @@ class ReadingJournal:
         self._number, self.position = self._number + 1, position
         if len(self._pending) < MOST_PENDING_BYTES:
             self._pending += raw
-            self._add_to_tail(_frame(JournalEntry(self._number, position, raw)))
+            self._add_to_tail(_frame(FrameBody(self._number, position, raw)))
         urgent = len(self._pending) > FLUSH_BYTES and not self.problem
         self.due = min(self.due, now if urgent else now + FLUSH_S)
 
@@ -86,7 +86,7 @@ class ReadingJournal:
             self._tail = -1
         try:
             if self._pending:
-                self._append(_frame(JournalEntry(self._number, self.position, bytes(self._pending))))
+                self._append(_frame(FrameBody(self._number, self.position, bytes(self._pending))))
                 self._counted(self._pending)
         except OSError as error:
             if not self.problem:
@@ -115,7 +115,7 @@ class ReadingJournal:
                 start += SECTOR
                 continue
             start += _rounded_up(_HEADER.size + size, alignment)
-            if (batch := msgspec.msgpack.decode(body, type=JournalEntry)).number > self._number:
+            if (batch := msgspec.msgpack.decode(body, type=FrameBody)).number > self._number:
                 self._number, self.position, self._end = batch.number, batch.position, start
                 entries += batch.entries
         return entries
@@ -157,7 +157,7 @@ class ReadingJournal:
                 os.close(descriptor)
 
 
-def _frame(batch: JournalEntry) -> bytes:
+def _frame(batch: FrameBody) -> bytes:
     body = msgspec.msgpack.encode(batch)
     return _HEADER.pack(len(body), zlib.crc32(body)) + body
 
