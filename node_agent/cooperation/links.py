@@ -136,9 +136,7 @@ class Links(msgspec.Struct):
         ends = now + LINK_FADE * min(2 * link.gave_up, LONGEST_TIMEOUT)
         link.timeout_ends, link.gave_up, link.lost_at = max(link.timeout_ends, ends), 0, 0
 
-    def reluctance(self, neighbour: int) -> int:
-        """Rounds to hope for a parent on a better link. A weak link is a last resort, never forbidden."""
-        cost = self.of[neighbour].cost
-        if cost <= 1.5:
-            return 0
-        return max(int(4 * (cost - 1.5 * min(link.cost for link in self.of.values()))), 0)
+    def reluctance(self) -> dict[int, int]:
+        """Rounds to hope for a better parent than each neighbour. A weak link is a last resort, no more."""
+        fair = 1.5 * min(link.cost for link in self.of.values())
+        return {neighbour: max(int(4 * (link.cost - fair)), 0) for neighbour, link in self.of.items()}

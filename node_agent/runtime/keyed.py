@@ -36,7 +36,7 @@ def generator(seed: int, purpose: str, *parts: int) -> "np.random.Generator":
 
 def membership(nodes: Ints) -> int:
     """A checksum of a set of nodes that adds up over disjoint sets. Never zero for a node."""
-    return int(((_scramble_all(nodes.astype(np.uint64)) >> np.uint64(40)) + np.uint64(1)).sum())
+    return int(((_scramble_all(nodes.astype(np.uint64)) >> np.uint64(49)) + np.uint64(1)).sum())
 
 
 class Keyed:

@@ -5,7 +5,8 @@ From one first wave to the next, each node's parent and children are fixed, so e
 the same nodes, each once. After a crash, a partition, a heal or new data, a first wave comes to nodes that
 keep their `memory`, so whichever is now the root can go on from the latest estimate.
 
-`growth` and `waves` hold the rules, `messages` what is sent, and `..links` the failure time-outs.
+`growth`, `waves` and `detours` hold the rules, and `listening` and `speaking` apply them to `messages`.
+The failure time-outs are in `cooperation.links`.
 """
 
 import zlib

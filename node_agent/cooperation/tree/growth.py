@@ -2,14 +2,15 @@
 
 1. A node joins the best open tree that it hears of, under the neighbour with the best link. Only the
    network's centre, or the root of the tree before, takes a new tree over.
-2. It answers only once its parent has shown that it hears it. Until then it may turn to another parent;
-   afterwards it never does within this tree. So nobody is counted twice.
+2. Its parent must show that it hears it: before the node answers, if any message has been lost there. Until
+   it answers it may turn to another parent, and afterwards never within this tree. So nobody counts twice.
 3. While the tree is open, repair is local: a node that gains or loses a child revises its answer.
 4. The root's first broadcast closes the tree. After that, a node that loses its parent or a child founds a
    tree of the next epoch. A node that was left out asks the root for one.
 5. A node that restarts keeps its place if its parent and children show that its state is up to date.
 """
 
+from node_agent.cooperation.links import ROUND_TRIP
 from node_agent.cooperation.tree.messages import NOBODY, Beacon, Header, Request
 from node_agent.cooperation.tree.payload import NOTHING
 from node_agent.cooperation.tree.state import Offer, Phase, Place, Wave
@@ -46,6 +47,7 @@ def maintain(turn: Turn) -> None:
             found(turn, state.place.epoch + 1)
         return
     if not state.place.adopted:
+        state.place.doubting |= bool(state.place.unheard) and turn.now >= state.place.entered_at + ROUND_TRIP
         _try_spare_parent(turn)
     _notice_failures(turn)
     if state.place.broken:
@@ -80,10 +82,9 @@ def hear_better_tree(turn: Turn, sender: int, sent: int, message: Header) -> Non
     if message.wave:
         state.offers[sender] = Offer(message.epoch, message.root, 0, False, 0, sent)
     elif isinstance(message, Beacon) and message.depth is not None:
-        good_from = turn.now + 1 + state.links.reluctance(sender)
-        if (known := state.offers.get(sender)) and known.open:
-            good_from = min(good_from, known.good_from)
-        state.offers[sender] = Offer(message.epoch, message.root, message.depth, True, good_from, sent)
+        known = state.offers.get(sender)
+        since = known.since if known and known.open else turn.now
+        state.offers[sender] = Offer(message.epoch, message.root, message.depth, True, since, sent)
     turn.hurry()
 
 
@@ -124,8 +125,9 @@ def _adopt(turn: Turn, child: int) -> None:
         _leave_out(turn, child)
         return
     state.place.children[child], state.place.heard_at[child] = NOTHING, turn.now
-    state.place.absent.discard(child)
-    state.replies.add(child)
+    if child in state.place.absent:  # it may believe that its answer is still here
+        state.place.absent.remove(child)
+        state.replies.add(child)
     reopen(turn)
 
 
@@ -165,7 +167,9 @@ def _weigh_offers(turn: Turn) -> None:
     proven = {one: offer for one, offer in state.offers.items() if not links.of[one].unproven}
     if not proven:
         return
-    sender = min(proven, key=lambda one: _merit(turn, one))
+    reluctance = links.reluctance()
+    waits = {one: max(offer.since + 1 + reluctance[one] - turn.now, 0) for one, offer in proven.items()}
+    sender = min(proven, key=lambda one: _merit(proven[one], waits[one], links.of[one].cost))
     offer = proven[sender]
     if offer.root == turn.root_key or (state.wary and offer.open):  # it may have been counted there
         state.wary = False
@@ -175,13 +179,12 @@ def _weigh_offers(turn: Turn) -> None:
         state.place.broken |= state.phase is Phase.STARTING
     elif turn.root_key < offer.root and (turn.view.rank == 0 or _is_root(turn)):
         found(turn, offer.epoch)
-    elif offer.good_from <= turn.now:
+    elif not waits[sender]:
         _enter(turn, offer.epoch, offer.root, sender, offer.depth + 1)
 
 
-def _merit(turn: Turn, sender: int) -> tuple[int, int, bool, int, int, float]:
-    offer, link = turn.state.offers[sender], turn.state.links.of[sender]
-    return -offer.epoch, offer.root, not offer.open, max(offer.good_from, turn.now), offer.depth, link.cost
+def _merit(offer: Offer, wait: int, cost: float) -> tuple[int, int, bool, int, int, float]:
+    return -offer.epoch, offer.root, not offer.open, wait, offer.depth, cost
 
 
 def _is_root(turn: Turn) -> bool:
@@ -220,10 +223,10 @@ def _try_spare_parent(turn: Turn) -> None:
     spares = [one for one in place.spare_parents if one != place.parent and not links.of[one].unproven]
     if not spares:
         return
-    link.unproven = True
+    link.unproven, reluctance = True, links.reluctance()
     place.former_parents.add(place.parent)
     del place.heard_at[place.parent]
-    place.parent = min(spares, key=lambda one: (links.reluctance(one), place.spare_parents[one], one))
+    place.parent = min(spares, key=lambda one: (reluctance[one], place.spare_parents[one], one))
     place.former_parents.discard(place.parent)
     place.heard_at[place.parent] = state.beacon_at = turn.now
 
@@ -231,7 +234,8 @@ def _try_spare_parent(turn: Turn) -> None:
 def _notice_failures(turn: Turn) -> None:
     state, place, links = turn.state, turn.state.place, turn.state.links
     busy = state.phase is not Phase.SETTLED or state.wave.unacknowledged
-    times = 2 if busy and place.adopted else 1  # a false alarm would cost the work in hand
+    deaf_parent = not place.adopted and turn.now - links.of[place.parent].heard_at <= 2 * ROUND_TRIP
+    times = 2 if busy and not deaf_parent else 1  # a false alarm would cost the work in hand
     for peer in [peer for peer in place.heard_at if links.timed_out(peer, turn.now, times)]:
         links.lose(peer, turn.now)
         if peer == place.parent or state.wave.number:

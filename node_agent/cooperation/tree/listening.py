@@ -163,9 +163,10 @@ def _hear_parent(turn: Turn, content: TreeMessage) -> None:
         place.request_heard = min(content.request, place.request)
     revision = content.replies.get(turn.view.node)
     if revision is None:
+        place.doubting |= turn.view.node in content.calls
         return
     turn.hurry()
-    place.adopted = revision != NOT_A_CHILD
+    place.adopted, place.doubting = revision != NOT_A_CHILD, True
     if not place.adopted:
         place.broken |= wave.number > 0
         wave.unacknowledged = {}

@@ -1,6 +1,7 @@
 """The tree's messages. Each travels as a MessagePack list in `Message.packed`, beside its values."""
 
 from enum import IntEnum
+from typing import Annotated
 
 import msgspec
 
@@ -9,6 +10,7 @@ from node_agent.cooperation.tree.payload import Coverage
 NOBODY = -1
 #: In `Beacon.replies`, for a neighbour that is not the sender's child.
 NOT_A_CHILD = -1
+MOST_ECHOES = 64
 
 
 class Request(IntEnum):
@@ -43,7 +45,8 @@ class Beacon(Header, tag=0):
     timeout: int = 0  # `Links.news`
     depth: int | None = None  # these two only in wave 0, and not in a mere reply to a child
     parent: int = NOBODY
-    echoes: int = 0  # how many more times to reply, since the sender has long heard no reply
+    #: How many more times to reply, since the sender has long heard no reply.
+    echoes: Annotated[int, msgspec.Meta(le=MOST_ECHOES)] = 0
 
 
 class Broadcast(Header, tag=1):

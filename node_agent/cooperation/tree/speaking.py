@@ -4,6 +4,7 @@ from node_agent.algorithm import EVERYONE, NEVER, Message
 from node_agent.cooperation.links import ROUND_TRIP, scattered
 from node_agent.cooperation.tree import detours, growth, waves
 from node_agent.cooperation.tree.messages import (
+    MOST_ECHOES,
     NOBODY,
     NOT_A_CHILD,
     Beacon,
@@ -20,7 +21,6 @@ from node_agent.network.topology import BEACON_INTERVAL
 
 #: A payload of more bytes is repeated only to a peer that has shown that it lacks it.
 LARGE = 150
-MOST_ECHOES = 64
 
 
 def speak(turn: Turn) -> list[Message]:
@@ -71,7 +71,7 @@ def _needed(turn: Turn, deadlines: dict[int, int]) -> set[int]:
     state, place = turn.state, turn.state.place
     needed = {peer for peer, deadline in deadlines.items() if deadline <= turn.now}
     needed.update(state.wave.unacknowledged, place.former_parents, place.unverified)
-    if place.parent != NOBODY and (not place.adopted or place.request > place.request_heard):
+    if place.calls_parent:
         needed.add(place.parent)
     if state.phase is Phase.GROWING and turn.now >= place.entered_at + ROUND_TRIP:
         needed.update(growth.awaited(turn))

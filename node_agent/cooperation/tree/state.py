@@ -28,7 +28,7 @@ class Offer(msgspec.Struct, array_like=True, gc=False):
     root: int
     depth: int
     open: bool  # the tree still takes members
-    good_from: int  # the round
+    since: int  # the round in which it was first heard
     sent: int  # the neighbour's own round
 
 
@@ -41,6 +41,7 @@ class Place(msgspec.Struct):
     parent: int = NOBODY
     entered_at: int = 0
     adopted: bool = True  # the parent has shown that it hears this node
+    doubting: bool = False  # a message has been lost here, so the parent must show that before it is answered
     #: Each child, with its subtree's latest coverage.
     children: dict[int, Coverage] = {}
     heard_at: dict[int, int] = {}  # for the parent and the children
@@ -55,6 +56,12 @@ class Place(msgspec.Struct):
     request: Request = Request.NONE
     request_heard: Request = Request.NONE  # by the parent
     broken: bool = False  # a new tree must grow
+
+    @property
+    def calls_parent(self) -> bool:
+        return (self.doubting and not self.adopted) or (
+            self.parent != NOBODY and self.request > self.request_heard
+        )
 
 
 class Copies(msgspec.Struct, array_like=True, gc=False):

@@ -117,9 +117,7 @@ def has_work(turn: Turn) -> bool:
     if place.unverified:
         return False
     if state.phase is Phase.COLLECTING:
-        # A node that heard every neighbour at once has no cause to doubt that its parent hears it.
-        trusting = place.adopted or (turn.now <= place.entered_at + 1 and not place.unheard)
-        return trusting and len(wave.revisions) == len(place.children)
+        return (place.adopted or not place.doubting) and len(wave.revisions) == len(place.children)
     return (
         state.phase is Phase.SETTLED
         and place.parent == NOBODY
@@ -142,7 +140,7 @@ def work(turn: Turn) -> None:
         state.wave.answer = _convergecast(turn)
         state.wave.revision += 1
         state.wave.unacknowledged[place.parent] = Copies()
-        state.phase = Phase.ANSWERED
+        state.phase, state.links.of[place.parent].call_at = Phase.ANSWERED, 0
     elif state.wave.number or not _hopes_for_more(turn):
         total = _convergecast(turn)
         decided = turn.algorithm.decide(turn.local, state.memory, state.wave.broadcast, total)
