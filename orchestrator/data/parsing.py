@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from orchestrator.data.lines import Rows
 
 ARROW_ROWS = 20_000  # from here on pyarrow, if installed, takes half the time of pandas
 
+_LARGE_BYTES = 1 << 20  # a stretch of rows that is not worth copying
 _NO_MARK = "\x01"  # as the decimal mark, this leaves every number that has a mark as text
 _MANY_DIGITS = re.compile(r"[\d.,]{17}|[eE][-+]?[1-9]\d")
 
@@ -55,12 +57,16 @@ def _with_arrow(
 
     label = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
     kinds = {str(at): label if at in texts else pyarrow.float64() for at in places}
-    table = csv.read_csv(
-        pyarrow.BufferReader(b"".join(rows.pieces)),
+    options = (
         csv.ReadOptions(column_names=list(map(str, range(len(header.names)))), use_threads=False),
         csv.ParseOptions(delimiter=header.delimiter),
         csv.ConvertOptions(
             column_types=kinds, include_columns=list(kinds), null_values=words, decimal_point=mark
         ),
     )
-    return table.to_pandas(split_blocks=True, use_threads=False).rename(columns=int)
+    runs = groupby(rows.pieces, lambda piece: len(piece) > _LARGE_BYTES)
+    stretches = (each for is_large, run in runs for each in (run if is_large else [b"".join(run)]))
+    table = pyarrow.concat_tables(csv.read_csv(pyarrow.BufferReader(each), *options) for each in stretches)
+    frame = table.to_pandas(split_blocks=True, self_destruct=True, use_threads=False)
+    frame.columns = places
+    return frame

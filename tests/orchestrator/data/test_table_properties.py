@@ -120,7 +120,7 @@ def test_neither_pyarrow_nor_judging_every_line_changes_anything(path, seed):
         patch.object(lines, "_BLOCK_BYTES", draw.choice([400, 9999])),
     ):
         fast = outcome(path, **keys), as_table(path)
-        with patch.object(parsing, "ARROW_ROWS", 0):
+        with patch.multiple(parsing, ARROW_ROWS=0, _LARGE_BYTES=300):
             assert fast == (outcome(path, **keys), as_table(path))
         with patch.multiple(lines.Rows, _starts_oddly=lambda *_: True, _take_plain=lambda *_: None):
             assert fast == (outcome(path, **keys), as_table(path))
