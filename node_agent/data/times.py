@@ -32,7 +32,7 @@ def parse_time(cell: str | float, day_first: bool | None = None, local: bool = F
     """Unix seconds. A time with no zone is in UTC, or with `local` in this machine's zone."""
     text = str(cell).strip()
     zone = None if local else UTC
-    if (moment := compact_date(text)) is None:
+    if (moment := _iso(text) or compact_date(text)) is None:
         with suppress(ValueError):
             number = float(text.replace(",", "."))
             if per_second := unix_unit(number):
@@ -71,10 +71,14 @@ def is_time_name(key: str) -> bool:
     return bool(_TIME_NAME.fullmatch(key))
 
 
+def _iso(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if _ISO.match(text) else None
+    except ValueError:
+        return None
+
+
 def _date(text: str, day_first: bool | None) -> datetime:
-    with suppress(ValueError):
-        if _ISO.match(text):
-            return datetime.fromisoformat(text)
     lower = _WEEKDAY.sub("", text[:80].lower())
     clock = _CLOCK.search(lower)
     date = (lower[: clock.start()] + lower[clock.end() :] if clock else lower).strip(" ,")

@@ -25,17 +25,15 @@ def plain_path(path: str) -> str:
 
 def numbers_of(cells: Sequence[object], columns: Sequence[str], format: Numbers) -> tuple[float, ...]:
     """The cells as finite numbers. Raises `SkippedError`."""
-    if format.mark != ".":
-        format.learn([[cell for cell in cells if isinstance(cell, str)]])
-    values = []
-    for column, cell in zip(columns, cells, strict=True):
-        try:
-            if type(cell) is float and math.isfinite(cell):
-                values.append(math.nan if cell in format.codes else cell)
-            else:
-                values.append(format.value(cell) if isinstance(cell, str) else _number(cell, format))
-        except (ValueError, OverflowError) as error:
-            raise SkippedError(UNREADABLE, f"column {column!r}: {shown(str(cell))} {error}") from None
+    if format.mark != "." and (texts := [cell for cell in cells if isinstance(cell, str)]):
+        format.learn([texts])
+    values: list[float] = []
+    try:
+        for cell in cells:
+            values.append(format.value(cell) if isinstance(cell, str) else _number(cell, format))
+    except (ValueError, OverflowError, TypeError) as error:
+        at = len(values)
+        raise SkippedError(UNREADABLE, f"column {columns[at]!r}: {shown(str(cells[at]))} {error}") from None
     if any(map(math.isnan, values)):
         raise SkippedError("missing value")
     return tuple(values)

@@ -198,6 +198,8 @@ class Intake:
         return [fields[key] for key in keys if key is not None]
 
     def _pushed(self, values: Mapping[str, object] | Iterable[object]) -> Fields:
+        if type(values) is dict and values.keys() == set(self._names):
+            return values
         if hasattr(values, "items"):
             fields = records.flatten(dict(values.items()))
             named = zip(self.columns, self._names, strict=True)

@@ -39,7 +39,7 @@ class AmbiguousNumberError(ValueError):
 
 
 def is_number(cell: str) -> bool:
-    return bool(_marks_that_fit(_plain(cell)))
+    return bool(_ORDINARY.fullmatch(cell) or _marks_that_fit(_plain(cell)))
 
 
 def shown(cell: str) -> str:
@@ -107,7 +107,8 @@ class Numbers:
 
     def value(self, cell: str) -> float:
         """The cell's value, or NaN if it is missing. A `ValueError` says why it has none."""
-        value = float(cell) if self.mark == "." and _ORDINARY.fullmatch(cell) else self._unusual(cell)
+        is_ordinary = (self.mark == "." or "." not in cell) and _ORDINARY.fullmatch(cell)
+        value = float(cell) if is_ordinary else self._unusual(cell)
         return math.nan if value in self.codes else value
 
     def _points_are_decimal(self, columns: Sequence[Sequence[str]]) -> bool:

@@ -8,12 +8,13 @@ Fields = dict[str, object]
 _MAX_DEPTH = 12
 _TIME, _TOPIC = r"\d[\d/.:TZ+ -]{6,40}?", r'[^\W\d][\w.-]*(?:/[^{"\t]{0,200}?)?'
 _PREFIX = re.compile(rf'(?:({_TIME})[ \t]+)?(?:({_TOPIC})[ \t]+)?(?=\{{\s*")')
+_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"')
 _BARE_NAN = re.compile(r"(?<=[:,\[])\s*-?nan(?=\s*[,}\]])")
 
 
 def is_json(line: str) -> bool:
     """Whether a line holds a JSON object or an array of them, perhaps after a time and a topic."""
-    return bool(re.match(r'\s*(\[\s*)?\{\s*"', line) or ('{"' in line and _PREFIX.match(line)))
+    return "{" in line and bool(_OBJECT.match(line) or _PREFIX.match(line))
 
 
 def records_in(line: str) -> list[Fields]:

@@ -25,6 +25,7 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?: ?UTC|Z|[+-]\d\d:?\d\d)?
 _STAMP = re.compile(
     rf"[\[\"]?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}[ T,;\t]{_CLOCK}|{_CLOCK})[\]\"]?(?: ->|:)?\s*[\s,;|]"
 )
+_WORD = re.compile(r"(?<!\d)[^\W\d]")  # the T and Z of a time are none
 _PAIR = re.compile(r"([^\W\d][\w.]*) ?[=:] ?(nan|[-+]?\d[\d.]*(?:,\d+)?(?:[eE][-+]?\d+)?)(?![\d:])", re.I)
 
 
@@ -45,6 +46,8 @@ class LineReader:
         self._header: Header | None = None
         self._rows: RowFilter | None = None
         self._places: list[int] = []
+        self._are_numbered = any(map(is_number, columns))
+        self._delimiters = list(DELIMITERS if len(columns) > 1 else reversed(DELIMITERS))
 
     def with_columns(self, columns: Sequence[str], numeric: bool) -> "LineReader":
         """A reader of other columns under the same header."""
@@ -64,6 +67,8 @@ class LineReader:
                 return records.records_in(line.strip())
             except ValueError:
                 raise SkippedError(UNREADABLE, f"{shown(line)} is not whole JSON") from None
+        if not self._header and not _WORD.search(line) and not self._are_numbered:
+            return [self._in_order(line)]
         cells = _cells(line, self._header.delimiter) if self._header else []
         if self._header and self._is_ordinary(cells, self._header):
             return [dict(zip(self._header.names, cells, strict=True))]
@@ -77,15 +82,18 @@ class LineReader:
         """Whether a row is plainly one of data, so that it needs no closer look."""
         if not (self._rows and self._rows.has_rows and self._numeric and len(cells) == len(header.names)):
             return False
-        is_labelled = not cells[0][:1].isalnum() or cells[0].lower().rstrip(":") in SUMMARIES
-        return not is_labelled and bool(self._places) and all(cells[at][:1].isdigit() for at in self._places)
+        is_labelled = not cells[0].lstrip("-")[:1].isalnum() or cells[0].lower().rstrip(":") in SUMMARIES
+        return (
+            not is_labelled
+            and bool(self._places)
+            and all(cells[at].lstrip("-")[:1].isdigit() for at in self._places)
+        )
 
     def _new_header(self, line: str, cells: list[str]) -> Header | None:
         """A line that names the columns is no header if it also holds numbers, as `hall,temp,21` does."""
         header = named_header([line], self._columns)
         if header and any(map(is_number, header.names)):
-            are_numbered = any(map(is_number, self._columns)) or header.delimiter != " "
-            return header if are_numbered and not self._header else None
+            return header if (self._are_numbered or header.delimiter != " ") and not self._header else None
         return header or self._header_that_lacks(cells)
 
     def _header_that_lacks(self, cells: list[str]) -> Header | None:
@@ -131,7 +139,9 @@ class LineReader:
             raise SkippedError("comment")
         stamp = _STAMP.match(line)
         rest, count = line[stamp.end() if stamp else 0 :].strip(" []()"), len(self._columns)
-        for delimiter in DELIMITERS if count > 1 else DELIMITERS[::-1]:
+        for delimiter in self._delimiters:
+            if count > 1 and delimiter not in rest and delimiter != " ":
+                continue
             cells = _cells(rest, delimiter)
             cells = cells[:-1] if len(cells) > count and not cells[-1] else cells
             time = re.sub("[,;\t]", " ", stamp[1]) if stamp else None

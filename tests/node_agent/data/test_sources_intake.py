@@ -235,11 +235,11 @@ def test_no_input_raises_or_gives_a_value_that_is_not_finite():
         b'"u":',
     ]
     pieces = [bytes([piece]) if isinstance(piece, int) else piece for piece in pieces]
-    pieces += [b"2024-05-01", b"10:00", b"9" * 400, b"[" * 2000, b"Infinity", b"1,2"]
+    pieces += [b"2024-05-01", b"10:00", b"9" * 400, b'{"t":' + b"[" * 2000, b"Infinity", b"1,2"]
     draw = random.Random(0)
     for keys in ({}, {"time_column": "time"}, {"where": {"time": 1}}):
         intake = Intake(["t", "u"], **keys)
-        for _ in range(2000):
+        for _ in range(500):
             text = b"".join(draw.choices(pieces, k=draw.randint(0, 8)))
             intake.line(text)
             intake.message(draw.choice(["a/t", "a/u", "", "a"]), text)

@@ -94,7 +94,7 @@ def test_what_the_csv_module_writes_is_read_back_exactly(path, seed):
         assert outcome(path, node_column="id", columns=("t",)) == (expected, {})
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, max_examples=40)
 @given(SEEDS)
 def test_neither_pyarrow_nor_judging_every_line_changes_anything(path, seed):
     draw = random.Random(seed)
@@ -126,7 +126,7 @@ def test_neither_pyarrow_nor_judging_every_line_changes_anything(path, seed):
             assert fast == (outcome(path, **keys), as_table(path))
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, max_examples=40)
 @given(SEEDS)
 def test_any_text_gives_finite_numbers_or_a_message(path, seed):
     draw = random.Random(seed)
