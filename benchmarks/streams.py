@@ -1,17 +1,22 @@
 """Streams: a node's speed and memory beside River, and tracking, bytes and alerts on real logs.
 
 Times are CPU seconds. The real logs are those in ../shared/data, and are left out where it is absent.
+`python -m benchmarks.streams all` adds mixtures on them, which take some minutes.
 """
 
-import multiprocessing
-import resource
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from broker.local import free_port
+from node_agent import Agent
 from node_agent.data.feed import Feed
 from node_agent.data.plan import StreamPlan
 
@@ -26,23 +31,39 @@ def readings(count: int) -> list[list[float]]:
     return listed
 
 
-def node_speed(kind: str, count: int) -> float:
-    """Readings a second through a whole node: screening, the window, a round for every 20, and its refits."""
-    from node_agent.runtime.host import Host
-    from orchestrator.core.experiment import Experiment
-    from orchestrator.scenario import loading
+def agent_costs(kit: Path, count: int) -> tuple[float, float]:
+    """Readings a CPU second through a lone agent, with its journal and refits, and its peak memory in MB."""
+    rows = readings(10_000)
+    with Agent(kit) as agent:
+        began = time.process_time()
+        for index in range(count):
+            agent.push(rows[index % len(rows)])
+        ended = time.time()
+        while ((agent.estimate or {}).get("newest") or 0) < ended - 0.05 and time.time() < ended + 120:
+            time.sleep(0.1)
+        return count / (time.process_time() - began), peak_mb()
 
-    keys = {"means": [[mean] * 3 for mean in (0, 10, 20)]} if kind == "mixture" else {"dimension": 3}
-    experiment = Experiment(loading.load({"network": {"nodes": 1}, "problem": {"kind": kind, **keys}}))
-    task, feed = experiment.first.task(experiment.scenario.entries[0]), Feed(StreamPlan(), COLUMNS)
-    host, rows = Host(task.job, task.algorithm, np.arange(1), [task.data(0)], feed), readings(count)
+
+def peak_mb() -> float:
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def provisioned(home: Path, keys: str) -> Path:
+    """A kit for one device. It needs no broker."""
+    problem = f"problem = {{ columns = {COLUMNS}, {keys} }}"
+    (home / "site.toml").write_text(f"network = {{ nodes = 1 }}\n{problem}\n")
+    provision = ["provision", "site.toml", "--out=fleet", "--data=-", f"--broker=127.0.0.1:{free_port()}"]
+    subprocess.run(
+        [sys.executable, "-m", "orchestrator", *provision], cwd=home, check=True, capture_output=True
+    )
+    return home / "fleet/devices/0/agent.toml"
+
+
+def feed_speed(count: int) -> float:
+    feed, rows = Feed(StreamPlan(), COLUMNS), readings(count)
     began = time.process_time()
     for index, row in enumerate(rows):
-        feed.push(index / 400, row)
-        if index % 20 == 0:
-            feed.advance(index / 400)
-            host.emit(host.round + 1)
-            host.absorb()
+        feed.push(index, row)
     return count / (time.process_time() - began)
 
 
@@ -56,14 +77,6 @@ def river_speed(count: int) -> float:
         model.score_one(row)
         model.learn_one(row)
     return count / (time.process_time() - began)
-
-
-def feed_memory() -> float:
-    """The peak of this process in MB, after a million readings."""
-    feed, rows = Feed(StreamPlan(), COLUMNS), readings(10_000)
-    for index in range(1_000_000):
-        feed.push(index, rows[index % len(rows)])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def scenarios() -> dict[str, dict[str, Any]]:
@@ -86,11 +99,11 @@ def scenarios() -> dict[str, dict[str, Any]]:
         "missing": ["mq"],
     }
     lab = {"kind": "positions", "file": str(DATA / "intel-lab/mote_locs.txt")}
-    logs = {"Intel Lab": (intel, 120, lab), "TelosB": (telos, 720, {}), "Molene": (molene, "7d", {})}
+    sources = {"Intel Lab": (intel, 120, lab), "TelosB": (telos, 720, {}), "Molene": (molene, "7d", {})}
     models = {"mean": {"kind": "average"}, "three components": {"kind": "mixture", "components": 3}}
     return {
         f"{log}, {model}": {"network": network, "problem": table | keys, "stream": {"window": window}}
-        for log, (table, window, network) in logs.items()
+        for log, (table, window, network) in sources.items()
         for model, keys in models.items()
     }
 
@@ -102,23 +115,25 @@ def telos_f1(alerts: dict[str, list[Any]]) -> float:
     return 2 * len(raised & labelled) / (len(raised) + len(labelled))
 
 
-def main() -> None:
+def speeds() -> None:
+    river, alone = river_speed(20_000), feed_speed(100_000)
+    print(f"| | Readings a second | Beside River's {river:,.0f} | Peak after a million |\n|---|---|---|---|")
+    print(f"| Scoring and learning | {alone:,.0f} | {alone / river:.1f}× | |")
+    for name, keys in {"a mean": 'kind = "average"', "a mixture": 'kind = "mixture", components = 3'}.items():
+        with TemporaryDirectory() as home, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            speed, peak = pool.submit(agent_costs, provisioned(Path(home), keys), 1_000_000).result()
+        print(f"| A whole agent, {name} | {speed:,.0f} | {speed / river:.1f}× | {peak:.0f} MB |", flush=True)
+
+
+def logs(names: list[str]) -> None:
     import orchestrator
 
-    river = river_speed(20_000)
-    for kind in ("average", "mixture"):
-        speed = node_speed(kind, 200_000)
-        print(f"{kind}: {speed:,.0f} readings a second, {speed / river:.1f} times HalfSpaceTrees")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        print(
-            f"After a million readings a feed's process peaks at {pool.submit(feed_memory).result():.0f} MB."
-        )
     if not DATA.is_dir():
         return
     print("\n| Log | `tracking_gap` | Bytes beside collecting | Readings alerted | F1 | CPU seconds |")
     print("|---|---|---|---|---|---|")
-    for name, scenario in scenarios().items():
-        began, run = time.process_time(), orchestrator.run(scenario)
+    for name in names:
+        began, run = time.process_time(), orchestrator.run(scenarios()[name])
         result, alerts = run[0], run[0].tables["alerts"]
         cells = (
             f"{result.metrics['tracking_gap']:.3f}",
@@ -131,4 +146,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    speeds()
+    logs([name for name in scenarios() if name.endswith("mean") or "all" in sys.argv])

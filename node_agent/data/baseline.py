@@ -49,7 +49,7 @@ class Baseline(msgspec.Struct):
     centre: Floats
     scale: Floats
     limit: float  # in standard deviations
-    leaps: list[float]  # for each column, the largest step that is no surprise
+    leaps: list[tuple[int, float]]  # each smooth column, and the largest step in it that is no surprise
     model: Model
     coordinates: Floats  # (coordinates, columns + 1): the node's own, then the model's
     sums: Floats  # (1 + parts, coordinates): adds squared coordinates up to distances
@@ -67,10 +67,13 @@ class Baseline(msgspec.Struct):
         steps = np.abs(np.diff(history[-SAMPLE:], axis=0, prepend=history[-SAMPLE:][:1]))
         leaps = np.maximum(LEAP_STEPS * np.sqrt(np.square(steps).mean(axis=0)), HEADROOM * steps.max(axis=0))
         leaps = np.maximum(leaps, np.where(steps.any(axis=0), LEAP_SPREADS * scale, np.inf))
+        smooth = [
+            (int(column), float(leaps[column])) for column in np.flatnonzero(leaps < 1.5 * limit * scale)
+        ]
         parts = list(model.whiteners)
         limits = np.array([limit, *(_limit(len(part)) for part in parts)])
         sums = np.repeat(np.diag(limits**-2), [len(own), *map(len, parts)], axis=1)
-        return cls(rows, centre, scale, limit, leaps.tolist(), model, np.concatenate([own, *parts]), sums)
+        return cls(rows, centre, scale, limit, smooth, model, np.concatenate([own, *parts]), sums)
 
     def distances(self, values: Sequence[float]) -> list[float]:
         """From the node's own readings, then from each part of the model."""
@@ -92,7 +95,7 @@ class Baseline(msgspec.Struct):
 
     def leap(self, last: Sequence[float], values: Sequence[float]) -> tuple[int, float] | None:
         """A column that has leapt since the last reading, and by how many of its usual steps at least."""
-        for column, most in enumerate(self.leaps):
+        for column, most in self.leaps:
             if abs(values[column] - last[column]) > most:
                 return column, LEAP_STEPS * abs(values[column] - last[column]) / most
         return None

@@ -12,8 +12,8 @@ from node_agent.arrays import Floats
 RUN = 16
 #: It is stuck if it is less likely than this. Rain, light and humidity rest at their limits for days.
 CREDIBLE, LIMITS = 1e-9, (0.0, 100.0)
-#: A run that ends by itself may have been a rest. For this many times its length, the like are excused.
-EXCUSED = 50
+#: A long run that ends by itself may have been a rest. For some times its length, the like are excused.
+LONG, EXCUSED = 4 * RUN, 50
 
 
 class Rest(msgspec.Struct):
@@ -56,7 +56,8 @@ class Repeats(msgspec.Struct):
     def is_incredible(self, column: int, earlier: Floats) -> bool:
         """Of a run at an ordinary value, given the column's values before it."""
         run, value, rest = self.runs[column], self.last[column], self.rests.get(column)
-        if value in LIMITS or (rest and self.began[column] < rest.until and run < 4 * rest.length):
+        excused = rest and rest.length >= LONG and self.began[column] < rest.until and run < 4 * rest.length
+        if value in LIMITS or excused:
             return False
         repeats, here = earlier[1:] == earlier[:-1], earlier[:-1] == value
         chance = max((repeats.sum() + 1) / (len(repeats) + 2), repeats[here].sum() / (here.sum() + 1))

@@ -87,7 +87,8 @@ class Screen(msgspec.Struct):
         self.shared = False
         if score:
             return Verdict(Mark.HELD, baseline.column_of(values), score)
-        if prompt and leaps == self.streak and (leap := baseline.leap(self.window.last_row, values)):
+        watching = baseline.leaps and prompt and leaps == self.streak
+        if watching and (leap := baseline.leap(self.window.last_row, values)):
             self.leaps = leaps + 1
             return Verdict(Mark.HELD, *leap) if self.leaps <= LONGEST_SPIKE else Verdict(Mark.ACCEPTED)
         return ORDINARY

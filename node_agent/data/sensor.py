@@ -57,7 +57,7 @@ class Sensor:
     def plan(self, plan: StreamPlan) -> None:
         self._plan = plan
         ranges = (plan.valid.get(name, (-HUGE, HUGE)) for name in self.columns)
-        self._ranges = [(max(low, -HUGE), min(high, HUGE)) for low, high in ranges]
+        self._ranges = [(at, max(low, -HUGE), min(high, HUGE)) for at, (low, high) in enumerate(ranges)]
 
     @property
     def window(self) -> Window:
@@ -75,15 +75,15 @@ class Sensor:
         """Score a reading, and learn it if it passes."""
         state, screen = self.state, self.state.screen
         was_stuck = screen.repeats.stuck is not None
-        for column, (value, (low, high)) in enumerate(zip(values, self._ranges, strict=True)):
-            if not low <= value <= high:
+        for column, low, high in self._ranges:
+            if not low <= values[column] <= high:
                 verdict = Verdict(Mark.INVALID, column)
                 break
         else:
             verdict = screen.judge(state.readings, values, time - state.last_at <= 3 * state.usual_gap)
         self.mark = mark = verdict.mark
         self._take(time, values, mark)
-        if mark in (Mark.LEARNT, Mark.ACCEPTED) or (mark == Mark.STUCK and was_stuck):
+        if mark not in _KINDS or (was_stuck and mark == Mark.STUCK):
             return []
         return self._raise([Alert(time, _KINDS[mark], self.columns[verdict.column], float(verdict.score))])
 
@@ -140,7 +140,7 @@ class Sensor:
             state.usual_gap = 0.8 * usual + 0.2 * min(gap, 4 * usual) if usual else gap
             state.last_at, state.silent = time, False
         state.readings += 1
-        if mark == Mark.LEARNT:
+        if not mark:  # learnt
             screen.streak = 0
             window.add(entry)
             if window.end <= LEAST_ROWS and self._plan.screen:

@@ -30,7 +30,8 @@ class Summary(msgspec.Struct):
         if not len(rows):
             return cls(0, zeros, zeros, zeros)
         mean = rows.mean(axis=0)
-        return cls(len(rows), mean, np.sqrt(np.square(rows - mean).mean(axis=0)), zeros, 1)
+        offsets = rows - mean
+        return cls(len(rows), mean, np.sqrt(np.einsum("ij,ij->j", offsets, offsets) / len(rows)), zeros, 1)
 
     @classmethod
     def merged(cls, parts: Sequence["Summary"]) -> "Summary":

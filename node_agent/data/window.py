@@ -88,6 +88,7 @@ class Window(msgspec.Struct):
 
     def _make_room(self) -> None:
         kept, size = self.history, len(self)
-        self.entries = np.zeros((len(kept) * 3 // 2 + 16, kept.shape[1]))
-        self.entries[: len(kept)] = kept
+        if len(kept) * 9 // 8 + 32 > len(self.entries):
+            self.entries = np.zeros((len(kept) * 5 // 4 + 64, kept.shape[1]))
+        self.entries.ravel()[: kept.size] = kept.ravel()  # flat, so that an overlap needs no copy
         self.start, self.end = len(kept) - size, len(kept)

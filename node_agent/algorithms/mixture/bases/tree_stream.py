@@ -131,7 +131,8 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
             weights = memory.weights if len(memory.weights) else memory.estimate[:, 0]
             parameters = streaming.parameters_of(memory.estimate, weights, _scale(summary))
             whiteners = parameters[:, :-3]
-        if feed := _feed(local):
+        if isinstance(local, StreamData) and (feed := local.feed):
+            local.freeze(local.tables[0])  # between refits a device holds only the rows
             feed.hear(summary, parameters, self.influence, whiteners)
             feed.tracker.exact, feed.tracker.pause_until = (
                 outcome.exact,

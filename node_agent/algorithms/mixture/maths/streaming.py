@@ -13,6 +13,8 @@ from node_agent.arrays import NO_VALUES, Floats
 #: In judging readings a component is at least this wide, in the columns' standard deviations.
 LEAST_WIDTH = 0.02
 LEAST_WEIGHT = 0.02
+#: Rows that are worked on at once, to spare a device's memory.
+PIECE = 4096
 #: What the tree adds to a wave, in bytes a node; and the share of nodes that pass a broadcast on.
 WAVE_BYTES, FORWARDERS = 45, 0.5
 #: The share of what collecting would cost that the root plans to spend, and how many refits it may run up.
@@ -44,6 +46,10 @@ def parameters_of(estimate: Floats, own_weights: Floats, scale: Floats) -> Float
 
 def influence(parameters: Floats, rows: Floats) -> Floats:
     """What one EM step would make of these rows: a row for each component's weight, means and variances."""
+    if len(rows) > PIECE:
+        return np.sum(
+            [influence(parameters, rows[at : at + PIECE]) for at in range(0, len(rows), PIECE)], axis=0
+        )
     whiteners, (first, second, third) = parameters[:, :-3], parameters[:, -3:].swapaxes(0, 1)
     means, constants, variances, weights = first[:, :-1], first[:, -1:], second[:, :-1], second[:, -1:]
     whitened = whiteners[..., :-1] @ rows.T + whiteners[..., -1:]  # (J, d, n)
