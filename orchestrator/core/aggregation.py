@@ -45,7 +45,7 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
         seconds=record.seconds,
         metrics=metrics,
         estimate=evaluation.estimate,
-        collect_bytes=task.trial.collect_bytes(last.round if last else 0),
+        collect_bytes=None if record.own_readings else task.trial.collect_bytes(last.round if last else 0),
         trials=int(observer.status not in (None, Status.FAILED)),
         parts=len(observer.scored[0].groups) if observer.scored else 1,
         transport=record.transport,

@@ -72,6 +72,7 @@ class Record:
     seconds: float = 0.0  # without start-up or scoring
     notes: list[str] = field(default_factory=list)  # what happened that was not planned
     transport: dict[str, int] = field(default_factory=dict)  # MQTT's own counts
+    own_readings: bool = False  # devices used theirs, so the scenario does not say how many there were
     journal: Plain | None = None  # what `consensor replay` needs; JSON types only
 
 

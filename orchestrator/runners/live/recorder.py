@@ -83,5 +83,6 @@ class Recorder:
             if self._has_table:
                 scores = "the scores are against the scenario's table, which may differ"
             record.notes.append(f"{len(self.own_data)} agents used their own readings; {scores}.")
+        record.own_readings = bool(self.own_data) or self._unscored
         self.journal.own_data, self.journal.finished = bool(self.own_data), bool(self._observer.status)
         record.journal = msgspec.to_builtins(self.journal)
