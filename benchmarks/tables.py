@@ -14,13 +14,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from node_agent.data.sources import Intake
-from orchestrator.data import parsing
 from orchestrator.data.loader import load_readings
 from orchestrator.data.spec import TableSpec
 
@@ -52,11 +50,6 @@ def ours(folder: Path, case: Case) -> list[np.ndarray]:
     keys: dict[str, Any] = {"wide": True} if case.wide else {"node_column": "station", "columns": COLUMNS}
     spec = TableSpec(data=case.pattern, missing=("mq",), time_column=case.time_column, **keys)
     return load_readings(spec, folder).rows
-
-
-def without_pyarrow(folder: Path, case: Case) -> list[np.ndarray]:
-    with patch.object(parsing, "ARROW_ROWS", sys.maxsize):
-        return ours(folder, case)
 
 
 def with_pandas(folder: Path, case: Case) -> list[np.ndarray]:
@@ -132,18 +125,18 @@ def device_lines_a_second(lines: list[str]) -> float:
 
 
 def main(rows: int = 1_000_000) -> None:
-    print(f"| {rows:,} rows | Seconds | pandas | Speed against pandas | Without pyarrow | Peak MB | pandas |")
-    print("|---|---|---|---|---|---|---|")
+    print(f"| {rows:,} rows | Seconds | pandas | Speed against pandas | Peak MB | pandas |")
+    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         write_cases(folder := Path(scratch), rows)
         for name, case in CASES.items():
-            jobs = ours, with_pandas, without_pyarrow
+            jobs = ours, with_pandas
             seconds, totals = np.min([[timed(job, folder, case) for job in jobs] for _ in range(TURNS)], 0).T
             if not np.allclose(totals, totals[1], rtol=1e-9):
                 raise SystemExit(f"{name}: the readers disagree")
-            speeds = [f"{seconds[1] / own:.2f}×" for own in seconds[::2]]
-            peaks = [f"{peak_mb(job.__name__, folder, name):.0f}" for job in jobs[:2]]
-            print("|", " | ".join([name, f"{seconds[0]:.3f}", f"{seconds[1]:.3f}", *speeds, *peaks]), "|")
+            speed = f"{seconds[1] / seconds[0]:.2f}×"
+            peaks = [f"{peak_mb(job.__name__, folder, name):.0f}" for job in jobs]
+            print("|", " | ".join([name, f"{seconds[0]:.3f}", f"{seconds[1]:.3f}", speed, *peaks]), "|")
     delimited = long_table(20_000, 1).splitlines()
     as_json = [
         json.dumps(dict(zip(COLUMNS, map(float, line.split(",")[2:]), strict=True))) for line in delimited[1:]

@@ -204,11 +204,9 @@ def _with_shared_leaves(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _from_parquet(name: str, content: bytes) -> pd.DataFrame:
-    try:
-        import pyarrow
-        from pyarrow import parquet
-    except ImportError:
-        raise InputError(f"{name}: reading Parquet needs `pip install 'consensor[parquet]'`") from None
+    import pyarrow
+    from pyarrow import parquet
+
     try:
         file = parquet.ParquetFile(io.BytesIO(content))
         _check_size(name, file.metadata.num_rows, file.metadata.num_columns)

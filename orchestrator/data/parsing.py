@@ -12,7 +12,7 @@ from node_agent.data.tables.cells import NO_READING, Numbers, is_number
 from node_agent.data.tables.header import Header
 from orchestrator.data.lines import Rows
 
-ARROW_ROWS = 20_000  # from here on pyarrow, if installed, takes half the time of pandas
+ARROW_ROWS = 20_000  # from here on pyarrow takes half the time of pandas
 
 _LARGE_BYTES = 1 << 20  # a stretch of rows that is not worth copying
 _NO_MARK = "\x01"  # as the decimal mark, this leaves every number that has a mark as text
@@ -28,7 +28,7 @@ def parse(
     if not len(rows.lines):
         return pd.DataFrame(columns=places)
     if len(rows.lines) >= ARROW_ROWS and not rows.has_padded_quotes:
-        with suppress(ImportError, ValueError):
+        with suppress(ValueError):
             return _with_arrow(rows, header, places, texts, words, mark)
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):  # of mixed columns
         return pd.read_csv(
