@@ -53,6 +53,7 @@ class TrackingScorer(Scorer):
         self._learnt = np.concatenate([(np.abs(rows) <= HUGE).all(axis=1) for rows in recording.tables])
         self._alerts: dict[tuple[int, int], Alert] = {}  # by node, and number at that node
         self._moments: list[Moment] = []
+        self._emptied = False
 
     def score(self, seen: ScoringInput) -> Score:
         snapshot = seen.snapshot
@@ -66,6 +67,10 @@ class TrackingScorer(Scorer):
         shown = moment.shown
         tracked = Tracked(now, self._recording.dated, shown.estimate, shown.exact) if shown else None
         return Score(moment.metrics, moment.gaps, tracked)
+
+    def see_unscored(self, snapshot: Snapshot) -> None:
+        self._read_logs(snapshot)
+        self._emptied = True
 
     def conclude(self, seen: ScoringInput) -> Evaluation:
         for moment in self._moments:
@@ -178,6 +183,9 @@ class TrackingScorer(Scorer):
                 f"It lagged by more than the tolerance of {self._plan.tolerance:g}; the table `timeline` "
                 "shows when. A shorter `round` or a longer `window` leaves the nodes more time."
             )
-        if self._moments[-1].round < self._replay.rounds:
+        if self._emptied:
+            last = self._recording.spell(self._moments[-1].time)
+            remarks.append(f"No node has an estimate at the end, so the figures are those at {last}.")
+        elif self._moments[-1].round < self._replay.rounds:
             remarks.append(f"The budget ends before the stream, which lasts {self._replay.rounds:,} rounds.")
         return remarks

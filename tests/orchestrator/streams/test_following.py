@@ -102,6 +102,14 @@ def test_a_regression_ends_on_the_last_windows_least_squares(tmp_path, forgettin
     assert forgetting or result.metrics["tracking_gap"] <= 0.05
 
 
+def test_alerts_are_kept_after_garbage_has_emptied_every_window(tmp_path):
+    frame = readings(40)
+    frame.loc[100:, "t"] = -9999
+    (result,) = orchestrator.run(scenario(tmp_path, frame, stream={"window": "5min"}))
+    assert result.tables["alerts"]["kind"] == ["invalid"] * 60
+    assert result.status == "unobservable"
+
+
 def test_forgetting_follows_a_slope_that_turns_in_a_fixed_table(tmp_path):
     frame = readings(60)
     frame["y"] = np.where(frame.index < 120, 2, -2) * frame.x
@@ -184,6 +192,7 @@ def test_a_host_that_is_saved_and_restored_goes_on_as_if_it_had_not_been(kind, n
     assert one.logs[1].alerts
 
 
+@pytest.mark.slow
 def test_a_stream_over_mqtt_equals_the_simulator_and_replays():
     faults = {"link_loss": 0.1, "nodes": [{"ids": [1], "stuck": 70, "onset": 25}]}
     table = generated(stream={"readings": 50, "round": 0.2, "drift": 0.05}, faults=faults, record_every=7)
