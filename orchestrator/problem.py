@@ -134,6 +134,9 @@ class Scorer(ABC):
         The returned `metrics` dict is kept as it is, so `conclude` may add to it with hindsight.
         """
 
+    def see_unscored(self, snapshot: Snapshot) -> None:  # noqa: B027
+        """Called before `conclude` with the run's last snapshot, if that could not be scored."""
+
     @abstractmethod
     def conclude(self, seen: ScoringInput) -> Evaluation:
         """Called once, with the last seen that was scored."""

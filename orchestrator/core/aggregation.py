@@ -27,6 +27,8 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
     evaluation, metrics = Evaluation({}), {}
     if observer.scored:
         seen, score = observer.scored
+        if last and last is not seen.snapshot:
+            observer.scorer.see_unscored(last)
         evaluation = observer.scorer.conclude(seen)
         if detailed:
             task.trial.inspection.add_to(evaluation)
