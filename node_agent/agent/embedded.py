@@ -59,10 +59,8 @@ class Agent:
             ended = "its node is retired" if loop and loop.retired else "use it inside a `with` block"
             raise self._failure or RunError(f"the agent is not running: {ended}")
         with loop.lock:
-            return [
-                msgspec.json.decode(to_json(one))
-                for one in loop.raise_alerts(loop.sensor.push(reading, time))
-            ]
+            alerts = loop.sensor.push(reading, time)
+            return msgspec.json.decode(to_json(loop.raise_alerts(alerts))) if alerts else []
 
     @property
     def estimate(self) -> Plain | None:
