@@ -18,7 +18,7 @@ from node_agent.data.feed import Feed
 from node_agent.data.sources import Record
 from node_agent.errors import InputError, in_words
 from node_agent.runtime import wire
-from node_agent.status import Status as Ending
+from node_agent.status import Status
 from node_agent.transport import frames
 from node_agent.transport.base import Publication
 from node_agent.transport.protocol import (
@@ -28,11 +28,11 @@ from node_agent.transport.protocol import (
     Currency,
     Estimate,
     Go,
+    Heartbeat,
     Install,
     Joiner,
     Order,
     Retire,
-    Status,
     Stop,
 )
 
@@ -133,9 +133,9 @@ class Controller:
     def end(self, conditions: Conditions) -> list[Action]:
         return self._switch(None, conditions)
 
-    def status(self, conditions: Conditions) -> Status:
+    def status(self, conditions: Conditions) -> Heartbeat:
         own_data = bool(self._inputs and self._inputs.feed)
-        status = Status(format=FORMAT, session=conditions.connection, state="idle", own_data=own_data)
+        status = Heartbeat(format=FORMAT, session=conditions.connection, state="idle", own_data=own_data)
         if self._refused[0]:
             status.state, (status.run, status.problem) = "refused", self._refused
         elif self.session:
@@ -238,7 +238,7 @@ class Controller:
         if not isinstance(session, StandingJob):
             return []
         session.due = conditions.now + RETRY_S
-        return self._relabel(Ending.FAILED.value)
+        return self._relabel(Status.FAILED.value)
 
     def _relabel(self, status: str) -> list[Action]:
         if self.estimate is None:

@@ -8,7 +8,7 @@ from node_agent.agent.session import Context, Session
 from node_agent.arrays import Plain
 from node_agent.data.feed import Feed
 from node_agent.transport.frames import Received
-from node_agent.transport.protocol import HEARTBEAT_S, Assign, Go, Status
+from node_agent.transport.protocol import HEARTBEAT_S, Assign, Go, Heartbeat
 
 #: A sender's frames that one round takes. More come only if this agent's clock has fallen far behind.
 MOST_FRAMES = 16
@@ -62,7 +62,7 @@ class FreeRunning(Session):
             actions += self.report([turn.snapshot])
         return actions + self.estimates(turn.snapshot, conditions)
 
-    def fill_in(self, status: Status) -> None:
+    def fill_in(self, status: Heartbeat) -> None:
         super().fill_in(status)
         unheard = [node for node in self.host.remote_neighbours if node not in self._newest]
         status.waiting_for = [self.assign.ids[node] for node in unheard[:5]]

@@ -13,7 +13,7 @@ from node_agent.algorithm import Message
 from node_agent.data.feed import Feed
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.transport.frames import Received
-from node_agent.transport.protocol import Assign, Go, Status
+from node_agent.transport.protocol import Assign, Go, Heartbeat
 
 #: One holds the state that the batch began from, and the other takes the state that it ends in.
 SLOTS = ("lockstep-a", "lockstep-b")
@@ -69,7 +69,7 @@ class Lockstep(Session):
         self._round += 1
         return self._begin_round(self._batch, conditions)
 
-    def fill_in(self, status: Status) -> None:
+    def fill_in(self, status: Heartbeat) -> None:
         super().fill_in(status)
         status.saved = [saved.round for saved in self._saved.values()]
         if self._batch:

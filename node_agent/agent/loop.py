@@ -26,7 +26,7 @@ from node_agent.errors import InputError, RunError, in_words
 from node_agent.plugins import load_plugin
 from node_agent.transport.base import Publication, SubscriptionRefused, Transport, Will
 from node_agent.transport.mqtt import CONNECT_S, KEEPALIVE_S, MqttTransport
-from node_agent.transport.protocol import FORMAT, HEARTBEAT_S, Assign, Health, NodeAlert, Status
+from node_agent.transport.protocol import FORMAT, HEARTBEAT_S, Assign, Health, Heartbeat, NodeAlert
 from node_agent.transport.topics import Topics
 
 COMPLAIN_S = 60.0
@@ -211,7 +211,7 @@ class Loop(AbstractContextManager["Loop"]):
             transport.publish(self._topics.status(self._config.agent_name), to_json(self._status(conditions)))
         controller.news = False
 
-    def _status(self, conditions: Conditions) -> Status:
+    def _status(self, conditions: Conditions) -> Heartbeat:
         controller = self.controller
         status = controller.status(conditions)
         if controller.stored:
@@ -246,7 +246,7 @@ class Loop(AbstractContextManager["Loop"]):
         self._connection = conditions.connection
 
     def _gone(self, session: str) -> Publication:
-        status = Status(format=FORMAT, session=session, state="gone")
+        status = Heartbeat(format=FORMAT, session=session, state="gone")
         return Publication(self._topics.status(self._config.agent_name), to_json(status))
 
 

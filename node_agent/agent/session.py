@@ -24,7 +24,7 @@ from node_agent.runtime.host import Host
 from node_agent.runtime.snapshot import Snapshot
 from node_agent.transport import frames
 from node_agent.transport.base import Publication
-from node_agent.transport.protocol import Assign, Currency, Estimate, Go, Progress, Status, pieces_of
+from node_agent.transport.protocol import Assign, Currency, Estimate, Go, Heartbeat, Progress, pieces_of
 from node_agent.transport.topics import Topics
 
 log = logging.getLogger("consensor")
@@ -86,7 +86,7 @@ class Session(ABC):
     def end(self, conditions: Conditions) -> list[Action]:
         """The session is about to be put aside."""
 
-    def fill_in(self, status: Status) -> None:
+    def fill_in(self, status: Heartbeat) -> None:
         status.run, status.attempt, status.round = self.assign.run, self.attempt, self.host.round
         status.state = "stumbled" if self.problem else "running" if self.attempt else "ready"
         status.problem = self.problem

@@ -13,7 +13,7 @@ from node_agent.data.feed import Feed
 from node_agent.data.sources import Record
 from node_agent.transport.base import Publication
 from node_agent.transport.frames import Received
-from node_agent.transport.protocol import HEARTBEAT_S, Assign, Health, Status
+from node_agent.transport.protocol import HEARTBEAT_S, Assign, Health, Heartbeat
 
 FIRST_CHECKPOINT_S = 10.0
 #: A longer gap between two rounds is an absence.
@@ -85,7 +85,7 @@ class StandingJob(FreeRunning):
             return []
         return [Save(self.slot, self.checkpoint(self._state_round, self._recovery.state))]
 
-    def fill_in(self, status: Status) -> None:
+    def fill_in(self, status: Heartbeat) -> None:
         super().fill_in(status)
         status.stored = True
 

@@ -141,8 +141,8 @@ class Health(msgspec.Struct, kw_only=True):
     problem: str = ""  # why it did not take the last job that it was sent
 
 
-class Status(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """An agent's heartbeat, as JSON.
+class Heartbeat(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What an agent publishes on its status topic, as JSON.
 
     It has `stumbled` when a step raised, and `refused` a job that it cannot run. `gone` is its will.
     """

@@ -9,7 +9,7 @@ import msgspec
 
 from node_agent.errors import InputError
 from node_agent.transport.mqtt import CONNECT_S, MqttTransport
-from node_agent.transport.protocol import HEARTBEAT_S, Order, Status, Watch, pieces_of
+from node_agent.transport.protocol import HEARTBEAT_S, Heartbeat, Order, Watch, pieces_of
 from node_agent.transport.topics import Topics, level
 from orchestrator.deploy.fleet_folder import Manifest, orchestrator_access
 
@@ -17,7 +17,7 @@ POLL_S = 0.05
 
 
 class Heard(NamedTuple):
-    status: Status
+    status: Heartbeat
     at: float
 
 
@@ -84,7 +84,7 @@ class FleetConnection:
     def _take(self, topic: str, payload: bytes) -> None:
         try:
             self.heard[self._nodes[topic]] = Heard(
-                msgspec.json.decode(payload, type=Status), time.monotonic()
+                msgspec.json.decode(payload, type=Heartbeat), time.monotonic()
             )
         except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
             return

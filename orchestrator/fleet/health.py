@@ -10,7 +10,7 @@ import msgspec
 
 from node_agent.arrays import Plain
 from node_agent.errors import InputError, RunError
-from node_agent.transport.protocol import Currency, NodeAlert, SensorHealth, Status
+from node_agent.transport.protocol import Currency, Heartbeat, NodeAlert, SensorHealth
 from orchestrator.deploy import fleet_folder
 from orchestrator.deploy.fleet_folder import MANIFEST, Manifest
 from orchestrator.deploy.membership import pairs_in
@@ -141,7 +141,7 @@ def _device(node: str, heard: Heard | None, manifest: Manifest) -> DeviceHealth:
     return device
 
 
-def _job(status: Status, manifest: Manifest) -> Job:
+def _job(status: Heartbeat, manifest: Manifest) -> Job:
     if not status.stored:
         return "borrowed" if status.run else "none"
     return "old" if (status.health.revision if status.health else 0) < manifest.revision else "current"

@@ -10,7 +10,7 @@ import pytest
 from broker.local import find_mosquitto, free_port
 from node_agent.transport import frames
 from node_agent.transport.access import Access
-from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Assign, Status, Watch, pieces_of
+from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Assign, Heartbeat, Watch, pieces_of
 from node_agent.transport.topics import Topics
 from orchestrator import api
 from orchestrator.conformance import assert_same_result
@@ -141,7 +141,7 @@ def test_bad_mail_is_counted_and_does_not_stop_an_agent(broker, children, tmp_pa
                 counts.update(msgspec.msgpack.decode(msgspec.msgpack.decode(payload)[4])["counts"])
             elif topic.endswith("/estimate"):
                 estimates.append(json.loads(payload))
-            elif (status := msgspec.json.decode(payload, type=Status)).state == "refused":
+            elif (status := msgspec.json.decode(payload, type=Heartbeat)).state == "refused":
                 refusals.append(status.problem)
 
     with bystander(broker.url, TOPICS.report("0"), TOPICS.status("0"), TOPICS.estimate("0")) as link:
