@@ -112,7 +112,8 @@ class DeviceSensor:
         """Empty while all is well."""
         feed, source = self.feed, self._source
         if source and source.state is not SourceState.RUNNING:
-            return source.detail or source.state.value
+            has_ended = isinstance(source, StandardInput)
+            return source.state.value if has_ended else source.detail or source.state.value
         if feed and feed.silent and not self._is_finished_table:
             return "silent"
         if feed and feed.stuck:

@@ -44,7 +44,7 @@ def add(folder: Path, node: str, neighbours: Sequence[str]) -> Receipt:
 
 
 def remove(folder: Path, node: str, revoke: bool) -> Receipt:
-    """A retired device is told to stop. A revoked one is locked out first, and is told nothing."""
+    """A retired device is told to stop before it is locked out. A revoked one is locked out first."""
     with fleet_folder.locked(folder):
         earlier = manifest_in(folder)
         if node in earlier.former:

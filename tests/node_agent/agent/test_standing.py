@@ -192,6 +192,28 @@ def test_a_longer_window_takes_back_what_the_journal_still_holds(tmp_path):
         holds(fleet, "01")
 
 
+def test_a_new_job_can_read_other_columns_and_solve_another_problem(tmp_path):
+    with MemoryFleet(tmp_path, scenario(2)) as fleet:
+        fleet.start()
+        fleet.push("0", {"t": 1, "u": 100})
+        fleet.provision(scenario(2, 'kind = "linear", columns = ["t"], target = "u"'))
+        fleet.install()
+        fleet.run(1)
+        for restarted in (False, True):
+            for node in "01":
+                fleet.push(node, {"u": 6, "t": 2}, {"u": 9, "t": 3})
+            fleet.run(20)
+            found = fleet.retained("1")
+            assert (found["status"], found["columns"], found["rows"]) == (
+                "current",
+                ["t", "u"],
+                4 + 4 * restarted,
+            )
+            assert found["estimate"]["coefficients"] == [pytest.approx(3)]
+            fleet.kill("0")
+            fleet.start("0")
+
+
 @pytest.mark.parametrize("change", [{"algorithm": "os.system"}, {"parameters": {"nonsense": 1}}])
 def test_a_job_that_cannot_run_is_refused_and_the_old_one_goes_on(fleet, change):
     assign = fleet_folder.job_of(fleet.folder, "0")

@@ -60,6 +60,7 @@ def test_a_revoked_device_is_cut_off_at_once_on_every_broker(new_fleet, tmp_path
         assert reader.latest == {(port, "1", "availability"): "offline" for port in ports}
 
 
+@pytest.mark.slow
 def test_a_broker_that_missed_a_change_is_named_and_can_be_brought_up_to_date(
     new_fleet, tmp_path, monkeypatch
 ):
