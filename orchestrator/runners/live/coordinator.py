@@ -8,7 +8,7 @@ import numpy as np
 from node_agent.arrays import Ints
 from node_agent.errors import RunError
 from node_agent.runtime.snapshot import Snapshot
-from node_agent.transport.protocol import Progress, Status
+from node_agent.transport.protocol import Heartbeat, Progress
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Observer, Record
 from orchestrator.runners.live.dispatcher import Dispatcher
@@ -42,7 +42,7 @@ class Coordinator(ABC):
     def play(self) -> None:
         """Until the observer has seen enough."""
 
-    def can_resume(self, name: str, status: Status) -> bool:
+    def can_resume(self, name: str, status: Heartbeat) -> bool:
         return True
 
     def wait_until_ready(self) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from node_agent.arrays import Ints
 from node_agent.errors import RunError
-from node_agent.transport.protocol import HEARTBEAT_S, Status, Stop
+from node_agent.transport.protocol import HEARTBEAT_S, Heartbeat, Stop
 from orchestrator.core.experiment import Task
 from orchestrator.deploy.assignments import assignment
 from orchestrator.runners.live.pool import AgentPool
@@ -31,7 +31,7 @@ class Dispatcher:
         self._last: dict[str, Dispatch] = {}
         self._sent: Counter[str] = Counter()
 
-    def status(self, name: str) -> Status | None:
+    def status(self, name: str) -> Heartbeat | None:
         """The agent's status, if it has this run's job."""
         status = self._pool.members[name].status
         if status is None or status.run != self.run_id:
@@ -42,7 +42,7 @@ class Dispatcher:
             self._own_data.add(name)
         return status
 
-    def ensure_job(self, name: str) -> Status | None:
+    def ensure_job(self, name: str) -> Heartbeat | None:
         """As `status`, but an agent that lacks the job is sent it."""
         member = self._pool.members[name]
         if member.status is None or member.status.run == self.run_id:
@@ -66,7 +66,7 @@ class Dispatcher:
                 break
             pool.poll()
 
-    def _send(self, name: str, status: Status, wait_s: float) -> None:
+    def _send(self, name: str, status: Heartbeat, wait_s: float) -> None:
         if wait_s > self._pool.spec.timeout_s + FIRST_RESEND_S:
             raise RunError(
                 f"Agent {name} does not hear its orders; check the broker's access rules and its limit on "

@@ -6,7 +6,7 @@ If they are already running this very task as their stored job, they are only wa
 import time
 
 from node_agent.errors import RunError
-from node_agent.transport.protocol import HEARTBEAT_S, Go, Status
+from node_agent.transport.protocol import HEARTBEAT_S, Go, Heartbeat
 from orchestrator.deploy.assignments import stored_run
 from orchestrator.runners.live.coordinator import Coordinator
 from orchestrator.runners.live.monitor import DeliveryMonitor
@@ -67,7 +67,7 @@ class FreeCoordinator(Coordinator):
                 self._moved_at = time.perf_counter()
         return False
 
-    def _statuses(self) -> dict[str, Status]:
+    def _statuses(self) -> dict[str, Heartbeat]:
         return {name: status for name in self.roster.present if (status := self.dispatcher.status(name))}
 
     def _sent_by(self, id: str) -> int:
@@ -92,10 +92,10 @@ class FreeCoordinator(Coordinator):
         if not member.status or time.monotonic() - member.heard_at > 2 * HEARTBEAT_S:
             self._moved_at = time.perf_counter()  # an absence has its own limit
 
-    def _status(self, name: str) -> Status | None:
+    def _status(self, name: str) -> Heartbeat | None:
         return self.dispatcher.status(name) if self._watching else self.dispatcher.ensure_job(name)
 
-    def _direct(self, name: str, status: Status) -> None:
+    def _direct(self, name: str, status: Heartbeat) -> None:
         if status.state == "stumbled":
             raise RunError(f"Agent {name} failed in round {status.round}: {status.problem}")
         if status.state == "ready" and time.monotonic() > self._go_at.get(name, 0.0):

@@ -11,7 +11,7 @@ import msgspec
 
 from node_agent.runtime.plan import Event
 from node_agent.runtime.snapshot import Snapshot
-from node_agent.transport.protocol import Go, Status
+from node_agent.transport.protocol import Go, Heartbeat
 from orchestrator.runners.live.coordinator import Coordinator
 from orchestrator.runners.live.monitor import BatchMonitor
 from orchestrator.runners.live.pool import POLL_S
@@ -45,7 +45,7 @@ class LockstepCoordinator(Coordinator):
             length = max(min(int(rate * aim_s), 2 * length, LONGEST_BATCH), length // 2, 1)
             over = self._show(reports, [round for round in range(first, last + 1) if self.job.records(round)])
 
-    def can_resume(self, name: str, status: Status) -> bool:
+    def can_resume(self, name: str, status: Heartbeat) -> bool:
         """A node that has lost its state would give its data a second time, so it stays out."""
         return self._base(name) in (0, *status.saved) or status.session == self._sessions.get(name)
 

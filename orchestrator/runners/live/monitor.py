@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from node_agent.errors import RunError
-from node_agent.transport.protocol import Status
+from node_agent.transport.protocol import Heartbeat
 from orchestrator.runners.live.pool import AgentPool
 
 #: A run has stalled when all agents have sent this many heartbeats and none has moved.
@@ -36,7 +36,7 @@ class BatchMonitor:
         statuses = {member.name: member.status for member in self._members if member.status}
         return self._has_raised(statuses) or self._has_stalled(statuses, reports)
 
-    def _has_raised(self, statuses: dict[str, Status]) -> bool:
+    def _has_raised(self, statuses: dict[str, Heartbeat]) -> bool:
         for name, status in statuses.items():
             if status.state == "stumbled" and status.attempt == self._attempt:
                 self._errors += 1
@@ -45,7 +45,7 @@ class BatchMonitor:
                 return True
         return False
 
-    def _has_stalled(self, statuses: dict[str, Status], reports: int) -> bool:
+    def _has_stalled(self, statuses: dict[str, Heartbeat], reports: int) -> bool:
         progress = reports, [(status.attempt, status.round) for status in statuses.values()]
         if progress != self._progress:
             self._progress, self._beats = progress, [member.beats for member in self._members]
@@ -67,7 +67,7 @@ class DeliveryMonitor:
         self._sent_before: dict[tuple[str, str], int] = {}  # by the listening agent and the unheard node
         self._overdue_at: dict[tuple[str, str], int] = {}  # likewise, in the listener's heartbeats
 
-    def check(self, statuses: dict[str, Status], sent_by: Callable[[str], int]) -> None:
+    def check(self, statuses: dict[str, Heartbeat], sent_by: Callable[[str], int]) -> None:
         """`sent_by` gives a node's count of messages. Raises `RunError` if none of them ever arrives."""
         sessions = [member.session for member in self._pool.members.values()]
         if sessions != self._sessions:  # messages are lost while an agent reconnects
@@ -82,7 +82,7 @@ class DeliveryMonitor:
                     raise RunError(f"Agent {name} hears nothing from node {node}. {_ADVICE}")
 
 
-def _cause_of_stall(statuses: dict[str, Status]) -> str:
+def _cause_of_stall(statuses: dict[str, Heartbeat]) -> str:
     name, status = min(
         statuses.items(), key=lambda one: (one[1].attempt, not one[1].waiting_for, one[1].round)
     )

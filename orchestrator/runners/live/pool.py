@@ -13,10 +13,10 @@ from node_agent.transport.mqtt import CONNECT_S, MqttTransport
 from node_agent.transport.protocol import (
     FORMAT,
     HEARTBEAT_S,
+    Heartbeat,
     Joiner,
     Order,
     Progress,
-    Status,
     Watch,
     pieces_of,
 )
@@ -35,7 +35,7 @@ class Member:
     """`status` is None while the agent is not known to be connected."""
 
     name: str
-    status: Status | None = None
+    status: Heartbeat | None = None
     heard_at: float = 0.0
     starting: bool = True  # not heard since it was started
     started: bool = False  # by the launcher, and not killed since
@@ -174,14 +174,14 @@ class AgentPool:
     def _receive(self, member: Member, kind: str, payload: bytes) -> Progress | None:
         try:
             if kind == "status":
-                self._take_status(member, msgspec.json.decode(payload, type=Status))
+                self._take_status(member, msgspec.json.decode(payload, type=Heartbeat))
             elif whole := member.joiner.add(payload):
                 return wire.decode(whole, Progress)
         except (ValueError, RecursionError, msgspec.DecodeError):
             self.counts["ignored_malformed"] += 1
         return None
 
-    def _take_status(self, member: Member, status: Status) -> None:
+    def _take_status(self, member: Member, status: Heartbeat) -> None:
         if status.format != FORMAT:
             self.counts["ignored_foreign"] += 1
         elif status.state != "gone":
