@@ -1,19 +1,48 @@
-"""Mixtures against scikit-learn: a pass over the whole network, a whole fit, and memory."""
+"""Mixtures against scikit-learn: a pass over the whole network, a whole call, memory, and bytes."""
 
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 import orchestrator
 from node_agent.algorithms.mixture.central_em import CentralEM
-from node_agent.algorithms.mixture.maths.local_data import LocalData
-from node_agent.arrays import Floats
+from node_agent.algorithms.mixture.maths.local_data import LocalData, Settings
+from node_agent.arrays import Floats, Plain
 
 NODES = 100
-PASSES = ((100_000, 2, 5), (1_000_000, 2, 5), (100_000, 16, 10), (50_000, 64, 5))
+PASSES = ((100_000, 2, 5), (1_000_000, 2, 5), (100_000, 16, 10))
+#: Nodes, rows, columns and components.
+CALLS = (
+    (20, 10_000, 2, 3),
+    (20, 25_000, 2, 3),
+    (20, 25_000, 2, 5),
+    (20, 25_000, 4, 4),
+    (100, 25_000, 4, 4),
+    (20, 25_000, 16, 6),
+    (100, 200_000, 4, 4),
+)
+MOLENE = {
+    "data": "molene/stations/*.txt",
+    "node_column": "numer_sta",
+    "columns": ["t", "u", "ff"],
+    "missing": ["mq"],
+}
+REAL = {
+    "Molene": MOLENE | {"components": 3},
+    "Molene, auto": MOLENE,
+    "Intel Lab": {"data": "intel-lab/subsfin.txt.gz", "wide": True, "every": 10, "components": 3},
+    "TelosB": {
+        "data": "telosb/singlehop.csv",
+        "node_column": "mote_id",
+        "columns": ["humidity", "temperature"],
+        "components": 4,
+    },
+}
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def least_seconds(job: Callable[[], object], repeats: int = 3) -> float:
@@ -54,7 +83,7 @@ def one_pass(rows: int, dimension: int, components: int, variational: bool) -> s
     peer.fit(data)
     unit = np.eye(dimension)[np.triu_indices(dimension)]
     start = np.column_stack([np.full(components, 1 / components), means, np.tile(unit, (components, 1))])
-    settings = {"components": components, "mixing": "local", "starts": 1, "start": start}
+    settings = Settings(columns=[], components=components, mixing="local", n_init=1, start=start)
 
     def prepared() -> Callable[[], object]:
         local = LocalData(np.split(data, NODES), settings, 1.0 if variational else None)
@@ -71,37 +100,64 @@ def one_pass(rows: int, dimension: int, components: int, variational: bool) -> s
     return f"| {shape} | {1e3 * ours:.1f} | {1e3 * theirs:.1f} | {theirs / ours:.1f} | {memory} |"
 
 
-def whole_fit(rows: int, dimension: int, components: int) -> str:
-    """`tree-em`, every message simulated, and `central-em`, against ten of scikit-learn's starts."""
+def generated(nodes: int, rows: int, dimension: int, components: int) -> Plain:
+    means = clusters(1, dimension, components)[1].tolist()
+    return {
+        "network": {"nodes": nodes},
+        "problem": {"kind": "mixture", "means": means, "samples_per_node": rows // nodes},
+    }
+
+
+def whole_call(nodes: int, rows: int, dimension: int, components: int) -> str:
+    """`tree-em`, with every message simulated and the scoring, against ten of scikit-learn's starts."""
     from sklearn.mixture import GaussianMixture
 
     from orchestrator.core.experiment import Experiment
     from orchestrator.scenario import loading
 
-    means = clusters(1, dimension, components)[1].tolist()
-    problem = {"kind": "mixture", "mixing": "shared", "means": means, "samples_per_node": rows // NODES}
-    algorithms = [{"name": "tree-em"}, {"name": "central-em"}]
-    scenario = {"network": {"nodes": NODES}, "problem": problem, "algorithms": algorithms}
-    ours, central = orchestrator.run(scenario)
+    scenario, shared = generated(nodes, rows, dimension, components), {"problem.mixing": "shared"}
     data = Experiment(loading.load(scenario, {})).first.instance.pooled_data()["rows"]
-    peer = GaussianMixture(components, n_init=10, random_state=0)
-    theirs = least_seconds(lambda: peer.fit(data), 1)
-    lead = ours.metrics["log_likelihood"] - peer.score(data)
-    times = f"{theirs:.2f} | {theirs / ours.seconds:.2f} | {theirs / central.seconds:.2f}"
-    return f"| {rows:,} | {dimension} | {components} | {times} | {lead:+.5f} |"
+    peer, results = GaussianMixture(components, n_init=10, random_state=0), []
+    theirs = least_seconds(lambda: peer.fit(data), 2)
+    ours = least_seconds(lambda: results.append(orchestrator.run(scenario, overrides=shared)[0]), 2)
+    local = least_seconds(lambda: orchestrator.run(scenario), 1)
+    lead = results[0].metrics["log_likelihood"] - peer.score(data)
+    times = f"{theirs:.2f} | {theirs / ours:.1f} | {theirs / local:.1f} | {results[0].iterations}"
+    return f"| {nodes} | {rows:,} | {dimension} | {components} | {times} | {lead:+.5f} |"
+
+
+def bytes_sent(name: str, scenario: Plain) -> str:
+    """With 20% loss and sleep."""
+    cells = []
+    for mixing in ("shared", "local"):
+        faulty = scenario | {"faults": {"link_loss": 0.2, "sleep": 0.2}}
+        result = orchestrator.run(faulty, overrides={"problem.mixing": mixing})[0]
+        cells.append(f"{result.bytes / result.collect_bytes:.2f} | {result.iterations}")
+    return f"| {name} | {result.collect_bytes / 1000:,.0f} | {' | '.join(cells)} |"
+
+
+def heading(*names: str) -> None:
+    print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
 
 
 def main() -> None:
     warnings.filterwarnings("ignore", module="sklearn")
-    print("| pass | rows | d | J | ours, ms | scikit-learn, ms | ratio | ours, MB | scikit-learn, MB |")
-    print("|---" * 9 + "|")
+    heading("pass", "rows", "d", "J", "ours, ms", "scikit-learn, ms", "ratio", "ours, MB", "scikit-learn, MB")
     for shape in PASSES:
         for variational in (False, True):
             print(one_pass(*shape, variational), flush=True)
-    print("\n| rows | d | J | scikit-learn, s | tree-em | central-em | our log-likelihood less its |")
-    print("|---" * 7 + "|")
-    for shape in ((10_000, 2, 5), (200_000, 2, 5), (50_000, 16, 10)):
-        print(whole_fit(*shape), flush=True)
+    heading(
+        "nodes", "rows", "d", "J", "scikit-learn, s", "ratio", "with local weights", "waves", "our lead a row"
+    )
+    for call in CALLS:
+        print(whole_call(*call), flush=True)
+    heading("data", "collecting, kB", "share, shared weights", "waves", "share, local weights", "waves")
+    for dimension, components in ((2, 3), (4, 4), (8, 6), (16, 10)):
+        name = f"20 nodes of 500 rows, d = {dimension}, J = {components}"
+        print(bytes_sent(name, generated(20, 10_000, dimension, components)), flush=True)
+    for name, problem in REAL.items() if SHARED.exists() else ():
+        located = problem | {"kind": "mixture", "data": str(SHARED / str(problem["data"]))}
+        print(bytes_sent(name, {"problem": located}), flush=True)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments, packing
+from node_agent.algorithms.mixture.maths.curvature import DYING
 from node_agent.algorithms.mixture.maths.moments import Whitening
-from node_agent.algorithms.mixture.maths.refinement import DYING
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.cooperation.tree import Payload
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.rows import expanded
-from node_agent.arrays import Floats, Ints
+from node_agent.arrays import Floats, Ints, Mask
 
 LEAST_ROWS = 3
-MOST_GROUPS = 8
+MOST_GROUPS = 16
+FEW_COLUMNS = 4
 #: k-means places its centres on a sample of this many rows for each cell.
 SAMPLE_PER_CELL = 6
 TILE_NUMBERS = 50_000
@@ -68,23 +69,25 @@ class Cells(msgspec.Struct, frozen=True):
         return Cells(statistics, shares)
 
     def encoded(self, floor: Floats) -> bytes:
-        """About a byte for each number: a cell's root count, mean, log spreads, and correlations' factor."""
+        """Each cell's root count, mean, log spreads and the factor of its correlations, in 6 to 12 bits each.
+
+        Rounding must not fill out the direction in which a cell is thinnest.
+        """
         gaussians = moments.floored(moments.gaussians_of(self.statistics), floor)
         counts, dimension = gaussians.weights, gaussians.means.shape[1]
-        narrowest = moments.diagonal(gaussians.covariances)[counts >= np.sort(counts)[len(counts) // 2]].min(
-            axis=0
-        )
-        _, means, covariances = moments.floored(
-            gaussians, narrowest / 100
-        )  # no narrower than its mean's rounding
+        larger = counts >= np.sort(counts)[len(counts) // 2]
+        narrowest = moments.diagonal(gaussians.covariances)[larger].min(axis=0)
+        # No cell may be narrower than the rounding of its mean, or a component there would miss its rows.
+        covariances = gaussians.covariances + _lifts(gaussians.covariances, narrowest / 100)
         spreads = np.sqrt(moments.diagonal(covariances))
-        below = _below_diagonal(dimension)
-        factors = (np.linalg.cholesky(covariances) / spreads[:, :, None])[:, below]
-        table = np.vstack([np.sqrt(counts), means.T, np.log(spreads).T, factors.T, self.shares[1:]])
-        steps = np.full(len(table), 1 / 32)
-        steps[0] = 1 / 16
-        steps[1 : 1 + dimension] = np.sqrt(narrowest) / 4
-        steps[1 + dimension : 1 + 2 * dimension] = 1 / 16
+        factors = np.linalg.cholesky(covariances) / spreads[:, :, None]
+        thinness = max(np.sort(moments.diagonal(factors).min(axis=1))[len(counts) // 4], 1 / 16)
+        below = factors[:, _lower(dimension)]
+        table = np.vstack([np.sqrt(counts), gaussians.means.T, np.log(spreads).T, below.T, self.shares[1:]])
+        steps = np.full(len(table), thinness / 24)
+        steps[0], steps[len(table) - len(self.shares) + 1 :] = 1 / 16, 1 / 32
+        steps[1 + dimension : 1 + 2 * dimension] = thinness / 16
+        steps[1 : 1 + dimension] = np.sqrt(narrowest) * thinness / 3
         return msgspec.msgpack.encode((len(table), len(counts), packing.packed(table, steps)[0]))
 
     @classmethod
@@ -93,17 +96,21 @@ class Cells(msgspec.Struct, frozen=True):
         table, features = packing.unpacked(body, fields, size), moments.feature_count(dimension)
         means, spreads = table[1 : 1 + dimension].T, np.exp(table[1 + dimension : 1 + 2 * dimension]).T
         factors = np.zeros((size, dimension, dimension))
-        factors[:, _below_diagonal(dimension)] = table[1 + 2 * dimension : features].T
-        correlations = factors + np.sqrt(np.maximum(1 - (factors**2).sum(axis=2), 0))[:, :, None] * (
-            moments.identity(dimension)
-        )
-        covariances = correlations @ correlations.mT * moments.outer(spreads)
-        shares = np.vstack([np.maximum(1 - table[features:].sum(axis=0), 0), table[features:]])
+        factors[:, _lower(dimension)] = table[1 + 2 * dimension : features + dimension - 1].T
+        factors[:, 0, 0] = 1
+        covariances, others = factors @ factors.mT * moments.outer(spreads), table[features + dimension - 1 :]
+        shares = np.vstack([np.maximum(1 - others.sum(axis=0), 0), others])
         return cls(moments.statistics_of(table[0] ** 2, means, covariances), shares / shares.sum(axis=0))
 
 
-def _below_diagonal(dimension: int) -> np.ndarray:
-    return np.arange(dimension)[:, None] > np.arange(dimension)
+def _lifts(covariances: Floats, least: Floats) -> Floats:
+    return np.maximum(least - moments.diagonal(covariances), 0)[..., None] * moments.identity(len(least))
+
+
+def _lower(dimension: int) -> Mask:
+    """The entries of a correlation matrix's triangular factor, but for the first, which is 1."""
+    places = np.arange(dimension)[:, None]
+    return (places >= places.T) & (places > 0)
 
 
 def cell_units(means: Floats, covariances: Floats) -> Floats:
@@ -133,16 +140,18 @@ def _row_units(rows: Floats) -> Floats:
 
 
 def _k_means(points: Floats, most: int) -> Ints:
-    """Each point's cell. Half the centres are drawn evenly, and the rest from far from those (k-means‖)."""
+    """Each point's cell. A few centres are drawn evenly, and the rest in batches from far off (k-means‖)."""
     if most >= len(points):
         return np.arange(len(points))
     points = points - np.sort(points[:: 1 + len(points) // 9], axis=0)[min(len(points), 9) // 3]
-    steps = 1 if points.shape[1] <= 4 else 3  # in many columns a row is a noisy centre
-    sample = points[:: max(len(points) // (SAMPLE_PER_CELL * steps**2 * most), 1)]
-    centres = sample[(2 * np.arange(most // 2 + 1) + 1) * len(sample) // (2 * (most // 2 + 1))]
-    distances = np.sqrt(((sample - centres[_nearest(sample, centres)]) ** 2).sum(axis=1))
+    steps = 1 if points.shape[1] <= FEW_COLUMNS else 5  # in many columns a row is a noisy centre
+    sample = points[:: max(len(points) // (SAMPLE_PER_CELL * (2 * steps - 1) * most), 1)]
+    centres = sample[(2 * np.arange(most // 4 + 1) + 1) * len(sample) // (2 * (most // 4 + 1))]
     luck = -np.log(np.arange(1, len(sample) + 1) * GOLDEN_RATIO % 1)
-    centres = np.vstack([centres, sample[np.argsort(-distances / luck)[: most - len(centres)]]])
+    for left in range(2 * steps, 0, -1):
+        distances = ((sample - centres[_nearest(sample, centres)]) ** 2).sum(axis=1)
+        odds = distances ** (0.5 if steps == 1 else 2) / np.roll(luck, 7 * left)
+        centres = np.vstack([centres, sample[np.argsort(-odds)[: (most - len(centres)) // left]]])
     for _ in range(steps):
         labels = _nearest(sample, centres)
         counts, sums = np.bincount(labels), np.array([np.bincount(labels, column) for column in sample.T])

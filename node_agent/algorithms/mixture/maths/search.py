@@ -26,11 +26,13 @@ HORIZON = 6
 MOST_CYCLES, MOST_ROUNDS = 20, 40
 #: A start is dropped if it is this far behind on the cells, for each row; or thrice that with local weights.
 SLACK = 0.1
+#: The best k-means partition is the runner-up, as if it were this far behind for each row.
+K_MEANS_BEHIND = 0.01
 #: For each of `n_init`, the search may do the work of so many passes over all rows, or so many steps.
 PASSES, LEAST_STEPS = 4, 25
 SIZES = (1, 2, 3, 4, 6, 9, 13, 19, 28, 42, 64, 100)
 #: The surrogate's points are a sample too: a component must gain this, for each parameter and point.
-CHANCE_GAIN = 0.5
+CHANCE_GAIN = 0.6
 #: So must one that holds fewer cells than this, since it can gain by settling on one.
 RESOLVED = 8
 
@@ -40,17 +42,21 @@ class Candidate(msgspec.Struct):
     score: float  # its objective on the surrogate, less its `size_cost`
 
 
-def size_cost(inference: Likelihood, mixtures: Floats, weight_sets: int) -> Floats:
-    """The price of a mixture's size, and the gain of any spike on a handful of rows, which is chance."""
+def size_cost(inference: Likelihood, mixtures: Floats, weight_sets: int, exact: bool = False) -> Floats:
+    """The price of a mixture's size, and the gain of any spike on a handful of rows, which is chance.
+
+    On `exact` statistics a spike is a component on the floor. A summary blurs that, so there any narrow one is.
+    """
     counts, columns = mixtures[..., 0], inference.columns
     cost = np.full(counts.shape[:-1], inference.size_cost(counts.shape[-1], weight_sets))
     few = counts < 2 * (columns.dimension + 1)
     if few.any():
         gaussians = inference.gaussians(mixtures)
-        spikes = few & moments.floored_columns(gaussians, columns.floor).any(axis=-1)
+        if exact:
+            few &= moments.floored_columns(gaussians, columns.floor).any(axis=-1)
         volumes = np.linalg.slogdet(gaussians.covariances)[1]
         usual = (gaussians.weights * volumes).sum(axis=-1, keepdims=True)
-        cost += 0.5 * (spikes * counts * np.maximum(usual - volumes, 0)).sum(axis=-1)
+        cost += 0.5 * (few * counts * np.maximum(usual - volumes, 0)).sum(axis=-1)
     return cost
 
 
@@ -91,7 +97,11 @@ class MultiStart:
                 break
             self._vary(leader.statistics, free=components is None)
             failures = 0 if self._found[0].score > leader.score + 3 * self._margin else failures + 1
-        return [Candidate(moments.in_order(one.statistics), one.score) for one in self._found[: self._n_init]]
+        first, *others = self._found
+        plain = self._seeder.best_k_means(len(first.statistics), 3 * self._n_init)
+        if _distinct(np.array([first.statistics, plain]), 0.1)[1]:
+            others.insert(0, Candidate(plain, first.score - K_MEANS_BEHIND * self._rows))
+        return [Candidate(moments.in_order(one.statistics), one.score) for one in (first, *others)]
 
     def _scarce(self, components: int) -> bool:
         return self._rows < SCARCE_ROWS * components * self._cells.statistics.shape[1]
@@ -166,7 +176,11 @@ class MultiStart:
         unresolved = np.maximum(
             1 - mixtures[..., 0] * len(self._cells.statistics) / (RESOLVED * self._rows), 0
         )
-        return cost + chance / size * unresolved.sum(axis=1) + max(chance + unseen - price, 0)
+        return (
+            cost
+            + chance / size * max(1, inference.columns.dimension / 5) * unresolved.sum(axis=1)
+            + max(chance + unseen - price, 0)
+        )
 
     def _keep(self, new: Candidate) -> None:
         for old in self._found:

@@ -19,25 +19,35 @@ class Seeder:
         self._places = (means - np.median(means, axis=0)) / cell_units(means, covariances)
 
     def fresh(self, components: int, count: int) -> Floats:
-        """k-means++ and a few k-means steps, mostly with the columns stretched anew.
+        """Mostly with the columns stretched anew, and some heeding distance only faintly, so that not all
+        spend components on outliers."""
+        vigour = np.maximum(self._random.uniform(-0.5, 1.2, (count, 1, 1)), 0)
+        places = self._places * np.exp(vigour * self._random.normal(size=(count, 1, self._places.shape[1])))
+        greed = self._random.choice([0.1, 1.0, 2.0], (count, 1), p=[0.2, 0.4, 0.4])
+        return self._k_means(places, components, greed)[0]
 
-        Some starts heed distance only faintly, so that not all spend components on outliers.
-        """
-        random, trials, size = self._random, np.arange(count), len(self._cells)
-        vigour = np.maximum(random.uniform(-0.5, 1.2, (count, 1, 1)), 0)
-        places = self._places * np.exp(vigour * random.normal(size=(count, 1, self._places.shape[1])))
-        greed = random.choice([0.1, 1.0, 2.0], (count, 1), p=[0.2, 0.4, 0.4])
+    def best_k_means(self, components: int, count: int) -> Floats:
+        """The one with the least scatter, which no chance shape of a cell can mislead."""
+        mixtures, scatters = self._k_means(self._places[None].repeat(count, axis=0), components, np.ones(1))
+        best: Floats = mixtures[scatters.argmin()]
+        return best
+
+    def _k_means(self, places: Floats, components: int, greed: Floats) -> tuple[Floats, Floats]:
+        """k-means++ and a few of Lloyd's steps, on each of several versions of the cells' `places` (S, K, d)."""
+        count, size, _ = places.shape
         nearest, distances = np.ones((count, size)), np.empty((count, components, size))
         for component in range(components):
-            chosen = np.argmax(self._rows * nearest**greed / random.exponential(size=nearest.shape), axis=1)
-            distances[:, component] = ((places - places[trials, chosen, None]) ** 2).sum(axis=-1)
+            odds = self._rows * nearest**greed / self._random.exponential(size=nearest.shape)
+            distances[:, component] = (
+                (places - places[np.arange(count), odds.argmax(axis=1), None]) ** 2
+            ).sum(axis=-1)
             nearest = np.minimum(nearest, distances[:, component]) if component else distances[:, 0]
         for _ in range(LLOYD_STEPS):
             members = (distances == distances.min(axis=1, keepdims=True)) * self._rows + 1e-100
             centres = members @ places / members.sum(axis=2, keepdims=True)
             distances = (centres**2).sum(axis=2, keepdims=True) - 2 * centres @ places.mT
         members = (distances == distances.min(axis=1, keepdims=True)).astype(np.float64)
-        return members / members.sum(axis=1, keepdims=True) @ self._cells
+        return members / members.sum(axis=1, keepdims=True) @ self._cells, distances.min(axis=1) @ self._rows
 
     def varied(self, mixture: Floats, growth: int, count: int) -> Floats:
         """With one component more or fewer; or, with no `growth`, with one moved elsewhere."""
@@ -47,8 +57,9 @@ class Seeder:
     def _without_one(self, mixture: Floats, count: int) -> Floats:
         """Merge two components, more likely two that lose little by it."""
         later, earlier = np.tril_indices(len(mixture), -1)
-        alone = self._loss(mixture)
-        losses = [self._loss(mixture[place] + mixture[:place]) for place in range(1, len(mixture))]
+        usual = float(self._volumes(mixture) @ self._inference.weights(mixture[:, 0]))
+        alone = self._loss(mixture, usual)
+        losses = [self._loss(mixture[place] + mixture[:place], usual) for place in range(1, len(mixture))]
         order = np.argsort(np.concatenate(losses) - alone[later] - alone[earlier], kind="stable")
         chosen = order[(self._random.geometric(min(2 / len(mixture), 0.5), count) - 1) % len(order)]
         mixtures, trials = np.tile(mixture, (count, 1, 1)), np.arange(count)
@@ -56,20 +67,29 @@ class Seeder:
         mixtures[trials, later[chosen]] = mixture[-1]
         return mixtures[:, :-1]
 
-    def _loss(self, statistics: Floats) -> Floats:
-        """Minus the log-likelihood, but for a constant, of rows that belong wholly to each component."""
-        counts = statistics[..., 0] + moments.GHOST_ROWS
-        volumes = np.linalg.slogdet(self._inference.gaussians(statistics).covariances)[1]
-        return counts * (0.5 * volumes - np.log(counts))
+    def _loss(self, statistics: Floats, usual: float) -> Floats:
+        """Minus the log-likelihood, but for a constant, of rows that belong wholly to each component.
+
+        One of few rows is narrow by chance, so it is given at least the `usual` volume.
+        """
+        counts, volumes = statistics[..., 0] + moments.GHOST_ROWS, self._volumes(statistics)
+        few = counts < 3 * (self._inference.columns.dimension + 1)
+        return counts * (0.5 * np.where(few, np.maximum(volumes, usual), volumes) - np.log(counts))
+
+    def _volumes(self, statistics: Floats) -> Floats:
+        volumes: Floats = np.linalg.slogdet(self._inference.gaussians(statistics).covariances)[1]
+        return volumes
 
     def _with_another(self, mixtures: Floats) -> Floats:
         """Add a component: part of a present one, or one of the cells."""
         random, (count, size, _), trials = self._random, mixtures.shape, np.arange(len(mixtures))
-        volumes = np.linalg.slogdet(self._inference.gaussians(mixtures).covariances)[1]
-        ranks = (random.geometric(min(2 / size, 0.5)) - 1 + trials) % size  # the widest are tried most
+        volumes = self._volumes(mixtures) + 2 * np.log(mixtures[..., 0] + moments.GHOST_ROWS)
+        ranks = (
+            random.geometric(min(2 / size, 0.5)) - 1 + trials
+        ) % size  # the widest and fullest are tried most
         chosen = np.argsort(-volumes, axis=1, kind="stable")[trials, ranks]
         kept, added = self._parts(mixtures[trials, chosen])
-        from_cells = random.random((count, 1)) < 0.25
+        from_cells = random.random((count, 1)) < min(0.25, 0.8 / self._places.shape[1])
         odds = self._rows**0.5 / random.exponential(size=(count, len(self._cells)))
         cells = self._cells[odds.argmax(axis=1)] + 0.01 * added * (self._rows.mean() / (added[:, :1] + 1))
         mixtures[trials, chosen] = np.where(from_cells, mixtures[trials, chosen], kept)

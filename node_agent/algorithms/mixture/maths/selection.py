@@ -7,6 +7,7 @@ of many columns, so are variations on the leader. All trials share an allowance 
 """
 
 from collections.abc import Callable
+from math import isqrt
 
 import msgspec
 import numpy as np
@@ -18,36 +19,37 @@ from node_agent.arrays import Floats
 #: A candidate is given up once this many times its next step's gain would not bring it level.
 HORIZON = 10
 LEAST_TRIAL_STEPS, MOST_TRIAL_STEPS = 3, 30
-#: A summary whose first candidate gains this much a row is poor.
-POOR = 0.01
+#: A summary is poor if its first candidate gains this much a row, and needs this many steps to do so or
+#: has wasted a component on a few rows.
+POOR, POOR_STEPS = 0.01, 8
+#: The surrogate says nothing of the curvature once the first candidate has gained this much a row.
+USELESS = 0.3
 
 
 class Selection(msgspec.Struct):
     current: Refinement
-    allowance: int = 0  # E-steps left for trials; none once the choice is made
+    allowance: int = 0  # E-steps left for trials
+    reserve: int = 0  # the allowance if the summary proves poor
     waiting: list[Candidate] = []  # with scores relative to the first's
     leader: Refinement | None = None  # while another is on trial
     leading_score: float = -np.inf
-    first_objective: float = -np.inf
+    first_objective: float = np.inf
+    doubt: float = 0.0  # what the first candidate has gained, for each row
     poor: bool = False
+    decided: bool = True
     failures: int = 0  # variations in a row
 
     @classmethod
-    def among(cls, candidates: list[Candidate], allowance: int) -> "Selection":
+    def among(cls, candidates: list[Candidate], allowance: int, reserve: int) -> "Selection":
         first, *others = candidates
+        waiting = [Candidate(one.statistics, one.score - first.score) for one in others]
         return cls(
-            Refinement(first.statistics),
-            allowance,
-            [Candidate(one.statistics, one.score - first.score) for one in others],
+            Refinement(first.statistics), allowance, reserve, waiting, decided=reserve < LEAST_TRIAL_STEPS
         )
 
     @classmethod
     def of(cls, statistics: Floats) -> "Selection":
         return cls(Refinement(statistics))
-
-    @property
-    def decided(self) -> bool:
-        return self.leader is None and self.allowance < LEAST_TRIAL_STEPS
 
     def ended(self, tolerance: float) -> bool:
         return self.decided and (self.current.error < tolerance or self.current.stalled)
@@ -55,17 +57,23 @@ class Selection(msgspec.Struct):
     def review(self, cost: float, rows: float, vary: Callable[[Floats, int], Floats]) -> None:
         """After an E-step, go on with the current candidate or turn to another. `cost` is its size's."""
         current, margin = self.current, NEGLIGIBLE * rows
-        self.allowance -= 1
-        if self.first_objective == -np.inf:
-            self.first_objective = current.objective
+        if self.leader:
+            self.allowance -= 1
+        else:
+            self.first_objective = min(self.first_objective, current.objective)
+            self.doubt = (current.objective - self.first_objective) / rows
         score = current.objective - cost
         hopeful = score + HORIZON * current.gain > self.leading_score or current.steps < LEAST_TRIAL_STEPS
-        if hopeful and current.gain > margin and current.steps < MOST_TRIAL_STEPS and self.allowance > 0:
+        hopeful &= self.leader is None or self.allowance > 0
+        if hopeful and current.gain > margin and current.steps < MOST_TRIAL_STEPS:
             return
         if self.leader is None:
-            doubt = current.objective - self.first_objective
-            self.waiting = [one for one in self.waiting if -one.score < doubt - 3 * margin]
-            self.poor = doubt > POOR * rows
+            self.waiting = [one for one in self.waiting if -one.score < self.doubt * rows - 3 * margin]
+            counts, side = current.plain[:, 0], isqrt(2 * current.plain.shape[1])
+            starved = bool(((counts > 0.5) & (counts < 2 * side)).any())
+            self.poor = self.doubt > POOR and (current.steps >= POOR_STEPS or starved)
+            if self.poor:
+                self.allowance, self.waiting = self.reserve, self.waiting[:2]
         if self.leader is None or score > self.leading_score + margin:
             self.failures = 0 if score > self.leading_score + 10 * margin else self.failures
             self.leader, self.leading_score = current, score
@@ -75,7 +83,7 @@ class Selection(msgspec.Struct):
         size = len(leader.plain)
         if self.waiting and self.allowance >= LEAST_TRIAL_STEPS:
             self.current = Refinement(self.waiting.pop(0).statistics)
-        elif self.poor and size > 1 and self.failures < 3 * size and self.allowance >= LEAST_TRIAL_STEPS:
+        elif self.poor and size > 1 and self.failures < size + 5 and self.allowance >= LEAST_TRIAL_STEPS:
             self.current, self.failures = Refinement(vary(leader.plain, self.allowance)), self.failures + 1
         else:
-            self.current, self.leader, self.allowance = leader, None, 0
+            self.current, self.leader, self.decided = leader, None, True

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments, search
-from node_agent.algorithms.mixture.maths.cells import Cells
+from node_agent.algorithms.mixture.maths.cells import FEW_COLUMNS, Cells
+from node_agent.algorithms.mixture.maths.curvature import Curvature
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
-from node_agent.algorithms.mixture.maths.refinement import Curvature
 from node_agent.algorithms.mixture.maths.seeding import Seeder
-from node_agent.algorithms.mixture.maths.selection import Selection
+from node_agent.algorithms.mixture.maths.selection import USELESS, Selection
 from node_agent.algorithms.mixture.maths.surrogate import Surrogate
 from node_agent.arrays import Floats
 
@@ -20,7 +20,9 @@ POINTS = 1500
 #: The number of components for which a summary is made when that is still to be chosen.
 USUAL_SIZE = 16
 MOST_STEPS = 3000
-FEW_ROWS, STEPS_PER_START = 300, 50
+#: E-steps for trials: for each of `n_init` at most, and where nodes have few rows.
+STEPS_PER_START = 25
+FEW_ROWS, FEW_ROWS_STEPS = 300, 30
 #: A wave's headers and acknowledgements cost about as much as this many numbers.
 WAVE_OVERHEAD = 40
 #: A centre that is nearer than this to a fixed point gets there quicker than it could make a summary.
@@ -35,7 +37,12 @@ def most_cells(local: LocalData, rows: float) -> int:
     most = max(
         POINTS // (2 * max(local.dimension, 3)), min(12 * size, 3_000_000 // local.features // 10), 2 * size
     )
-    least = min(max(3 * size, 24), most)
+    # In many columns, cells of few rows follow the noise and mix the clusters.
+    least = min(
+        max(3 * size, 24),
+        most,
+        max(1.5 * size + 2, rows / (2.5 * local.dimension)) if local.dimension > FEW_COLUMNS else most,
+    )
     return int(
         min(
             max(
@@ -67,22 +74,19 @@ class Solver:
         assert self.surrogate
         settings = self.fitting.local.settings
         multi_start = search.MultiStart(self.cells, self.surrogate, self.weight_sets, settings.n_init)
-        return Selection.among(multi_start.candidates(settings.size, known), self.allowance())
+        return Selection.among(multi_start.candidates(settings.size, known), *self._allowances())
 
-    def allowance(self) -> int:
-        """The E-steps that may go to trials: about as many as would cost a third of collecting the rows.
+    def _allowances(self) -> tuple[int, int]:
+        """The E-steps for trials, usually and if the summary proves poor.
 
-        Where nodes have so few rows that collecting is cheaper anyway, the best optimum counts for more.
+        Usually they may cost about a quarter of collecting the rows. A summary can only fail badly with many
+        columns or few rows at a node, and then the best optimum counts for more than the bytes.
         """
         local, rows = self.fitting.local, float(self.fitting.columns.count) / self._holders
-        settings = local.settings
-        if rows < FEW_ROWS:
-            return STEPS_PER_START * (settings.n_init - 1)
-        wave = (settings.size or USUAL_SIZE) * local.features + WAVE_OVERHEAD
-        return min(
-            int(0.08 * settings.n_init * rows * local.dimension / wave),
-            STEPS_PER_START * (settings.n_init - 1),
-        )
+        most = STEPS_PER_START * (local.settings.n_init - 1)
+        wave = (local.settings.size or USUAL_SIZE) * local.features + WAVE_OVERHEAD
+        usual = min(FEW_ROWS_STEPS if rows < FEW_ROWS else int(0.6 * rows * local.dimension / wave), most)
+        return usual, most if rows < FEW_ROWS or local.dimension > FEW_COLUMNS else usual
 
     def follow(self, start: Floats) -> Selection:
         """From where plain EM on the summary takes a start."""
@@ -95,7 +99,7 @@ class Solver:
         return Selection.of(batch.statistics[0])
 
     def size_cost(self, statistics: Floats) -> float:
-        return float(search.size_cost(self.fitting.inference, statistics, self.weight_sets))
+        return float(search.size_cost(self.fitting.inference, statistics, self.weight_sets, exact=True))
 
     def advance(self, selection: Selection, point: Floats, result: Floats, objective: float) -> None:
         """Take in the whole network's E-step under a `point`."""
@@ -103,7 +107,7 @@ class Solver:
         model = Curvature(
             fitting.inference,
             fitting.local.local_weights,
-            None if selection.poor and not selection.decided else self.surrogate,
+            None if selection.doubt > USELESS else self.surrogate,
         )
         selection.current.advance(model, point, result, objective - fitting.shared_cost(point))
         if not selection.decided:

@@ -23,7 +23,7 @@ from node_agent.arrays import Floats
 #: Points are kept expanded to all F features while that takes fewer numbers than this.
 MOST_EXPANDED = 2_000_000
 TILE_NUMBERS = 60_000
-WEIGHT_STEPS = 12
+WEIGHT_STEPS = 25
 BLUR = 0.07
 
 

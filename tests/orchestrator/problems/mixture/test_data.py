@@ -199,6 +199,7 @@ def test_real_data_reach_the_best_known_fit(shared, name, published):
     score = oracle.log_likelihood(np.concatenate(tables_of(source)), *parts(result.estimate))
     assert score == pytest.approx(result.metrics["log_likelihood"], abs=1e-9)
     assert score > published - 1e-4
+    assert result.bytes < 0.5 * result.collect_bytes
 
 
 @pytest.mark.slow
@@ -212,6 +213,15 @@ def test_real_data_fit_as_well_as_ten_starts_of_scikit_learn(shared, name, compo
     result = orchestrator.run(source)[0]
     assert result.status == "converged"
     assert collapsed or result.model.score(rows) > peer.score(rows) - 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mixing", ["shared", "local"])
+@pytest.mark.parametrize(("components", "share"), [(3, 0.5), ("auto", 3)])
+def test_molene_against_collecting(shared, components, share, mixing):
+    result = orchestrator.run(real(shared, "molene", components=components, mixing=mixing))[0]
+    assert result.metrics["reference_gap"] < 1e-6
+    assert result.bytes < share * result.collect_bytes
 
 
 @pytest.mark.slow

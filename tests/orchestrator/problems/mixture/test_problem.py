@@ -52,8 +52,8 @@ def test_bad_input_is_named(keys, message):
 
 
 def test_readings_too_large_to_square_are_refused(tmp_path):
-    with pytest.raises(InputError, match=r"column 'c0' reaches 9e\+36.*missing"):
-        orchestrator.run(from_tables(tmp_path, [np.array([[5e36], [7e36], [9e36]])], components=1))
+    with pytest.raises(InputError, match=r"column 'c0' reaches 9e\+15.*missing"):
+        orchestrator.run(from_tables(tmp_path, [np.array([[5e15], [7e15], [9e15]])], components=1))
 
 
 def test_an_opening_refuses_noise_and_names_the_way_out():

@@ -1,0 +1,163 @@
+"""The search on a summary: what it costs, how good an optimum it finds, and what it survives."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.mixture import GaussianMixture
+
+import orchestrator
+from node_agent.algorithms.mixture import Mixture, e_step, m_step
+from node_agent.algorithms.mixture.bases.tree_root import Progress
+from node_agent.algorithms.mixture.maths import moments, packing
+from node_agent.algorithms.mixture.maths.cells import Cells
+from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.runtime.host import Host
+from orchestrator.core.experiment import Experiment
+from orchestrator.scenario import loading
+from tests.node_agent.algorithms.mixture import oracle
+from tests.node_agent.algorithms.mixture.oracle import FAULTS, ONE_D, scenario
+
+SEEDS = st.integers(0, 2**32)
+
+
+class Network:
+    """`tree-em` on these nodes' rows, with no faults and no scorer."""
+
+    def __init__(self, tables, components):
+        self.dimension = tables[0].shape[1]
+        problem = {
+            "kind": "mixture",
+            "mixing": "shared",
+            "means": [[0.0] * self.dimension],
+            "components": components,
+        }
+        experiment = Experiment(loading.load(scenario("tree-em", problem=problem, nodes=len(tables)), {}))
+        self.task = experiment.first.task(experiment.scenario.entries[0])
+        data = [self.task.data(node) | {"rows": table} for node, table in enumerate(tables)]
+        self.host = Host(self.task.job, self.task.algorithm, np.arange(len(tables)), data)
+
+    def refill(self, tables):
+        for node, table in enumerate(tables):
+            self.host.update_data(node, self.task.data(node) | {"rows": table})
+
+    def fit(self):
+        for round in range(self.host.round + 1, self.host.round + 20_000):
+            self.host.emit(round)
+            self.host.absorb()
+            if round % 8 == 0 and (snapshot := self.host.snapshot()).settled.all():
+                return Mixture.of_estimate(snapshot.estimates[0], list(map(str, range(self.dimension))))
+        raise AssertionError("it never settled")
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(SEEDS, st.integers(1, 6), st.integers(1, 20))
+def test_a_packed_table_is_within_half_a_step(seed, rows, columns):
+    random = np.random.default_rng(seed)
+    sizes = 10.0 ** random.integers(-12, 12, rows)
+    table, steps = (
+        random.normal(size=(rows, columns)) * sizes[:, None],
+        sizes * 10 ** random.uniform(-9, 2, rows),
+    )
+    raw, held = packing.packed(table, steps)
+    np.testing.assert_array_equal(packing.unpacked(raw, rows, columns), held)
+    assert (np.abs(held - table) <= steps[:, None] / 2).all()
+    bits = np.maximum(np.log2(np.abs(table).max(axis=1) / steps) + 4, 0)
+    assert len(raw) <= 2 * rows + columns * bits.sum() / 8 + 1
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(SEEDS, st.sampled_from([1, 2, 7]), st.sampled_from([3, 4, 11, 500]), st.integers(1, 40))
+def test_cells_are_bounded_and_add_up_to_the_rows(seed, dimension, size, most):
+    rows = np.random.default_rng(seed).standard_t(2, size=(size, dimension)).round(1)
+    statistics, lifted = Cells.of(rows, most).statistics, np.column_stack([np.ones(size), rows])
+    assert len(statistics) <= most
+    assert statistics[:, 0].min() >= 3
+    np.testing.assert_allclose(moments.unpack(statistics.sum(axis=0)), lifted.T @ lifted, atol=1e-8)
+
+
+def test_the_kit_takes_a_textbook_step():
+    rows = np.concatenate(oracle.tables_of(scenario())) * [1e-3, 50] + [273, 1e6]
+    start = Mixture(np.array([0.3, 0.7]), rows[:2], np.array([np.cov(rows.T)] * 2))
+    columns = ColumnSummary.of(rows).values
+    found = m_step(e_step(rows[:99], start, columns) + e_step(rows[99:], start, columns), columns)
+    expected = oracle.step([rows], start.weights[None], start.means, start.covariances, False)
+    for ours, theirs in zip((found.weights[None], found.means, found.covariances), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("dimension", "components"), [(2, 3), (16, 6)])
+def test_a_fit_costs_less_than_collecting_the_rows(dimension, components):
+    means = (4 * np.random.default_rng(dimension).normal(size=(components, dimension))).tolist()
+    source = scenario(
+        problem={"kind": "mixture", "means": means, "samples_per_node": 500}, nodes=12, faults=FAULTS
+    )
+    result = orchestrator.run(source)[0]
+    assert result.bytes < result.collect_bytes
+    tables, estimates = oracle.tables_of(source), result.node_estimates.values()
+    assert oracle.distance_to_fixed_point(tables, estimates, True, steps=10) < 1e-6
+    assert None not in result.history["reference_gap"][-20:]
+
+
+@pytest.mark.parametrize("share", [1.0, 0.25])
+def test_a_full_window_that_drifts_is_searched_again(share):
+    random = np.random.default_rng(0)
+    old, new = (random.normal(size=(3, 240, 1)) + at + 10 * (np.arange(240) % 3)[:, None] for at in (0, 30))
+    network = Network(list(old), 3)
+    np.testing.assert_allclose(network.fit().means.ravel(), [0, 10, 20], atol=0.3)
+    for done in range(step := int(240 * share), 241, step):
+        network.refill(np.concatenate([old[:, done:], new[:, :done]], axis=1))
+        model = network.fit()
+    np.testing.assert_allclose(model.means.ravel(), [30, 40, 50], atol=0.3)
+
+
+@pytest.mark.parametrize("who", ["root", "another"])
+def test_a_fit_outlasts_a_node_that_keeps_rebooting(monkeypatch, who):
+    searches, take_cells = [], Progress.take_cells
+    monkeypatch.setattr(Progress, "take_cells", lambda *given: searches.append(1) or take_cells(*given))
+    source = scenario("tree-em", {"name": "diffusion-em"}, problem=ONE_D, nodes=10, rounds=600)
+    ranks = Experiment(loading.load(source, {})).first.topology.ranks
+    node = [int(ranks.argmin() if who == "root" else ranks.argmax())]
+    events = [
+        {"round": at + late, kind: node}
+        for at in range(5, 590, 40)
+        for late, kind in ((0, "crash"), (2, "restart"))
+    ]
+    tree, diffusion = orchestrator.run(source | {"faults": {"link_loss": 0.3, "events": events}})
+    assert len(tree.node_estimates) == len(diffusion.node_estimates) == 10
+    assert tree.metrics["reference_gap"] < 1e-6
+    assert diffusion.metrics["reference_gap"] < 0.5
+    assert len(searches) == 1
+
+
+def varied(seed):
+    """Nodes' rows and a number of components: 1 to 16 columns, apart or overlapping, round or skewed."""
+    random = np.random.default_rng([11, seed])
+    dimension, size = random.choice([1, 2, 2, 3, 4, 6, 8, 16]), int(random.integers(2, 7))
+    nodes, rows = random.integers(3, 9), random.choice([60, 150, 300, 600]) * (2 if dimension > 6 else 1)
+    spacing = random.choice([2.5, 4, 6, 10]) * size ** (1 / dimension) / np.sqrt(2 * dimension)
+    means, skews = (
+        spacing * random.normal(size=(size, dimension)),
+        random.normal(size=(size, dimension, dimension)),
+    )
+    roots = np.linalg.cholesky(0.3 * np.eye(dimension) + random.choice([0, 1]) * skews @ skews.mT / dimension)
+    weights, unlike, tables = random.dirichlet(np.full(size, 5)), random.random() < 0.3, []
+    for _ in range(nodes):
+        labels = random.choice(size, rows, p=random.dirichlet(size * weights) if unlike else weights)
+        tables.append(means[labels] + (roots[labels] @ random.normal(size=(rows, dimension, 1)))[..., 0])
+    return tables, max(2, size + int(random.choice([-1, 0, 0, 0, 0, 0, 1])))
+
+
+def lead_over_scikit_learn(seed):
+    tables, components = varied(seed)
+    rows = np.concatenate(tables)
+    peer = GaussianMixture(components, n_init=10, random_state=0).fit(rows)
+    model = Network(tables, components).fit()
+    return oracle.log_likelihood(rows, model.weights, model.means, model.covariances) - peer.score(rows)
+
+
+@pytest.mark.slow
+def test_varied_fits_are_as_likely_as_ten_starts_of_scikit_learn():
+    leads = np.array([lead_over_scikit_learn(seed) for seed in range(200)])
+    assert leads.min() > -0.02
+    assert (leads < -0.001).mean() <= 0.02
