@@ -21,7 +21,9 @@ from orchestrator.problems.mixture.scoring import MixtureScorer
 from orchestrator.problems.mixture.spec import LARGEST_VALUE, MOST_COLUMNS, MixtureSpec, gaussians_from
 
 GENERATED_ONLY = ("means", "covariances", "samples_per_node", "groups")
-#: So that three mixtures fit in one message.
+#: What `"auto"` must have room for.
+FEW_COMPONENTS = 8
+#: So that a summary fits in one message.
 MOST_PARAMETERS = 75_000
 
 
@@ -66,7 +68,7 @@ class MixtureProblem(Problem):
         components = spec.components or (len(known.means) if known else "auto")
         if start:
             problems += _misfits(start, components, columns)
-        size = 8 if components == "auto" else components
+        size = FEW_COMPONENTS if components == "auto" else components
         if (numbers := size * moments.feature_count(len(columns))) > MOST_PARAMETERS:
             shape = f"{size} components of {len(columns)} columns have {numbers:,} parameters"
             problems.append(f"problem.components: {shape}; the limit is {MOST_PARAMETERS:,}")

@@ -24,7 +24,7 @@ SCARCE_ROWS = 40
 #: A start stays while it would take the lead by keeping its pace for this many more cycles.
 HORIZON = 6
 MOST_CYCLES, MOST_ROUNDS = 20, 40
-#: A start is dropped if it is this far behind on the cells, for each row; or thrice that with local weights.
+#: A start is dropped if it is this far behind on the cells, for each row; up to thrice that for unlike nodes.
 SLACK = 0.1
 #: The best k-means partition is the runner-up, as if it were this far behind for each row.
 K_MEANS_BEHIND = 0.01
@@ -45,7 +45,7 @@ class Candidate(msgspec.Struct):
 def size_cost(inference: Likelihood, mixtures: Floats, weight_sets: int, exact: bool = False) -> Floats:
     """The price of a mixture's size, and the gain of any spike on a handful of rows, which is chance.
 
-    On `exact` statistics a spike is a component on the floor. A summary blurs that, so there any narrow one is.
+    On `exact` statistics a spike is a component on the floor. On a summary it is any narrow one.
     """
     counts, columns = mixtures[..., 0], inference.columns
     cost = np.full(counts.shape[:-1], inference.size_cost(counts.shape[-1], weight_sets))
@@ -76,6 +76,11 @@ class MultiStart:
         )
         self._cells, self._rows = cells, float(fine.inference.columns.count)
         self._margin = NEGLIGIBLE * self._rows
+        groups = moments.gaussians_of(cells.shares @ cells.statistics)
+        unlike = float(
+            groups.weights @ ((groups.means - np.average(groups.means, 0, groups.weights)) ** 2).sum(axis=1)
+        )
+        self._slack = SLACK * self._rows * min(1 + 10 * unlike / cells.rows, 3)
         self._found: list[Candidate] = []
         self._coarse_best: dict[int, float] = {}  # by size
         narrow = 1 + 12 // cells.statistics.shape[1] * 2  # steps in few columns cost little
@@ -139,8 +144,7 @@ class MultiStart:
             batch = self._coarse.step(*batch[:2])
         scores, size = batch.objectives - size_cost(self._inference, batch.statistics, 1), starts.shape[1]
         best = self._coarse_best[size] = max(scores.max(), self._coarse_best.get(size, -np.inf))
-        slack = SLACK * self._rows * (3 if self._fine.local_weights else 1)
-        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= best - slack)]
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= best - self._slack)]
         ranked = batch.statistics[order]
         if not len(ranked):
             return ranked

@@ -33,7 +33,7 @@ class Seeder:
         return best
 
     def _k_means(self, places: Floats, components: int, greed: Floats) -> tuple[Floats, Floats]:
-        """k-means++ and a few of Lloyd's steps, on each of several versions of the cells' `places` (S, K, d)."""
+        """k-means++ and a few of Lloyd's steps, on several versions of the cells' `places` (S, K, d)."""
         count, size, _ = places.shape
         nearest, distances = np.ones((count, size)), np.empty((count, components, size))
         for component in range(components):

@@ -8,6 +8,7 @@ from node_agent.algorithms.mixture.maths import moments, search
 from node_agent.algorithms.mixture.maths.cells import FEW_COLUMNS, Cells
 from node_agent.algorithms.mixture.maths.curvature import Curvature
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
+from node_agent.algorithms.mixture.maths.refinement import Refinement
 from node_agent.algorithms.mixture.maths.seeding import Seeder
 from node_agent.algorithms.mixture.maths.selection import USELESS, Selection
 from node_agent.algorithms.mixture.maths.surrogate import Surrogate
@@ -124,6 +125,8 @@ class Centre(Solver):
 
     def __init__(self, fitting: Fitting) -> None:
         super().__init__(fitting, None, int(np.count_nonzero(fitting.rows.counts)))
+        self.counts: Floats | None = None  # each node's, in the last E-step
+        self._last: Refinement | None = None  # whose E-step that was
 
     def summarise(self) -> None:
         if self.cells is None:
@@ -144,7 +147,11 @@ class Centre(Solver):
         point = selection.current.proposal
         if selection.current.steps and selection.current.change > FAR:
             self.summarise()
-        self.advance(selection, point, *self.fitting.evaluate(point)[:2])
+        result, objective, self.counts = self.fitting.evaluate(
+            point, self.counts if self._last is selection.current else None
+        )
+        self._last = selection.current
+        self.advance(selection, point, result, objective)
 
     def refined(self, selection: Selection, tolerance: float) -> Floats:
         for _ in range(MOST_STEPS):
