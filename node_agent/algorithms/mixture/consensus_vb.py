@@ -54,6 +54,6 @@ class ConsensusVB(MeshEM, frozen=True, kw_only=True):
 
 
 def _whole_network(state: BatchState) -> Floats:
-    """The filter times the number of nodes, which is the columns's rows over the average node's."""
+    """The filter times the number of nodes, which is all the rows over the average node's."""
     nodes = ColumnSummary(state["columns"]).count / np.maximum(state["filter"][..., 0].sum(axis=1), 1e-100)
     return state["filter"] * nodes[:, None, None]

@@ -60,7 +60,7 @@ def test_trees_reach_the_whole_answer_after_a_partition_heals(seed, nodes):
     assert_exact(with_events(seed, nodes, split, {"round": 1500, "heal": True}))
 
 
-def test_a_split_during_the_opening_leaves_no_second_set_of_units():
+def test_a_split_during_the_initialiser_leaves_no_second_set_of_units():
     events = {"round": 1, "partition": [0, 1, 2]}, {"round": 600, "heal": True}
     source = with_events(
         1, 8, *events, algorithms=["dem", {"name": "consensus-em", "exchanges": 20, "rounds": 2200}]
@@ -95,9 +95,9 @@ def bytes_to_settle(result):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_the_tree_needs_far_fewer_bytes(seed):
-    rivals = {"name": "diffusion-em", "rounds": 3000}, {"name": "consensus-em", "rounds": 10_000}
+    others = {"name": "diffusion-em", "rounds": 3000}, {"name": "consensus-em", "rounds": 10_000}
     start = {"means": [3.0, 12.0], "covariances": [4.0, 4.0]}
-    run = orchestrator.run(with_events(seed, 100, algorithms=["tree-em", *rivals], start=start))
+    run = orchestrator.run(with_events(seed, 100, algorithms=["tree-em", *others], start=start))
     tree, diffusion, consensus = map(bytes_to_settle, run)
     print(f"ratios: {diffusion / tree:.1f} {consensus / tree:.1f}")
     assert diffusion >= 5 * tree

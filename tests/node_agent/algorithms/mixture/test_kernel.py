@@ -63,7 +63,7 @@ def test_own_weights_meet_the_conditions_for_a_maximum(seed, components, size):
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(SEEDS, st.lists(st.integers(0, 50), min_size=1, max_size=6))
-def test_a_merged_census_is_the_pooled_one_despite_a_large_offset(seed, sizes):
+def test_a_merged_column_summary_is_the_pooled_one_despite_a_large_offset(seed, sizes):
     random = np.random.default_rng(seed)
     tables = [1e8 + random.normal(size=(size, 3)) for size in [*sizes, 5]]
     columns, pooled = ColumnSummary.merged(map(ColumnSummary.of, tables)), np.concatenate(tables) - 1e8

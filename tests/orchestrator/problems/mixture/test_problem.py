@@ -56,7 +56,7 @@ def test_readings_too_large_to_square_are_refused(tmp_path):
         orchestrator.run(from_tables(tmp_path, [np.array([[5e15], [7e15], [9e15]])], components=1))
 
 
-def test_an_opening_refuses_noise_and_names_the_way_out():
+def test_an_initialiser_refuses_noise_and_names_the_way_out():
     with pytest.raises(InputError, match=r"diffusion-em: .*noise.*give problem\.start"):
         orchestrator.run(scenario("diffusion-em", faults={"noise": 0.01}))
 
