@@ -41,7 +41,7 @@ class Inputs:
     unwritten: str = ""  # why they could not be written as a plug-in
 
     def copy_into(self, results: Path) -> None:
-        if any(self.folder.iterdir()):
+        if self.patterns():
             shutil.copytree(self.folder, results / FOLDER, dirs_exist_ok=True)
 
     def saved_in(self, results: Path, value: Any) -> Any:
@@ -54,7 +54,7 @@ class Inputs:
         return (results / FOLDER / Path(value).name).as_posix() if held else value
 
     def patterns(self) -> list[str]:
-        return [f"{FOLDER}/{file.name}" for file in self.folder.iterdir()]
+        return [f"{FOLDER}/{file.name}" for file in self.folder.glob("*")]
 
 
 @contextmanager
@@ -69,6 +69,8 @@ def written(
         inputs = Inputs(dict(table), Path(temporary).resolve())
         try:
             _write(inputs, data, network, table.get("algorithms") if algorithms is None else algorithms)
+            if not inputs.patterns():
+                inputs.folder.rmdir()  # or a run that is killed would leave it behind
             yield inputs
         except InputError as error:
             names = {DATA: "data", LINKS: "network", POSITIONS: "network"}
