@@ -19,8 +19,9 @@ from node_agent.cooperation.tree.turn import Turn
 
 #: A node that was left out waits for at most 2 to this power waves of a tree that is often interrupted.
 MOST_DEFERRAL = 6
-#: An initialiser's result stands for good, so its root hopes this many times longer for missing members.
-INITIALISER_HOPE = 4
+#: An initialiser's result stands for good, so its root hopes for missing members longer, by this many least
+#: time-outs.
+MAJORITY_HOPE, MINORITY_HOPE = 3, 8
 
 _NO_PAYLOAD = Payload()
 
@@ -167,7 +168,7 @@ def _hopes_for_more(turn: Turn) -> bool:
         return False
     hope = state.links.shared_timeout(turn.now)
     if turn.algorithm.once:
-        hope *= INITIALISER_HOPE if 2 * members > size else INITIALISER_HOPE**2
+        hope += state.links.floor * (MAJORITY_HOPE if 2 * members > size else MINORITY_HOPE)
     elif not state.held.members:  # long enough for a node to give up a parent that cannot hear it
         hope *= 2
     elif members == state.held.members - 1:  # one failure explains it

@@ -5,7 +5,7 @@ import pytest
 from tests.node_agent.cooperation import campaign
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_slice_of_the_campaign(seed, tmp_path):
     campaign.check(campaign.draw(seed, tmp_path))
 

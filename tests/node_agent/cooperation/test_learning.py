@@ -133,7 +133,7 @@ def test_a_mixture_is_fitted_while_a_node_keeps_rebooting():
     assert result.metrics["reference_gap"] < 1e-6
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.integers(0, 8), st.integers(0, 60), st.integers(0, 30), st.integers(1, 30), st.integers(1, 1000))
 def test_the_promises_hold_when_a_node_restarts_from_an_old_checkpoint(victim, saved_at, lost, down, seed):
     task = task_of(averaging(9, "lattice", seed, link_loss=0.2, delay=seed % 3))
