@@ -110,6 +110,7 @@ def test_a_grid_shows_its_buses_and_the_rejected_rows(show):
     folded.locator(".plot-container").nth(2).wait_for()
 
 
+@pytest.mark.slow
 def test_ten_thousand_nodes_make_a_small_page(show):
     result, page = show(
         {
@@ -145,6 +146,7 @@ def test_a_notebook_gets_a_table_and_charts(visit, tmp_path):
     assert page.evaluate("typeof Plotly") == "undefined"
 
 
+@pytest.mark.slow
 def test_a_study_report_draws_and_keeps_labels_as_text(visit, tmp_path):
     algorithms = [{"name": "consensus", "label": HOSTILE}, {"name": "tree-average"}]
     scenario = {

@@ -142,6 +142,7 @@ def test_every_tab_sees_the_true_ending_even_after_a_break(viewing, tab):
     assert tab.inner_text("#round").startswith("tree-ls")
 
 
+@pytest.mark.slow
 def test_dead_and_cut_off_nodes_of_a_large_network_are_on_top_and_zoom_names_them(viewing, visit):
     events = [{"round": 1, "crash": ["1831", "605"]}, {"round": 2, "partition": ["0", "1", "60", "61"]}]
     network = {"kind": "lattice", "nodes": 3600}
