@@ -27,7 +27,7 @@ from orchestrator.core.experiment import Experiment, Task
 from orchestrator.estimators.grid import GridEstimator
 from orchestrator.problems.grid.division import Division
 from orchestrator.problems.grid.reference import one_snapshot
-from orchestrator.problems.grid.tables import Labels
+from orchestrator.problems.grid.tables import FixedColumns
 from orchestrator.scenario import loading
 
 SNAPSHOTS, UPDATES = 96, 12
@@ -95,7 +95,7 @@ def updates(case: str, division: Division) -> list[str]:
     """One scan at a time, each from a DataFrame, with bad data looked for. The median of the later ones."""
     import pandas as pd
 
-    given, meters = division.measurements, Labels(division, division.case.connected).meters
+    given, meters = division.measurements, FixedColumns(division, division.case.connected).meters
     described = pd.DataFrame(
         {name: meters[name] for name in ("kind", "bus", "to_bus", "circuit")}
     ).infer_objects()

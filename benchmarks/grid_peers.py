@@ -15,19 +15,19 @@ from node_agent.algorithms.grid.maths.data import KINDS, PF, QF, VM, P, Q
 from node_agent.algorithms.grid.scans.meters import Measurements
 from node_agent.arrays import Floats
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 
 VOLTS = 1e5  # every bus's rating: in per unit it makes no difference
 
 
-def for_pandapower(case: Case) -> Case:
+def for_pandapower(case: GridCase) -> GridCase:
     """The case without line charging on its transformers, which pandapower's cannot hold."""
     branch = case.branch.copy()
     branch[~np.isin(branch[:, columns.TAP], (0, 1)) | (branch[:, columns.SHIFT] != 0), columns.CHARGING] = 0
     return replace(case, branch=branch)
 
 
-def pandapower_estimator(case: Case, given: Measurements) -> Callable[[], Floats]:
+def pandapower_estimator(case: GridCase, given: Measurements) -> Callable[[], Floats]:
     """For the first snapshot."""
     import pandas
     from pandapower.converter.pypower import from_ppc
@@ -65,7 +65,7 @@ def pandapower_estimator(case: Case, given: Measurements) -> Callable[[], Floats
     return run
 
 
-def power_grid_model_estimator(case: Case, given: Measurements) -> Callable[..., Floats]:
+def power_grid_model_estimator(case: GridCase, given: Measurements) -> Callable[..., Floats]:
     """For so many snapshots, in one batch, which is its fastest way."""
     import power_grid_model as pgm
 
@@ -131,5 +131,5 @@ def power_grid_model_estimator(case: Case, given: Measurements) -> Callable[...,
     return run
 
 
-def from_slack(case: Case, voltage: Floats) -> Floats:
+def from_slack(case: GridCase, voltage: Floats) -> Floats:
     return voltage - voltage[:, case.reference[:1]] * (0, 1)

@@ -36,7 +36,7 @@ from orchestrator.problems.grid.loading import load_case, optional_format
 from orchestrator.problems.grid.measurements import measured_series
 from orchestrator.problems.grid.solution import AreaModels, Solution
 from orchestrator.problems.grid.spec import GridSpec
-from orchestrator.problems.grid.tables import Labels, SnapshotTables, chosen
+from orchestrator.problems.grid.tables import FixedColumns, SnapshotTables, chosen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,7 +100,9 @@ class GridState:
         solution = Solution(self._division, 0)
         for pattern, result in self._results:
             solution.add_result(AreaModels(pattern), result)
-        return SnapshotTables(solution, Labels(self._division, shown_buses([solution])), self._false_alarms)
+        return SnapshotTables(
+            solution, FixedColumns(self._division, shown_buses([solution])), self._false_alarms
+        )
 
 
 class GridEstimator:

@@ -8,7 +8,7 @@ from msgspec import Meta
 from scipy import sparse
 
 from node_agent.algorithm import Message, Report, Tick
-from node_agent.algorithms.grid.bases.objective import Descent, Iterate, Objective, Positive
+from node_agent.algorithms.grid.bases.objective import Descent, GridIterate, Objective, Positive
 from node_agent.algorithms.grid.bases.traits import GridTraits
 from node_agent.algorithms.grid.maths.elimination import factorise
 from node_agent.algorithms.grid.maths.pattern import states_of
@@ -39,7 +39,7 @@ class SharedObjective(Objective):
         self.solver: tuple[Floats, SuperLU, Floats] | None = None  # for one point of linearisation
 
 
-class AdmmState(Iterate, kw_only=True):
+class AdmmState(GridIterate, kw_only=True):
     """Here `x` covers only the area's buses and the far ends of its ties."""
 
     about: Floats  # the point of linearisation

@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid.bases.objective import Count, Descent, Iterate, Objective
+from node_agent.algorithms.grid.bases.objective import Count, Descent, GridIterate, Objective
 from node_agent.algorithms.grid.maths import bfgs
 from node_agent.arrays import Floats
 
 
-class BfgsState(Iterate, kw_only=True):
+class BfgsState(GridIterate, kw_only=True):
     slope: Floats  # the gradient at x
     inverse: bfgs.InverseHessian
 

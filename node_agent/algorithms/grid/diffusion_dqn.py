@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid.bases.objective import Count, Descent, Iterate, Objective, Positive, mix
+from node_agent.algorithms.grid.bases.objective import Count, Descent, GridIterate, Objective, Positive, mix
 from node_agent.algorithms.grid.maths import bfgs
 from node_agent.arrays import Floats
 
 
-class DiffusionDqnState(Iterate, kw_only=True):
+class DiffusionDqnState(GridIterate, kw_only=True):
     adapted: Floats  # ψ, on the area's own states
     inverse: bfgs.InverseHessian
 

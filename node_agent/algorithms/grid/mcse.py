@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.algorithm import Message, Tick
-from node_agent.algorithms.grid.bases.objective import Descent, Iterate, Objective, Positive, mix
+from node_agent.algorithms.grid.bases.objective import Descent, GridIterate, Objective, Positive, mix
 
 
-class McseState(Iterate, kw_only=True):
+class McseState(GridIterate, kw_only=True):
     curvature: float  # the largest that any area is known to have
 
 

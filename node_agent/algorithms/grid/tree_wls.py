@@ -14,7 +14,7 @@ from node_agent.algorithms.grid.bases.least_squares import (
 )
 from node_agent.algorithms.grid.wls.area import COLD
 from node_agent.algorithms.grid.wls.messages import Do, WlsCommand, WlsReply
-from node_agent.algorithms.grid.wls.progress import Progress
+from node_agent.algorithms.grid.wls.progress import WlsProgress
 from node_agent.arrays import convert
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
 from node_agent.runtime import wire
@@ -59,7 +59,7 @@ class TreeWls(WeightedLeastSquares, TreeAlgorithm[WlsLocal, WlsMemory], frozen=T
         self, local: WlsLocal, memory: WlsMemory, broadcast: Payload | None, total: Payload
     ) -> Payload:
         if broadcast is None:
-            memory.progress = Progress(members=total.coverage.checksum)
+            memory.progress = WlsProgress(members=total.coverage.checksum)
         asked = WlsCommand(COLD) if broadcast is None else wire.decode(broadcast.packed, WlsCommand)
         return _payload(
             local.control.next_command(memory.progress, asked, wire.decode(total.packed, WlsReply))

@@ -11,12 +11,12 @@ from node_agent.algorithms.grid.scans.rows import Categories, bus_places
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
 from orchestrator.data.tables import read_table
-from orchestrator.problems.grid.case import AREA, Case, some
+from orchestrator.problems.grid.case import AREA, GridCase, some
 
 SLACK = 0.08  # how far a cut may stray from the even share, to cross fewer branches
 
 
-def assign(case: Case, areas: int | str | list[list[int]], folder: Path) -> tuple[list[str], Ints]:
+def assign(case: GridCase, areas: int | str | list[list[int]], folder: Path) -> tuple[list[str], Ints]:
     """The areas' ids, and each bus's area by its place among them; -1 for a bus that is not modelled."""
     live = np.flatnonzero(case.connected)
     if isinstance(areas, int):
@@ -45,13 +45,13 @@ def assign(case: Case, areas: int | str | list[list[int]], folder: Path) -> tupl
     return ids, owner
 
 
-def tie_links(case: Case, owner: Ints) -> Ints:
+def tie_links(case: GridCase, owner: Ints) -> Ints:
     """(links, 2): the pairs of areas that a branch joins, open or closed."""
     pairs = np.sort(owner[case.ends[case.usable]], axis=1)
     return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
 
 
-def _listed(case: Case, numbers: Floats, names: list[str], where: str) -> list[str]:
+def _listed(case: GridCase, numbers: Floats, names: list[str], where: str) -> list[str]:
     """The area of each bus in service."""
     rows = case.rows_of(numbers)
     area_of = {row: name for row, name in zip(rows.tolist(), names, strict=True) if name}

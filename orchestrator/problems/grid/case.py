@@ -32,7 +32,7 @@ NO_IMPEDANCE = 1e-12
 
 
 @dataclass(frozen=True)
-class Case:
+class GridCase:
     """The file's matrices, whole and in its order. A bus or a branch is known by its row."""
 
     name: str

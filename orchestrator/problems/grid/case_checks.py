@@ -6,13 +6,13 @@ from node_agent.algorithms.grid.maths.data import occurrences
 from node_agent.arrays import Floats, Mask
 from node_agent.errors import InputError
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import Case, some
+from orchestrator.problems.grid.case import GridCase, some
 
 MAX_BUSES = 100_000
 MAX_NEIGHBOURS = 500  # an injection joins them all in a dense block
 
 
-def checked(case: Case) -> Case:
+def checked(case: GridCase) -> GridCase:
     """Raises `InputError`."""
     if problems := _value_problems(case) or _network_problems(case):
         raise InputError(*(f"{case.name}: {problem}" for problem in problems))
@@ -27,7 +27,7 @@ def _at_rows(*checks: tuple[str, Mask, str]) -> list[str]:
     ]
 
 
-def _value_problems(case: Case) -> list[str]:
+def _value_problems(case: GridCase) -> list[str]:
     def wild(values: Floats) -> Mask:
         return np.asarray(~(abs(values) < 1e15).all(axis=1))
 
@@ -64,7 +64,7 @@ def _value_problems(case: Case) -> list[str]:
     return problems
 
 
-def _network_problems(case: Case) -> list[str]:
+def _network_problems(case: GridCase) -> list[str]:
     tap = abs(case.branch[:, columns.TAP])
     transforms = ~np.isin(tap, (0, 1)) | (case.branch[:, columns.SHIFT] != 0)
     problems = _at_rows(

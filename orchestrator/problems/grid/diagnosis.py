@@ -8,13 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from node_agent.algorithms.grid.maths.data import IA, IM, KINDS, OTHER_BUS, PF, QF, VA, VM, AreaData, P, Q
-from node_agent.algorithms.grid.maths.model import Model
+from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.meters import Measurements, group_ids
 from node_agent.algorithms.grid.scans.units import base_of
 from node_agent.arrays import Floats
 from node_agent.errors import InputError
-from orchestrator.problems.grid.case import LOAD_P, Case, some
+from orchestrator.problems.grid.case import LOAD_P, GridCase, some
 from orchestrator.problems.grid.division import Division
 from orchestrator.problems.grid.reference import central_results, one_snapshot
 
@@ -39,7 +39,7 @@ _SLIPS: tuple[tuple[tuple[int, ...], float, bool, str], ...] = (
 )
 
 
-def check_conventions(case: Case, measurements: Measurements, file: str, sign_is_given: bool) -> None:
+def check_conventions(case: GridCase, measurements: Measurements, file: str, sign_is_given: bool) -> None:
     """Raises `InputError`."""
     voltmeters = measurements.kind == VM
     magnitudes, sigma = measurements.value[:, voltmeters], measurements.sigma[:, voltmeters]
@@ -78,7 +78,7 @@ def _check_slips(data: AreaData, misfit: Floats, file: str) -> None:
             raise InputError(f"{file}, column 'value': {message}")
 
 
-def _check_load_sign(case: Case, given: Measurements, data: AreaData, misfit: Floats, file: str) -> None:
+def _check_load_sign(case: GridCase, given: Measurements, data: AreaData, misfit: Floats, file: str) -> None:
     """Loads that all seem to generate, where no other meter says that they do."""
     at_load = (given.kind == P) & (case.bus[given.bus, LOAD_P] > 0) & (case.rank[given.bus] == OTHER_BUS)
     clear = given.value[:, at_load][abs(given.value[:, at_load]) > 2 * given.sigma[:, at_load]]
@@ -125,7 +125,9 @@ def _residuals(data: AreaData) -> Floats:
     """In sigmas, after plain least squares."""
     with np.errstate(all="ignore"):
         result = central_results(data)[0]
-        residual = Model(Pattern(data), result.diagnostics.topology).misfit(result.voltage, int(data.scan[0]))
+        residual = MeterModel(Pattern(data), result.diagnostics.topology).misfit(
+            result.voltage, int(data.scan[0])
+        )
     residual[result.diagnostics.dropped] = 0
     residual[result.diagnostics.topology.dead[data.at]] = 0
     return residual

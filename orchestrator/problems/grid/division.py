@@ -11,14 +11,14 @@ from node_agent.algorithms.grid.maths.data import AreaData, Assets, Conventions,
 from node_agent.algorithms.grid.scans.meters import Measurements
 from node_agent.algorithms.grid.scans.rows import Categories, bus_places
 from node_agent.arrays import Ints, Mask
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 
 
 @dataclass(frozen=True)
 class Division:
     """`owner` is each bus's node, or -1 if it is not modelled. A channel is a column of `measurements`."""
 
-    case: Case
+    case: GridCase
     measurements: Measurements
     owner: Ints
     reject: bool = True
@@ -28,7 +28,7 @@ class Division:
     first_scan: int = 0
 
     @classmethod
-    def whole(cls, case: Case, measurements: Measurements, reject: bool = True) -> "Division":
+    def whole(cls, case: GridCase, measurements: Measurements, reject: bool = True) -> "Division":
         return cls(case, measurements, np.where(case.modelled, 0, -1), reject)
 
     @property

@@ -8,7 +8,7 @@ from node_agent.arrays import Floats, Ints, Mask, Plain
 from orchestrator.problem import Columns, Evaluation
 from orchestrator.problems.grid.notes import notes_on
 from orchestrator.problems.grid.solution import Solution
-from orchestrator.problems.grid.tables import Labels, SnapshotTables, chosen
+from orchestrator.problems.grid.tables import FixedColumns, SnapshotTables, chosen
 
 
 def shown_buses(solutions: list[Solution]) -> Mask:
@@ -28,7 +28,7 @@ def evaluate(
     residual above which a measurement is rejected, or None.
     """
     division, shown = solutions[0].division, shown_buses(solutions)
-    labels, names = Labels(division, shown), division.snapshots
+    labels, names = FixedColumns(division, shown), division.snapshots
     parts = [
         SnapshotTables(one, labels, false_alarms, truth[one.snapshot] if truth else None) for one in solutions
     ]

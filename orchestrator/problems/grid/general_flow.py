@@ -12,12 +12,12 @@ from node_agent.algorithms.grid.maths.pattern import Complexes, as_complex
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.arrays import Floats
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 
 DEAD_VOLTAGE = 1e-30  # a state holds its logarithm
 
 
-def solve_general(case: Case) -> Case | None:
+def solve_general(case: GridCase) -> GridCase | None:
     """PYPOWER's Newton iteration on our own admittances, with the buses of each closed switch merged."""
     from pypower.newtonpf import newtonpf
     from pypower.ppoption import ppoption
@@ -51,7 +51,7 @@ def solve_general(case: Case) -> Case | None:
     return replace(case, bus=bus) if solved else None
 
 
-def switch_points(case: Case, state: Floats) -> Floats:
+def switch_points(case: GridCase, state: Floats) -> Floats:
     """The states that carry the usable switches' currents. Generators take up the balance."""
     from scipy.sparse.linalg import spsolve
 
@@ -78,11 +78,11 @@ def switch_points(case: Case, state: Floats) -> Floats:
     return (current / case.admittances[switches, 0, 1])[:, None].view(float)
 
 
-def _loads(case: Case) -> Complexes:
+def _loads(case: GridCase) -> Complexes:
     return as_complex(case.bus[:, [columns.LOAD_P, columns.LOAD_Q]] / case.base_mva)[:, 0]
 
 
-def _admittance(case: Case) -> sparse.csr_array:
+def _admittance(case: GridCase) -> sparse.csr_array:
     """The bus admittance matrix, without the switches."""
     blocks = case.admittances * (case.closed & ~case.is_switch)[:, None, None]
     branch, end = np.divmod(case.half_open[case.usable[case.half_open // 2]], 2)

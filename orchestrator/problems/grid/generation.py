@@ -7,19 +7,19 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import IA, IM, PF, QF, VA, VM, P, Q
-from node_agent.algorithms.grid.maths.model import Model, voltages
+from node_agent.algorithms.grid.maths.model import MeterModel, voltages
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.meters import MAX_READINGS, Measurements, default_units
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
-from orchestrator.problems.grid.case import GEN_P, LOAD_P, LOAD_Q, Case
+from orchestrator.problems.grid.case import GEN_P, LOAD_P, LOAD_Q, GridCase
 from orchestrator.problems.grid.division import Division
 from orchestrator.problems.grid.power_flow import solve, state_of
 
 Sensors = Literal["scada", "pmu", "hybrid"]
 
 
-def true_states(case: Case, snapshots: int, load_change: float, optimal: bool, seed: int) -> list[Floats]:
+def true_states(case: GridCase, snapshots: int, load_change: float, optimal: bool, seed: int) -> list[Floats]:
     """Each snapshot's state. After the first, each load strays from the case's by its own random share."""
     if snapshots * 5 * len(case.bus) > MAX_READINGS:
         raise InputError(f"problem.snapshots: so many would pass the limit of {MAX_READINGS:,} readings")
@@ -34,12 +34,12 @@ def true_states(case: Case, snapshots: int, load_change: float, optimal: bool, s
     return states
 
 
-def usual_sigma(case: Case) -> float:
+def usual_sigma(case: GridCase) -> float:
     """The thesis's 0.001, unless that noise would drown all that the weakest branch can carry."""
     return float(0.1 * abs(case.admittances[case.closed & ~case.is_switch, 0, 1]).min(initial=0.01))
 
 
-def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma: float) -> Measurements:
+def exact_measurements(case: GridCase, states: list[Floats], sensors: Sensors, sigma: float) -> Measurements:
     """What perfect meters would read.
 
     SCADA: `vm`, `p` and `q` at every bus, `pf` and `qf` at the from end of every branch. A phasor unit: `vm`
@@ -79,7 +79,7 @@ def exact_measurements(case: Case, states: list[Floats], sensors: Sensors, sigma
     )
     data = Division.whole(case, found).pooled()
     model, points = (
-        Model(Pattern(data), data.reported(0)[0]),
+        MeterModel(Pattern(data), data.reported(0)[0]),
         np.append(data.bus, len(case.bus) + np.arange(len(data.switches))),
     )
     found.value = np.array([model.predict(model.pattern.phasors(state[points])[0])[0] for state in states])

@@ -10,7 +10,7 @@ from node_agent.errors import InputError
 from orchestrator.common.section import suggest
 from orchestrator.data.tables import read_text
 from orchestrator.problems.grid import power_flow
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 from orchestrator.problems.grid.formats import matpower
 from orchestrator.problems.grid.formats.ieee import IEEE_CASES, ieee_case
 
@@ -28,7 +28,7 @@ class _JsonKind(msgspec.Struct):
     dataset: str = msgspec.field(name="type", default="")
 
 
-def load_case(name: str, folder: Path = Path()) -> Case:
+def load_case(name: str, folder: Path = Path()) -> GridCase:
     if name in BUILT_IN:
         return ieee_case(name) if name in IEEE_CASES else power_flow.nested(name)
     if not Path(name).suffix and not (folder / name).exists():
@@ -38,7 +38,7 @@ def load_case(name: str, folder: Path = Path()) -> Case:
     return read_case(folder / name)
 
 
-def read_case(path: Path) -> Case:
+def read_case(path: Path) -> GridCase:
     """Raises `InputError`."""
     suffix = path.suffix.lower()
     if suffix not in (".mat", ".json", *_POWSYBL):

@@ -9,7 +9,7 @@ from node_agent.algorithms.grid.scans.checks import CheckedRows
 from node_agent.algorithms.grid.scans.meters import Measurements, assemble
 from node_agent.algorithms.grid.scans.rows import Placement
 from node_agent.errors import InputError
-from orchestrator.problems.grid.case import Case, some
+from orchestrator.problems.grid.case import GridCase, some
 from orchestrator.problems.grid.exports import Export
 from orchestrator.problems.grid.snapshots import snapshots_of
 
@@ -22,7 +22,7 @@ class MeasuredSeries(NamedTuple):
 
 def measured_series(
     export: Export,
-    case: Case,
+    case: GridCase,
     conventions: Conventions,
     interval: float | None = None,
     place: Placement | None = None,

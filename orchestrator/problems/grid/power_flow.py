@@ -20,7 +20,7 @@ from orchestrator.problems.grid.case import (
     TYPE,
     VA,
     VM,
-    Case,
+    GridCase,
 )
 from orchestrator.problems.grid.formats.ieee import ieee_case
 from orchestrator.problems.grid.general_flow import solve_general, switch_points
@@ -31,7 +31,7 @@ NO_RATING_MVA = 9900
 SHORTEST_TIE = 0.04211
 
 
-def solve(case: Case, *, optimal: bool = False) -> Case:
+def solve(case: GridCase, *, optimal: bool = False) -> GridCase:
     """The case with its solved voltages and generation, at its own dispatch or the cheapest."""
     if case.two_ports is not None or case.conductance is not None or (case.is_switch & case.closed).any():
         if optimal:
@@ -63,14 +63,14 @@ def solve(case: Case, *, optimal: bool = False) -> Case:
     return replace(case, bus=solved["bus"][:, :13], gen=gen)
 
 
-def _unsolved(case: Case, job: str) -> NoReturn:
+def _unsolved(case: GridCase, job: str) -> NoReturn:
     raise InputError(
         f"{case.name}: its {job} does not solve, so no measurements can be generated; "
         "give your own as problem.measurements"
     )
 
 
-def _optimal(case: Case, given: dict[str, Any], options: Any) -> Any:
+def _optimal(case: GridCase, given: dict[str, Any], options: Any) -> Any:
     from pypower.opf import opf
 
     if case.gencost is None:
@@ -84,14 +84,14 @@ def _padded(matrix: Floats, width: int) -> Floats:
     return np.pad(matrix[:, :width], ((0, 0), (0, max(0, width - matrix.shape[1]))))
 
 
-def state_of(case: Case) -> Floats:
+def state_of(case: GridCase) -> Floats:
     """The voltages written in a case as the model holds them: its buses, and then a point for each switch."""
     magnitude = np.where(case.connected, case.bus[:, VM], 1)
     state = np.column_stack([np.log(magnitude), np.radians(case.bus[:, VA])])
     return np.concatenate([state, switch_points(case, state)])
 
 
-def nested(name: str) -> Case:
+def nested(name: str) -> GridCase:
     """A whole IEEE grid in place of each bus of another, whose branches become ties between buses drawn once.
 
     Bus 7 of area 12 is numbered 120007. Ties lose their taps and charging, and none is shorter than IEEE 14's
@@ -113,6 +113,6 @@ def nested(name: str) -> Case:
     )
     ties[:, [columns.CHARGING, columns.TAP, columns.SHIFT]] = 0
     ties[:, columns.REACTANCE] = np.maximum(ties[:, columns.REACTANCE], SHORTEST_TIE)
-    grid = solve(Case(name, small.base_mva, bus, gen, np.vstack([copies(small.branch, FROM, TO), ties])))
+    grid = solve(GridCase(name, small.base_mva, bus, gen, np.vstack([copies(small.branch, FROM, TO), ties])))
     grid.bus[np.flatnonzero(grid.bus[:, TYPE] == SLACK)[1:], TYPE] = GENERATOR
     return grid

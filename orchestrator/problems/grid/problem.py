@@ -22,7 +22,7 @@ from orchestrator.problems.grid.exports import read_export, rows_export
 from orchestrator.problems.grid.loading import BUILT_IN, load_case
 from orchestrator.problems.grid.measurements import measured_series, require_readings
 from orchestrator.problems.grid.preconditions import refusals
-from orchestrator.problems.grid.reference import References
+from orchestrator.problems.grid.reference import CentralEstimates
 from orchestrator.problems.grid.scoring import GridScorer
 from orchestrator.problems.grid.spec import GridSpec
 
@@ -117,7 +117,7 @@ class GridInstance(Instance):
         self, division: Division, truth: list[Floats] | None, planted: Ints, notes: list[str]
     ) -> None:
         self.division, self._truth, self._planted, self._notes = division, truth, planted, notes
-        self._references = References(division)
+        self._references = CentralEstimates(division)
 
     def node_data(self, node: int) -> Plain:
         return plain_data(self.division.area(node))

@@ -34,7 +34,7 @@ class CentralEstimate(NamedTuple):
     dead: Ints
 
 
-class References:
+class CentralEstimates:
     """The last snapshot's estimate from the measurements of any group of areas. Each is worked out once."""
 
     def __init__(self, division: Division) -> None:

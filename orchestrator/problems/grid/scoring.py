@@ -15,7 +15,7 @@ from node_agent.arrays import Floats, Ints
 from node_agent.status import Status
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.grid.evaluation import evaluate
-from orchestrator.problems.grid.reference import DEFAULT_FALSE_ALARMS, CentralEstimate, References
+from orchestrator.problems.grid.reference import DEFAULT_FALSE_ALARMS, CentralEstimate, CentralEstimates
 from orchestrator.problems.grid.solution import AreaModels, Solution
 
 #: An algorithm that stops this far from the least-squares point has not converged, whatever it thinks.
@@ -37,7 +37,7 @@ class GridScorer(Scorer):
 
     def __init__(
         self,
-        references: References,
+        references: CentralEstimates,
         algorithm: Algorithm,
         truth: list[Floats] | None,
         planted: Ints,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import NO_INDICES, AreaData, Topology
-from node_agent.algorithms.grid.maths.model import Model
+from node_agent.algorithms.grid.maths.data import NO_INDICES, AreaData, GridTopology
+from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.quantities import branch_flows, injections
 from node_agent.algorithms.grid.wls.memory import SnapshotResult
@@ -19,18 +19,18 @@ class AreaModels:
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
-        self._last: tuple[bytes, Model] | None = None
+        self._last: tuple[bytes, MeterModel] | None = None
 
     @property
     def data(self) -> AreaData:
         return self.pattern.data
 
-    def under(self, topology: Topology | None = None) -> Model:
+    def under(self, topology: GridTopology | None = None) -> MeterModel:
         """Left out: as reported for the last scan."""
         topology = topology or self.data.reported(int(self.data.scan[-1]))[0]
         key = topology.closed.tobytes() + topology.ratio.tobytes() + topology.dead.tobytes()
         if self._last is None or self._last[0] != key:
-            self._last = key, Model(self.pattern, topology)
+            self._last = key, MeterModel(self.pattern, topology)
         return self._last[1]
 
     def at_points(self, voltage: Floats) -> Floats:
@@ -87,7 +87,13 @@ class Solution:
         self.references = np.union1d(self.references, central.references)
 
     def _add(
-        self, model: Model, voltage: Floats, known: Floats, unknown_flows: Ints, fitted: Floats, dead: Mask
+        self,
+        model: MeterModel,
+        voltage: Floats,
+        known: Floats,
+        unknown_flows: Ints,
+        fitted: Floats,
+        dead: Mask,
     ) -> None:
         data, topology = model.data, model.topology
         own, flows = data.bus[: data.owned], branch_flows(model, voltage, unknown_flows)

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from node_agent.algorithms.grid.maths.data import Conventions
 from orchestrator.common.section import Count, Positive, Section
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 from orchestrator.problems.grid.exports import read_tag_map
 from orchestrator.problems.grid.generation import Sensors
 
@@ -40,7 +40,7 @@ class GridSpec(Section, frozen=True, kw_only=True):
         keys, defaults = self.__struct_fields__, GridSpec()
         return [key for key in keys[keys.index("sensors") :] if getattr(self, key) != getattr(defaults, key)]
 
-    def conventions(self, case: Case, folder: Path) -> Conventions:
+    def conventions(self, case: GridCase, folder: Path) -> Conventions:
         return Conventions(
             tags=read_tag_map(folder / self.tags) if self.tags else {},
             good_quality=[str(flag) for flag in self.good_quality],

@@ -23,7 +23,7 @@ def _texts(texts: list[str]) -> np.ndarray:
     return np.array(texts, object)
 
 
-class Labels:
+class FixedColumns:
     """The columns that are the same in every snapshot."""
 
     def __init__(self, division: Division, shown: Mask) -> None:
@@ -68,7 +68,7 @@ class Labels:
 
 class SnapshotTables:
     def __init__(
-        self, solution: Solution, labels: Labels, false_alarms: float, truth: Floats | None = None
+        self, solution: Solution, labels: FixedColumns, false_alarms: float, truth: Floats | None = None
     ) -> None:
         self.solution, self._labels, self._false_alarms, self._truth = solution, labels, false_alarms, truth
         self._assets = solution.division.case.assets

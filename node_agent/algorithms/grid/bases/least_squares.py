@@ -12,7 +12,7 @@ from node_agent.algorithms.grid.wls.area import Area
 from node_agent.algorithms.grid.wls.control import GaussNewtonControl
 from node_agent.algorithms.grid.wls.memory import AreaMemory
 from node_agent.algorithms.grid.wls.messages import Do
-from node_agent.algorithms.grid.wls.progress import Progress
+from node_agent.algorithms.grid.wls.progress import WlsProgress
 from node_agent.arrays import NO_VALUES, Plain
 from node_agent.network.topology import View
 from node_agent.status import Status
@@ -26,7 +26,7 @@ class WlsLocal(NamedTuple):
 
 class WlsMemory(msgspec.Struct):
     area: AreaMemory
-    progress: Progress = msgspec.field(default_factory=Progress)  # used only at the root
+    progress: WlsProgress = msgspec.field(default_factory=WlsProgress)  # used only at the root
 
 
 class WeightedLeastSquares(NodeAlgorithm, frozen=True, kw_only=True):

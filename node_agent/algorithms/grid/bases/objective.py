@@ -9,7 +9,7 @@ from scipy import sparse
 
 from node_agent.algorithm import Message, NodeAlgorithm, Report, Tick
 from node_agent.algorithms.grid.bases.stored import area_data
-from node_agent.algorithms.grid.maths.model import Linearisation, Model, polar
+from node_agent.algorithms.grid.maths.model import Linearisation, MeterModel, polar
 from node_agent.algorithms.grid.maths.pattern import Pattern, states_of
 from node_agent.arrays import NO_VALUES, Floats, Plain
 from node_agent.network.topology import View
@@ -27,7 +27,7 @@ class Objective:
 
     def __init__(self, plain: Plain, view: View) -> None:
         self.data = data = area_data(plain)
-        self.view, self._model = view, Model(Pattern(data), data.reported(0)[0])
+        self.view, self._model = view, MeterModel(Pattern(data), data.reported(0)[0])
         self.states, self.size = states_of(data.bus), 2 * data.grid_buses
         self._flat, self._scan = self._model.pattern.flat(), self._model.scan(0)
         # The reference angle is met whatever its weight. One like its neighbours' suits these methods best.
@@ -67,7 +67,7 @@ class Objective:
         return self._flat + local.reshape(-1, 2).clip(-20, 20)
 
 
-class Iterate(Struct, kw_only=True):
+class GridIterate(Struct, kw_only=True):
     x: Floats  # the estimate less the flat start
     moved: float = 1.0  # its last change
     iterations: int = 0
@@ -92,7 +92,7 @@ class Descent(NodeAlgorithm, frozen=True, kw_only=True):
     def prepare(self, data: Plain, view: View) -> Objective:
         return Objective(data, view)
 
-    def report(self, local: Objective, state: Iterate) -> Report:
+    def report(self, local: Objective, state: GridIterate) -> Report:
         estimate = np.concatenate([local.voltages(state.x[local.states]), state.x])
         return Report(estimate, state.moved < self.tolerance, state.iterations)
 
@@ -107,7 +107,7 @@ def mix(
     return mixed
 
 
-class StagedIterate(Iterate, kw_only=True):
+class StagedIterate(GridIterate, kw_only=True):
     stage: int = -1
     gossip: Floats = NO_VALUES
 

@@ -46,7 +46,7 @@ class Switching(msgspec.Struct):
     value: Floats = NO_VALUES
 
 
-class Topology(msgspec.Struct):
+class GridTopology(msgspec.Struct):
     """The network of one snapshot."""
 
     closed: Mask  # (branches,)
@@ -132,7 +132,7 @@ class AreaData(msgspec.Struct, kw_only=True):
             return -1
         return int(self.live.revision[place]) if self.live else 0
 
-    def reported(self, scan: int) -> tuple[Topology, Ints]:
+    def reported(self, scan: int) -> tuple[GridTopology, Ints]:
         """The network as this area has been told it, and the scans (branches, 2) that set status and tap."""
         events, assets = self.switching, self.assets
         count = events.scan.searchsorted(scan, "right")
@@ -140,7 +140,7 @@ class AreaData(msgspec.Struct, kw_only=True):
         settings = np.column_stack([assets.closed, assets.ratio])
         since = np.full(settings.shape, BEGINNING)
         settings[where], since[where] = events.value[:count], events.scan[:count]  # the last one stands
-        return Topology(
+        return GridTopology(
             settings[:, 0] != 0, settings[:, 1], np.zeros(len(self.bus), bool), self.reference
         ), since
 

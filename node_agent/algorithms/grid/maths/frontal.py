@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithms.grid.maths.elimination import Factor, Ordering
-from node_agent.algorithms.grid.maths.model import REFERENCE_WEIGHT, SWITCH_WEIGHT, Model
+from node_agent.algorithms.grid.maths.model import REFERENCE_WEIGHT, SWITCH_WEIGHT, MeterModel
 from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, states_of
 from node_agent.arrays import Floats, Ints
 from node_agent.triangles import symmetric
@@ -70,7 +70,11 @@ class FrontalMatrix:
     """
 
     def __init__(
-        self, layout: FrontalLayout, model: Model, jacobians: list[Complexes], children: list[SchurComplement]
+        self,
+        layout: FrontalLayout,
+        model: MeterModel,
+        jacobians: list[Complexes],
+        children: list[SchurComplement],
     ) -> None:
         self.layout, self.jacobian, self._pattern = layout, jacobians[0], model.pattern
         entries, diagonal = (

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.data import IA, IM, NO_INDICES, AreaData, Topology
+from node_agent.algorithms.grid.maths.data import IA, IM, NO_INDICES, AreaData, GridTopology
 from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, as_complex, states_of
 from node_agent.arrays import Floats, Ints, Mask
 
@@ -47,10 +47,10 @@ class Scan:
     sensitivity: Floats  # about the length of each row of the Jacobian
 
 
-class Model:
+class MeterModel:
     """What an area's meters would read at a state, with the network switched one way."""
 
-    def __init__(self, pattern: Pattern, topology: Topology) -> None:
+    def __init__(self, pattern: Pattern, topology: GridTopology) -> None:
         self.pattern, self.topology = pattern, topology
         data = pattern.data
         self.conducting, self.branches = pattern.conducting(topology), pattern.branch_admittances(topology)
@@ -150,7 +150,7 @@ class Linearisation:
     branches of tiny impedance cannot throw the step, and currents count only as whole phasors.
     """
 
-    def __init__(self, model: Model, state: Floats, scan: Scan, *, rough: bool = False) -> None:
+    def __init__(self, model: MeterModel, state: Floats, scan: Scan, *, rough: bool = False) -> None:
         self.model, self._idle = model, scan.idle_ammeters
         self.voltage, self._by_state = model.pattern.phasors(state)
         reading, self._phasor, self.by_phasor = model.predict(self.voltage)

@@ -11,20 +11,20 @@ measurements remove it wherever they determine the state, and what is left marks
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import PF, VA, VM, P, is_angle
-from node_agent.algorithms.grid.maths.model import Model, Scan
+from node_agent.algorithms.grid.maths.model import MeterModel, Scan
 from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.arrays import Floats, Ints, Mask
 
 TRACE = 1e-5  # a probe that keeps more than this has found an unobservable state
 
 
-def new_probe(model: Model) -> Floats:
+def new_probe(model: MeterModel) -> Floats:
     """An arbitrary error (points, 2), the same in every area that holds the point."""
     ids = model.pattern.ids
     return _arbitrary(np.column_stack([2 * ids, 2 * ids + 1])) * ~model.unused_points[:, None]
 
 
-def decoupled_jacobian(model: Model, scan: Scan) -> Complexes:
+def decoupled_jacobian(model: MeterModel, scan: Scan) -> Complexes:
     """Its entries, in the model's pattern. They are scaled far above the damping."""
     data, pattern = model.data, model.pattern
     branches = (_arbitrary(data.branch) * model.conducting)[:, None] * np.array([1, -1, -1, 1], complex)
@@ -41,7 +41,7 @@ def undetermined_flows(probe: Floats, near: Ints, far: Ints) -> Mask:
     return unknown[near] | unknown[far] | (abs(probe[near, 1] - probe[far, 1]) > TRACE)
 
 
-def unusable_rows(model: Model, scan: Scan, probe: Floats) -> Ints:
+def unusable_rows(model: MeterModel, scan: Scan, probe: Floats) -> Ints:
     """The rows still in use that involve an undetermined flow. One in a switch does no harm."""
     data, pattern = model.data, model.pattern
     unknown = undetermined_flows(probe, *pattern.ends.T) & model.conducting

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.data import VM, AreaData, Q, Topology, is_angle
+from node_agent.algorithms.grid.maths.data import VM, AreaData, GridTopology, Q, is_angle
 from node_agent.arrays import Floats, Ints, Mask
 
 Complexes = NDArray[np.complex128]
@@ -68,10 +68,10 @@ class Pattern:
         result[..., self.buses :, 0], result[..., self.buses :, 1] = abs(currents), np.angle(currents)
         return result
 
-    def conducting(self, topology: Topology) -> Mask:
+    def conducting(self, topology: GridTopology) -> Mask:
         return topology.closed & ~topology.dead[self.ends].any(axis=1)
 
-    def branch_admittances(self, topology: Topology) -> Complexes:
+    def branch_admittances(self, topology: GridTopology) -> Complexes:
         """(branches, 2, 2), at the topology's taps."""
         data, in_case = self.data, self.data.assets.ratio
         admittances = as_complex(data.admittance).copy()

@@ -22,7 +22,7 @@ from node_agent.algorithms.grid.scans.meters import assemble, followed_by, lates
 from node_agent.algorithms.grid.scans.publishing import snapshot_message
 from node_agent.algorithms.grid.scans.rows import STATUS
 from node_agent.algorithms.grid.wls.memory import results_in
-from node_agent.algorithms.grid.wls.messages import Outcome
+from node_agent.algorithms.grid.wls.messages import ScanOutcome
 from node_agent.arrays import Plain
 
 HISTORY = 128  # scans that are kept once estimated, and that are handed over ahead
@@ -53,7 +53,7 @@ class ScanFeed:
         self.skipped: Counter[str] = Counter()
         self._scans: dict[int, ArrivingScan] = {}
         self._earlier = Switching()  # the settings of forgotten scans
-        self._published: dict[int, tuple[int, Outcome]] = {}
+        self._published: dict[int, tuple[int, ScanOutcome]] = {}
         self._oldest, self._rows, self._settled, self._started = BEGINNING, 0, True, False
 
     def results(self, report: Report) -> list[Plain]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from node_agent.algorithms.grid.maths.data import KINDS, AreaData
-from node_agent.algorithms.grid.maths.model import Model
+from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.quantities import (
     branch_flows,
@@ -43,7 +43,11 @@ def named(voltage: Floats, errors: Floats | None) -> Plain:
 def snapshot_message(pattern: Pattern, result: SnapshotResult) -> Plain:
     """The area's own buses, its branches and ties, and its meters. A failed snapshot has no values."""
     data, assets, outcome, found = pattern.data, pattern.data.assets, result.outcome, result.diagnostics
-    model, owned, blank = Model(pattern, found.topology), data.owned, 1.0 if outcome.status.sound else np.nan
+    model, owned, blank = (
+        MeterModel(pattern, found.topology),
+        data.owned,
+        1.0 if outcome.status.sound else np.nan,
+    )
     voltage, flows = result.known() * blank, branch_flows(model, result.voltage, found.unknown_flows) * blank
     buses = bus_quantities(assets, voltage[:owned, 0], injections(model, voltage[:, 0], flows))
     branches = {

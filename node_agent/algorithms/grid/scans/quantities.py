@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from node_agent.algorithms.grid.maths.data import Assets
-from node_agent.algorithms.grid.maths.model import Model
+from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.pattern import Complexes, as_complex
 from node_agent.algorithms.grid.scans.units import base_ka
 from node_agent.arrays import Floats, Ints
@@ -14,7 +14,7 @@ from node_agent.arrays import Floats, Ints
 Quantities = dict[str, NDArray[Any]]
 
 
-def branch_flows(model: Model, voltage: Floats, unknown: Ints) -> Complexes:
+def branch_flows(model: MeterModel, voltage: Floats, unknown: Ints) -> Complexes:
     """(branches, 2): the power into each end, per unit."""
     phasor = voltage[:, 0] * np.exp(1j * voltage[:, 1])
     currents = np.einsum("bij,bj->bi", model.branches, phasor[model.pattern.across])
@@ -23,7 +23,7 @@ def branch_flows(model: Model, voltage: Floats, unknown: Ints) -> Complexes:
     return flows
 
 
-def injections(model: Model, magnitude: Floats, flows: Complexes) -> Complexes:
+def injections(model: MeterModel, magnitude: Floats, flows: Complexes) -> Complexes:
     """Generation less load at the area's own buses, per unit."""
     owned, total = model.data.owned, np.zeros(model.pattern.buses, complex)
     np.add.at(total, model.pattern.ends, flows)

@@ -11,11 +11,11 @@ from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import (
     AreaMemory,
     Diagnostics,
-    Setup,
+    ScanSetup,
     own_findings,
     rejected_rows,
 )
-from node_agent.algorithms.grid.wls.messages import BranchFinding, Do, Outcome, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.messages import BranchFinding, Do, ScanOutcome, WlsCommand, WlsReply
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.status import Status
 from node_agent.triangles import packed, symmetric
@@ -37,7 +37,7 @@ class Area:
 
     def remember(self) -> AreaMemory:
         state = self.equations.pattern.flat()
-        setup, nothing = Setup(BEGINNING, self.data.reported(BEGINNING)[0]), np.zeros(state.shape)
+        setup, nothing = ScanSetup(BEGINNING, self.data.reported(BEGINNING)[0]), np.zeros(state.shape)
         return AreaMemory(setup=setup, state=state, step=nothing, probe=nothing, errors=nothing)
 
     def first_command(self, memory: AreaMemory) -> WlsCommand:
@@ -112,7 +112,10 @@ class Area:
         """Choose the rows, the topology, the state and the probe that the reply is to start from."""
         do, data, setup = command.do, self.data, memory.setup
         if Do.BEGIN in do:
-            setup, before = Setup(command.scans[0], setup.reported, dropped=setup.dropped), memory.signature
+            setup, before = (
+                ScanSetup(command.scans[0], setup.reported, dropped=setup.dropped),
+                memory.signature,
+            )
             memory.signature, memory.edition = schedule.signature(data, setup.scan), self._edition(setup.scan)
             memory.changed, memory.suspect = memory.signature != before, NO_INDICES
         if command.assumptions is not None:
@@ -167,7 +170,7 @@ class Area:
         memory.batch_scans = scans
         memory.batch_revisions = [self.data.revision_of(scan) for scan in scans] if self.data.live else []
 
-    def _publish(self, memory: AreaMemory, outcomes: list[Outcome]) -> None:
+    def _publish(self, memory: AreaMemory, outcomes: list[ScanOutcome]) -> None:
         if memory.batch_scans:
             columns = np.searchsorted(memory.batch_scans, [outcome.scan for outcome in outcomes])
             states = memory.batch.T[columns].reshape(len(columns), len(memory.state), 2)

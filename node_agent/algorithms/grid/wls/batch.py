@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from node_agent.algorithms.grid.maths.data import IM, PF, VA, Q, occurrences
-from node_agent.algorithms.grid.maths.model import Linearisation, Model, wrapped
+from node_agent.algorithms.grid.maths.model import Linearisation, MeterModel, wrapped
 from node_agent.algorithms.grid.maths.pattern import as_complex
-from node_agent.algorithms.grid.wls.memory import Setup
+from node_agent.algorithms.grid.wls.memory import ScanSetup
 from node_agent.algorithms.grid.wls.messages import CRITICAL
 from node_agent.algorithms.grid.wls.screening import HINT_SIGMAS, hints
 from node_agent.arrays import Floats, Ints
@@ -15,7 +15,7 @@ from node_agent.arrays import Floats, Ints
 class ScanBatch:
     """P and Q of one bus or terminal share a *site*, where the complex power is worked out once."""
 
-    def __init__(self, model: Model, setup: Setup, scans: list[int]) -> None:
+    def __init__(self, model: MeterModel, setup: ScanSetup, scans: list[int]) -> None:
         data, pattern, powers = model.data, model.pattern, model.pattern.powers
         self._model, self._setup, self.scans = model, setup, scans
         self._weight = 1 / model.scan(setup.scan, setup.dropped).sigma

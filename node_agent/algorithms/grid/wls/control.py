@@ -18,8 +18,8 @@ from node_agent.algorithms.grid.wls import inquiry
 from node_agent.algorithms.grid.wls.area import COLD
 from node_agent.algorithms.grid.wls.identification import threshold_of
 from node_agent.algorithms.grid.wls.islands import plan_islands
-from node_agent.algorithms.grid.wls.messages import Assumptions, Do, Outcome, WlsCommand, WlsReply
-from node_agent.algorithms.grid.wls.progress import Inquiry, Progress, Steps
+from node_agent.algorithms.grid.wls.messages import Assumptions, Do, ScanOutcome, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.progress import Inquiry, Steps, WlsProgress
 from node_agent.algorithms.grid.wls.replies import COST, MOVED, SUSPECTS
 from node_agent.arrays import Floats
 from node_agent.status import Status
@@ -42,7 +42,7 @@ class GaussNewtonControl:
     false_alarms: float
     tolerance: float
 
-    def next_command(self, progress: Progress, asked: WlsCommand, total: WlsReply) -> WlsCommand:
+    def next_command(self, progress: WlsProgress, asked: WlsCommand, total: WlsReply) -> WlsCommand:
         if total.restart:
             progress.warm = False
             return WlsCommand(Do.SCHEDULE)
@@ -54,7 +54,7 @@ class GaussNewtonControl:
             command.step = step
         return command
 
-    def _choose(self, progress: Progress, asked: WlsCommand, total: WlsReply) -> WlsCommand:
+    def _choose(self, progress: WlsProgress, asked: WlsCommand, total: WlsReply) -> WlsCommand:
         do = asked.do
         if total.schedule and (command := _begin(progress, do, total)):
             return command
@@ -82,7 +82,7 @@ class GaussNewtonControl:
     def _threshold(self, total: WlsReply) -> float:
         return threshold_of(total.rows, self.false_alarms)
 
-    def _descend(self, progress: Progress, do: Do, total: WlsReply) -> WlsCommand:
+    def _descend(self, progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
         assert total.gains is not None
         descent, found, fall = progress.descent, total.screening, abs(float(total.gains[0, 0]))
         descent.cost, descent.falls = total.cost, [*descent.falls[-2:], fall]
@@ -120,11 +120,11 @@ class GaussNewtonControl:
         rate = max(rate, (moves[-1] / moves[0]) ** 2) if len(falls) > 2 and moves[0] else 1
         return rate < SLOW and moves[-1] * rate < self.tolerance
 
-    def _finish(self, progress: Progress, total: WlsReply, status: Status) -> WlsCommand:
+    def _finish(self, progress: WlsProgress, total: WlsReply, status: Status) -> WlsCommand:
         assert progress.schedule is not None
         schedule, case, sound = progress.schedule, progress.inquiry, status.sound
         progress.freedom = total.screening.freedom if total.screening else 0.0
-        outcome = Outcome(
+        outcome = ScanOutcome(
             progress.scan, status, total.cost, progress.freedom, progress.members, schedule.late
         )
         if schedule.members != [progress.members] and schedule.newest > progress.scan:
@@ -145,7 +145,7 @@ class GaussNewtonControl:
         command.outcomes = [outcome]
         return command
 
-    def _step_batch(self, progress: Progress, asked: WlsCommand, total: WlsReply) -> WlsCommand:
+    def _step_batch(self, progress: WlsProgress, asked: WlsCommand, total: WlsReply) -> WlsCommand:
         """As `_descend`, scan by scan. `moved` is at least the largest change in the step before."""
         assert total.gains is not None and total.evidence is not None
         falls, scans, moved = abs(total.gains), np.array(asked.scans), np.sqrt(total.evidence[MOVED])
@@ -166,7 +166,7 @@ class GaussNewtonControl:
         if self.reject and steps > 1:
             command.threshold = self._threshold(total)
         command.outcomes = [
-            Outcome(scan, Status.CONVERGED, cost, progress.freedom, progress.members)
+            ScanOutcome(scan, Status.CONVERGED, cost, progress.freedom, progress.members)
             for scan, cost in zip(scans[done].tolist(), total.evidence[COST, done].tolist(), strict=True)
         ]
         if not going.any():
@@ -178,7 +178,7 @@ def _rounding(rows: int) -> float:
     return 1e-11 + 1e-14 * rows
 
 
-def _eliminate_the_rest(progress: Progress, total: WlsReply, separately: bool) -> Floats | None:
+def _eliminate_the_rest(progress: WlsProgress, total: WlsReply, separately: bool) -> Floats | None:
     """Points whose ties lead to absent areas are still open at the root. Returns their step."""
     if total.schur:
         progress.schur, progress.has_covariance = symmetric(total.schur.triangle), False
@@ -189,13 +189,13 @@ def _eliminate_the_rest(progress: Progress, total: WlsReply, separately: bool) -
     return step
 
 
-def _covariance(progress: Progress) -> Do:
+def _covariance(progress: WlsProgress) -> Do:
     """Ask for covariances, unless the areas have those of the factorisation in use."""
     known, progress.has_covariance = progress.has_covariance, True
     return Do.NOTHING if known else Do.COVARIANCE
 
 
-def _turn_to(progress: Progress, scan: int) -> WlsCommand:
+def _turn_to(progress: WlsProgress, scan: int) -> WlsCommand:
     """Begin a scan, or rest if it has not yet waited long enough for a late area."""
     schedule = progress.schedule
     assert schedule is not None
@@ -204,7 +204,7 @@ def _turn_to(progress: Progress, scan: int) -> WlsCommand:
     return WlsCommand(Do.BEGIN if progress.warm else COLD, scans=[scan])
 
 
-def _begin(progress: Progress, do: Do, total: WlsReply) -> WlsCommand | None:
+def _begin(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand | None:
     """What is needed before the scan in hand can go on from the state in hand, if anything."""
     schedule = progress.schedule = total.schedule
     assert schedule is not None
@@ -228,7 +228,7 @@ def _begin(progress: Progress, do: Do, total: WlsReply) -> WlsCommand | None:
     return WlsCommand(Do.NOTHING, turn=progress.turn) if abs(progress.turn) > 0.01 else None
 
 
-def _place_references(progress: Progress, do: Do, total: WlsReply) -> WlsCommand:
+def _place_references(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
     plan = plan_islands(total.pieces, total.branch_ends, progress.inquiry.assumptions)
     progress.regrouped = Do.REGROUP in do
     if progress.regrouped and plan.references == progress.references:
@@ -237,7 +237,7 @@ def _place_references(progress: Progress, do: Do, total: WlsReply) -> WlsCommand
     return WlsCommand(OBSERVE, plan=plan, turn=None if progress.regrouped else progress.turn or None)
 
 
-def _observe(progress: Progress, do: Do, total: WlsReply) -> WlsCommand:
+def _observe(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
     """Drop the rows that involve an undetermined flow, and look again, until there are none.
 
     Mostly there are none at all, so the first look shares its wave with the rough step.

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import AreaData, Topology
+from node_agent.algorithms.grid.maths.data import AreaData, GridTopology
 from node_agent.algorithms.grid.maths.frontal import FrontalLayout, FrontalMatrix
-from node_agent.algorithms.grid.maths.model import ROUGH_SCALE, Linearisation, Model, Scan
+from node_agent.algorithms.grid.maths.model import ROUGH_SCALE, Linearisation, MeterModel, Scan
 from node_agent.algorithms.grid.maths.observability import decoupled_jacobian
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.wls.batch import ScanBatch
-from node_agent.algorithms.grid.wls.memory import Basis, Setup, assumed_topology, rejected_rows
+from node_agent.algorithms.grid.wls.memory import Basis, ScanSetup, assumed_topology, rejected_rows
 from node_agent.algorithms.grid.wls.messages import BranchFinding, Do
 from node_agent.arrays import Floats
 
@@ -20,30 +20,36 @@ WILD_SIGMAS, WILD_STATE, WILD_ROUGH = 100, 0.002, 5
 class Equations:
     def __init__(self, data: AreaData) -> None:
         self.data, self.pattern = data, Pattern(data)
-        self._model: tuple[Topology, tuple[BranchFinding, ...], Model] | None = None
-        self._scan: tuple[Setup, Scan] | None = None
+        self._model: tuple[GridTopology, tuple[BranchFinding, ...], MeterModel] | None = None
+        self._scan: tuple[ScanSetup, Scan] | None = None
         self._layout: tuple[list[tuple[list[int], list[int]]], FrontalLayout] | None = None
         self._frontal: tuple[Basis, FrontalMatrix] | None = None
-        self._batch: tuple[Setup, ScanBatch] | None = None
+        self._batch: tuple[ScanSetup, ScanBatch] | None = None
 
     def take_scans(self, data: AreaData) -> None:
         """Go on with other scans of the same meters."""
         self.data = self.pattern.data = data
         self._scan = None
 
-    def model(self, setup: Setup) -> Model:
+    def model(self, setup: ScanSetup) -> MeterModel:
         findings = setup.assumptions.findings
         if self._model is None or self._model[0] is not setup.reported or self._model[1] != findings:
-            self._model = setup.reported, findings, Model(self.pattern, assumed_topology(self.data, setup))
+            self._model = (
+                setup.reported,
+                findings,
+                MeterModel(self.pattern, assumed_topology(self.data, setup)),
+            )
         return self._model[2]
 
-    def scan(self, setup: Setup) -> Scan:
+    def scan(self, setup: ScanSetup) -> Scan:
         if self._scan is None or self._scan[0] is not setup:
             without = np.concatenate([rejected_rows(self.data, setup), setup.dropped])
             self._scan = setup, self.model(setup).scan(setup.scan, without, setup.assumptions.discounted)
         return self._scan[1]
 
-    def linearise(self, setup: Setup, state: Floats, rough: bool = False) -> tuple[Linearisation, float, int]:
+    def linearise(
+        self, setup: ScanSetup, state: Floats, rough: bool = False
+    ) -> tuple[Linearisation, float, int]:
         """Also the cost, and the number of wild readings from real meters.
 
         A wild reading loses weight, so that it cannot drag the state into another valley before it is found.
@@ -59,7 +65,7 @@ class Equations:
         wild = int(np.count_nonzero((excess > 1) & ~self.data.pseudo))
         return linear, float(linear.residual**2 @ (1 + 2 * np.log(excess))), wild
 
-    def batch(self, setup: Setup, scans: list[int]) -> ScanBatch:
+    def batch(self, setup: ScanSetup, scans: list[int]) -> ScanBatch:
         if self._batch is None or self._batch[0] is not setup:
             self._batch = setup, ScanBatch(self.model(setup), setup, scans)
         self._batch[1].narrow(scans)

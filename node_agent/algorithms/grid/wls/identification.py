@@ -10,13 +10,13 @@ from statistics import NormalDist
 import msgspec
 import numpy as np
 
-from node_agent.algorithms.grid.wls.messages import MAX_SUSPECTS, BranchFinding, Candidate, Fault
+from node_agent.algorithms.grid.wls.messages import MAX_SUSPECTS, BranchCandidate, BranchFinding, Fault
 from node_agent.algorithms.grid.wls.screening import BRANCH_COLUMNS
 from node_agent.arrays import Floats
 
 CLUSTER = 6.0  # how much more than the best meter a branch must explain, unless its own meters accuse it
 LONGEST_TAP_MOVE = 0.3
-MAX_ALTERNATIVES = 4
+MAX_ALTERNATIVES = 6
 WEAK = 0.05  # rejecting a measurement with less redundancy than this may leave a bus unobservable
 
 
@@ -51,7 +51,7 @@ class Examination:
         residual: Floats,
         covariance: Floats,
         channels: list[int],
-        candidates: list[Candidate],
+        candidates: list[BranchCandidate],
         evidence: Floats,
     ) -> None:
         self._residual, self._covariance, self._channels = residual, covariance, channels
@@ -65,7 +65,7 @@ class Examination:
         """
         found, count, floor = Identified(), len(self._channels), threshold**2
         falls = [self._branch_fall(index) for index in range(len(self._candidates))]
-        gone, explained = np.zeros(count, bool), 0.0
+        gone, scores = np.zeros(count, bool), []
         while True:
             before = self._covariance.diagonal()[:count]
             score = np.where(
@@ -95,9 +95,13 @@ class Examination:
             if may_blind:
                 return found if found.bad else Identified(bad=group, may_blind=True)
             found.bad += group
-            explained += best
+            scores.append(best)
             floor = max(floor, best / 100)  # a large error bends the linearisation; look again without it
-        if len(found.bad) > 2 and max(falls, default=0) > 0.9 * explained and not hypothesis:
+        if (
+            len(found.bad) > 2
+            and max(falls, default=0) > scores[0] + 0.8 * sum(scores[1:])
+            and not hypothesis
+        ):
             found.unexplained = self._candidates[int(np.argmax(falls))].branch
         return found
 
@@ -144,7 +148,8 @@ class Examination:
         candidate, (flowing, idle) = self._candidates[index], self._evidence[index, BRANCH_COLUMNS:]
         shows_open, fall, offers = idle and not flowing, self._branch_fall(index), []
         accused, cleared = (shows_open, flowing) if candidate.closed else (flowing, shows_open)
-        needed = max(significant, meter - significant if accused else meter + CLUSTER, fall / 2)
+        needed = max(significant, meter - significant if accused else meter + CLUSTER)
+        needed = max(needed, fall / 2 if accused else 0.85 * fall - significant)
         if candidate.is_switch and candidate.closed:  # its current is a state, so only a trial can tell
             fall = self._fall_of_all_meters()
             needed, fall = max(significant, meter + CLUSTER, 0.8 * fall), 0.81 * fall

@@ -4,7 +4,7 @@ from node_agent.algorithms.grid.maths.data import AreaData
 from node_agent.algorithms.grid.wls.area import Area
 from node_agent.algorithms.grid.wls.control import GaussNewtonControl
 from node_agent.algorithms.grid.wls.messages import Do, WlsCommand, WlsReply
-from node_agent.algorithms.grid.wls.progress import Progress
+from node_agent.algorithms.grid.wls.progress import WlsProgress
 
 
 class Waves:
@@ -13,7 +13,7 @@ class Waves:
     def __init__(self, data: list[AreaData], children: list[list[int]], control: GaussNewtonControl) -> None:
         self.areas = [Area(each) for each in data]
         self.memories = [area.remember() for area in self.areas]
-        self._children, self._control, self._progress = children, control, Progress()
+        self._children, self._control, self._progress = children, control, WlsProgress()
 
     def run(self) -> None:
         """Estimate every scan that has no result."""

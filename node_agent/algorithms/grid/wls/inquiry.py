@@ -22,7 +22,7 @@ from node_agent.algorithms.grid.wls.messages import (
     WlsCommand,
     WlsReply,
 )
-from node_agent.algorithms.grid.wls.progress import Progress, Steps, Trial
+from node_agent.algorithms.grid.wls.progress import Retrial, Steps, WlsProgress
 
 EXAMINE = Do.EXAMINE | Do.REFRESH
 MAX_FAILED_TRIALS = 12
@@ -30,7 +30,7 @@ TAP_PASSES = 8
 TAP_TOLERANCE = 1e-8
 
 
-def pursue(progress: Progress, found: Screening, cost: float, done: bool) -> WlsCommand | None:
+def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> WlsCommand | None:
     """The next step of the inquiry, or None to go on. `done` says that the descent has ended."""
     case = progress.inquiry
     if case.tap_passes and (
@@ -53,7 +53,7 @@ def pursue(progress: Progress, found: Screening, cost: float, done: bool) -> Wls
         return WlsCommand(EXAMINE, channels=channels, branches=[each.branch for each in case.candidates])
     if done and 0 < found.good_angles <= found.bad_angles and not case.angles_doubted:
         case.angles_doubted = True
-        return _restart(progress, replace(case.assumptions, without_angles=True), Trial(case.assumptions))
+        return _restart(progress, replace(case.assumptions, without_angles=True), Retrial(case.assumptions))
     if done and case.assumptions.discounted:
         command = _go_on(progress, replace(case.assumptions, discounted=False))
         case.satisfied = True
@@ -61,7 +61,7 @@ def pursue(progress: Progress, found: Screening, cost: float, done: bool) -> Wls
     return None
 
 
-def decide(progress: Progress, asked: WlsCommand, total: WlsReply, threshold: float) -> WlsCommand | None:
+def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold: float) -> WlsCommand | None:
     """Act on an examination. None if too many measurements disagree to be single faults."""
     assert total.gains is not None and total.evidence is not None
     case, statistics = progress.inquiry, (-total.gains[0, 1:], -total.gains[1:, 1:])
@@ -76,14 +76,14 @@ def decide(progress: Progress, asked: WlsCommand, total: WlsReply, threshold: fl
             return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
         each = [_with_finding(case.assumptions, one) for one in findings]
         return _try_next(
-            progress, Trial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
+            progress, Retrial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
         )
     if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
         return None
     return _reject(progress, found) if found.bad else _resume(progress)
 
 
-def check_blindness(progress: Progress, blind: int) -> WlsCommand | None:
+def check_blindness(progress: WlsProgress, blind: int) -> WlsCommand | None:
     """After the test of observability: undo a trial that has left more buses undetermined."""
     if progress.inquiry.trial and blind > progress.blind:
         return abandon_trial(progress)
@@ -91,7 +91,7 @@ def check_blindness(progress: Progress, blind: int) -> WlsCommand | None:
     return None
 
 
-def abandon_trial(progress: Progress) -> WlsCommand | None:
+def abandon_trial(progress: WlsProgress) -> WlsCommand | None:
     case = progress.inquiry
     if case.trial is None:
         return None
@@ -103,7 +103,7 @@ def abandon_trial(progress: Progress) -> WlsCommand | None:
     )
 
 
-def _try_next(progress: Progress, trial: Trial) -> WlsCommand:
+def _try_next(progress: WlsProgress, trial: Retrial) -> WlsCommand:
     return _restart(progress, trial.alternatives[0], replace(trial, alternatives=trial.alternatives[1:]))
 
 
@@ -114,17 +114,17 @@ def _with_finding(assumptions: Assumptions, finding: BranchFinding) -> Assumptio
     return replace(assumptions, findings=others if faults == {"open", "closed"} else (*others, finding))
 
 
-def _reject(progress: Progress, found: Identified) -> WlsCommand:
+def _reject(progress: WlsProgress, found: Identified) -> WlsCommand:
     before = progress.inquiry.assumptions
     after = replace(before, rejected=(*before.rejected, *found.bad))
     if found.unexplained is not None:
         after = _with_finding(after, BranchFinding(found.unexplained, "model"))
     if found.may_blind:
-        return _restart(progress, after, Trial(before, kept=found.bad))
+        return _restart(progress, after, Retrial(before, kept=found.bad))
     return _go_on(progress, after)
 
 
-def _fit_taps(progress: Progress, moves: dict[int, float]) -> WlsCommand:
+def _fit_taps(progress: WlsProgress, moves: dict[int, float]) -> WlsCommand:
     case = progress.inquiry
     if max(map(abs, moves.values())) < TAP_TOLERANCE:
         case.tap_passes = 0
@@ -138,24 +138,24 @@ def _fit_taps(progress: Progress, moves: dict[int, float]) -> WlsCommand:
     return _resume(progress, case.assumptions)
 
 
-def _resume(progress: Progress, assumptions: Assumptions | None = None) -> WlsCommand:
+def _resume(progress: WlsProgress, assumptions: Assumptions | None = None) -> WlsCommand:
     """Descend from the state in hand."""
     probe = Do.PROBE if progress.descent.probing else Do.NOTHING
     progress.descent = Steps(cold=assumptions is not None)
     return WlsCommand(probe | Do.REFRESH if assumptions else probe, assumptions=assumptions)
 
 
-def _assume(progress: Progress, assumptions: Assumptions) -> None:
+def _assume(progress: WlsProgress, assumptions: Assumptions) -> None:
     case = progress.inquiry
     case.assumptions, case.may_examine, case.satisfied, case.tap_passes = assumptions, True, False, TAP_PASSES
 
 
-def _go_on(progress: Progress, assumptions: Assumptions) -> WlsCommand:
+def _go_on(progress: WlsProgress, assumptions: Assumptions) -> WlsCommand:
     _assume(progress, assumptions)
     return _resume(progress, assumptions)
 
 
-def _restart(progress: Progress, assumptions: Assumptions, trial: Trial | None = None) -> WlsCommand:
+def _restart(progress: WlsProgress, assumptions: Assumptions, trial: Retrial | None = None) -> WlsCommand:
     _assume(progress, assumptions)
     progress.inquiry.trial, progress.inquiry.restarted = trial, True
     return WlsCommand(Do.ISLANDS, assumptions=assumptions)

@@ -15,9 +15,23 @@ from msgspec.structs import replace
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from node_agent.algorithms.grid.maths.data import IM, OTHER_BUS, SLACK_BUS, VM, AreaData, Topology, is_angle
-from node_agent.algorithms.grid.wls.memory import Setup, assumed_topology, rejected_rows
-from node_agent.algorithms.grid.wls.messages import Assumptions, BranchEnd, IslandPlan, Piece, TieSetting
+from node_agent.algorithms.grid.maths.data import (
+    IM,
+    OTHER_BUS,
+    SLACK_BUS,
+    VM,
+    AreaData,
+    GridTopology,
+    is_angle,
+)
+from node_agent.algorithms.grid.wls.memory import ScanSetup, assumed_topology, rejected_rows
+from node_agent.algorithms.grid.wls.messages import (
+    Assumptions,
+    BranchEnd,
+    IslandPiece,
+    IslandPlan,
+    TieSetting,
+)
 from node_agent.arrays import Floats, Ints, Mask
 
 DEAD_VOLTAGE, LIVE_VOLTAGE = 0.1, 0.5  # per unit
@@ -49,7 +63,9 @@ def signs_of_life(data: AreaData, value: Floats, sigma: Floats) -> tuple[Mask, M
     )
 
 
-def find_pieces(data: AreaData, setup: Setup, determined: Mask) -> tuple[Ints, list[Piece], list[BranchEnd]]:
+def find_pieces(
+    data: AreaData, setup: ScanSetup, determined: Mask
+) -> tuple[Ints, list[IslandPiece], list[BranchEnd]]:
     """Each own bus's piece by its label, the pieces, and the branch ends. `determined` flows join buses."""
     value, sigma = data.readings(setup.scan)
     sigma, ends, owned = sigma.copy(), data.assets.ends, data.owned
@@ -72,7 +88,8 @@ def find_pieces(data: AreaData, setup: Setup, determined: Mask) -> tuple[Ints, l
     )
     columns = data.bus[best], data.rank[best], np.bincount(part), live_meters, dead_meters, idle_meters
     pieces = [
-        Piece(*row) for row in zip(*(each.tolist() for each in (*columns, dark[best], angles)), strict=True)
+        IslandPiece(*row)
+        for row in zip(*(each.tolist() for each in (*columns, dark[best], angles)), strict=True)
     ]
 
     label = np.append(data.bus[best][part], np.full(len(data.bus) - owned, -1))
@@ -90,7 +107,7 @@ def find_pieces(data: AreaData, setup: Setup, determined: Mask) -> tuple[Ints, l
     )
 
 
-def adopt(data: AreaData, scan: int, plan: IslandPlan, piece: Ints) -> Topology:
+def adopt(data: AreaData, scan: int, plan: IslandPlan, piece: Ints) -> GridTopology:
     """The network as reported, with what the root has added."""
     topology = data.reported(scan)[0]
     topology.dead[: data.owned] = np.isin(piece, plan.dead) if plan.dead else False
@@ -126,7 +143,9 @@ class _Link:
         )
 
 
-def plan_islands(pieces: list[Piece], branch_ends: list[BranchEnd], assumptions: Assumptions) -> IslandPlan:
+def plan_islands(
+    pieces: list[IslandPiece], branch_ends: list[BranchEnd], assumptions: Assumptions
+) -> IslandPlan:
     by_branch: dict[int, list[BranchEnd]] = defaultdict(list)
     for end in branch_ends:
         by_branch[end.branch].append(end)
@@ -152,7 +171,7 @@ def plan_islands(pieces: list[Piece], branch_ends: list[BranchEnd], assumptions:
     return IslandPlan(sorted(references), sorted(dead), ties)
 
 
-def _groups(pieces: list[Piece], links: Iterable[_Link]) -> list[list[Piece]]:
+def _groups(pieces: list[IslandPiece], links: Iterable[_Link]) -> list[list[IslandPiece]]:
     if len(pieces) < 2:
         return [pieces] if pieces else []
     place = {piece.label: at for at, piece in enumerate(pieces)}
@@ -164,7 +183,7 @@ def _groups(pieces: list[Piece], links: Iterable[_Link]) -> list[list[Piece]]:
     return list(groups.values())
 
 
-def _blacked_out(pieces: list[Piece], closed: list[_Link]) -> set[int]:
+def _blacked_out(pieces: list[IslandPiece], closed: list[_Link]) -> set[int]:
     """The pieces that read dead, where more than one voltmeter says so."""
     dead, live = set(), {piece.label for piece in pieces if piece.live_readings}
     for group in _groups([piece for piece in pieces if piece.dark], closed):
@@ -185,13 +204,13 @@ def _blacked_out(pieces: list[Piece], closed: list[_Link]) -> set[int]:
     return dead
 
 
-def _reference(island: list[Piece], closed: list[_Link]) -> int:
+def _reference(island: list[IslandPiece], closed: list[_Link]) -> int:
     """The best bus of the largest part whose angles are determined among themselves."""
 
-    def best(group: list[Piece]) -> tuple[int, int]:
+    def best(group: list[IslandPiece]) -> tuple[int, int]:
         return min((piece.rank, piece.label) for piece in group)
 
-    def merit(group: list[Piece]) -> tuple[int, tuple[int, int]]:
+    def merit(group: list[IslandPiece]) -> tuple[int, tuple[int, int]]:
         size = sum(piece.size for piece in group)
         return -size * (SLACK_PREFERENCE if best(group)[0] == SLACK_BUS and size > 1 else 1), best(group)
 

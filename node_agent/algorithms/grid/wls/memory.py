@@ -9,25 +9,25 @@ from node_agent.algorithms.grid.maths.data import (
     NO_FLAGS,
     NO_INDICES,
     AreaData,
-    Topology,
+    GridTopology,
     is_angle,
 )
 from node_agent.algorithms.grid.maths.frontal import SchurComplement
-from node_agent.algorithms.grid.wls.messages import Assumptions, BranchFinding, Do, Outcome
+from node_agent.algorithms.grid.wls.messages import Assumptions, BranchFinding, Do, ScanOutcome
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain, convert
 from node_agent.status import Status
 
 
-class Setup(msgspec.Struct, frozen=True):
+class ScanSetup(msgspec.Struct, frozen=True):
     """All that decides an area's equations, but the state."""
 
     scan: int
-    reported: Topology  # with what the root said of ties, dead buses and references
+    reported: GridTopology  # with what the root said of ties, dead buses and references
     assumptions: Assumptions = Assumptions()
     dropped: Ints = NO_INDICES  # rows that involve an undetermined flow
 
 
-def own_findings(data: AreaData, setup: Setup) -> list[BranchFinding]:
+def own_findings(data: AreaData, setup: ScanSetup) -> list[BranchFinding]:
     """Those on this area's branches, which are counted within the area."""
     return [
         replace(finding, branch=branch)
@@ -36,7 +36,7 @@ def own_findings(data: AreaData, setup: Setup) -> list[BranchFinding]:
     ]
 
 
-def assumed_topology(data: AreaData, setup: Setup) -> Topology:
+def assumed_topology(data: AreaData, setup: ScanSetup) -> GridTopology:
     closed, ratio = setup.reported.closed.copy(), setup.reported.ratio.copy()
     for finding in own_findings(data, setup):
         if finding.fault == "tap":
@@ -46,7 +46,7 @@ def assumed_topology(data: AreaData, setup: Setup) -> Topology:
     return replace(setup.reported, closed=closed, ratio=ratio)
 
 
-def rejected_rows(data: AreaData, setup: Setup) -> Ints:
+def rejected_rows(data: AreaData, setup: ScanSetup) -> Ints:
     assumptions = setup.assumptions
     if not (assumptions.rejected or assumptions.without_angles):
         return NO_INDICES
@@ -58,7 +58,7 @@ def rejected_rows(data: AreaData, setup: Setup) -> Ints:
 class Basis(msgspec.Struct):
     """How the factorisation in hand was made, so that the same one can be made after a restart."""
 
-    setup: Setup
+    setup: ScanSetup
     state: Floats
     sigma: Floats
     stage: Do  # OBSERVE, ROUGH or NOTHING
@@ -68,7 +68,7 @@ class Basis(msgspec.Struct):
 class Diagnostics(msgspec.Struct):
     """What a result says beside its voltages. The scans of a batch share it."""
 
-    topology: Topology
+    topology: GridTopology
     findings: list[BranchFinding]  # with `branch` counted within the area
     errors: Floats  # (points, 2) standard errors of the state; NaN where it is not determined
     unknown_flows: Ints  # branches
@@ -80,7 +80,7 @@ class Diagnostics(msgspec.Struct):
 
 
 class SnapshotResult(msgspec.Struct):
-    outcome: Outcome
+    outcome: ScanOutcome
     revision: int  # of the area's scan
     voltage: Floats  # (points, 2) magnitudes and angles
     diagnostics: Diagnostics
@@ -102,7 +102,7 @@ class SnapshotResult(msgspec.Struct):
 
 
 class AreaMemory(msgspec.Struct, kw_only=True):
-    setup: Setup
+    setup: ScanSetup
     edition: tuple[int, int] = (0, 0)  # of the meters and the scan that `setup` refers to
     state: Floats  # (points, 2), as are the next three
     step: Floats

@@ -11,7 +11,7 @@ from node_agent.arrays import Floats
 from node_agent.status import Status
 
 MAX_SUSPECTS = 32  # measurements examined together; more bad ones take further passes
-MAX_CANDIDATES = 8  # branches likewise
+MAX_CANDIDATES = 12  # branches likewise
 CRITICAL = 1e-4  # a measurement with less redundancy than this cannot be checked
 
 Fault = Literal["open", "closed", "tap", "model"]
@@ -60,7 +60,7 @@ class Assumptions(msgspec.Struct, array_like=True, omit_defaults=True, frozen=Tr
     doubt_blackouts: bool = False  # a bus that reads dead behind a closed branch has bad meters
 
 
-class Piece(Wire):
+class IslandPiece(Wire):
     """Connected buses of one area."""
 
     label: int  # the id of its best bus for an angle reference
@@ -99,7 +99,7 @@ class IslandPlan(Wire):
     ties: list[TieSetting] = []  # those that one end has wrong, or that touch a dead piece
 
 
-class Outcome(Wire):
+class ScanOutcome(Wire):
     scan: int
     status: Status
     chi_square: float
@@ -115,7 +115,7 @@ class WlsCommand(Wire):
     step: Floats | None = None
     threshold: float | None = None  # if given, name the rows whose normalised residuals are larger
     covariance: Floats | None = None
-    outcomes: list[Outcome] = []  # of the snapshots whose results are to be kept
+    outcomes: list[ScanOutcome] = []  # of the snapshots whose results are to be kept
     scans: list[int] = []  # to begin, or to go on with in a batch
     assumptions: Assumptions | None = None  # new ones
     plan: IslandPlan | None = None
@@ -142,12 +142,12 @@ class Schedule(Wire):
     oldest: int = BEGINNING
 
 
-class Suspect(Wire):
+class SuspectMeter(Wire):
     score: float  # its normalised residual, squared
     channel: int
 
 
-class Candidate(Wire):
+class BranchCandidate(Wire):
     """A branch near the suspects."""
 
     score: float
@@ -160,8 +160,8 @@ class Candidate(Wire):
 
 class Screening(Wire):
     freedom: float
-    suspects: list[Suspect] = []
-    candidates: list[Candidate] = []
+    suspects: list[SuspectMeter] = []
+    candidates: list[BranchCandidate] = []
     forecasts: int = 0
     wild: int = 0  # real meters that had to be given less weight
     good_angles: int = 0  # buses with a measured angle in use
@@ -193,6 +193,6 @@ class WlsReply(Wire):
     #: In a batch, for each scan: its cost, its last step's squared length, and its suspects.
     evidence: Floats | None = None
     schedule: Schedule | None = None
-    pieces: list[Piece] = []
+    pieces: list[IslandPiece] = []
     branch_ends: list[BranchEnd] = []
     restart: bool = False  # an area's data changed under it

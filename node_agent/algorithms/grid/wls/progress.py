@@ -5,7 +5,7 @@ import math
 import msgspec
 
 from node_agent.algorithms.grid.maths.data import BEGINNING
-from node_agent.algorithms.grid.wls.messages import Assumptions, Candidate, Fault, Schedule
+from node_agent.algorithms.grid.wls.messages import Assumptions, BranchCandidate, Fault, Schedule
 from node_agent.algorithms.grid.wls.schedule import MAX_BATCH
 from node_agent.arrays import NO_VALUES, Floats
 
@@ -22,7 +22,7 @@ class Steps(msgspec.Struct):
     moves: list[float] = []
 
 
-class Trial(msgspec.Struct):
+class Retrial(msgspec.Struct):
     """New assumptions that stand only if they blind no bus, and bring the cost below `cost`."""
 
     fallback: Assumptions
@@ -35,7 +35,7 @@ class Inquiry(msgspec.Struct):
     """The search for bad data and wrong topology in one snapshot."""
 
     assumptions: Assumptions = Assumptions()
-    trial: Trial | None = None
+    trial: Retrial | None = None
     restarted: bool = False  # so the islands and what is observable are those of its assumptions
     tried: list[tuple[int, Fault]] = []
     kept: list[int] = []  # channels that cannot be spared
@@ -43,11 +43,11 @@ class Inquiry(msgspec.Struct):
     may_examine: bool = True  # before the descent has ended
     satisfied: bool = False  # the suspects that remain are to be kept
     tap_passes: int = 0  # left before the taps found count as fitted
-    candidates: list[Candidate] | None = None  # being examined; None while taps are being fitted
+    candidates: list[BranchCandidate] | None = None  # being examined; None while taps are being fitted
     cost: float = 0.0  # when the examination began
 
 
-class Progress(msgspec.Struct):
+class WlsProgress(msgspec.Struct):
     members: int = 0  # the membership checksum
     warm: bool = False  # the next scan may start from the state in hand
     schedule: Schedule | None = None

@@ -7,7 +7,7 @@ import numpy as np
 from node_agent.algorithms.grid.maths.data import BEGINNING, VA, AreaData
 from node_agent.algorithms.grid.wls.islands import signs_of_life
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, SnapshotResult
-from node_agent.algorithms.grid.wls.messages import Outcome, Schedule
+from node_agent.algorithms.grid.wls.messages import ScanOutcome, Schedule
 from node_agent.arrays import Floats, Ints, Mask
 
 MAX_BATCH = 128  # scans
@@ -46,7 +46,7 @@ class Backlog:
     def waiting(self) -> Ints:
         return self.data.scan[self._waits & (self.data.scan >= self.memory.oldest)]
 
-    def keep(self, outcomes: list[Outcome], voltages: Floats, diagnostics: Diagnostics) -> None:
+    def keep(self, outcomes: list[ScanOutcome], voltages: Floats, diagnostics: Diagnostics) -> None:
         data, memory, scans = self.data, self.memory, [outcome.scan for outcome in outcomes]
         revisions = map(data.revision_of, scans) if data.live else [0] * len(scans)
         for outcome, revision, voltage in zip(outcomes, revisions, voltages, strict=True):

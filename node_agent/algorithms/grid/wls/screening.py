@@ -8,22 +8,22 @@ by a change of tap. Any wrong status lies in the span of the first three.
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import PF, QF, is_angle
-from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, Model, Scan
+from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, MeterModel, Scan
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.algorithms.grid.wls.memory import AreaMemory, rejected_rows
 from node_agent.algorithms.grid.wls.messages import (
     CRITICAL,
     MAX_CANDIDATES,
     MAX_SUSPECTS,
-    Candidate,
+    BranchCandidate,
     Screening,
-    Suspect,
+    SuspectMeter,
 )
 from node_agent.arrays import Floats, Ints, Mask
 
 BRANCH_COLUMNS = 4
 HINT_SIGMAS = 3.0
-LINES, TRANSFORMERS = 4, 2  # candidates from each area
+LINES, TRANSFORMERS = 8, 2  # candidates from each area
 
 
 def hints(reading: Floats, residual: Floats, redundancy: Floats) -> Mask:
@@ -46,7 +46,7 @@ def screen(memory: AreaMemory, linear: Linearisation, scan: Scan, threshold: flo
     memory.suspect = data.channel[large]
     found = Screening(float(redundancy[used].sum()), forecasts=int((data.pseudo & used).sum()), wild=wild)
     worst = large[np.lexsort((data.channel[large], -score[large]))[:MAX_SUSPECTS]]
-    found.suspects = list(map(Suspect, score[worst].tolist(), data.channel[worst].tolist()))
+    found.suspects = list(map(SuspectMeter, score[worst].tolist(), data.channel[worst].tolist()))
     flows = slice(*data.kind.searchsorted((PF, QF + 1)))
     hinted = hints(
         scan.value[flows] / scan.sigma[flows], residual[flows], np.maximum(redundancy[flows], CRITICAL)
@@ -82,7 +82,7 @@ def merge(total: Screening, child: Screening) -> None:
 
 def _candidates(
     linear: Linearisation, scan: Scan, redundancy: Floats, suspects: Ints, hinted: Ints
-) -> list[Candidate]:
+) -> list[BranchCandidate]:
     """The branches whose rows' residuals look most like a flow that the model has wrong."""
     model = linear.model
     data, pattern, topology = model.data, model.pattern, model.topology
@@ -96,15 +96,18 @@ def _candidates(
     ranked = ranked[
         ~(is_switch & model.conducting)[ranked] & ~topology.dead[pattern.ends[ranked]].all(axis=1)
     ]
+    shown, idle = _meters(model, scan).T
+    plausible = np.where(model.conducting, shown == 0, (shown > 0) | (idle == 0))  # as a wrong status
     chosen = [hinted[:LINES]]
     if len(suspects):
         chosen += [
-            ranked[:LINES],
+            ranked[:2],
+            ranked[plausible[ranked]][:LINES],
             ranked[topology.ratio[ranked] > 0][:TRANSFORMERS],
             _switches(model, scan, suspects),
         ]
     return [
-        Candidate(
+        BranchCandidate(
             float(score[at]),
             int(data.branch[at]),
             bool(model.conducting[at]),
@@ -116,7 +119,7 @@ def _candidates(
     ]
 
 
-def _switches(model: Model, scan: Scan, suspects: Ints) -> Ints:
+def _switches(model: MeterModel, scan: Scan, suspects: Ints) -> Ints:
     """The closed switches in the substations that the suspects touch, unless a meter shows their flow."""
     pattern, switches = model.pattern, model.data.switches
     if not len(switches := switches[model.conducting[switches]]):
@@ -127,7 +130,7 @@ def _switches(model: Model, scan: Scan, suspects: Ints) -> Ints:
     return near[_meters(model, scan)[near, 0] == 0][:MAX_CANDIDATES]
 
 
-def _meters(model: Model, scan: Scan) -> Ints:
+def _meters(model: MeterModel, scan: Scan) -> Ints:
     """(branches, 2): how many of a branch's meters show a flow, and how many show none."""
     data = model.data
     rows = np.flatnonzero((data.terminal >= 0) & ~is_angle(data.kind) & (scan.sigma < np.inf))

@@ -10,7 +10,7 @@ from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.algorithms.grid.scans.rows import Categories, RawRows, pair_keys, text_of
 from node_agent.arrays import Floats, Ints, Mask
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 from orchestrator.problems.grid.case_checks import checked
 
 
@@ -116,7 +116,7 @@ class CaseBuilder:
             texts, value, sigma, lambda column, row: text_of(float(getattr(readings[row], column)))
         )
 
-    def case(self, readings: RawRows | None = None) -> Case:
+    def case(self, readings: RawRows | None = None) -> GridCase:
         def joined(field: str, *shape: int) -> np.ndarray:
             parts = [
                 np.broadcast_to(getattr(each, field), (len(each.ends), *shape)) for each in self._branches
@@ -134,7 +134,7 @@ class CaseBuilder:
         branch[:, columns.TAP], branch[:, columns.SHIFT] = joined("ratio"), joined("shift_deg")
         branch[:, columns.STATUS] = connected.all(axis=1) & (self.ends[:, 0] != self.ends[:, 1])
         names = [text_of(name) for each in self._branches for name in each.names]
-        case = Case(
+        case = GridCase(
             self.name,
             self.base_mva,
             self.bus,

@@ -5,7 +5,7 @@ import importlib
 import numpy as np
 
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 
 IEEE_CASES = ("ieee14", "ieee30", "ieee57", "ieee118", "ieee300")
 
@@ -41,7 +41,7 @@ _TAPS = {(6, 9): 0.978, (6, 10): 0.969, (4, 12): 0.932, (28, 27): 0.968}
 # fmt: on
 
 
-def ieee_case(name: str) -> Case:
+def ieee_case(name: str) -> GridCase:
     module = name.replace("ieee", "case")
     found = getattr(importlib.import_module(f"pypower.{module}"), module)()
     bus, gen, branch, gencost = (np.asarray(found[key], float) for key in ("bus", "gen", "branch", "gencost"))
@@ -50,10 +50,10 @@ def ieee_case(name: str) -> Case:
     if name == "ieee14":  # the thesis's figure 5.1
         bus[:, columns.AREA] = (1, 1, 2, 2, 1, 3, 2, 2, 4, 4, 3, 3, 3, 4)
     branch[:, columns.RATING] = 0  # PYPOWER's 9,900 MVA stands for none
-    return Case(name, float(found["baseMVA"]), bus, gen, branch, gencost)
+    return GridCase(name, float(found["baseMVA"]), bus, gen, branch, gencost)
 
 
-def _ieee30(areas: np.ndarray) -> Case:
+def _ieee30(areas: np.ndarray) -> GridCase:
     """In the three areas of PYPOWER's `case30`, since the original has only one."""
     types = dict.fromkeys(_GENERATORS, columns.GENERATOR) | {1: columns.SLACK}
     bus = [
@@ -82,6 +82,6 @@ def _ieee30(areas: np.ndarray) -> Case:
         for ends, rxb in _BRANCHES.items()
     ]
     costs = [(2, 0, 0, 3, *generator[-2:], 0) for generator in _GENERATORS.values()]
-    return Case(
+    return GridCase(
         "ieee30", 100.0, np.array(bus, float), np.array(gen, float), np.array(branch), np.array(costs)
     )

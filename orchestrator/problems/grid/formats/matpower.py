@@ -8,7 +8,7 @@ import numpy as np
 from node_agent.arrays import Floats
 from node_agent.errors import InputError
 from orchestrator.data.tables import read_text
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 from orchestrator.problems.grid.case_checks import checked
 from orchestrator.problems.grid.formats.matlab import interpret
 from orchestrator.problems.grid.formats.matlab_tokens import Refusal
@@ -17,7 +17,7 @@ MAX_CHARACTERS = 64_000_000
 _WIDTHS = {"baseMVA": 1, "bus": 13, "gen": 10, "branch": 11}
 
 
-def read_m(path: Path) -> Case:
+def read_m(path: Path) -> GridCase:
     """Version 1 or 2."""
     text = read_text(path)
     if len(text) > MAX_CHARACTERS:
@@ -25,7 +25,7 @@ def read_m(path: Path) -> Case:
     return parse_case(text, str(path))
 
 
-def parse_case(text: str, name: str) -> Case:
+def parse_case(text: str, name: str) -> GridCase:
     try:
         found = interpret(text)
     except Refusal as refusal:
@@ -35,7 +35,7 @@ def parse_case(text: str, name: str) -> Case:
     return _case_of(name, found)
 
 
-def read_mat(path: Path) -> Case:
+def read_mat(path: Path) -> GridCase:
     """A struct of any name, or version 1's loose matrices. pandapower's own fields are honoured."""
     from scipy.io import loadmat
 
@@ -58,7 +58,7 @@ def read_mat(path: Path) -> Case:
     return case
 
 
-def _case_of(name: str, found: dict[str, Floats]) -> Case:
+def _case_of(name: str, found: dict[str, Floats]) -> GridCase:
     matrices, problems = {}, []
     for field, width in _WIDTHS.items():
         matrix = found.get(field, np.empty((0, 0)) if field == "gen" else None)
@@ -71,4 +71,4 @@ def _case_of(name: str, found: dict[str, Floats]) -> Case:
     if problems:
         raise InputError(*(f"{name}: {problem}" for problem in problems))
     base_mva, bus, gen, branch = matrices.values()
-    return checked(Case(name, float(base_mva[0, 0]), bus, gen, branch, found.get("gencost")))
+    return checked(GridCase(name, float(base_mva[0, 0]), bus, gen, branch, found.get("gencost")))

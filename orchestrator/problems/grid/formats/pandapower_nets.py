@@ -16,7 +16,7 @@ from node_agent.algorithms.grid.scans.rows import RawRows, text_of
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import Case, two_ports
+from orchestrator.problems.grid.case import GridCase, two_ports
 from orchestrator.problems.grid.formats.building import Branches, CaseBuilder, MeterReading, with_unmeasured
 
 #: What injects at a bus, and the sign that makes its own measurement an injection.
@@ -38,7 +38,7 @@ XWARD_SIGMA = 1e-4
 SWITCH_R_OVER_X = 2  # pandapower's default
 
 
-def read_pandapower(path: Path) -> Case:
+def read_pandapower(path: Path) -> GridCase:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return PandapowerGrid(pandapower.from_json(str(path)), str(path)).case

@@ -13,7 +13,7 @@ from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from orchestrator.data.tables import read_text
-from orchestrator.problems.grid.case import Case
+from orchestrator.problems.grid.case import GridCase
 from orchestrator.problems.grid.formats.building import Branches, CaseBuilder, MeterReading, with_unmeasured
 
 _TWO_ENDS, _THREE_ENDS = ("from", "to"), ("1", "2", "3")
@@ -29,19 +29,19 @@ _END_OF = {
 }
 
 
-def read_power_grid_model(path: Path) -> Case:
+def read_power_grid_model(path: Path) -> GridCase:
     try:
         data = {
             str(getattr(name, "value", name)): rows
             for name, rows in json_deserialize(read_text(path)).items()
         }
         pgm.PowerGridModel(data)  # so that it names any id that is wrong
-        return _Reader(str(path), data).case()
+        return _InputReader(str(path), data).case()
     except PowerGridError as error:
         raise InputError(f"{path}: power-grid-model refuses it: {str(error).splitlines()[0]}") from None
 
 
-class _Reader:
+class _InputReader:
     def __init__(self, name: str, data: dict[str, Any]) -> None:
         self._data, self._builder = data, CaseBuilder(name, 1.0)
         self._volts: Floats = self._table("node")["u_rated"]
@@ -56,7 +56,7 @@ class _Reader:
         self._terminal: dict[int, int] = {}  # each branch's first, by id
         self._element: dict[int, tuple[int, int]] = {}  # each appliance's bus and sign, by id
 
-    def case(self) -> Case:
+    def case(self) -> GridCase:
         builder, links = self._builder, self._table("link")
         for component in _BRANCHES:
             self._add_branches(component)

@@ -11,20 +11,20 @@ from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import Case, two_ports
+from orchestrator.problems.grid.case import GridCase, two_ports
 from orchestrator.problems.grid.formats.building import Branches, CaseBuilder
 
 BASE_MVA = 100.0
 
 
-def read_powsybl(path: Path) -> Case:
+def read_powsybl(path: Path) -> GridCase:
     try:
-        return _Reader(str(path), pypowsybl.network.load(str(path))).case()  # type: ignore[attr-defined]
+        return _PowsyblReader(str(path), pypowsybl.network.load(str(path))).case()  # type: ignore[attr-defined]
     except pypowsybl.PyPowsyblError as error:
         raise InputError(f"{path}: pypowsybl cannot read it: {error}") from None
 
 
-class _Reader:
+class _PowsyblReader:
     def __init__(self, name: str, network: Any) -> None:
         self._network, self._builder = network, CaseBuilder(name, BASE_MVA)
         buses = self._table("bus_breaker_view_buses")
@@ -37,7 +37,7 @@ class _Reader:
         lasting = limits[(limits["type"] == "CURRENT") & (limits.acceptable_duration == -1)]
         self._amperes = lasting.groupby(["element_id", "side"]).value.min()
 
-    def case(self) -> Case:
+    def case(self) -> GridCase:
         self._add_lines()
         self._add_transformers()
         self._add_boundaries()

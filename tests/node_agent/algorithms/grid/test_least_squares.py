@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import grid_peers
-from node_agent.algorithms.grid.maths.model import Linearisation, Model
+from node_agent.algorithms.grid.maths.model import Linearisation, MeterModel
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from orchestrator.problems.grid import generation
 from orchestrator.problems.grid.division import Division
@@ -44,7 +44,7 @@ def test_jacobian_of_all_eight_kinds_matches_finite_differences(matpower_cases):
         read_case(matpower_cases / "case89pegase.m"), "hybrid"
     )  # has phase shifters
     data = division.pooled()
-    model = Model(Pattern(data), data.reported(0)[0])
+    model = MeterModel(Pattern(data), data.reported(0)[0])
     readings, random = model.scan(0), np.random.default_rng(0)
     tangent = Linearisation(model, state, readings)
     assert set(data.kind) == set(range(8))

@@ -125,6 +125,7 @@ def test_areas_follow_a_switching_go_on_without_a_late_one_and_revise(estimate, 
         assert fleet.retained("1")["estimate"]["vm"] == by_snapshot(fleet.snapshots())[7]["1"]["vm"]
 
 
+@pytest.mark.slow
 def test_an_area_that_restarts_takes_up_its_file_again(estimate, until, tmp_path):
     rows = day(6, switched_at=1)
     with Areas(tmp_path) as fleet:

@@ -181,6 +181,15 @@ def test_of_two_branches_in_series_the_one_that_fits_better_is_named(estimate, s
     assert (result.estimate["suspect_branches"], result.estimate["rejected"]) == ([[101, 102]], [])
 
 
+@pytest.mark.parametrize("row", [32, 52, 60])
+def test_an_unmetered_outage_in_a_chain_of_small_loads_is_placed(estimate, save, algorithm, row):
+    truth = solved("ieee57", [row])
+    ends = truth["branch"][row, :2].tolist()
+    rows = [each for each in scan_of(truth, row, sigma=0.003) if [each["bus"], each.get("to_bus")] != ends]
+    result = estimate(algorithm, case="ieee57", areas=4, measurements=save(rows))
+    assert (result.estimate["suspect_branches"], result.estimate["rejected"]) == ([ends], [])
+
+
 def outcomes_of_outages(areas, sigma, vm_sigma):
     """For each outage that leaves IEEE 118 connected: `solved` if it is named and right, or its status."""
     from scipy.sparse import coo_array
@@ -209,6 +218,8 @@ def outcomes_of_outages(areas, sigma, vm_sigma):
 def test_every_outage_of_ieee_118_is_named_and_no_clean_scan_names_a_branch(algorithm):
     areas = 8 if algorithm == "tree-wls" else 1
     assert set(outcomes_of_outages(areas, 0.001, 0.001).values()) == {"solved"}
+    missed = [row for row, found in outcomes_of_outages(areas, 0.01, 0.004).items() if found != "solved"]
+    assert abs(solved("ieee118")["branch"][missed, 13]).max() < 2.5  # MW, where each meter's sigma is 1
     estimator, truth = GridEstimator("ieee118", areas), solved("ieee118")
     for seed in range(200):
         assert estimator.update(pd.DataFrame(scan_of(truth, seed))).suspect_branches == []

@@ -25,6 +25,7 @@ def test_a_mat_file_is_the_case_that_was_saved(estimate, tmp_path):
     assert result.tables["buses"]["name"][:2] == ["b0", "b1"]
 
 
+@pytest.mark.slow
 def test_pandapowers_mat_file_keeps_its_iron_losses(estimate, tmp_path):
     import pandapower
     import pandapower.networks

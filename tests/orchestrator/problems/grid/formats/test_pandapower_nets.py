@@ -64,10 +64,14 @@ def check_against_power_flow(net, state):
     "name",
     [
         "create_cigre_network_mv",
-        "example_multivoltage",
         *(
             pytest.param(name, marks=pytest.mark.slow)
-            for name in ("create_cigre_network_hv", "mv_oberrhein", "1-MV-rural--0-sw")
+            for name in (
+                "example_multivoltage",
+                "create_cigre_network_hv",
+                "mv_oberrhein",
+                "1-MV-rural--0-sw",
+            )
         ),
     ],
 )
@@ -84,6 +88,7 @@ def test_a_network_agrees_with_its_own_power_flow(estimate, tmp_path, name):
     assert buses.true_vm.to_numpy() == pytest.approx(net.res_bus.vm_pu, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_a_file_brings_its_measurements_and_agrees_with_pandapowers_estimator(estimate, tmp_path):
     import pandapower
     import pandapower.estimation
@@ -101,7 +106,7 @@ def test_a_file_brings_its_measurements_and_agrees_with_pandapowers_estimator(es
     assert result.tables["measurements"]["tag"][:2] == ["v0", "p0"]
 
 
-@pytest.mark.parametrize("side", ["hv", "lv"])
+@pytest.mark.parametrize("side", ["lv", pytest.param("hv", marks=pytest.mark.slow)])
 def test_a_tap_position_is_given_in_steps(side):
     import pandapower
 
