@@ -1,11 +1,13 @@
 """A SCADA export as rows: long or wide, from a file or a DataFrame, and the tag map that goes with it."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from node_agent.algorithms.grid.scans.checks import TOLERATED
 from node_agent.algorithms.grid.scans.rows import (
     TEXT_COLUMNS,
     TIME_COLUMNS,
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 QUALITY_COLUMNS = ("quality", "quality_flag", "flag", "validity")
 #: What the table `measurements` adds to its input, so that it can be read back.
 _OURS = ("row", "area", "estimated", "residual", "normalised_residual", "rejected", "suspect", "critical")
+_NUMERAL = re.compile(r"[-+]?\d[^#]*$")
 _MAP_COLUMNS = ("to_bus", "circuit", "sigma", "unit", "element", "pseudo")
 
 
@@ -85,7 +88,7 @@ def read_export(path: Path, tags: Sequence[str], day_first: bool | None) -> Expo
     )
     table = Table(source, header, known)
     texts = {name: Categories.of(table.texts(name)) for name in TEXT_COLUMNS if name in table}
-    value, sigma = (table.numbers(name, lenient=True) for name in ("value", "sigma"))
+    value, sigma = (_readings(table, name) for name in ("value", "sigma"))
     raw = RawRows(texts, value, sigma, _Spelling(table))
     ignored = [
         name
@@ -93,6 +96,16 @@ def read_export(path: Path, tags: Sequence[str], day_first: bool | None) -> Expo
         if name and at not in known.values() and name not in _OURS
     ]
     return Export(table.file, np.array(table.lines, np.int64), raw, *_when(table, day_first), ignored)
+
+
+def _readings(table: Table, column: str) -> Floats:
+    """Text is a dead meter's. But many cells that look like numbers and are none are the table's fault."""
+    numbers = table.numbers(column, lenient=True)
+    if np.isnan(numbers).sum() > TOLERATED * len(numbers):
+        unread = np.array(table.texts(column), object)[np.isnan(numbers)]
+        if sum(bool(_NUMERAL.match(cell)) for cell in unread) > TOLERATED * len(numbers):
+            return table.numbers(column)
+    return numbers
 
 
 class _Spelling:
@@ -136,7 +149,7 @@ def _wide(
     )
     table, names = Table(source, header, columns), list(found)
     count, spelling = len(names), _Spelling(table)
-    value = np.column_stack([table.numbers(f"value of {tag}", lenient=True) for tag in names]).ravel()
+    value = np.column_stack([_readings(table, f"value of {tag}") for tag in names]).ravel()
     texts = {"tag": Categories(np.tile(np.arange(count), len(table)), names)}
     if flagged or "quality" in table:
         by_tag = [table.texts(f"quality of {tag}" if tag in flagged else "quality") for tag in names]

@@ -139,3 +139,8 @@ def test_planted_errors_are_listed_with_their_areas(estimate):
     planted = result.tables["gross_errors"]
     assert (planted["row"], planted["found"]) == (result.estimate["gross_errors"], [True, True])
     assert planted["area"] == [result.tables["buses"]["area"][bus - 1] for bus in planted["bus"]]
+
+
+def test_a_column_of_numbers_that_cannot_be_read_is_no_set_of_dead_meters(run, readings):
+    with pytest.raises(InputError, match="column 'value'"):
+        run(readings.assign(value=readings.value.astype(str).where(readings.kind != "p", "12.5 MW")))
