@@ -11,7 +11,7 @@ from node_agent.arrays import Floats
 from node_agent.status import Status
 
 MAX_SUSPECTS = 32  # measurements examined together; more bad ones take further passes
-MAX_CANDIDATES = 12  # branches likewise
+MAX_CANDIDATES = 10  # branches likewise, of each kind
 CRITICAL = 1e-4  # a measurement with less redundancy than this cannot be checked
 
 Fault = Literal["open", "closed", "tap", "model"]
@@ -154,6 +154,7 @@ class BranchCandidate(Wire):
     branch: int
     closed: bool
     ratio: float
+    plausible: bool  # its own meters allow the other status
     is_switch: bool = False
     blacked_out: bool = False  # taken as open because the buses behind it read dead
 

@@ -5,6 +5,8 @@ its terminal currents change: by a series current in phase, by one in quadrature
 by a change of tap. Any wrong status lies in the span of the first three.
 """
 
+from collections import defaultdict
+
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import PF, QF, is_angle
@@ -74,10 +76,10 @@ def merge(total: Screening, child: Screening) -> None:
         if candidates.setdefault(one.branch, one) is not one:  # a tie, seen from both ends
             candidates[one.branch].score += one.score
     ranked = sorted(candidates.values(), key=lambda one: (-one.score, one.branch))
-    branches, switches = (
-        [one for one in ranked if (one.is_switch and one.closed) == kind] for kind in (False, True)
-    )
-    total.candidates = branches[:MAX_CANDIDATES] + switches[:MAX_CANDIDATES]
+    kinds = defaultdict(list)  # so that well-metered neighbours cannot crowd out an unmetered branch
+    for one in ranked:
+        kinds[one.plausible, one.is_switch and one.closed].append(one)
+    total.candidates = [one for kind in kinds.values() for one in kind[:MAX_CANDIDATES]]
 
 
 def _candidates(
@@ -92,6 +94,8 @@ def _candidates(
     total = np.bincount(slot, (linear.residual * linear.scale)[rows] * (1 - 2 * (terminals % 2)), size)
     variance = np.bincount(slot, (np.maximum(redundancy, 0) * linear.scale**2)[rows], size)
     score = (total**2 / np.maximum(variance, 1e-30)).reshape(-1, 2).sum(axis=1)
+    # Without meters of its own, a branch's error spreads, and only the size of the residuals points to it.
+    score += np.bincount(terminals // 2, linear.residual[rows] ** 2, len(score)) / 4
     is_switch, ranked = np.isin(np.arange(len(score)), data.switches), np.argsort(-score, kind="stable")
     ranked = ranked[
         ~(is_switch & model.conducting)[ranked] & ~topology.dead[pattern.ends[ranked]].all(axis=1)
@@ -112,6 +116,7 @@ def _candidates(
             int(data.branch[at]),
             bool(model.conducting[at]),
             float(topology.ratio[at]),
+            bool(plausible[at]),
             bool(is_switch[at]),
             bool(topology.closed[at] and not model.conducting[at]),
         )
