@@ -27,6 +27,7 @@ from node_agent.arrays import Plain
 
 HISTORY = 128  # scans that are kept once estimated, and that are handed over ahead
 HISTORY_ROWS = 200_000  # fewer, down to four, where they would hold more than this
+FAR_AHEAD_S = 30 * 86_400
 MAX_ROWS = 2_000_000  # in all; past that, records are dropped until the backlog shrinks
 
 
@@ -52,6 +53,7 @@ class ScanFeed:
         self.columns: Sequence[str] = ("timestamp",) if self._data.conventions.tags else ("value",)
         self.skipped: Counter[str] = Counter()
         self._scans: dict[int, ArrivingScan] = {}
+        self._newest = 0.0  # of the records' times
         self._earlier = Switching()  # the settings of forgotten scans
         self._published: dict[int, tuple[int, ScanOutcome]] = {}
         self._oldest, self._rows, self._settled, self._started = BEGINNING, 0, True, False
@@ -94,9 +96,12 @@ class ScanFeed:
             return
         if scan < self._oldest or self._rows >= MAX_ROWS:
             self.skipped["too old" if scan < self._oldest else "backlog full"] += 1
+        elif time > max(now, self._newest) + FAR_AHEAD_S and self._scans:
+            self.skipped["far in the future"] += 1  # it would pass for the newest scan from then on
         elif not rows:
             self.skipped["no value"] += 1
         else:
+            self._newest = max(self._newest, time)
             self._rows += self._scans.setdefault(scan, ArrivingScan()).add(rows, time, now)
 
     def _is_done(self, scan: int) -> bool:

@@ -175,11 +175,11 @@ def _sum_elements(
 
 
 def _forecasts(found: Measurements, buses: int) -> Mask:
-    """Where nothing marks them: the loose injections, if the other meters are too few to fix the state."""
+    """Where nothing marks them: the loose injections, if flows and voltages are scarcely metered."""
     present = found.sigma < np.inf
     loose = (found.sigma >= LOOSE * abs(found.value)) & (found.value != 0) & present
     loose = (2 * loose.sum(axis=0) > present.sum(axis=0)) & (found.kind <= Q)
-    return loose & (np.count_nonzero(~loose) < 2 * buses - 1)
+    return loose & (np.count_nonzero(found.kind > Q) < buses)
 
 
 def with_zero_injections(found: Measurements, buses: Ints) -> Measurements:

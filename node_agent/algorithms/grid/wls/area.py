@@ -69,6 +69,8 @@ class Area:
             memory.state = memory.state - memory.step
         if command.outcomes:
             self._publish(memory, command.outcomes)
+        for scan in command.set_aside:
+            memory.set_aside[scan] = memory.batch[:, memory.batch_scans.index(scan)].reshape(-1, 2).copy()
         if Do.BATCH in do or memory.batch_scans:
             self._choose_batch(memory, command.scans if Do.BATCH in do else [])
         self._take_up(memory, command)
@@ -118,11 +120,12 @@ class Area:
             )
             memory.signature, memory.edition = schedule.signature(data, setup.scan), self._edition(setup.scan)
             memory.changed, memory.suspect = memory.signature != before, NO_INDICES
+            memory.state = memory.set_aside.pop(setup.scan, memory.state)
         if command.assumptions is not None:
             setup = replace(setup, assumptions=command.assumptions)
         if Do.ISLANDS in do:
             setup = replace(setup, reported=data.reported(setup.scan)[0], dropped=NO_INDICES)
-            memory.state = self.equations.pattern.flat()
+            memory.state, memory.set_aside = self.equations.pattern.flat(), {}
             memory.step, memory.redundancy = np.zeros(memory.state.shape), np.zeros(len(data.kind))
         if command.plan is not None:
             setup = replace(setup, reported=islands.adopt(data, setup.scan, command.plan, memory.piece))

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.data import IM, PF, VA, Q, occurrences
+from node_agent.algorithms.grid.maths.data import IM, VA, Q, occurrences
 from node_agent.algorithms.grid.maths.model import Linearisation, MeterModel, wrapped
 from node_agent.algorithms.grid.maths.pattern import as_complex
 from node_agent.algorithms.grid.wls.memory import ScanSetup
 from node_agent.algorithms.grid.wls.messages import CRITICAL
-from node_agent.algorithms.grid.wls.screening import HINT_SIGMAS, hints
+from node_agent.algorithms.grid.wls.screening import HINT_MARGIN, HINT_SIGMAS, hinted_branches
 from node_agent.arrays import Floats, Ints
 
 
@@ -48,14 +48,16 @@ class ScanBatch:
     def suspects(self, residual: Floats, redundancy: Floats, threshold: float) -> Ints:
         """How many rows of each scan call for a closer look."""
         redundancy = np.where(redundancy > CRITICAL, redundancy, np.inf)
-        rows, scans = np.nonzero(abs(residual) > min(HINT_SIGMAS, threshold) * np.sqrt(redundancy)[:, None])
-        found, kind = residual[rows, scans], self._model.data.kind[rows]
-        hinted = (kind // 2 == PF // 2) & hints(
-            self._value[rows, scans] * self._weight[rows], found, redundancy[rows]
+        rows, scans = np.nonzero(
+            abs(residual) > max(1e-9, threshold - HINT_MARGIN) * np.sqrt(redundancy)[:, None]
         )
-        return np.bincount(
-            scans[hinted | (found**2 > threshold**2 * redundancy[rows])], minlength=len(self.scans)
-        )
+        found, data = residual[rows, scans], self._model.data
+        counts = np.bincount(scans[found**2 > threshold**2 * redundancy[rows]], minlength=len(self.scans))
+        idle = abs(self._value[rows, scans] * self._weight[rows]) < HINT_SIGMAS
+        for scan in np.unique(scans[idle & (data.terminal[rows] >= 0)]):
+            readings, own = self._value[:, scan] * self._weight, scans == scan
+            counts[scan] += len(hinted_branches(data, rows[own], readings, found[own]))
+        return counts
 
     def _together(self, states: Floats) -> tuple[Floats, Floats]:
         data, powers, count = self._model.data, self._model.pattern.powers, len(self.scans)

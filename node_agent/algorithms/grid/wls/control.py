@@ -163,6 +163,7 @@ class GaussNewtonControl:
         command = WlsCommand(
             Do.STEP | (Do.BATCH if going.any() else Do.SCHEDULE), scans=scans[going].tolist()
         )
+        command.set_aside = scans[ended & ~done].tolist()
         if self.reject and steps > 1:
             command.threshold = self._threshold(total)
         command.outcomes = [

@@ -122,6 +122,7 @@ class AreaMemory(msgspec.Struct, kw_only=True):
     batch_revisions: list[int] = []
     batch: Floats = NO_VALUES  # (states, scans)
     batch_moved: Floats = NO_VALUES
+    set_aside: dict[int, Floats] = {}  # the states of scans that a batch found suspect
     results: dict[int, SnapshotResult] = {}
     newest: int = BEGINNING  # of the results
     oldest: int = BEGINNING  # scans before this are given up

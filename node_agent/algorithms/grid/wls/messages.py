@@ -117,6 +117,7 @@ class WlsCommand(Wire):
     covariance: Floats | None = None
     outcomes: list[ScanOutcome] = []  # of the snapshots whose results are to be kept
     scans: list[int] = []  # to begin, or to go on with in a batch
+    set_aside: list[int] = []  # scans that leave a batch fitted but suspect, to begin from that state
     assumptions: Assumptions | None = None  # new ones
     plan: IslandPlan | None = None
     channels: list[int] = []  # to examine

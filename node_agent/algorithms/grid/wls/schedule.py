@@ -84,6 +84,7 @@ class Backlog:
 
     def _alike(self, scan: int, later: Ints) -> list[int]:
         data = self.data
+        later = np.setdiff1d(later, list(self.memory.set_aside)) if self.memory.set_aside else later
         changes = data.switching.scan[data.switching.scan > scan]
         later = later[later < changes[0]] if len(changes) else later
         later = later[: min(MAX_BATCH, MAX_BATCH_READINGS // max(len(data.kind), 1))]

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import PF, QF, is_angle
+from node_agent.algorithms.grid.maths.data import PF, AreaData, is_angle
 from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, MeterModel, Scan
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.algorithms.grid.wls.memory import AreaMemory, rejected_rows
@@ -21,23 +21,26 @@ from node_agent.algorithms.grid.wls.messages import (
     Screening,
     SuspectMeter,
 )
-from node_agent.arrays import Floats, Ints, Mask
+from node_agent.arrays import Floats, Ints
 
 BRANCH_COLUMNS = 4
-HINT_SIGMAS = 3.0
+HINT_SIGMAS = 3.0  # a reading below this shows nothing
+HINT_MARGIN = 1.3  # how far below the threshold a normalised residual is still a hint
 LINES, TRANSFORMERS = 8, 2  # candidates from each area
 
 
-def hints(reading: Floats, residual: Floats, redundancy: Floats) -> Mask:
-    """Flow meters that read nothing where the estimate has a flow. Both arguments are in sigmas.
+def hinted_branches(data: AreaData, rows: Ints, readings: Floats, residuals: Floats) -> Ints:
+    """The branches whose meters all read nothing, though the estimate has a flow at one of these rows.
 
-    A lightly loaded line can trip without making any one measurement a suspect.
+    `readings` (all rows) and `residuals` (these rows) are in sigmas. A lightly loaded line can trip without
+    making any one measurement a suspect.
     """
-    return (
-        (abs(reading) < HINT_SIGMAS)
-        & (residual**2 > HINT_SIGMAS**2 * redundancy)
-        & (abs(reading - residual) > 2)
-    )
+    own = readings[rows]
+    rows = rows[(data.kind[rows] // 2 == PF // 2) & (abs(own) < HINT_SIGMAS) & (abs(own - residuals) > 2)]
+    if not len(rows):
+        return rows
+    flowing = data.terminal[(abs(readings) > HINT_SIGMAS) & ~is_angle(data.kind)] // 2
+    return np.setdiff1d(data.terminal[rows] // 2, flowing)
 
 
 def screen(memory: AreaMemory, linear: Linearisation, scan: Scan, threshold: float, wild: int) -> Screening:
@@ -49,12 +52,10 @@ def screen(memory: AreaMemory, linear: Linearisation, scan: Scan, threshold: flo
     found = Screening(float(redundancy[used].sum()), forecasts=int((data.pseudo & used).sum()), wild=wild)
     worst = large[np.lexsort((data.channel[large], -score[large]))[:MAX_SUSPECTS]]
     found.suspects = list(map(SuspectMeter, score[worst].tolist(), data.channel[worst].tolist()))
-    flows = slice(*data.kind.searchsorted((PF, QF + 1)))
-    hinted = hints(
-        scan.value[flows] / scan.sigma[flows], residual[flows], np.maximum(redundancy[flows], CRITICAL)
-    )
-    if len(large) or hinted.any():
-        found.candidates = _candidates(linear, scan, redundancy, large, data.terminal[flows][hinted] // 2)
+    notable = np.flatnonzero(score > max(0, threshold - HINT_MARGIN) ** 2)
+    hinted = hinted_branches(data, notable, scan.value / scan.sigma, residual[notable])
+    if len(large) or len(hinted):
+        found.candidates = _candidates(linear, scan, redundancy, large, hinted)
     if len(linear.model.pattern.angles):
         rejected = rejected_rows(data, memory.setup)
         good = np.unique(data.at[is_angle(data.kind) & used])

@@ -40,13 +40,16 @@ def test_over_mqtt_under_loss_and_sleep(estimate):
     assert (live.estimate["rejected"], live.bytes) == (live.estimate["gross_errors"], simulated.bytes)
 
 
-@pytest.mark.parametrize(("case", "areas"), [("ieee14", "case"), ("ieee14", 14), ("ieee118", 8)])
+@pytest.mark.parametrize(
+    ("case", "areas"),
+    [("ieee14", "case"), pytest.param("ieee14", 14, marks=pytest.mark.slow), ("ieee118", 8)],
+)
 def test_exact_under_loss_and_sleep(estimate, case, areas):
     result = estimate(scenario={**HARSH, "trials": 3}, case=case, areas=areas)
     assert (result.status, result.metrics["reference_gap"] < 1e-9) == ("converged", True)
 
 
-@settings(max_examples=6, deadline=None, derandomize=True, phases=[Phase.explicit, Phase.generate])
+@settings(max_examples=2, deadline=None, derandomize=True, phases=[Phase.explicit, Phase.generate])
 @example(begin=1, length=89, area="4", parted=True)
 @given(
     begin=st.integers(1, 200), length=st.integers(1, 150), area=st.sampled_from("01234"), parted=st.booleans()

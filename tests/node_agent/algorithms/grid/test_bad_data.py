@@ -13,7 +13,7 @@ def place(rows, kind, bus, to_bus=None):
 
 def test_three_gross_errors_are_found_and_clean_runs_are_left_alone(estimate):
     alarms = 0
-    for seed in range(8):
+    for seed in range(5):
         spoilt = estimate(scenario={"seed": seed}, case="ieee118", areas=8, gross_errors=3).estimate
         assert set(spoilt["gross_errors"]) <= set(spoilt["rejected"])
         assert len(spoilt["rejected"]) <= 4

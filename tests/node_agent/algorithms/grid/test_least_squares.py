@@ -118,6 +118,22 @@ def test_a_series_is_warm_started_and_exact_in_every_snapshot(estimate, scan, sa
     assert series.rounds < cold_rounds
 
 
+@pytest.mark.parametrize("sensors", ["scada", "hybrid"])
+def test_snapshots_share_waves_and_a_bad_one_among_them_is_still_screened(estimate, scan, save, sensors):
+    rows = scan(case="ieee30", sensors=sensors, snapshots=24)
+    bad = [at * len(rows) // 24 + 3 for at in (5, 17)]
+    for at in bad:
+        rows[at]["value"] += 0.05
+    series = estimate(case="ieee30", areas=3, measurements=save(rows))
+    assert {at + 1 for at in bad} <= set(series.estimate["rejected"])
+    if sensors == "scada":  # the angles of small currents need a new factorisation in most snapshots
+        assert series.rounds < 8 * estimate(case="ieee30", areas=3).rounds
+    for index in (5, 6, 23):
+        own = save([row for row in rows if row["snapshot"] == str(index + 1)])
+        alone = estimate("central-wls", case="ieee30", measurements=own).estimate["vm"]
+        assert series.tables["buses"]["vm"][30 * index : 30 * index + 30] == pytest.approx(alone, abs=1e-7)
+
+
 def test_phasor_angles_may_turn_freely_between_snapshots(estimate, scan, save, voltages):
     rows, turned = scan(sensors="pmu"), []
     for turn in (185, 190, -60):

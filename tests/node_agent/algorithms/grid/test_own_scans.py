@@ -4,13 +4,18 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from node_agent.agent.checkpoints import unseal
+from node_agent.algorithms.grid.central_wls import CentralWls
+from node_agent.algorithms.grid.scans import feed
 from node_agent.transport.protocol import Assign
+from orchestrator.core.experiment import Experiment
+from orchestrator.scenario import loading
 from tests.node_agent.agent.rig import MemoryFleet
 from tests.node_agent.algorithms.grid.power_flows import scan_of, solved
 
@@ -167,6 +172,29 @@ def test_an_area_reads_a_wide_export_by_its_own_part_of_the_tag_map(estimate, un
         message = by_snapshot(fleet.snapshots())[0]["4"]
     assert message["rejected"] == [{"kind": "p", "bus": 10, "tag": "T28"}]
     assert message["vm"] == pytest.approx(solved("ieee14")["bus"][[8, 9, 13], 7], abs=1e-6)
+
+
+def test_old_scans_are_forgotten_but_not_the_statuses_that_they_set(monkeypatch):
+    monkeypatch.setattr(feed, "HISTORY", 3)
+    instance = Experiment(
+        loading.load({"problem": {"kind": "grid", "areas": 1, "scan_interval": 900}})
+    ).first.instance
+    intake, algorithm, state, messages = feed.ScanFeed(instance.sensor_data(0)), CentralWls(), None, []
+    rows = day(9, switched_at=1)
+    strays = rows[:2].assign(timestamp=["2099-01-01T00:00", MIDNIGHT.isoformat()])
+    for at in range(9):
+        arriving = pd.concat([rows[rows.scan == at], strays[: 2 if at == 8 else 0]]).to_dict("records")
+        records = [SimpleNamespace(time=0, fields=fields) for fields in arriving]
+        updates = [intake.update(each, 1.8e9 + 20 * at + late) for each, late in ((records, 0), ([], 3))]
+        local = algorithm.prepare([data for data in updates if data][-1], None)
+        state = state or algorithm.init(local)
+        for _ in range(30):
+            state = algorithm.absorb(local, state, (), None)
+        messages += intake.results(algorithm.report(local, state))
+    assert len(local.area.data.scan) == 4
+    assert [each["branches"]["in_service"][2] for each in messages] == [True] + [False] * 8
+    assert not any(each["suspect_branches"] for each in messages)
+    assert intake.skipped == {"far in the future": 1, "too old": 1}
 
 
 @pytest.mark.slow
