@@ -33,7 +33,7 @@ SAMPLE = 1024
 MOST_CORRELATED = 16
 
 
-class Model(msgspec.Struct):
+class NetworkModel(msgspec.Struct):
     """What the network has found."""
 
     spread: Floats = NO_VALUES  # each column's standard deviation
@@ -42,7 +42,7 @@ class Model(msgspec.Struct):
     whiteners: Floats = NO_VALUES
 
 
-class Baseline(msgspec.Struct):
+class Expected(msgspec.Struct):
     """Distances are squared, and in units of their limit, so that above 1 is unexpected."""
 
     rows: Floats  # a sample of what the node has learnt, each with a 1 at its end
@@ -50,12 +50,12 @@ class Baseline(msgspec.Struct):
     scale: Floats
     limit: float  # in standard deviations
     leaps: list[tuple[int, float]]  # each smooth column, and the largest step in it that is no surprise
-    model: Model
+    model: NetworkModel
     coordinates: Floats  # (coordinates, columns + 1): the node's own, then the model's
     sums: Floats  # (1 + parts, coordinates): adds squared coordinates up to distances
 
     @classmethod
-    def of(cls, history: Floats, model: Model) -> "Baseline":
+    def of(cls, history: Floats, model: NetworkModel) -> "Expected":
         """`history` must hold a row."""
         older = history[:-SAMPLE]
         rows = np.concatenate([older[:: len(older) // SAMPLE + 1], history[-SAMPLE:]])

@@ -10,9 +10,9 @@ import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats, Plain
 from node_agent.data.alerts import Alert, Kind
-from node_agent.data.baseline import LEAST_ROWS, Model
+from node_agent.data.baseline import LEAST_ROWS, NetworkModel
 from node_agent.data.plan import StreamPlan
-from node_agent.data.sensor import Clock, Sensor
+from node_agent.data.sensor import ScreenedSensor, StreamClock
 from node_agent.data.summary import Summary
 from node_agent.data.tracker import Influence, Tracker, rate_of, scale_of
 
@@ -26,8 +26,8 @@ ASK_AFTER = 6
 SUSPECT, LEAST_NODES = 5.0, 4
 
 
-class Feed(Sensor):
-    def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: Clock | None = None) -> None:
+class Feed(ScreenedSensor):
+    def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: StreamClock | None = None) -> None:
         super().__init__(plan, columns, clock)
         self.tracker = Tracker()
 
@@ -90,7 +90,7 @@ class Feed(Sensor):
         """Take in a refresh. `misfit` is this node's score as a suspect, and its column, if not by means."""
         screen, tracker = self.state.screen, self.tracker
         tracker.hear(network, parameters, influence)
-        screen.model = Model(network.spread, whiteners)
+        screen.model = NetworkModel(network.spread, whiteners)
         screen.shared = self._holding > 0 and network.holding > max(network.nodes / 2, 1)
         if network.nodes + self.left_out >= LEAST_NODES and len(self.window) >= LEAST_ROWS // 2:
             score, column = misfit or self._misfit(network)
@@ -115,7 +115,7 @@ class Feed(Sensor):
 
     def forget_network(self) -> None:
         """A new host starts from nothing but the window."""
-        self.tracker, self.state.screen.model = Tracker(), Model()
+        self.tracker, self.state.screen.model = Tracker(), NetworkModel()
 
     def _has_news(self, influence: Influence) -> bool:
         state, tracker, window = self.state, self.tracker, self.state.screen.window

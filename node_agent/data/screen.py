@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from node_agent.data.baseline import LEAST_ROWS, Baseline, Model
+from node_agent.data.baseline import LEAST_ROWS, Expected, NetworkModel
 from node_agent.data.repeats import RUN, Repeats
 from node_agent.data.tables.codes import is_code
 from node_agent.data.window import HISTORY, NUMBER, VALUES, Window
@@ -62,8 +62,8 @@ class Screen(msgspec.Struct):
     streak: int = 0  # how many readings in a row were held
     leaps: int = 0  # how many of those were held only for their distance from the last one learnt
     shared: bool = False  # most of the network is holding readings too
-    model: Model = msgspec.field(default_factory=Model)
-    baseline: Baseline | None = None
+    model: NetworkModel = msgspec.field(default_factory=NetworkModel)
+    baseline: Expected | None = None
     made_at: int = 0  # the window's `changes` when the baseline was made
 
     @classmethod
@@ -148,10 +148,10 @@ class Screen(msgspec.Struct):
         baseline = self._fresh_baseline()
         return baseline.score(values) if baseline else 0.0
 
-    def _fresh_baseline(self) -> Baseline | None:
+    def _fresh_baseline(self) -> Expected | None:
         window = self.window
         if window.end and not (self.baseline and self.made_at == window.changes):
-            self.baseline, self.made_at = Baseline.of(window.history[:, VALUES], self.model), window.changes
+            self.baseline, self.made_at = Expected.of(window.history[:, VALUES], self.model), window.changes
         return self.baseline if window.end else None
 
     def _code_in(self, values: Sequence[float]) -> int | None:
@@ -186,7 +186,7 @@ class Screen(msgspec.Struct):
             abs(self.repeats.last[column] - baseline.centre[column]) > baseline.limit * baseline.scale[column]
         )
 
-    def _is_lasting(self, baseline: Baseline, number: int, values: Sequence[float]) -> bool:
+    def _is_lasting(self, baseline: Expected, number: int, values: Sequence[float]) -> bool:
         needed, count = self._lasting, len(self.held) + 1
         if self.held_among_last(number, SPARSEST * needed) + 1 < needed and not self.shared:
             return False

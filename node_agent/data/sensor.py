@@ -5,7 +5,6 @@ alerts = sensor.advance(now)          # old readings leave
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -25,7 +24,7 @@ SILENT_GAPS, SILENT_S = 5, 30.0
 _KINDS = {Mark.HELD: Kind.ANOMALY, Mark.STUCK: Kind.STUCK, Mark.INVALID: Kind.INVALID}
 
 
-class Clock(msgspec.Struct):
+class StreamClock(msgspec.Struct):
     now: float = -math.inf
 
 
@@ -41,13 +40,12 @@ class SensorState(msgspec.Struct):
     log: Log = msgspec.field(default_factory=Log)  # of a replay
 
 
-class Sensor:
-    def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: Clock | None = None) -> None:
-        self.clock = clock or Clock()  # a replay's nodes share one
+class ScreenedSensor:
+    def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: StreamClock | None = None) -> None:
+        self.clock = clock or StreamClock()  # a replay's nodes share one
         self.columns, self.plan = list(columns), plan
         self.state = SensorState(Screen.of(len(columns)))
         self.mark = 0  # the verdict on the last reading, for `refill`
-        self.counts: Counter[str] = Counter()  # alerts, by kind
 
     @property
     def plan(self) -> StreamPlan:
@@ -115,10 +113,6 @@ class Sensor:
         alerts, state.unsaid = state.unsaid, []
         return self._raise(alerts)
 
-    def clear(self) -> None:
-        """Empty the window."""
-        self.window.trim(math.inf, 0)
-
     @property
     def due(self) -> float:
         """The next time at which `advance` has something to do."""
@@ -185,7 +179,6 @@ class Sensor:
             self.state.log.learnt.update(dict.fromkeys(numbers, learnt))
 
     def _raise(self, alerts: list[Alert]) -> list[Alert]:
-        self.counts.update(alert.kind for alert in alerts)
         if self._plan.replay:
             self.state.log.alerts += alerts
         return alerts

@@ -32,7 +32,7 @@ from node_agent.runtime.timeline import Timeline
 STATE_FORMAT = 2
 
 
-class Saved(msgspec.Struct):
+class SavedHost(msgspec.Struct):
     round: int
     alive: Mask
     started: Mask
@@ -144,7 +144,7 @@ class Host:
         """The state between two rounds."""
         initialiser = self._initialiser.save() if self._initialiser else b""
         return wire.encode(
-            Saved(
+            SavedHost(
                 self.round,
                 self._alive,
                 self._started,
@@ -158,7 +158,7 @@ class Host:
 
     def restore(self, raw: bytes) -> None:
         """Take up a saved state in a new host of the same job and nodes. Raises `WireError`."""
-        saved = wire.decode(raw, Saved)
+        saved = wire.decode(raw, SavedHost)
         masks, totals = (saved.alive, saved.started), msgspec.structs.astuple(saved.meter)
         if any(one.shape != self.nodes.shape for one in masks + totals) or any(
             one.dtype != bool for one in masks

@@ -18,7 +18,7 @@ from node_agent.arrays import Floats, Mask, Plain
 from node_agent.data.alerts import Log
 from node_agent.data.feed import Feed
 from node_agent.data.plan import StreamPlan
-from node_agent.data.sensor import Clock, SensorState
+from node_agent.data.sensor import SensorState, StreamClock
 from node_agent.data.tracker import Tracker
 from node_agent.runtime import wire
 from node_agent.runtime.snapshot import Snapshot
@@ -35,7 +35,7 @@ class Follower(Protocol):
         """See `node_agent.data.tracker`."""
 
 
-class Saved(msgspec.Struct):
+class SavedStreams(msgspec.Struct):
     feeds: list[tuple[SensorState, Tracker]]
     given: list[int]
     due: list[tuple[float, int]]
@@ -96,7 +96,7 @@ class Replayed(Streams):
 
     def __init__(self, plan: StreamPlan, algorithm: Algorithm, data: Sequence[Plain]) -> None:
         assert plan.replay
-        self._clock = Clock()
+        self._clock = StreamClock()
         super().__init__([Feed(plan, own["columns"], self._clock) for own in data], algorithm, data)
         self._replay, self._last_round = plan.replay, plan.replay.rounds
         self._times: list[Floats] = [own["times"] for own in data]
@@ -140,13 +140,13 @@ class Replayed(Streams):
 
     def save(self) -> bytes:
         return wire.encode(
-            Saved(
+            SavedStreams(
                 [(feed.state, feed.tracker) for feed in self.feeds], self._given, self._due, self._clock.now
             )
         )
 
     def restore(self, raw: bytes) -> None:
-        saved = wire.decode(raw, Saved)
+        saved = wire.decode(raw, SavedStreams)
         if len(saved.feeds) != len(self.feeds):
             raise wire.WireError("the saved state is for other nodes")
         for feed, state in zip(self.feeds, saved.feeds, strict=True):

@@ -30,7 +30,7 @@ class Inspection:
             suspects.report(evaluation, self._suspects, self._setting.node_ids, self._left_out)
 
     @cached_property
-    def _suspects(self) -> list[suspects.Suspect]:
+    def _suspects(self) -> list[suspects.SuspectNode]:
         scenario, readings = self._scenario, self._problem.readings
         if self._kind is None or scenario.spec.stream:
             return []

@@ -31,13 +31,13 @@ class Pooled(NamedTuple):
         return np.where(spread > 1e-12 * np.abs(self.rows[0]), spread, 1.0)
 
 
-class Comparison(NamedTuple):
+class Lag(NamedTuple):
     gaps: Floats  # for each estimate, in standard deviations
     estimate: dict[str, float]  # the first one, by quantity
     exact: dict[str, float]
 
     @classmethod
-    def of(cls, gaps: Floats, names: Sequence[str], estimate: Floats, exact: Floats) -> "Comparison":
+    def of(cls, gaps: Floats, names: Sequence[str], estimate: Floats, exact: Floats) -> "Lag":
         """The timeline holds the first few quantities, under names that its own columns do not have."""
         names = [f"{name}_" if name in TIMELINE_COLUMNS else name for name in names[:MOST_QUANTITIES]]
         return cls(gaps, *(dict(zip(names, one.tolist(), strict=False)) for one in (estimate, exact)))
@@ -78,9 +78,7 @@ class RowModel(ABC):
         return []
 
     @abstractmethod
-    def compare(
-        self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]
-    ) -> Comparison:
+    def compare(self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]) -> Lag:
         """These nodes' estimates against the window's exact answer."""
 
     def tables_of(self, instance: Instance, nodes: int) -> list[Floats]:

@@ -18,7 +18,7 @@ from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
 from orchestrator.problem import Columns, Evaluation, Metrics, Score, Scorer, ScoringInput, Setting, Tracked
 from orchestrator.streams import suspects
-from orchestrator.streams.model import Comparison, RowModel
+from orchestrator.streams.model import Lag, RowModel
 from orchestrator.streams.recording import Recording
 
 #: Of those that the kind's own scorer gives for the last window.
@@ -39,7 +39,7 @@ class Moment:
     digest: int = -1  # of the readings that it was last compared with
     rows: int = 0
     gaps: Floats | None = None
-    shown: Comparison | None = None  # for the largest group
+    shown: Lag | None = None  # for the largest group
 
 
 class TrackingScorer(Scorer):

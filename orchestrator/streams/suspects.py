@@ -27,30 +27,30 @@ MOST_ALIKE = 3
 MOST_NAMED = 10
 
 
-class Suspect(NamedTuple):
+class SuspectNode(NamedTuple):
     node: int
     column: str
     score: float
     reason: str
 
 
-def find(model: RowModel, tables: list[Floats]) -> list[Suspect]:
+def find(model: RowModel, tables: list[Floats]) -> list[SuspectNode]:
     """Each node's worst column, in order of node."""
     nodes = [node for node, rows in enumerate(tables) if len(rows)]
     if len(nodes) < LEAST_NODES:
         return []
     compared, columns = model.compared([tables[node] for node in nodes])
     counts, pooled = np.array([len(rows) for rows in compared]), np.concatenate(compared)
-    found: dict[int, Suspect] = {}
+    found: dict[int, SuspectNode] = {}
     for column, values in zip(columns, pooled.T, strict=True):
         for row, score, reason in _misfits(values, counts, model.multimodal):
             if row not in found or score > found[row].score:
-                found[row] = Suspect(nodes[row], column, score, reason)
+                found[row] = SuspectNode(nodes[row], column, score, reason)
     return sorted(found.values())
 
 
 def report(
-    evaluation: Evaluation, found: list[Suspect], ids: Sequence[str], left_out: Collection[int]
+    evaluation: Evaluation, found: list[SuspectNode], ids: Sequence[str], left_out: Collection[int]
 ) -> None:
     """Adds the table and a note."""
     evaluation.tables["suspects"] = {

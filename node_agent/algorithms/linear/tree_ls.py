@@ -33,13 +33,13 @@ from node_agent.network.topology import View
 from node_agent.status import Status
 
 
-class Fit(RunningFactor):
+class LastFit(RunningFactor):
     fit: Floats = NO_VALUES
     unique: int = 0
     until: int = 0  # the last of a generator's rounds that it holds
 
 
-class TreeLs(TreeAlgorithm[OwnSamples, Fit], frozen=True, kw_only=True):
+class TreeLs(TreeAlgorithm[OwnSamples, LastFit], frozen=True, kw_only=True):
     """A broadcast's tags: whether its fit is unique, the last round in that fit, and the last to ask for."""
 
     name: ClassVar[str] = "tree-ls"
@@ -51,13 +51,13 @@ class TreeLs(TreeAlgorithm[OwnSamples, Fit], frozen=True, kw_only=True):
     def prepare(self, data: Plain, view: View) -> OwnSamples:
         return OwnSamples.of(data, view, view.nodes, self.forgetting)
 
-    def remember(self, local: OwnSamples) -> Fit:
-        return Fit()
+    def remember(self, local: OwnSamples) -> LastFit:
+        return LastFit()
 
     def convergecast(
         self,
         local: OwnSamples,
-        memory: Fit,
+        memory: LastFit,
         broadcast: Payload | None,
         answers: Mapping[int, Payload],
         tick: Tick,
@@ -79,7 +79,9 @@ class TreeLs(TreeAlgorithm[OwnSamples, Fit], frozen=True, kw_only=True):
             triangles.packed(factor), packed=Summary.merged(summaries).pack() if summaries else b""
         )
 
-    def decide(self, local: OwnSamples, memory: Fit, broadcast: Payload | None, total: Payload) -> Payload:
+    def decide(
+        self, local: OwnSamples, memory: LastFit, broadcast: Payload | None, total: Payload
+    ) -> Payload:
         fit, unique = NO_VALUES, False
         if total.values.any():  # else only relays are within reach
             fit, unique = solve(triangles.upper(total.values))
@@ -94,7 +96,9 @@ class TreeLs(TreeAlgorithm[OwnSamples, Fit], frozen=True, kw_only=True):
         values = np.concatenate([fit, total.values]) if len(fit) else fit
         return Payload(values, (int(unique), 0, 0), final=True, packed=summary.pack())
 
-    def descend(self, local: OwnSamples, memory: Fit, broadcast: Payload, children: Sequence[int]) -> Payload:
+    def descend(
+        self, local: OwnSamples, memory: LastFit, broadcast: Payload, children: Sequence[int]
+    ) -> Payload:
         fit, factor = np.split(broadcast.values, [len(local.factor) - 1])
         if len(fit) or broadcast.final:
             memory.fit, memory.unique, memory.until = fit, broadcast.tags[0], broadcast.tags[1]
@@ -106,19 +110,19 @@ class TreeLs(TreeAlgorithm[OwnSamples, Fit], frozen=True, kw_only=True):
     def influence(self, parameters: Floats, rows: Floats) -> Floats:
         return following.influence(parameters, rows, self.forgetting)
 
-    def estimate(self, local: OwnSamples, memory: Fit) -> Report:
+    def estimate(self, local: OwnSamples, memory: LastFit) -> Report:
         if not len(memory.fit):
             return Report(NO_VALUES)
         if local.generator:
             return Report(memory.fit, details={"until": memory.until})
         return Report(memory.fit, status=None if memory.unique else Status.UNOBSERVABLE)
 
-    def row_count(self, local: OwnSamples, memory: Fit) -> int | None:
+    def row_count(self, local: OwnSamples, memory: LastFit) -> int | None:
         if local.generator:
             return None
         return len(local.feed.told) if local.feed else local.rows
 
-    def newest(self, local: OwnSamples, memory: Fit) -> float:
+    def newest(self, local: OwnSamples, memory: LastFit) -> float:
         return local.feed.told_newest if local.feed else 0.0
 
 

@@ -12,7 +12,7 @@ from node_agent.runtime import keyed
 from orchestrator.problem import Instance, Setting
 from orchestrator.problems.average.problem import AverageInstance, AverageSpec
 from orchestrator.problems.vectors import scoring as vectors
-from orchestrator.streams.model import Comparison, Pooled, RowModel
+from orchestrator.streams.model import Lag, Pooled, RowModel
 
 
 class AverageRows(RowModel):
@@ -28,12 +28,10 @@ class AverageRows(RowModel):
     def instance(self, tables: list[Floats], setting: Setting) -> Instance:
         return AverageInstance(tables, self.columns, setting)
 
-    def compare(
-        self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]
-    ) -> Comparison:
+    def compare(self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]) -> Lag:
         exact = window.rows.mean(axis=0)
         gaps = (np.abs(np.array(estimates) - exact) / window.scale).max(axis=1)
-        return Comparison.of(gaps, self.columns, estimates[0], exact)
+        return Lag.of(gaps, self.columns, estimates[0], exact)
 
 
 MODEL = AverageRows

@@ -7,7 +7,7 @@ import numpy as np
 
 from node_agent.algorithm import Algorithm
 from node_agent.algorithms.linear.maths.least_squares import solve
-from node_agent.algorithms.linear.samples import GeneratedSamples, Generator, Truth
+from node_agent.algorithms.linear.samples import GeneratedSamples, Sampling, TrueCoefficients
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
 from orchestrator.problem import Evaluation, Instance, Score, Scorer, ScoringInput, decibels
@@ -24,9 +24,9 @@ UNSETTLED = 2.0
 
 
 class GeneratedInstance(Instance):
-    def __init__(self, generator: Generator, sensors: Floats, columns: Sequence[str], seed: int) -> None:
+    def __init__(self, generator: Sampling, sensors: Floats, columns: Sequence[str], seed: int) -> None:
         self.generator, self.sensors, self.columns, self._seed = generator, sensors, columns, seed
-        self.truth = Truth(seed, generator.dimension, generator.drift)
+        self.truth = TrueCoefficients(seed, generator.dimension, generator.drift)
         self._fits: dict[tuple[bytes, int, float], Floats] = {}
 
     def node_data(self, node: int) -> Plain:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from node_agent.algorithm import Algorithm, BatchAlgorithm
-from node_agent.algorithms.linear.samples import STEP_SHARE, Generator
+from node_agent.algorithms.linear.samples import STEP_SHARE, Sampling
 from node_agent.arrays import Floats
 from node_agent.network.topology import View
 from node_agent.runtime.node_faults import rates_for
@@ -26,7 +26,7 @@ LEAST_PACE = 1e-7
 UNSTABLE = "At this step_size it is unstable in the mean square."
 
 
-def steady_msd(algorithm: Algorithm, job: Job, generator: Generator, sensors: Floats) -> float | None:
+def steady_msd(algorithm: Algorithm, job: Job, generator: Sampling, sensors: Floats) -> float | None:
     """None where the theory does not apply; infinite if the step is unstable in the mean square."""
     if not traits.strategy(algorithm) or _obstacle(algorithm, job, generator, sensors):
         return None
@@ -41,7 +41,7 @@ def steady_msd(algorithm: Algorithm, job: Job, generator: Generator, sensors: Fl
     return recursion.steady_msd(variances, generator.drift, job.faults.noise)
 
 
-def advice(algorithm: Algorithm, job: Job, generator: Generator, sensors: Floats) -> list[str]:
+def advice(algorithm: Algorithm, job: Job, generator: Sampling, sensors: Floats) -> list[str]:
     if not traits.strategy(algorithm):
         return []
     msd = steady_msd(algorithm, job, generator, sensors)
@@ -52,7 +52,7 @@ def advice(algorithm: Algorithm, job: Job, generator: Generator, sensors: Floats
     return [_stable_range(algorithm, job, generator.dimension, exact=msd is not None), outlook]
 
 
-def _obstacle(algorithm: Algorithm, job: Job, generator: Generator, sensors: Floats) -> str:
+def _obstacle(algorithm: Algorithm, job: Job, generator: Sampling, sensors: Floats) -> str:
     """Why the theory does not apply, if it does not."""
     faults, degrees = job.faults, np.diff(job.topology.offsets)
     if algorithm.needs_walk:

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from node_agent.algorithms.linear.samples import Generator
+from node_agent.algorithms.linear.samples import Sampling
 from node_agent.arrays import Floats
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
@@ -84,9 +84,7 @@ def generated(spec: LinearSpec, setting: Setting, faulty: bool) -> GeneratedInst
         _spoil(sensors, setting)
     forgetting = _forgetting(spec.drift, float(np.mean(sensors[:, 0] ** 2)), size)
     columns = vectors.numbered_columns(spec.dimension)
-    return GeneratedInstance(
-        Generator(spec.dimension, spec.drift, forgetting), sensors, columns, setting.seed
-    )
+    return GeneratedInstance(Sampling(spec.dimension, spec.drift, forgetting), sensors, columns, setting.seed)
 
 
 def sensed(setting: Setting, node: int, rows: Floats) -> Floats:

@@ -17,7 +17,7 @@ from orchestrator.problems.linear.problem import LinearSpec, generated, problems
 from orchestrator.problems.linear.scoring import coefficient_names
 from orchestrator.problems.linear.tables import TableInstance
 from orchestrator.problems.vectors import scoring as vectors
-from orchestrator.streams.model import Comparison, Pooled, RowModel
+from orchestrator.streams.model import Lag, Pooled, RowModel
 
 #: Nodes of a generator are compared on their first samples: this many, within this many values in all.
 SAMPLES, SAMPLED_VALUES = 100, 200_000
@@ -50,9 +50,7 @@ class LinearRows(RowModel):
     def instance(self, tables: list[Floats], setting: Setting) -> Instance:
         return TableInstance(tables, self.columns[:-1], self._spec.intercept)
 
-    def compare(
-        self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]
-    ) -> Comparison:
+    def compare(self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]) -> Lag:
         """A slope counts times its column's deviation, and an intercept by the prediction at the means."""
         design, scale = design_of(window.rows, self._spec.intercept), window.scale
         if forgetting := traits.forgetting(algorithm):
@@ -63,7 +61,7 @@ class LinearRows(RowModel):
             errors[:, -1] += errors[:, :-1] @ window.rows[:, :-1].mean(axis=0)
         errors[:, : len(scale) - 1] *= scale[:-1]
         names = coefficient_names(self.columns[:-1], self._spec.intercept)
-        return Comparison.of(np.abs(errors).max(axis=1) / scale[-1], names, estimates[0], exact)
+        return Lag.of(np.abs(errors).max(axis=1) / scale[-1], names, estimates[0], exact)
 
     def tables_of(self, instance: Instance, nodes: int) -> list[Floats]:
         if not isinstance(instance, GeneratedInstance):

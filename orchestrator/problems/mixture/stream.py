@@ -17,7 +17,7 @@ from orchestrator.problems.mixture import matching
 from orchestrator.problems.mixture.problem import MixtureInstance, MixtureProblem
 from orchestrator.problems.mixture.reference import TOLERANCE, References
 from orchestrator.problems.mixture.spec import MixtureSpec
-from orchestrator.streams.model import Comparison, Pooled, RowModel
+from orchestrator.streams.model import Lag, Pooled, RowModel
 
 #: The fixed point is found to this share of the estimate's distance from it.
 PRECISION = 0.01
@@ -50,9 +50,7 @@ class MixtureRows(RowModel):
             "readings; use tree-em or tree-vb"
         ]
 
-    def compare(
-        self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]
-    ) -> Comparison:
+    def compare(self, algorithm: Algorithm, window: Pooled, nodes: Ints, estimates: Sequence[Floats]) -> Lag:
         """Each node's components count, with the network's weights: local ones are pooled by their rows."""
         sizes = np.bincount(window.nodes, minlength=nodes.max() + 1)
         tables = np.split(window.rows[np.argsort(window.nodes, kind="stable")], sizes.cumsum()[:-1])
@@ -74,7 +72,7 @@ class MixtureRows(RowModel):
             gaps = _gaps(standard, *fitting.columns.standard_tables(np.array([pooled, exact])))
         names = [f"{name} {place}" for place in range(1, len(exact) + 1) for name in self.columns]
         rising = np.argsort(exact[:, 1])
-        return Comparison.of(
+        return Lag.of(
             gaps, names, *(moments.from_table(one[rising]).means.ravel() for one in (pooled, exact))
         )
 

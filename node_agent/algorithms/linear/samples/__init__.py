@@ -19,7 +19,7 @@ BLOCK_ROUNDS = 1024
 BLOCK_VALUES = 2**16
 
 
-class Generator(msgspec.Struct, frozen=True):
+class Sampling(msgspec.Struct, frozen=True):
     dimension: int
     drift: float
     forgetting: float  # that suits the drift
@@ -31,11 +31,11 @@ class LinearData(msgspec.Struct, frozen=True):
     intercept: bool = False
     rows: Floats = NO_VALUES  # regressors, then the target
     sizes: tuple[int, ...] = ()  # of pooled rows: how many each node holds
-    stream: Generator | None = None
+    stream: Sampling | None = None
     sensor: Floats = NO_VALUES  # its noise, gain and offset; in pooled data, a row for each node
 
 
-class Truth:
+class TrueCoefficients:
     """The true coefficients: standard normal at round 0, then a random walk of `drift` a round in each."""
 
     def __init__(self, seed: int, dimension: int, drift: float) -> None:
@@ -68,9 +68,9 @@ class Truth:
 class GeneratedSamples:
     """Standard normal regressors. A sensor reads `gain · (x·truth + noise · normal) + offset`."""
 
-    def __init__(self, generator: Generator, sensors: Floats, nodes: Ints, seed: int) -> None:
+    def __init__(self, generator: Sampling, sensors: Floats, nodes: Ints, seed: int) -> None:
         self.dimension = generator.dimension
-        self.truth = Truth(seed, self.dimension, generator.drift)
+        self.truth = TrueCoefficients(seed, self.dimension, generator.drift)
         self._noise, self._gain, self._offset = sensors.T.copy()
         self._faulty = bool((self._gain != 1).any() or self._offset.any())
         self._keyed = keyed.Keyed(seed, "samples", nodes, self.dimension + 1)

@@ -2,7 +2,7 @@
 
 In a first wave each node freezes its window, and the fit goes on from the last one on those rows. While
 readings come it stops at a share of the stream's tolerance; once they have stopped, it searches again and
-goes to the fixed point. The first wave's answers carry an `Arrivals`, and the final broadcast an `Outcome`.
+goes to the fixed point. The first wave's answers carry an `Arrivals`, and the final broadcast a `RefitEnd`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ class Arrivals(msgspec.Struct, array_like=True):
     moving: bool  # some node's readings are still coming
 
 
-class Outcome(msgspec.Struct, array_like=True):
+class RefitEnd(msgspec.Struct, array_like=True):
     summary: bytes
     exact: bool
     pause: int
@@ -119,7 +119,7 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
         length = broadcast.tags[-1]
         inner = msgspec.structs.replace(broadcast, tags=broadcast.tags[:-1], packed=broadcast.packed[length:])
         super().descend(local, memory, inner, children)
-        outcome = msgspec.msgpack.decode(broadcast.packed[:length], type=Outcome)
+        outcome = msgspec.msgpack.decode(broadcast.packed[:length], type=RefitEnd)
         summary, parameters, whiteners = (
             Summary.unpack(outcome.summary, local.dimension),
             NO_VALUES,
@@ -154,14 +154,14 @@ def _begin(local: TreeData, memory: FitMemory, total: Payload) -> Payload:
     return msgspec.structs.replace(total, tags=(1,)) if coming_to_rest else total
 
 
-def _end(local: TreeData, memory: FitMemory, refit: streaming.Refit) -> Outcome:
+def _end(local: TreeData, memory: FitMemory, refit: streaming.Refit) -> RefitEnd:
     summary, lag, progress = Summary.unpack(refit.summary, local.dimension), 0.0, memory.progress
     if summary.rows and progress and progress.selection:
         estimate = local.under(progress.columns).estimate(progress.selection.current.proposal)
         lag, refit.before = streaming.lag(refit.before, estimate, _scale(summary)), estimate
     feed = _feed(local)
     summary.slack = feed.slack_after(summary, lag, LEAST_SLACK) if feed else 1.0
-    return Outcome(
+    return RefitEnd(
         summary.pack(),
         refit.exact,
         refit.pause(lag > _tolerance(local), summary.rows / max(summary.nodes, 1)),

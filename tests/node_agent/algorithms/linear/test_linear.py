@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import orchestrator
-from node_agent.algorithms.linear.samples import Truth, samples_of
+from node_agent.algorithms.linear.samples import TrueCoefficients, samples_of
 from node_agent.errors import InputError
 from orchestrator.conformance import check_conformance
 from orchestrator.core.experiment import Experiment
@@ -111,9 +111,9 @@ def test_streams_have_the_noise_and_drift_asked_for():
     x, d = samples(STREAM | {"problem": {"kind": "linear", "noise_variance": variances}}, 2000)
     truth = np.linalg.lstsq(x[:, 4], d[:, 4])[0]
     np.testing.assert_allclose((d - x @ truth).var(axis=0), variances, rtol=0.12, atol=1e-20)
-    path = Truth(1, 3, 0.5).over(np.arange(5000))
+    path = TrueCoefficients(1, 3, 0.5).over(np.arange(5000))
     assert np.diff(path, axis=0).std() == pytest.approx(0.5, rel=0.03)
-    np.testing.assert_array_equal(Truth(1, 3, 0.5).at(4321), path[4321])
+    np.testing.assert_array_equal(TrueCoefficients(1, 3, 0.5).at(4321), path[4321])
 
 
 def test_conformance(tmp_path):
