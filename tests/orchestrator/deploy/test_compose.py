@@ -133,11 +133,11 @@ def test_the_live_view_is_served_and_everything_stops_if_the_orchestrator_is_kil
 
     def shown():
         command = [*beside_engine, sys.executable, "-c", fetch, f"http://127.0.0.1:{clone.port}/state"]
-        return json.loads(subprocess.run(command, capture_output=True).stdout or "{}").get("title")
+        return json.loads(subprocess.run(command, capture_output=True).stdout or "{}").get("frames")
 
     clone.compose("build")
     process = clone.start("up", AGENTS="2", WATCH="true")
-    until(lambda: shown() == "testbed", "the live view")
+    assert until(shown, "the live view", 300)[0]["label"] == "tree-em"
     clone.containers(engine, "orchestrator")[0].kill()
     output = process.communicate(timeout=90)[0]
     assert f"Live view: http://127.0.0.1:{clone.port}/ (the run starts when it opens" in output
