@@ -19,8 +19,8 @@ from node_agent.arrays import Floats
 #: A candidate is given up once this many times its next step's gain would not bring it level.
 HORIZON = 10
 LEAST_TRIAL_STEPS, MOST_TRIAL_STEPS = 3, 30
-#: A summary is poor if its first candidate gains this much a row, and needs this many steps to do so or
-#: has wasted a component on a few rows.
+#: A summary is poor if its first candidate gains this much a row, and needs this many steps to do so, has
+#: wasted a component on a few rows, or has under two rows for each parameter.
 POOR, POOR_STEPS = 0.01, 8
 #: The surrogate says nothing of the curvature once the first candidate has gained this much a row.
 USELESS = 0.3
@@ -71,7 +71,8 @@ class Selection(msgspec.Struct):
             self.waiting = [one for one in self.waiting if -one.score < self.doubt * rows - 3 * margin]
             counts, side = current.plain[:, 0], isqrt(2 * current.plain.shape[1])
             starved = bool(((counts > 0.5) & (counts < 2 * side)).any())
-            self.poor = self.doubt > POOR and (current.steps >= POOR_STEPS or starved)
+            scarce = rows < 2 * current.plain.size
+            self.poor = self.doubt > POOR and (current.steps >= POOR_STEPS or starved or scarce)
             if self.poor:
                 self.allowance, self.waiting = self.reserve, self.waiting[:2]
         if self.leader is None or score > self.leading_score + margin:
