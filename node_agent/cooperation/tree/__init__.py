@@ -23,7 +23,7 @@ from node_agent.cooperation.tree import format1
 from node_agent.cooperation.tree.listening import listen
 from node_agent.cooperation.tree.messages import Request
 from node_agent.cooperation.tree.payload import Coverage, Payload
-from node_agent.cooperation.tree.speaking import speak
+from node_agent.cooperation.tree.speaking import rest, speak
 from node_agent.cooperation.tree.state import Phase, TreeState
 from node_agent.cooperation.tree.turn import TypedTurn
 from node_agent.network.topology import View
@@ -124,7 +124,10 @@ class TreeAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_onl
         self, local: LocalT, state: TreeState[MemoryT], inbox: Sequence[Message], tick: Tick
     ) -> TreeState[MemoryT]:
         if inbox:
-            listen(TypedTurn(self, local, state, tick, local.view, tick.round), inbox)
+            turn = TypedTurn(self, local, state, tick, local.view, tick.round)
+            listen(turn, inbox)
+            if state.wake_at <= tick.round + 1:
+                rest(turn)
         return state
 
     def wake_at(self, local: LocalT, state: TreeState[MemoryT], tick: Tick) -> int:

@@ -233,10 +233,13 @@ def _try_spare_parent(turn: Turn) -> None:
 
 def _notice_failures(turn: Turn) -> None:
     state, place, links = turn.state, turn.state.place, turn.state.links
+    called = [peer for peer in place.heard_at if links.of[peer].waited >= links.floor]
+    if not (called or place.former_parents):
+        return
     busy = state.phase is not Phase.SETTLED or state.wave.unacknowledged
     deaf_parent = not place.adopted and turn.now - links.of[place.parent].heard_at <= 2 * ROUND_TRIP
     times = 2 if busy and not deaf_parent else 1  # a false alarm would cost the work in hand
-    for peer in [peer for peer in place.heard_at if links.timed_out(peer, turn.now, times)]:
+    for peer in [peer for peer in called if links.timed_out(peer, turn.now, times)]:
         links.lose(peer, turn.now)
         if peer == place.parent or state.wave.number:
             place.broken = True

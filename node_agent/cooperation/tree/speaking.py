@@ -40,11 +40,21 @@ def speak(turn: Turn) -> list[Message]:
     messages = _payloads(turn, due) if state.wave.unacknowledged else []
     if due or state.replies or turn.now >= state.beacon_at:
         messages.append(_beacon(turn, due))
-    if state.relays or any(detours.is_wanted(turn, neighbour) for neighbour in due):
+    if state.relays or (due and any(detours.is_wanted(turn, neighbour) for neighbour in due)):
         messages += list(detours.wrap(turn, messages))
     messages += state.to_pass_on
     state.relays, state.to_pass_on, state.wake_at = {}, [], _next_duty(turn, needed, deadlines)
     return messages
+
+
+def rest(turn: Turn) -> None:
+    """After mail that only acknowledged: spare a node in mid-wave a round with nothing to say."""
+    state, place, wave = turn.state, turn.state.place, turn.state.wave
+    if not wave.number or state.phase > Phase.ANSWERED or wave.unacknowledged or state.replies:
+        return
+    if not (place.broken or place.calls_parent or place.unverified or place.former_parents):
+        busy = state.relays or state.to_pass_on
+        state.wake_at = turn.now + 1 if busy else _next_duty(turn, set(), _deadlines(turn))
 
 
 def _act(turn: Turn) -> None:
@@ -110,9 +120,8 @@ def _payloads(turn: Turn, due: set[int]) -> list[Message]:
     for peer in served:
         copies = wave.unacknowledged[peer]
         wave.unacknowledged[peer] = Copies(copies.count + 1, turn.now, max(copies.owed - 1, 0))
-    due.difference_update(
-        peer for peer in served if not (_echoes(turn, peer) or detours.is_wanted(turn, peer))
-    )
+        if not (copies.count and (_echoes(turn, peer) or detours.is_wanted(turn, peer))):
+            due.discard(peer)
     if place.parent in served and place.request > place.request_heard:
         due.add(place.parent)
     return messages
