@@ -1,8 +1,8 @@
 """The journal of a device's readings, from which its window is rebuilt after a restart.
 
-Each batch of readings goes at once to a *tail* in memory, which survives the process. Every `FLUSH_S` the
+Each batch of readings goes at once to a *tail* in memory, which survives the process. Every `flush_s` the
 tail moves to a *segment* on disk, which survives the power. Segments keep their size, are used again once
-their readings have expired, and are written past the page cache, so a flush usually costs one sector.
+their readings have expired, and are written past the page cache, so a flush costs a sector or two.
 
 Both hold frames: the body's length and CRC-32, then the body, in MessagePack. In a segment each begins a
 sector. A frame counts only if it is whole, and its number is higher than any before it.
@@ -25,7 +25,6 @@ import numpy.typing as npt
 
 from node_agent.agent.session import log
 
-FLUSH_S = 10.0
 SECTOR, SEGMENT_BYTES = 512, 2**18
 #: More than this is flushed at once. While the disk fails, no more than the second is held.
 FLUSH_BYTES, MOST_PENDING_BYTES = 2**16, 2**23
@@ -51,8 +50,8 @@ class Segment:
 class ReadingJournal:
     """Call `read` once, before anything else. No failure of the disk raises; `problem` names it."""
 
-    def __init__(self, folder: Path, tail: Path, columns: int) -> None:
-        self.folder, self.position, self.problem = folder, "", ""
+    def __init__(self, folder: Path, tail: Path, columns: int, flush_s: float) -> None:
+        self.folder, self.position, self.problem, self._flush_s = folder, "", "", flush_s
         self.due = math.inf  # when `flush` should be called
         self._tail_path, self._tail = tail, -1
         self._dtype = np.dtype([("time", "<f8"), ("mark", "u1"), ("values", "<f8", (columns,))])
@@ -78,7 +77,7 @@ class ReadingJournal:
             self._pending += raw
             self._add_to_tail(_frame(FrameBody(self._number, position, raw)))
         urgent = len(self._pending) > FLUSH_BYTES and not self.problem
-        self.due = min(self.due, now if urgent else now + FLUSH_S)
+        self.due = min(self.due, now if urgent else now + self._flush_s)
 
     def flush(self, now: float) -> None:
         if self._tail >= 0:
@@ -91,7 +90,7 @@ class ReadingJournal:
         except OSError as error:
             if not self.problem:
                 log.warning("%s: readings are not being saved: %s", self.folder, error.strerror)
-            self.problem, self.due = f"its journal cannot be written: {error.strerror}", now + FLUSH_S
+            self.problem, self.due = f"its journal cannot be written: {error.strerror}", now + self._flush_s
             return
         self._pending, self.problem, self.due = bytearray(), "", math.inf
         with suppress(OSError):

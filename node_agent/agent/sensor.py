@@ -168,7 +168,8 @@ class DeviceSensor:
 
     def _read_journal(self, feed: Feed, names: list[str]) -> ReadingJournal:
         name = f"journal-{hashlib.sha256(repr(names).encode()).hexdigest()[:8]}"
-        journal = ReadingJournal(self._state.path / name, self._state.volatile / f"{name}.tail", len(names))
+        folder, tail = self._state.path / name, self._state.volatile / f"{name}.tail"
+        journal = ReadingJournal(folder, tail, len(names), self._config.flush_s)
         for entries in journal.read():
             feed.refill(entries["time"], entries["values"], entries["mark"])
         return journal

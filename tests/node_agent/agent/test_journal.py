@@ -7,7 +7,7 @@ from node_agent.agent.journal import SEGMENT_BYTES, ReadingJournal
 
 
 def opened(folder):
-    journal = ReadingJournal(folder / "journal", folder / "tail", 2)
+    journal = ReadingJournal(folder / "journal", folder / "tail", 2, 5.0)
     return journal, np.concatenate(list(journal.read()))["time"].tolist()
 
 

@@ -114,9 +114,12 @@ def test_the_window_survives_a_restart(fleet, ending):
     assert fleet.retained("3")["estimate"]["mean"] == [pytest.approx((8 * mean_of("0123") + 5) / 9)]
 
 
-def test_a_power_cut_loses_only_the_last_ten_seconds(fleet):
+@pytest.mark.parametrize(("settings", "seconds"), [({}, 30), ({"flush_s": 2}, 2)])
+def test_a_power_cut_loses_only_the_last_seconds(fleet, settings, seconds):
+    fleet.stop("1")
+    fleet.start("1", **settings)
     fleet.push("1", [5.0])
-    fleet.run(10.25)
+    fleet.run(seconds + 0.25)
     fleet.push("1", [6.0])
     fleet.kill("1")
     shutil.rmtree((fleet.home / "device-1/state/volatile").readlink())
