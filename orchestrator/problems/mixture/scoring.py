@@ -15,7 +15,7 @@ from node_agent.runtime.plan import Job
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.mixture import diagnostics
 from orchestrator.problems.mixture.likelihood import LikelihoodCache
-from orchestrator.problems.mixture.matching import Truth, lined_up, pooled, stacked, widened
+from orchestrator.problems.mixture.matching import Truth, lined_up, matched, pooled, stacked, widened
 from orchestrator.problems.mixture.reference import Reference, References
 from orchestrator.problems.mixture.theory import Analysis
 
@@ -161,8 +161,10 @@ class MixtureScorer(Scorer):
 
     def _score(self, seen: Seen, final: bool) -> Score:
         standard, leaders = self._standard(seen.tables), seen.firsts[seen.group_of]
-        aligned = lined_up(standard, standard[leaders])
-        common = aligned[..., int(self._local) :]
+        shared = slice(int(self._local), None)  # local weights say nothing of which component is which
+        order = matched(standard[..., shared], standard[leaders][..., shared])
+        aligned = np.take_along_axis(standard, order[..., None], axis=1)
+        common = aligned[..., shared]
         spread = max(
             np.ptp(common[seen.group_of == place], axis=0).max() for place in range(len(seen.groups))
         )

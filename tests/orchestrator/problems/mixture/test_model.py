@@ -90,3 +90,11 @@ def test_variational_bayes_finds_twelve_clear_blobs():
     result, frame = case("vb-auto")
     assert result.metrics["components"] == 12
     assert result.model.score(frame) > -5.35
+
+
+def test_nodes_that_differ_only_in_their_weights_do_not_disagree():
+    groups = [{"nodes": 2, "weights": weights} for weights in ([0.9, 0, 0.1], [0, 0.9, 0.1])]
+    problem = {"kind": "mixture", "means": [0.0, 6.0, 100.0], "samples_per_node": 100, "groups": groups}
+    metrics = orchestrator.run({"problem": problem})[0].metrics
+    assert metrics["disagreement"] < 1e-9
+    assert metrics["log_likelihood"] > -2
