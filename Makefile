@@ -10,7 +10,7 @@ demo: .venv/installed
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -m slow

@@ -127,6 +127,7 @@ def test_a_limit_on_packets_is_named(mosquitto, connect):
     assert until(lambda: transport.poll(0.1), 20)[0].topic == "small"
 
 
+@pytest.mark.slow
 def test_outages_are_not_taken_for_a_limit_on_packets(broker, connect):
     transport = connect(broker.url)
     for _ in range(5):

@@ -96,6 +96,7 @@ def test_devices_estimate_from_their_own_files_and_streams_with_no_orchestrator(
         until(lambda: all_hold(fleet, rows[1:].mean((0, 1)), "123"), "the survivors' mean")
 
 
+@pytest.mark.slow
 def test_missing_agents_are_named(new_fleet, tmp_path, until):
     with new_fleet(tmp_path, SCENARIO) as fleet:
         fleet.start_broker()

@@ -42,6 +42,7 @@ def test_an_agent_that_stays_dead_is_a_crash_that_outlasts_a_planned_restart():
     rig.assert_replays()
 
 
+@pytest.mark.slow
 def test_a_frozen_agent_is_lost_and_rejoins_when_it_thaws():
     def thaw(rig):
         rig.process("1").send_signal(signal.SIGCONT)
@@ -77,6 +78,7 @@ def test_a_broker_that_stays_away_fails_the_run_and_keeps_its_results(broker):
     assert "The broker has been away for 2 s" in str(live.notes)
 
 
+@pytest.mark.slow
 def test_a_frozen_broker_is_blamed_and_not_the_agents(mosquitto, children):
     port = mosquitto()
     freeze = {5: lambda rig: children.processes[str(port)].send_signal(signal.SIGSTOP)}

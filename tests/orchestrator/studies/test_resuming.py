@@ -60,6 +60,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.slow
 def test_a_study_killed_half_way_and_resumed_equals_the_uninterrupted_one(
     study, uninterrupted, tmp_path, consensor
 ):
@@ -76,6 +77,7 @@ def test_a_study_killed_half_way_and_resumed_equals_the_uninterrupted_one(
     assert not any(map(is_running, children))
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_tables(study, uninterrupted, tmp_path):
     from distributed import LocalCluster
 

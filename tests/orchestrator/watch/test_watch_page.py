@@ -110,6 +110,7 @@ def viewing():
         thread.join(60)
 
 
+@pytest.mark.slow
 def test_every_tab_sees_the_true_ending_even_after_a_break(viewing, tab):
     view = viewing(
         {
