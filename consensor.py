@@ -38,6 +38,8 @@ _HOMES = {
     "run": "orchestrator.api",
     "study": "orchestrator.studies.api",
 }
+# The estimators are left out, so that `import *` needs no extra.
+__all__ = [*public.__all__, *(name for name in _HOMES if not name.startswith("Distributed"))]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
 """The estimators beside scikit-learn's, and gradient tracking beside tvopt's.
 
 Times are CPU seconds, the best of three turns. Consensor's are of the whole call, with its network, scoring
-and accounts of bytes. tvopt runs Aug-DGM, its gradient tracking, on the same links and loss, with its own
-logistic cost and with a vectorised one. It has no sleep, and under loss it does not reach the minimum.
+and accounts of bytes. tvopt runs Aug-DGM, its gradient tracking, on the same links and loss, with a
+vectorised logistic cost, since its own fails under NumPy 2.4. It has no sleep, and under
+loss it makes no claim to reach the minimum.
 """
 
 import time
@@ -61,8 +62,8 @@ class VectorisedLogistic(costs.Cost):
 
 
 def tracking() -> None:
-    print("\n| Nodes | `gradient-tracking`, node-rounds a second | Beside tvopt | With a vectorised cost |")
-    print("|---|---|---|---|")
+    print("\n| Nodes | `gradient-tracking`, node-rounds a second | Beside tvopt |")
+    print("|---|---|---|")
     for nodes in (20, 100, 1000):
         random = np.random.default_rng(nodes)
         features = random.standard_normal((nodes, ROWS_PER_NODE, DIMENSION))
@@ -78,17 +79,15 @@ def tracking() -> None:
         speed = nodes * result[0].rounds / seconds(run)
         adjacency = np.zeros((nodes, nodes))
         adjacency[tuple(np.transpose(result.network.links))] = 1
-        network, ratios = networks.LossyNetwork(adjacency + adjacency.T, LOSS), []
-        for kind in (costs.LogisticRegression, VectorisedLogistic):
-            cost = costs.SeparableCost(
-                [kind(*own, 1 / nodes) for own in zip(features, labels.copy(), strict=True)]
-            )
-            rounds = max(2000 // nodes, 10)
-            solve = partial(
-                distributed_solvers.aug_dgm, {"f": cost, "network": network}, 0.01, num_iter=rounds
-            )
-            ratios.append(f"{speed * seconds(solve) / (nodes * rounds):.0f}×")
-        print(f"| {nodes:,} | {speed:,.0f} | {' | '.join(ratios)} |", flush=True)
+        cost = costs.SeparableCost(
+            [VectorisedLogistic(*own, 1 / nodes) for own in zip(features, labels, strict=True)]
+        )
+        problem, rounds = (
+            {"f": cost, "network": networks.LossyNetwork(adjacency + adjacency.T, LOSS)},
+            max(2000 // nodes, 5),
+        )
+        peer = nodes * rounds / seconds(partial(distributed_solvers.aug_dgm, problem, 0.01, num_iter=rounds))
+        print(f"| {nodes:,} | {speed:,.0f} | {speed / peer:.0f}× |", flush=True)
 
 
 if __name__ == "__main__":
