@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest -q --numprocesses 3 --dist worksteal
+SYSTEM := tests/docs $(addprefix tests/orchestrator/,deploy fleet watch report/test_report_page.py)
 
-.PHONY: demo install test test-slow lint bench
+.PHONY: demo install test test-system test-slow lint bench
 
 demo: .venv/installed
 	$(BIN)/consensor run demo --on mqtt
@@ -10,7 +12,10 @@ demo: .venv/installed
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
+	$(PYTEST) $(addprefix --ignore=,$(SYSTEM))
+
+test-system: .venv/installed-dev
+	$(PYTEST) $(SYSTEM)
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -m slow
