@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest -q --numprocesses 3 --dist worksteal
-SYSTEM := tests/docs $(addprefix tests/orchestrator/,deploy fleet watch report/test_report_page.py)
+SYSTEM := tests/docs tests/node_agent/agent $(addprefix tests/orchestrator/,deploy fleet runners studies watch report/test_report_page.py)
 
 .PHONY: demo install test test-system test-slow lint bench
 
