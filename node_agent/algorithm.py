@@ -147,36 +147,37 @@ class NodeAlgorithm(Algorithm, frozen=True, kw_only=True):
         return shaped_like(self.init(local), saved)
 
 
-#: Arrays with a leading node axis; or a leading in-edge axis, where the key starts with "edge_".
+#: The state of a batched plug-in that declares no Struct.
 BatchState = dict[str, Any]
 
 
 class BatchAlgorithm(Algorithm, frozen=True, kw_only=True):
     """Written with a leading node axis; a device runs the batch of one.
 
-    Steps never change an array in place: the engine needs the old one for nodes that sleep.
+    The state is a Struct or a dict of arrays. Those named `edge_…` have a leading in-edge axis instead.
+    Steps may replace its arrays, but never change one in place: nodes that sleep keep the old.
     """
 
     def prepare(self, data: Sequence[Plain], view: View) -> Any:
         return Local(data, view)
 
-    def init(self, local: Any) -> BatchState:
+    def init(self, local: Any) -> Any:
         raise NotImplementedError
 
-    def start(self, local: Any, state: BatchState, initialisers: Mapping[int, Report]) -> BatchState:
+    def start(self, local: Any, state: Any, initialisers: Mapping[int, Report]) -> Any:
         """Start the rows that are the keys of `initialisers`."""
         raise NotImplementedError
 
-    def emit(self, local: Any, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def emit(self, local: Any, state: Any, tick: BatchTick) -> tuple[Any, Broadcast]:
         """The width may change with the round, but is the same at every node."""
         raise NotImplementedError
 
-    def absorb(self, local: Any, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def absorb(self, local: Any, state: Any, inbox: Inbox, tick: BatchTick) -> Any:
         raise NotImplementedError
 
-    def report(self, local: Any, state: BatchState) -> BatchReport:
+    def report(self, local: Any, state: Any) -> BatchReport:
         raise NotImplementedError
 
-    def load(self, local: Any, saved: BatchState, format: int) -> BatchState:
-        """The state, from what a checkpoint of this `format` holds for it."""
-        return saved
+    def load(self, local: Any, saved: BatchState, format: int) -> Any:
+        """The state, from the arrays that a checkpoint of this `format` holds for it."""
+        return shaped_like(self.init(local), saved)

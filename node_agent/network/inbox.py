@@ -15,7 +15,7 @@ class EdgeSum:
     def __init__(self, view: View, sources: Ints, table_rows: int) -> None:
         self.view = view
         self.sources = sources  # (edges,) the table row that each edge reads
-        self._matrix = None
+        self._matrix, self._cells = None, sources[:0]
         if len(sources) >= SPARSE_FROM:
             from scipy.sparse import csr_array
 
@@ -26,9 +26,15 @@ class EdgeSum:
         if self._matrix is not None:
             self._matrix.data = weights
             return self._matrix @ table
-        total = np.zeros((len(self.view.nodes), table.shape[1]))
-        np.add.at(total, self.view.receivers, weights[:, None] * table[self.sources])
-        return total
+        nodes, width = len(self.view.nodes), table.shape[1]
+        if self._cells.size != len(weights) * width:
+            self._cells = (self.view.receivers[:, None] * width + np.arange(width)).ravel()
+        terms = (weights[:, None] * table.take(self.sources, axis=0)).ravel()
+        return (
+            np.bincount(self._cells, terms, nodes * width)
+            .astype(np.float64, copy=False)
+            .reshape(nodes, width)
+        )
 
 
 class Inbox:

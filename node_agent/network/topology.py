@@ -69,6 +69,18 @@ class View:
             seed=seed,
         )
 
+    def each(self) -> list["View"]:
+        """A view for each of the nodes."""
+        shared = self.size, self.walk, self.beacon_interval, self.seed
+        bounds = np.column_stack([np.zeros_like(self.degrees), self.degrees])
+        edges = map(slice, self.offsets.tolist(), self.offsets[1:].tolist())
+        return [
+            View(node, bound, self.senders[own], self.sender_degrees[own], self.weights[own], rank, *shared)
+            for node, bound, own, rank in zip(
+                self.nodes[:, None], bounds, edges, self.ranks[:, None], strict=True
+            )
+        ]
+
     @cached_property
     def degrees(self) -> Ints:
         return np.diff(self.offsets)
@@ -80,10 +92,16 @@ class View:
 
     def sum_by_receiver(self, values: Floats) -> Floats:
         """Each node's sum of `values` (edges, width) over its in-edges."""
+        if len(self._firsts) == len(self.nodes):
+            return np.add.reduceat(values, self._firsts)
         sums = np.zeros((len(self.nodes), values.shape[1]))
-        linked = self.degrees > 0
-        sums[linked] = np.add.reduceat(values, self.offsets[:-1][linked])
+        sums[self.degrees > 0] = np.add.reduceat(values, self._firsts)
         return sums
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        """The first in-edge of each node that has one."""
+        return self.offsets[:-1][self.degrees > 0]
 
     @cached_property
     def node(self) -> int:

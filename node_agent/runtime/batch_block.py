@@ -1,6 +1,7 @@
 """Runs a batched algorithm on all of a host's nodes at once."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 
 import msgspec
@@ -18,9 +19,7 @@ from node_agent.runtime.snapshot import Snapshot
 
 class Saved(msgspec.Struct):
     state: BatchState
-    delayed: DelayLine = msgspec.field(
-        default_factory=DelayLine
-    )  # format 1's are lost, as any message may be
+    delayed: DelayLine = msgspec.field(default_factory=DelayLine)  # format 1's are lost, as any may be
 
 
 class BatchBlock:
@@ -38,28 +37,33 @@ class BatchBlock:
         self._edge_sum = EdgeSum(view, table_rows[view.senders], len(view.nodes) + len(remote))
         self._values: Floats = np.empty((0, 0))
         self._sending: Mask = np.empty(0, bool)
+        self._boundary = around.boundary.nonzero()[0].tolist()
+        self._tick = BatchTick(0, self._sending, self._sending)
 
     @cached_property
     def _local(self) -> object:
         return self._algorithm.prepare(self._data, self._around.view)
 
+    def is_due(self, round: int) -> bool:
+        return True
+
     def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
         around, bits = self._around, self._around.job.faults.bits
-        tick = BatchTick(round, awake, awake & ~idle)
-        self._emitted, (values, sending) = self._algorithm.emit(self._local, dict(self._state), tick)
+        self._tick = tick = BatchTick(round, awake, awake > idle)
+        self._emitted, (values, sending) = self._algorithm.emit(self._local, copy(self._state), tick)
         self._values = quantise(values, bits)
         self._sending = awake if sending is None else awake & sending
         size = wire.HEADER_BYTES + wire.payload_bytes(values.shape[1], bits)
         around.meter.count_sent(self._sending, size, around.job.device)
-        rows = (self._sending & around.boundary).nonzero()[0].tolist()
+        rows = [row for row in self._boundary if self._sending[row]]
         return [Message(self._values[row], (), EVERYONE, int(around.view.nodes[row]), round) for row in rows]
 
     def absorb(self, round: int, awake: Mask, idle: Mask, remote: Sequence[Message]) -> None:
         view, links = self._around.view, self._around.links
         table, present, sent = self._gather(round, remote)
         arrived = links.passes(round)
-        if not present.all():
-            arrived = arrived & present[self._edge_sum.sources]
+        if not _all(present):
+            arrived = arrived & present.take(self._edge_sum.sources)
         inbox = Inbox(arrived, sent, table, self._edge_sum)
         if not links.prompt:
             inbox = self._hold_back(round, Departure(table.copy(), sent), arrived)
@@ -68,24 +72,25 @@ class BatchBlock:
             self._around.meter.count_heard(
                 view.receivers[inbox.arrived & awake[view.receivers]], size, device
             )
-        state = self._algorithm.absorb(
-            self._local, self._emitted, inbox, BatchTick(round, awake, awake & ~idle)
-        )
-        if not awake.all():
-            for name, new in state.items():
-                if new is not self._state[name]:
-                    keep = awake[view.receivers] if name.startswith("edge_") else awake
-                    state[name] = np.where(keep.reshape(-1, *[1] * (new.ndim - 1)), new, self._state[name])
-        self._state = state
+        state = self._algorithm.absorb(self._local, self._emitted, inbox, self._tick)
+        self._state = state if _all(awake) else self._without_sleepers_changes(state, awake)
+
+    def _without_sleepers_changes(self, state: BatchState | msgspec.Struct, awake: Mask) -> object:
+        old, arrays = _arrays_of(self._state), _arrays_of(state)
+        for name, new in arrays.items():
+            if new is not old[name]:
+                keep = awake.take(self._around.view.receivers) if name.startswith("edge_") else awake
+                arrays[name] = np.where(keep.reshape((-1,) + (1,) * (new.ndim - 1)), new, old[name])
+        return type(state)(**arrays)
 
     def _gather(self, round: int, remote: Sequence[Message]) -> tuple[Floats, Mask, Ints]:
         """The table, which of its rows were sent, and the round in which each edge's payload was."""
         sources, extra = self._edge_sum.sources, len(self._remote_rows)
         table, present = self._values, self._sending
-        if not present.all() and not np.isfinite(table).all():  # a silent row still meets a zero weight
+        if not _all(present) and not _all(np.isfinite(table)):  # a silent row still meets a zero weight
             table = np.where(present[:, None], table, 0.0)
         if not extra:
-            return table, present, np.full(len(sources), round)
+            return table, present, np.array(round).repeat(len(sources))
         table = np.concatenate([table, np.zeros((extra, table.shape[1]))])
         present = np.concatenate([present, np.zeros(extra, bool)])
         sent = np.full(len(table), round)
@@ -111,7 +116,7 @@ class BatchBlock:
         return EdgeSum(self._around.view, np.arange(edges), edges)
 
     def start(self, initialisers: Mapping[int, Report]) -> None:
-        self._state = self._algorithm.start(self._local, dict(self._state), initialisers)
+        self._state = self._algorithm.start(self._local, copy(self._state), initialisers)
 
     def resume(self, rows: Mask) -> None:
         """A batched algorithm treats a restart as a long sleep."""
@@ -144,13 +149,27 @@ class BatchBlock:
         )
 
     def save(self) -> bytes:
-        return wire.encode(Saved(self._state, self._delayed))
+        return wire.encode(Saved(_arrays_of(self._state), self._delayed))
 
     def restore(self, raw: bytes, format: int) -> None:
         saved = wire.decode(raw, Saved)
-        saved.state = self._algorithm.load(self._local, saved.state, format)
-        if {name: np.shape(array)[:1] for name, array in saved.state.items()} != {
-            name: array.shape[:1] for name, array in self._state.items()
-        }:
+        try:
+            state = self._algorithm.load(self._local, saved.state, format)
+        except (msgspec.ValidationError, KeyError, TypeError) as error:
+            raise wire.WireError(f"the saved state is not this algorithm's: {error}") from error
+        if _lengths_of(state) != _lengths_of(self._state):
             raise wire.WireError("the saved state is for other nodes")
-        self._state, self._delayed = saved.state, saved.delayed
+        self._state, self._delayed = state, saved.delayed
+
+
+def _arrays_of(state: BatchState | msgspec.Struct) -> BatchState:
+    return state if isinstance(state, dict) else msgspec.structs.asdict(state)
+
+
+def _lengths_of(state: BatchState | msgspec.Struct) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(array)[:1] for name, array in _arrays_of(state).items()}
+
+
+def _all(mask: Mask) -> bool:
+    """A third of the time of `mask.all()`, on a small network."""
+    return np.count_nonzero(mask) == mask.size

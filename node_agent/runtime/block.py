@@ -28,6 +28,9 @@ class Surroundings:
 class Block(Protocol):
     """One algorithm running on all of a host's nodes."""
 
+    def is_due(self, round: int) -> bool:
+        """Whether it may have anything to do, if no other host sends."""
+
     def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
         """Send for the round, and return what the boundary nodes sent."""
 

@@ -52,12 +52,13 @@ class Meter(msgspec.Struct):
         return cls(counts, counts, amounts, amounts, counts).copy()
 
     def copy(self) -> "Meter":
-        return Meter(*(totals.copy() for totals in msgspec.structs.astuple(self)))
+        return Meter(*map(np.ndarray.copy, msgspec.structs.astuple(self)))
 
     def count_sent(self, rows: Mask, size: int, device: Device | None) -> None:
         """One message of `size` bytes from each row where the mask is true."""
-        self.messages += rows
-        self.bytes += rows * size
+        counts = rows.astype(np.int64)
+        self.messages += counts
+        self.bytes += counts * size
         if device:
             self.airtime_s += rows * device.airtime_s(size)
             self.joules += rows * device.traffic_j(size, device.sending_w)

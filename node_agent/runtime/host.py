@@ -31,6 +31,8 @@ from node_agent.runtime.timeline import Timeline
 #: Raised when the layout of any built-in algorithm's state changes; its `load` reads the earlier ones.
 STATE_FORMAT = 2
 
+_quietly = np.errstate(all="ignore")  # divergence is reported as a status
+
 
 class SavedHost(msgspec.Struct):
     round: int
@@ -60,9 +62,9 @@ class Host:
         self.job, self.nodes, self.round = job, nodes, 0
         self.timeline = Timeline(job.faults.events, job.topology.size)
         view = View.of(job.topology, nodes, job.seed)
-        elsewhere = ~np.isin(view.senders, nodes)
+        elsewhere = nodes.take(nodes.searchsorted(view.senders), mode="clip") != view.senders
         #: Neighbours on other hosts, and own nodes that have such a neighbour.
-        self.remote_neighbours: list[int] = np.unique(view.senders[elsewhere]).tolist()
+        self.remote_neighbours: list[int] = sorted(set(view.senders[elsewhere].tolist()))
         boundary = np.bincount(view.receivers[elsewhere], minlength=len(nodes)) > 0
         self.boundary: list[int] = nodes[boundary].tolist()
         self._faults = NodeFaults(job.faults, job.seed, nodes)
@@ -75,18 +77,18 @@ class Host:
         )
         self._blocks: list[Block] = [self._main, self._initialiser] if self._initialiser else [self._main]
         self._started = np.full(len(nodes), initialiser is None)
-        self._alive = self._awake = np.ones(len(nodes), bool)
+        self._alive = self._awake = self._running = np.ones(len(nodes), bool)
         self._idle, self._was_shown = ~self._alive, False
         self._main_runs, self._hears_late = False, bool(self.remote_neighbours) and not links.prompt
-        # With no other host, initialiser or energy to count, a round in which no node is due is skipped.
-        plain = not (self.remote_neighbours or initialiser or job.device)
-        self._alone, self._quiet = self._main if plain and isinstance(self._main, NodeBlock) else None, False
+        self._may_skip = not (self.remote_neighbours or job.device)  # a round in which no node is due
+        self._due: list[Block] = []
 
     @property
     def ignored(self) -> int:
         """How many messages did not fit the algorithm."""
         return self._around.ignored
 
+    @_quietly
     def emit(self, round: int) -> list[Message]:
         """Begin a round. Rounds only go up; after skipping any, the nodes count as restarted."""
         self.timeline.advance(round)
@@ -94,8 +96,11 @@ class Host:
         if self._streams:
             self._take_readings(self._streams, round)
         self.round = round
-        self._quiet = bool(self._alone and not self._alone.is_due(round))
-        if self._quiet:
+        # Until a node starts, the main block has work only if late mail from elsewhere may outlast the wait.
+        self._main_runs = self._main_runs or bool(self._started.any()) or self._hears_late
+        blocks = self._blocks if self._main_runs else self._blocks[1:]
+        self._due = [block for block in blocks if block.is_due(round)] if self._may_skip else blocks
+        if not self._due:
             return []
         self._awake = self._alive & self._faults.awake(round)
         if self.timeline.version:
@@ -104,37 +109,36 @@ class Host:
             self._around.meter.count_round(self._alive, self._awake, self.job.device)
         if self.job.faults.clock_skew:
             self._awake &= ~self._faults.lagging(round)
-        self._idle = self._faults.idle(round)
-        # Until a node starts, the main block has work only if late mail from elsewhere may outlast the wait.
-        self._main_runs = self._main_runs or bool(self._started.any()) or self._hears_late
-        with np.errstate(all="ignore"):  # divergence is reported as a status
-            main = self._main.emit(round, self._awake & self._started, self._idle) if self._main_runs else []
-            return (
-                main + self._initialiser.emit(round, self._awake, self._idle) if self._initialiser else main
-            )
+        self._idle, self._running = self._faults.idle(round), self._awake & self._started
+        outgoing = []
+        for block in self._due:
+            outgoing += block.emit(round, self._running if block is self._main else self._awake, self._idle)
+        return outgoing
 
+    @_quietly
     def absorb(self, incoming: Sequence[Message] = ()) -> None:
         """End the round. Pass each message once; only the order of one sender's messages matters."""
-        if self._quiet:
-            return
-        main = [message for message in incoming if not message.initialiser]
-        with np.errstate(all="ignore"):
-            if self._main_runs:
-                self._main.absorb(self.round, self._awake & self._started, self._idle, main)
-            if self._initialiser:
-                initialiser = [message for message in incoming if message.initialiser]
-                self._initialiser.absorb(self.round, self._awake, self._idle, initialiser)
-                self._start_settled(self._initialiser)
+        if self._main in self._due:
+            main = [message for message in incoming if not message.initialiser]
+            self._main.absorb(self.round, self._running, self._idle, main)
+        if self._initialiser and self._initialiser in self._due:
+            initialiser = [message for message in incoming if message.initialiser]
+            self._initialiser.absorb(self.round, self._awake, self._idle, initialiser)
+            self._start_settled(self._initialiser)
 
     def update_data(self, node: int, data: Plain) -> None:
         """Replace a node's data between rounds."""
         for block in self._blocks:
             block.update_data(int(np.searchsorted(self.nodes, node)), data)
 
+    @_quietly
     def snapshot(self) -> Snapshot:
-        with np.errstate(all="ignore"):
-            snapshot = self._main.snapshot(self.round, self._alive)
-        snapshot.ready, snapshot.settled = snapshot.ready & self._started, snapshot.settled & self._started
+        snapshot = self._main.snapshot(self.round, self._alive)
+        if self._initialiser:
+            snapshot.ready, snapshot.settled = (
+                snapshot.ready & self._started,
+                snapshot.settled & self._started,
+            )
         if self._streams:
             self._streams.show(snapshot)
             self._was_shown = True

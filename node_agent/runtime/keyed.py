@@ -19,6 +19,7 @@ _WORD = 2**64 - 1
 _STEP, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB  # SplitMix64's
 _FIRST_WORD, _SECOND_WORD, _HALF, _ELEVEN = map(np.uint64, (_FIRST, _SECOND, 32, 11))
 _NORMALS_PER_WORD = 4
+_DRAWS_AT_ONCE, _LEAST_ROUNDS_AT_ONCE, _MOST_ROUNDS_AT_ONCE = 2**14, 8, 128
 
 
 def key(seed: int, purpose: str, *parts: int) -> int:
@@ -52,9 +53,11 @@ class Keyed:
 
     def uniform(self, round: int, pick: Pick = ALL) -> Floats:
         """(ids,) in [0, 1)."""
-        bits = _stirred(self._base[pick, 0] ^ self._round_key(round))
-        bits >>= _ELEVEN
-        return np.multiply(bits.view(np.int64), 2.0**-53)
+        return _fractions(self._base[pick, 0] ^ self._round_key(round))
+
+    def uniforms(self, rounds: Ints) -> Floats:
+        """(rounds, ids): `uniform` for each of these rounds."""
+        return _fractions(self._base[:, 0] ^ self._round_keys(rounds)[:, None])
 
     def chance(self, round: int, probability: Floats | float, pick: Pick = ALL) -> Mask:
         return self.uniform(round, pick) < probability
@@ -65,8 +68,10 @@ class Keyed:
 
     def normals(self, rounds: Ints) -> Floats:
         """(rounds, ids, width): `normal` for each of these rounds."""
-        round_keys = _scramble_all(rounds.astype(np.uint64) + np.uint64(self._key))
-        return self._quantiles(self._base ^ round_keys[:, None, None])
+        return self._quantiles(self._base ^ self._round_keys(rounds)[:, None, None])
+
+    def _round_keys(self, rounds: Ints) -> np.ndarray:
+        return _scramble_all(rounds.astype(np.uint64) + np.uint64(self._key))
 
     def _round_key(self, round: int) -> np.uint64:
         return np.uint64(_scramble(self._key + round))
@@ -75,6 +80,30 @@ class Keyed:
         bits = _stirred(bits)
         bits ^= bits >> _HALF
         return _normal_table().take(bits.view("<u2")[..., : self._width], mode="wrap")
+
+
+class Escapes:
+    """Which ids escape a fault that strikes each at its own rate. Few ids draw for many rounds at once."""
+
+    def __init__(self, seed: int, purpose: str, ids: Ints, rates: Floats) -> None:
+        self._keyed, self._rates = Keyed(seed, purpose, ids), rates
+        self._span = min(_DRAWS_AT_ONCE // max(len(ids), 1), _MOST_ROUNDS_AT_ONCE)
+        self._first, self._table = 0, np.empty((0, 0), bool)
+
+    def at(self, round: int, pick: Pick = ALL) -> Mask:
+        """Not to be changed in place."""
+        if self._span < _LEAST_ROUNDS_AT_ONCE:
+            return self._keyed.uniform(round, pick) >= self._rates[pick]
+        if not 0 <= round - self._first < len(self._table):
+            rounds = np.arange(round, round + self._span)
+            self._first, self._table = round, self._keyed.uniforms(rounds) >= self._rates
+        return self._table[round - self._first][pick]
+
+
+def _fractions(bits: np.ndarray) -> Floats:
+    bits = _stirred(bits)
+    bits >>= _ELEVEN
+    return np.multiply(bits.view(np.int64), 2.0**-53)
 
 
 def _stirred(bits: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.network.topology import View
 from node_agent.runtime.keyed import ALL, Keyed, Pick
-from node_agent.runtime.node_faults import NodeFaults, rates_for
+from node_agent.runtime.node_faults import NodeFaults, escapes, rates_for
 from node_agent.runtime.plan import FaultPlan, Job, Movement
 from node_agent.runtime.timeline import Timeline
 
@@ -62,21 +62,31 @@ class LinkFaults:
         self._seed, self._view, self._timeline, self._node_faults = job.seed, view, timeline, node_faults
         self._receivers = view.nodes[view.receivers]
         self._ids = view.senders * view.size + self._receivers
-        self._loss = rates_for(self.plan.link_loss, job.topology.in_edges(view.nodes)[0])
-        self._lossy = bool(self._loss.any())
+        edges = job.topology.in_edges(view.nodes)[0]
+        self._loss = rates_for(self.plan.link_loss, edges)
+        self._survivals = escapes(self.plan.link_loss, job.seed, "loss", self._ids, edges)
         self._keyed: dict[str, Keyed] = {}
         self._joined, self._joined_version = np.ones(len(self._ids), bool), 0
         self._bad, self._bad_round = np.zeros(len(self._ids), bool), -1
 
+    @property
+    def are_perfect(self) -> bool:
+        """Whether every message passes at once, as things stand."""
+        return self.prompt and not (self._survivals or self._orbits or self._timeline.version)
+
     def passes(self, round: int, edges: Pick = ALL) -> Mask:
+        """Not to be changed in place."""
         if self._joined_version != self._timeline.version:
             self._joined = self._timeline.joined(self._view.senders, self._receivers)
             self._joined_version = self._timeline.version
-        passes = self._joined[edges]
-        if self._lossy and self.plan.burst_length:
-            passes = passes & ~self._in_burst(round)[edges]
-        elif self._lossy:
-            passes = passes & (self._draws("loss").uniform(round, edges) >= self._loss[edges])
+        if not self._survivals:
+            passes = self._joined[edges]
+        else:
+            passes = (
+                ~self._in_burst(round)[edges] if self.plan.burst_length else self._survivals.at(round, edges)
+            )
+            if self._joined_version:
+                passes = passes & self._joined[edges]
         if self._orbits:
             passes = passes & self._orbits.in_reach(round, self._view.senders[edges], self._receivers[edges])
         return passes

@@ -8,7 +8,6 @@ import numpy as np
 
 from node_agent.algorithm import EVERYONE, METRICS, Message, NodeAlgorithm, Report, Tick
 from node_agent.arrays import NO_VALUES, Ints, Mask, Plain
-from node_agent.network.topology import View
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
 from node_agent.runtime.link_faults import quantise
@@ -39,12 +38,12 @@ class ReportTable:
         self._details: dict[int, Plain] = {}
 
     def refresh(self, report_of: Callable[[int], Report]) -> None:
-        for row in self.outdated:
-            self._take(row, report_of(row))
-        self.outdated = set()
+        if rows := list(self.outdated):
+            self._numbers[rows] = [self._take(row, report_of(row)) for row in rows]
+            self.outdated = set()
 
     def snapshot(self, round: int, alive: Mask, around: Surroundings) -> Snapshot:
-        sizes, settled, iterations, covers, contributors, rows = self._numbers.T
+        sizes, settled, iterations, covers, contributors, rows = self._numbers.T.copy()
         return Snapshot(
             round=round,
             nodes=around.view.nodes,
@@ -54,25 +53,19 @@ class ReportTable:
             ready=sizes > 0,
             settled=settled > 0,
             iterations=np.where(iterations < 0, round, iterations),
-            covers=covers.copy(),
-            contributors=contributors.copy(),
-            rows=rows.copy(),
+            covers=covers,
+            contributors=contributors,
+            rows=rows,
             newest=self._newest.copy(),
             statuses=dict(sorted(self._statuses.items())),
             details=dict(sorted(self._details.items())),
         )
 
-    def _take(self, row: int, report: Report) -> None:
+    def _take(self, row: int, report: Report) -> tuple[int, ...]:
+        """Returns the row's numbers."""
         node, iterations = self._nodes[row], -1 if report.iterations is None else report.iterations
-        estimate = self._estimates[row] = np.array(report.estimate, np.float64).ravel()
-        self._numbers[row] = (
-            len(estimate),
-            report.settled,
-            iterations,
-            report.covers,
-            report.contributors,
-            report.rows,
-        )
+        estimate = report.estimate
+        self._estimates[row] = estimate if estimate is NO_VALUES else np.array(estimate, np.float64).ravel()
         self._newest[row] = report.newest
         self._statuses.pop(node, None)
         self._details.pop(node, None)
@@ -82,16 +75,18 @@ class ReportTable:
             self._details[node] = dict(report.details)
         if report.metrics:
             self._details[node] = {**report.details, METRICS: dict(report.metrics)}
+        size = len(self._estimates[row])
+        return size, report.settled, iterations, report.covers, report.contributors, report.rows
 
 
 class NodeBlock:
     def __init__(
         self, algorithm: NodeAlgorithm, around: Surroundings, data: Sequence[Plain], initialiser: bool = False
     ) -> None:
-        job, view = around.job, around.view
+        view = around.view
         self._algorithm, self._around, self._initialiser = algorithm, around, initialiser
         self._nodes: list[int] = view.nodes.tolist()
-        self._views = [View.of(job.topology, node, job.seed) for node in view.nodes[:, None]]
+        self._views = view.each()
         self._locals = [algorithm.prepare(*own) for own in zip(data, self._views, strict=True)]
         self._states = [algorithm.init(local) for local in self._locals]
         self._wake = np.zeros(len(self._nodes), np.int64)
@@ -110,7 +105,6 @@ class NodeBlock:
         self._reports = ReportTable(self._nodes)
 
     def is_due(self, round: int) -> bool:
-        """Whether a timer may run out, or mail arrive from this host."""
         return round >= self._next_wake or round in self._in_flight
 
     def emit(self, round: int, awake: Mask, idle: Mask) -> list[Message]:
@@ -119,10 +113,11 @@ class NodeBlock:
             return []
         outgoing = []
         for row in (awake & (self._wake <= round)).nonzero()[0].tolist():
-            tick = Tick(round, bool(idle[row]), row in self._resumed, row in self._new_data)
+            tick = Tick(round, idle.item(row), row in self._resumed, row in self._new_data)
             self._ticks[row] = tick
-            self._resumed.discard(row)
-            self._new_data.discard(row)
+            if tick.resumed or tick.new_data:
+                self._resumed.discard(row)
+                self._new_data.discard(row)
             self._states[row], messages = self._algorithm.emit(self._locals[row], self._states[row], tick)
             for message in messages:
                 sent = self._send(row, message, round)
@@ -147,10 +142,10 @@ class NodeBlock:
             return
         inboxes, algorithm = self._deliver(round, awake, remote), self._algorithm
         for row, inbox in inboxes.items():
-            local, tick = self._locals[row], self._ticks.get(row) or Tick(round, bool(idle[row]))
+            local, tick = self._locals[row], self._ticks.get(row) or Tick(round, idle.item(row))
             state = self._states[row] = algorithm.absorb(local, self._states[row], inbox, tick)
             self._wake[row] = algorithm.wake_at(local, state, tick)
-        self._next_wake = int(self._wake.min())
+        self._next_wake = self._wake.item(self._wake.argmin())
         self.touched = list(inboxes)
         self._reports.outdated.update(inboxes)
 
@@ -185,7 +180,10 @@ class NodeBlock:
             elif message.to in routes:
                 edges.append(routes[message.to])
                 copies.append(message)
-        links, taken = self._around.links, np.array(edges, np.int64)
+        links = self._around.links
+        if links.are_perfect:
+            return [(self._rows[edge], message) for edge, message in zip(edges, copies, strict=True)]
+        taken = np.array(edges, np.int64)
         passed = links.passes(round, taken).nonzero()[0]
         if links.prompt:
             return [(self._rows[edges[index]], copies[index]) for index in passed.tolist()]

@@ -30,8 +30,8 @@ class Timeline:
 
     def joined(self, senders: Ints, receivers: Ints) -> Mask:
         """Which of these edges no partition or cut has severed."""
-        cut = np.isin(senders * len(self.dead) + receivers, self._cuts)
-        return (self._sides[senders] == self._sides[receivers]) & ~cut
+        joined = self._sides[senders] == self._sides[receivers]
+        return joined & ~np.isin(senders * len(self.dead) + receivers, self._cuts) if self._cuts else joined
 
     def _apply(self, event: Event) -> None:
         match event.kind:
