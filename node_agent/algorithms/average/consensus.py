@@ -9,8 +9,8 @@ On loss: the missing weight goes to the node itself. The sum of the masses is ke
 
 from typing import ClassVar
 
-from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import Averaging, Holdings
+from node_agent.algorithm import BatchTick, Broadcast
+from node_agent.algorithms.average.bases.masses import Averaging, Holdings, Masses
 from node_agent.network.inbox import Inbox
 
 
@@ -18,8 +18,10 @@ class Consensus(Averaging, frozen=True, kw_only=True):
     name: ClassVar[str] = "consensus"
     inexact_under: ClassVar[frozenset[str]] = Averaging.inexact_under | {"duplicate"}
 
-    def emit(self, local: Holdings, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        return state, Broadcast(state["masses"])
+    def emit(self, local: Holdings, state: Masses, tick: BatchTick) -> tuple[Masses, Broadcast]:
+        return state, Broadcast(state.masses)
 
-    def absorb(self, local: Holdings, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        return self.finish_round(local, state | {"masses": inbox.mix(state["masses"])}, inbox, tick.round)
+    def absorb(self, local: Holdings, state: Masses, inbox: Inbox, tick: BatchTick) -> Masses:
+        state.masses = inbox.mix(state.masses)
+        self.finish_round(local, state, inbox, tick.round)
+        return state

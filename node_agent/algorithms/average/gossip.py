@@ -13,17 +13,22 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, structs
 
-from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import SHORT_SILENCE, UNATTENDED, Averaging, Holdings
-from node_agent.arrays import Mask, Plain
+from node_agent.algorithm import BatchTick, Broadcast
+from node_agent.algorithms.average.bases.masses import SHORT_SILENCE, UNATTENDED, Averaging, Holdings, Masses
+from node_agent.arrays import Ints, Mask, Plain
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
 from node_agent.runtime.keyed import Keyed
 
 #: A weight below this marks an offer in a slot of several rounds.
 MARKED_BELOW = -0.5
+
+
+class GossipState(Masses):
+    edge_offered: Ints  # the round of this node's open offer, or −1
+    slot: Ints  # its length in rounds
 
 
 class Gossip(Averaging, frozen=True, kw_only=True):
@@ -44,43 +49,42 @@ class Gossip(Averaging, frozen=True, kw_only=True):
         waits = np.ones(len(data))  # a link pairs in at least `rate · exp(−2 self.rate)` of the slots
         np.maximum.at(waits, view.receivers, np.exp(2 * self.rate) / rates * SHORT_SILENCE)
         clocks = Keyed(view.seed, "gossip", links), -np.expm1(-rates)
-        return super().prepare(data, view)._replace(waits=waits.astype(np.int64), cache=clocks)
+        return super().prepare(data, view)._replace(waits=waits.astype(np.int64), clocks=clocks)
 
-    def init(self, local: Holdings) -> BatchState:
-        return super().init(local) | {
-            "edge_offered": np.full(len(local.view.senders), -1),
-            "slot": np.ones(len(local.masses), np.int64),
-        }
+    def init(self, local: Holdings) -> GossipState:
+        offered, slot = np.full(len(local.view.senders), -1), np.ones(len(local.masses), np.int64)
+        return GossipState(**structs.asdict(super().init(local)), edge_offered=offered, slot=slot)
 
-    def emit(self, local: Holdings, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        view, (clocks, chances) = local.view, local.cache
-        slot, values = state["slot"], state["masses"].copy()
+    def emit(self, local: Holdings, state: GossipState, tick: BatchTick) -> tuple[GossipState, Broadcast]:
+        assert local.clocks
+        view, (clocks, chances) = local.view, local.clocks
+        slot, values = state.slot, state.masses.copy()
         begins = tick.round % slot == slot // 2
         ticks = clocks.chance(tick.round, chances)
         offering = begins & (np.bincount(view.receivers[ticks], minlength=len(view.nodes)) == 1)
-        offered = np.where(begins[view.receivers], -1, state["edge_offered"])
+        offered = np.where(begins[view.receivers], -1, state.edge_offered)
         offered[ticks & offering[view.receivers]] = tick.round
         values[slot > 1, 0] = -1.0 - values[slot > 1, 0]
-        return state | {"edge_offered": offered}, Broadcast(values, offering)
+        state.edge_offered = offered
+        return state, Broadcast(values, offering)
 
-    def absorb(self, local: Holdings, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        paired = inbox.arrived & (inbox.sent == state["edge_offered"])
-        if (inbox.arrived & (inbox.sent < tick.round)).any() or (state["slot"] > 1).any():
-            state, paired = _fit_slots(local, state, inbox, tick.round)
+    def absorb(self, local: Holdings, state: GossipState, inbox: Inbox, tick: BatchTick) -> GossipState:
+        paired = inbox.arrived & (inbox.sent == state.edge_offered)
+        if (inbox.arrived & (inbox.sent < tick.round)).any() or (state.slot > 1).any():
+            paired = _fit_slots(local, state, inbox, tick.round)
         elif paired.any():
             paired[paired] = inbox.values[paired, 0] >= MARKED_BELOW
         offers, count = inbox.total(paired.astype(np.float64))
-        offers[:, 0] = np.where(state["slot"] > 1, -count - offers[:, 0], offers[:, 0])
-        received = {
-            "masses": (1 - count[:, None] / 2) * state["masses"] + offers / 2,
-            "edge_offered": np.where(paired, -1, state["edge_offered"]),
-        }
-        return self.finish_round(local, state | received, inbox, tick.round, state["slot"])
+        offers[:, 0] = np.where(state.slot > 1, -count - offers[:, 0], offers[:, 0])
+        state.masses = (1 - count[:, None] / 2) * state.masses + offers / 2
+        state.edge_offered = np.where(paired, -1, state.edge_offered)
+        self.finish_round(local, state, inbox, tick.round, state.slot)
+        return state
 
 
-def _fit_slots(local: Holdings, state: BatchState, inbox: Inbox, round: int) -> tuple[BatchState, Mask]:
-    """Lengthen slots that are too short for a delay, or than a neighbour's. Also returns the paired edges."""
-    receivers, before = local.view.receivers, state["slot"]
+def _fit_slots(local: Holdings, state: GossipState, inbox: Inbox, round: int) -> Mask:
+    """Lengthen slots that are too short for a delay, or than a neighbour's. Returns the paired edges."""
+    receivers, before = local.view.receivers, state.slot
     marked = inbox.values[:, 0] < MARKED_BELOW
     theirs = np.where(marked, 2 * (inbox.sent & -inbox.sent), 1)
     needed = 1 << np.frexp(round - inbox.sent)[1].astype(np.int64)
@@ -88,7 +92,6 @@ def _fit_slots(local: Holdings, state: BatchState, inbox: Inbox, round: int) -> 
     slot = before.copy()
     np.maximum.at(slot, receivers[inbox.arrived], needed[inbox.arrived])
     again = slot > before
-    offered = np.where(again[receivers], -1, state["edge_offered"])
-    masses = np.where(again[:, None], state["own"], state["masses"])
-    paired = inbox.arrived & (inbox.sent == offered) & (theirs == slot[receivers])
-    return state | {"slot": slot, "masses": masses, "edge_offered": offered}, paired
+    state.slot, state.edge_offered = slot, np.where(again[receivers], -1, state.edge_offered)
+    state.masses = np.where(again[:, None], state.own, state.masses)
+    return inbox.arrived & (inbox.sent == state.edge_offered) & (theirs == slot[receivers])

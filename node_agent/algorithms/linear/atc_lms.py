@@ -8,8 +8,8 @@ On loss: the missing weight goes to the node itself. An idle node skips the adap
 
 from typing import ClassVar
 
-from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.linear.bases.lms import Learner, Lms
+from node_agent.algorithm import BatchTick, Broadcast
+from node_agent.algorithms.linear.bases.lms import Learner, Lms, LmsState
 from node_agent.network.inbox import Inbox
 
 
@@ -17,9 +17,9 @@ class AtcLms(Lms, frozen=True, kw_only=True):
     name: ClassVar[str] = "atc-lms"
     strategy: ClassVar[str] = "atc"
 
-    def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        adapted = self.adapted(local, state["estimates"], tick)
-        return {"estimates": adapted}, Broadcast(adapted)
+    def emit(self, local: Learner, state: LmsState, tick: BatchTick) -> tuple[LmsState, Broadcast]:
+        adapted = self.adapted(local, state.estimates, tick)
+        return LmsState(adapted), Broadcast(adapted)
 
-    def absorb(self, local: Learner, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        return {"estimates": inbox.mix(state["estimates"])}
+    def absorb(self, local: Learner, state: LmsState, inbox: Inbox, tick: BatchTick) -> LmsState:
+        return LmsState(inbox.mix(state.estimates))

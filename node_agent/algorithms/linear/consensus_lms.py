@@ -11,8 +11,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.linear.bases.lms import Learner, Lms
+from node_agent.algorithm import BatchTick, Broadcast
+from node_agent.algorithms.linear.bases.lms import Learner, Lms, LmsState
 from node_agent.arrays import Plain
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
@@ -31,9 +31,9 @@ class ConsensusLms(Lms, frozen=True, kw_only=True):
         excess = local.steps * local.samples.peak_power / own_weights
         return local._replace(steps=local.steps / np.maximum(excess, 1.0))
 
-    def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        return state, Broadcast(state["estimates"])
+    def emit(self, local: Learner, state: LmsState, tick: BatchTick) -> tuple[LmsState, Broadcast]:
+        return state, Broadcast(state.estimates)
 
-    def absorb(self, local: Learner, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        own = state["estimates"]
-        return {"estimates": inbox.mix(own) + (self.adapted(local, own, tick) - own)}
+    def absorb(self, local: Learner, state: LmsState, inbox: Inbox, tick: BatchTick) -> LmsState:
+        own = state.estimates
+        return LmsState(inbox.mix(own) + (self.adapted(local, own, tick) - own))

@@ -8,8 +8,8 @@ On loss: the missing weight goes to the node itself. An idle node combines, but 
 
 from typing import ClassVar
 
-from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.linear.bases.lms import Learner, Lms
+from node_agent.algorithm import BatchTick, Broadcast
+from node_agent.algorithms.linear.bases.lms import Learner, Lms, LmsState
 from node_agent.network.inbox import Inbox
 
 
@@ -17,8 +17,8 @@ class CtaLms(Lms, frozen=True, kw_only=True):
     name: ClassVar[str] = "cta-lms"
     strategy: ClassVar[str] = "cta"
 
-    def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        return state, Broadcast(state["estimates"])
+    def emit(self, local: Learner, state: LmsState, tick: BatchTick) -> tuple[LmsState, Broadcast]:
+        return state, Broadcast(state.estimates)
 
-    def absorb(self, local: Learner, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        return {"estimates": self.adapted(local, inbox.mix(state["estimates"]), tick)}
+    def absorb(self, local: Learner, state: LmsState, inbox: Inbox, tick: BatchTick) -> LmsState:
+        return LmsState(self.adapted(local, inbox.mix(state.estimates), tick))

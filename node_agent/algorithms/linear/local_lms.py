@@ -10,8 +10,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.linear.bases.lms import Learner, Lms
+from node_agent.algorithm import BatchTick, Broadcast
+from node_agent.algorithms.linear.bases.lms import Learner, Lms, LmsState
 from node_agent.network.inbox import Inbox
 
 
@@ -19,8 +19,8 @@ class LocalLms(Lms, frozen=True, kw_only=True):
     name: ClassVar[str] = "local-lms"
     strategy: ClassVar[str] = "local"
 
-    def emit(self, local: Learner, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        return state, Broadcast(state["estimates"], sending=np.zeros_like(tick.awake))
+    def emit(self, local: Learner, state: LmsState, tick: BatchTick) -> tuple[LmsState, Broadcast]:
+        return state, Broadcast(state.estimates, sending=np.zeros_like(tick.awake))
 
-    def absorb(self, local: Learner, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        return {"estimates": self.adapted(local, state["estimates"], tick)}
+    def absorb(self, local: Learner, state: LmsState, inbox: Inbox, tick: BatchTick) -> LmsState:
+        return LmsState(self.adapted(local, state.estimates, tick))

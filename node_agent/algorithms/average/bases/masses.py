@@ -9,15 +9,16 @@ networks alike.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, Struct, structs
 
 from node_agent.algorithm import BatchAlgorithm, BatchReport, BatchState
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import Floats, Ints, Mask, Plain, shaped_like
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
+from node_agent.runtime.keyed import Keyed
 
 CALM_SHARE = 0.1
 #: Rounds of silence that never count, and the most that a node waits for a neighbour to be heard.
@@ -43,7 +44,18 @@ class Holdings(NamedTuple):
     view: View
     masses: Floats  # (nodes, 1 + dimension), of the nodes' own rows
     waits: Ints  # (nodes,) rounds in which each neighbour is sure to be heard, on sound links
-    cache: Any = None  # the algorithm's own
+    clocks: tuple[Keyed, Floats] | None = None  # gossip's: each link's draws, and its chance of a tick
+
+
+class Masses(Struct):
+    masses: Floats  # (nodes, 1 + dimension)
+    own: Floats  # as much of the node's own data as `masses` has taken in
+    anchors: Floats  # the estimate when it last moved
+    scales: Floats  # the largest that it has been
+    calm_since: Ints
+    settled: Mask
+    edge_heard: Ints
+    edge_gap: Ints  # the longest between two arrivals
 
 
 class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
@@ -60,50 +72,39 @@ class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
     def prepare(self, data: Sequence[Plain], view: View) -> Holdings:
         return Holdings(view, np.array([mass_of(own) for own in data]), np.full(len(data), SHORT_SILENCE))
 
-    def init(self, local: Holdings) -> BatchState:
+    def init(self, local: Holdings) -> Masses:
         nodes, means = len(local.masses), means_of(local.masses)
-        return {
-            "masses": local.masses,
-            "own": local.masses,  # as much of the node's own data as `masses` has taken in
-            "anchors": means,
-            "scales": np.abs(means),
-            "calm_since": np.zeros(nodes, np.int64),
-            "settled": np.zeros(nodes, bool),
-            "edge_heard": np.zeros(len(local.view.senders), np.int64),
-            "edge_gap": np.zeros(len(local.view.senders), np.int64),  # the longest between two arrivals
-        }
+        rounds, edges = np.zeros(nodes, np.int64), np.zeros(len(local.view.senders), np.int64)
+        return Masses(local.masses, local.masses, means, np.abs(means), rounds, rounds > 0, edges, edges)
 
-    def load(self, local: Holdings, saved: BatchState, format: int) -> BatchState:
-        return self.init(local) | saved
+    def load(self, local: Holdings, saved: BatchState, format: int) -> Masses:
+        """What an earlier format lacks begins afresh."""
+        first = self.init(local)
+        return shaped_like(first, structs.asdict(first) | saved)
 
-    def report(self, local: Holdings, state: BatchState) -> BatchReport:
-        return BatchReport(means_of(state["masses"]), state["settled"])
+    def report(self, local: Holdings, state: Masses) -> BatchReport:
+        return BatchReport(means_of(state.masses), state.settled)
 
     def finish_round(
-        self, local: Holdings, state: BatchState, inbox: Inbox, round: int, slot: Ints | int = 1
-    ) -> BatchState:
+        self, local: Holdings, state: Masses, inbox: Inbox, round: int, slot: Ints | int = 1
+    ) -> None:
         """Take in any new readings, and decide who is settled. A step takes `slot` rounds."""
-        heard = np.where(inbox.arrived, round, state["edge_heard"])
-        gaps = np.maximum(state["edge_gap"], heard - state["edge_heard"])
-        state = state | {"edge_heard": heard, "edge_gap": gaps}
-        if not np.array_equal(state["own"], local.masses):
-            state |= {"masses": state["masses"] + (local.masses - state["own"]), "own": local.masses}
-        return state | self._calm(local, state, round, local.waits * slot)
+        heard = np.where(inbox.arrived, round, state.edge_heard)
+        state.edge_gap, state.edge_heard = np.maximum(state.edge_gap, heard - state.edge_heard), heard
+        if not np.array_equal(state.own, local.masses):
+            state.masses, state.own = state.masses + (local.masses - state.own), local.masses
+        self._settle(local, state, round, local.waits * slot)
 
-    def _calm(self, local: Holdings, state: BatchState, round: int, waits: Ints) -> BatchState:
-        view, means = local.view, means_of(state["masses"])
-        scales = np.maximum(state["scales"], np.abs(means))
-        moved = ~(np.abs(means - state["anchors"]) <= self.tolerance * scales).all(axis=1)
-        heard = state["edge_heard"]
-        np.maximum.at(waits, view.receivers, 3 * state["edge_gap"])
+    def _settle(self, local: Holdings, state: Masses, round: int, waits: Ints) -> None:
+        view, means = local.view, means_of(state.masses)
+        state.scales = np.maximum(state.scales, np.abs(means))
+        moved = ~(np.abs(means - state.anchors) <= self.tolerance * state.scales).all(axis=1)
+        heard = state.edge_heard
+        np.maximum.at(waits, view.receivers, 3 * state.edge_gap)
         # A neighbour that has never been heard is given up in the end.
         silent = np.where(heard > 0, round - heard > waits[view.receivers], round < LONG_SILENCE)
         waiting = np.bincount(view.receivers[silent], minlength=len(means)) > 0
-        calm_since = np.where(moved, round, state["calm_since"])
-        return {
-            "scales": scales,
-            "anchors": np.where(moved[:, None], means, state["anchors"]),
-            "calm_since": calm_since,
-            "settled": ~waiting
-            & (round - calm_since >= np.maximum(2 * np.minimum(waits, LONG_SILENCE), CALM_SHARE * round)),
-        }
+        state.anchors = np.where(np.reshape(moved, (-1, 1)), means, state.anchors)
+        state.calm_since = np.where(moved, round, state.calm_since)
+        needed = np.maximum(2 * np.minimum(waits, LONG_SILENCE), CALM_SHARE * round)
+        state.settled = ~waiting & (round - state.calm_since >= needed)

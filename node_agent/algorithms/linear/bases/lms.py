@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from node_agent.algorithm import BatchAlgorithm, BatchReport, BatchState, BatchTick
+from node_agent.algorithm import BatchAlgorithm, BatchReport, BatchTick
 from node_agent.algorithms.linear.samples import GeneratedSamples, TableSamples, samples_of
 from node_agent.arrays import Floats, Mask, Plain
 from node_agent.network.topology import View
@@ -34,6 +34,10 @@ class Learner(NamedTuple):
         return moved
 
 
+class LmsState(Struct):
+    estimates: Floats  # (nodes, dimension)
+
+
 class Lms(BatchAlgorithm, frozen=True, kw_only=True):
     """Starts from zero, and runs to the budget: a constant step never settles."""
 
@@ -47,11 +51,11 @@ class Lms(BatchAlgorithm, frozen=True, kw_only=True):
     def prepare(self, data: Sequence[Plain], view: View) -> Learner:
         return Learner.of(data, view, self.step_size)
 
-    def init(self, local: Learner) -> BatchState:
-        return {"estimates": np.zeros((len(local.steps), local.samples.dimension))}
+    def init(self, local: Learner) -> LmsState:
+        return LmsState(np.zeros((len(local.steps), local.samples.dimension)))
 
     def adapted(self, local: Learner, estimates: Floats, tick: BatchTick) -> Floats:
         return local.adapted(estimates, tick.round, tick.working)
 
-    def report(self, local: Learner, state: BatchState) -> BatchReport:
-        return BatchReport(state["estimates"])
+    def report(self, local: Learner, state: LmsState) -> BatchReport:
+        return BatchReport(state.estimates)
