@@ -17,7 +17,7 @@ from node_agent.runtime.timeline import Timeline
 from node_agent.status import Status
 from orchestrator.core.experiment import Task
 from orchestrator.core.results import AlgorithmResult, RunResult
-from orchestrator.network.graph import members_of, parts_of
+from orchestrator.network.graph import members_of
 from orchestrator.network.reach import two_way_edges
 from orchestrator.problem import Metrics, Score, Scorer, ScoringInput
 
@@ -106,7 +106,7 @@ class Observer:
         network, works = self.task.trial.network, self._two_way
         if self.task.algorithm.central or self.task.trial.spec.network.allow_disconnected or works.all():
             return np.zeros_like(works)
-        parts = parts_of(network.senders[works], network.receivers[works], network.size)
+        parts = network.parts_over(works)
         return np.not_equal(parts[network.senders], parts[network.receivers])
 
     def add_event(self, event: Event) -> None:
@@ -192,8 +192,7 @@ class Observer:
             works = (self._two_way | self.broken) & alive[senders] & alive[receivers]
             works &= self.timeline.joined(senders, receivers)
             group_of = np.full(network.size, -1)
-            parts = parts_of(senders[works], receivers[works], network.size)
-            group_of[alive] = np.unique(parts[alive], return_inverse=True)[1]
+            group_of[alive] = np.unique(network.parts_over(works)[alive], return_inverse=True)[1]
             self._grouping = key, members_of(group_of), group_of
         return self._grouping[1:]
 

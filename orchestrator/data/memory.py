@@ -34,9 +34,10 @@ def save_in_memory(data: object, path: Path | str, columns: Sequence[str] = ()) 
         if column.dtype.kind in "fiub" and (isinstance(column.dtype, np.dtype) or not column.hasnans):
             arrays[f"values_{at}"] = column.to_numpy(getattr(column.dtype, "numpy_dtype", None))
         else:
-            codes, distinct = pd.factorize(
-                column.astype(str).where(column.notna()) if _has_lists(column) else column
-            )
+            try:
+                codes, distinct = pd.factorize(column)
+            except TypeError:  # some cells are lists
+                codes, distinct = pd.factorize(column.astype(str).where(column.notna()))
             arrays[f"values_{at}"], arrays[f"labels_{at}"] = codes, np.array(list(map(str, distinct)), str)
     with Path(path).open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
@@ -95,14 +96,17 @@ def load_frame(file: str, content: bytes) -> "pd.DataFrame":
             columns = {at: archive[f"values_{at}"] for at in range(len(names))}
             for at in range(len(names)):
                 if f"labels_{at}" in archive:
-                    columns[at] = np.array([*archive[f"labels_{at}"].tolist(), None], object)[columns[at]]
+                    columns[at] = _categories(columns[at], archive[f"labels_{at}"])
         return pd.DataFrame(columns).set_axis(names, axis=1)
     except (ValueError, LookupError, zipfile.BadZipFile) as error:
         raise InputError(f"{file}: the saved table is damaged ({error})") from None
 
 
-def _has_lists(column: "pd.Series") -> bool:
-    return column.dtype == object and any(isinstance(cell, list | dict | set | np.ndarray) for cell in column)
+def _categories(codes: np.ndarray, labels: np.ndarray) -> "pd.Categorical":
+    import pandas as pd
+
+    distinct, places = np.unique(labels, return_inverse=True)
+    return pd.Categorical.from_codes(np.append(places, -1)[codes], distinct)
 
 
 def _arrays(data: Mapping[object, object]) -> list[np.ndarray]:

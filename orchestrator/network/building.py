@@ -21,6 +21,8 @@ RANGE_MARGIN = 1.1
 ROUNDING = 1 + 1e-9
 #: Like the thesis, a small random network is drawn again until its range connects it.
 REDRAWS, REDRAW_UP_TO = 2000, 2000
+#: Measuring every pair of this many nodes is quicker than importing a k-d tree.
+ALL_PAIRS_UP_TO = 150
 KEY_KINDS = {
     "positions": "edges",
     "link_probability": "erdos-renyi",
@@ -152,6 +154,9 @@ def _within_range(ids: list[str], positions: Floats, radio_range: float | None, 
 
 
 def _pairs(positions: Floats, reach: float) -> Ints:
+    if len(positions) <= ALL_PAIRS_UP_TO:
+        near = np.hypot(*(positions[:, None] - positions).T) <= reach * ROUNDING
+        return np.argwhere(np.triu(near, 1))
     from scipy.spatial import KDTree
 
     tree = KDTree(positions)
@@ -170,12 +175,14 @@ def _connecting_range(positions: Floats) -> float:
     """The longest link of the minimum spanning tree."""
     from scipy.sparse.csgraph import minimum_spanning_tree
 
-    reach = float(np.ptp(positions, axis=0).max()) / math.sqrt(len(positions))
-    while not _connects(positions, reach):
+    reach = 1.4 * float(np.ptp(positions, axis=0).max()) / math.sqrt(len(positions))
+    while True:
+        one, two = _pairs(positions, reach).T
+        lengths = np.hypot(*(positions[one] - positions[two]).T) + 1e-300  # a zero would be no link
+        forest = minimum_spanning_tree(matrix_of(one, two, len(positions), lengths), overwrite=True)
+        if forest.nnz == len(positions) - 1:
+            return float(forest.data.max(initial=0.0))
         reach *= 1.4
-    one, two = _pairs(positions, reach).T
-    lengths = np.hypot(*(positions[one] - positions[two]).T) + 1e-300  # a zero would be no link
-    return float(minimum_spanning_tree(matrix_of(one, two, len(positions), lengths)).max())
 
 
 def _with_relays(problem: Problem, named: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ from node_agent.arrays import Floats, Ints
 from node_agent.runtime.link_faults import in_reach
 from node_agent.runtime.node_faults import rates_for
 from node_agent.runtime.plan import FaultPlan
-from orchestrator.network.graph import Network, matrix_of, members_of, parts_of
+from orchestrator.network.graph import Network, matrix_of, members_of
 
 VALUE_BYTES = 4
 #: Every node is tried as the sink while nodes × edges stays below this; beyond, only the likeliest are.
@@ -25,8 +25,9 @@ def collect_bytes(network: Network, plan: FaultPlan, seed: int, values: Ints) ->
     works = delivery > 0
     senders, receivers = network.senders[works], network.receivers[works]
     tries = matrix_of(senders, receivers, network.size, 1 / delivery[works])  # a row for each receiver
-    parts = [part for part in members_of(parts_of(senders, receivers, network.size)) if len(part) > 1]
-    return round(VALUE_BYTES * sum(_least_tries(tries[part][:, part], values[part]) for part in parts))
+    parts = [part for part in members_of(network.parts_over(works)) if len(part) > 1]
+    within = (tries if len(part) == network.size else tries[part][:, part] for part in parts)
+    return round(VALUE_BYTES * sum(map(_least_tries, within, (values[part] for part in parts))))
 
 
 def _delivery(network: Network, plan: FaultPlan, seed: int) -> Floats:

@@ -6,12 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from node_agent.arrays import Floats, Ints
+from node_agent.arrays import Floats, Ints, Mask
 
 
 def matrix_of(senders: Ints, receivers: Ints, size: int, values: Floats | None = None) -> csr_array:
+    """A row for each receiver."""
     values = np.ones(len(senders)) if values is None else values
-    return csr_array((values, (receivers.astype(np.int32), senders.astype(np.int32))), shape=(size, size))
+    order = np.argsort(receivers * np.int64(size) + senders, kind="stable")
+    offsets = np.searchsorted(receivers[order], np.arange(size + 1)).astype(np.int32)
+    return csr_array((values[order], senders[order].astype(np.int32), offsets), shape=(size, size))
 
 
 def parts_of(senders: Ints, receivers: Ints, size: int) -> Ints:
@@ -59,8 +62,18 @@ class Network:
         return np.column_stack([self.receivers, self.senders])[self.receivers < self.senders]
 
     @cached_property
+    def part_of(self) -> Ints:
+        return parts_of(self.senders, self.receivers, self.size)
+
+    @cached_property
     def parts(self) -> list[Ints]:
-        return members_of(parts_of(self.senders, self.receivers, self.size))
+        return members_of(self.part_of)
+
+    def parts_over(self, edges: Mask) -> Ints:
+        """`part_of`, if only these edges were there."""
+        return (
+            self.part_of if edges.all() else parts_of(self.senders[edges], self.receivers[edges], self.size)
+        )
 
     @cached_property
     def reverse(self) -> Ints:
@@ -75,13 +88,12 @@ class Network:
     @cached_property
     def ranks(self) -> Ints:
         """Each node's hops from the centre of its part: the node nearest to a few far-flung ones."""
-        matrix = matrix_of(self.senders, self.receivers, self.size)
-        labels = parts_of(self.senders, self.receivers, self.size)
+        matrix, labels = matrix_of(self.senders, self.receivers, self.size), self.part_of
         firsts = np.searchsorted(np.sort(labels), np.arange(labels.max() + 1))
 
         def hops_from_least(*keys: Floats | Ints) -> Floats:
             sources = np.lexsort((*keys, labels))[firsts]
-            return csgraph.dijkstra(matrix, indices=sources, unweighted=True, min_only=True)
+            return csgraph.dijkstra(matrix, indices=sources, min_only=True)
 
         hops = farthest = hops_from_least()
         for sweep in range(7):

@@ -5,7 +5,7 @@ import numpy as np
 from node_agent.arrays import Mask
 from node_agent.runtime.node_faults import NodeFaults, rates_for
 from node_agent.runtime.plan import FaultPlan
-from orchestrator.network.graph import Network, parts_of
+from orchestrator.network.graph import Network
 
 
 def two_way_edges(network: Network, plan: FaultPlan, seed: int) -> Mask:
@@ -27,4 +27,4 @@ def two_way_edges(network: Network, plan: FaultPlan, seed: int) -> Mask:
 
 def is_connected(network: Network, plan: FaultPlan, seed: int) -> bool:
     works = two_way_edges(network, plan, seed)
-    return not parts_of(network.senders[works], network.receivers[works], network.size).any()
+    return not network.parts_over(works).any()
