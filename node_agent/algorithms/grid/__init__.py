@@ -16,7 +16,7 @@ from node_agent.arrays import Plain
 from node_agent.status import Status
 
 
-def intake(data: Plain) -> ScanFeed:
+def intake(data: Plain, model: bytes | None = None) -> ScanFeed:
     """What an agent hands its area's own records to."""
     return ScanFeed(data)
 
