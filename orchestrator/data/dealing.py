@@ -46,8 +46,7 @@ def _usable(pile: Pile) -> Ints:
         place = np.zeros(len(owners), np.int64)
         place[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
         order = pile.without(order, place % min(pile.spec.every, len(order) + 1) > 0, "left out by `every`")
-    gaps = [np.isnan(values) & ~invalid for values, invalid in zip(pile.values, pile.invalid, strict=True)]
-    return pile.without(order, np.logical_or.reduce(gaps), "missing value")
+    return pile.without(order, np.logical_or.reduce(np.isnan(pile.values) & ~pile.invalid), "missing value")
 
 
 def _dealt(pile: Pile, rows_used: int) -> Readings:
@@ -62,14 +61,14 @@ def _dealt(pile: Pile, rows_used: int) -> Readings:
     ]
     return Readings(
         [reader.nodes[number] for number in listed],
-        by_node(np.column_stack(pile.values)),
+        by_node(pile.values.T.copy()),
         pile.columns[: len(pile.columns) - len(reader.extra)],
         rows_used,
         dict(+reader.skipped),
         ranges={name: (float(v.min()), float(v.max())) for name, v in zip(pile.columns, valid, strict=True)},
         times=None if pile.times is None else by_node(pile.times),
         is_counter=pile.is_counter,
-        invalid=by_node(np.column_stack(pile.invalid)) if reader.keep_invalid else None,
+        invalid=by_node(pile.invalid.T.copy()) if reader.keep_invalid else None,
         unused_columns=list(reader.unused),
         spellings=pile.spellings,
         spelling_of=() if pile.spelling_of is None else by_node(pile.spelling_of),

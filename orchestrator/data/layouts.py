@@ -12,8 +12,9 @@ from node_agent.data.tables.cells import shown
 from node_agent.data.tables.files import refuse
 from node_agent.data.tables.header import Header, choose_header, name_key, named_header
 from node_agent.errors import InputError
-from orchestrator.data.formats import Source, TextSource, open_table
+from orchestrator.data.formats import open_table
 from orchestrator.data.ids import one_spelling
+from orchestrator.data.sources import Source, TextSource
 from orchestrator.data.tables import Table
 
 EARTH_RADIUS_KM = 6371.0
@@ -73,7 +74,9 @@ def read_edges(path: Path | str) -> list[tuple[str, str, float | None]]:
 
     def find(source: Source) -> Header:
         if isinstance(source, TextSource) and any(map(_ATTRIBUTES.search, source.head)):
-            source.rewrite(_without_attributes)
+            source.take(
+                _without_attributes(source.content.decode(errors="replace").replace("\r", "")).encode()
+            )
         header = _header_with(source, _ENDS, ("from", "to"), ("delivery",), named=False)
         header.locate(source.name, _first_pair(header, _ENDS))
         return header

@@ -1,14 +1,14 @@
-"""Readying a text table for pandas, which reads regular rows fast but knows nothing of notes.
+"""Readying a text table for pyarrow, which reads regular rows fast but knows nothing of notes.
 
-NumPy picks out the few lines that may be something else: the first and last, comments, repeated
-headers, and those with too few or too many cells. Each is judged alone, then dropped or made regular.
+NumPy picks out the few lines that may be something else: the first and last, comments, repeated headers,
+and those with one cell or too many. Each is judged alone, and then dropped or made regular.
 """
 
 import csv
-import io
-import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,14 +21,25 @@ from node_agent.errors import InputError
 _FIRST_LINES = 3  # where units are looked for
 _LAST_LINES = 10  # where totals and footers are
 _BLOCK_BYTES = 1 << 19  # stays in the processor's cache
-_PLAIN_START = re.compile(rb"(?!eof|end)(\w[\w./+:-]*( [\d:.]+)?)(?<!:)[,;|\t]", re.I)
-_NEWLINE, _RETURN, _QUOTE = b'\n\r"'
+_NEWLINE, _RETURN, _QUOTE, _SPACE = b'\n\r" '
+
+Pieces = dict[int, bytes | memoryview]  # whole rows, by the first one's line
+
+
+class Survey(NamedTuple):
+    """What a quick look shows of each line."""
+
+    ends: Ints
+    cells: Ints  # how many
+    is_filled: Mask
+    is_odd: Mask
 
 
 class Rows:
-    """The rows of data under a header, as a file that pandas can read.
+    """The rows of data under a header. With `judge_all`, no line passes on a quick look.
 
-    `lines` gives each row's line in the text, and `skipped` counts the other lines by reason.
+    `text` holds them, with `width` cells each. `lines` gives each one's line in the file, and `skipped`
+    counts the other lines by reason.
     """
 
     def __init__(self, file: str, content: bytes, header: Header, rows: RowFilter, judge_all: bool) -> None:
@@ -37,165 +48,138 @@ class Rows:
         self._is_cut = not content.endswith(b"\n")
         content = content + b"\n" if self._is_cut else content
         self._content = _single_spaced(content) if header.delimiter == " " else content
-        self.has_padded_quotes = b'"' in content and header.delimiter != " " and b' "' in content
-        self._text = io.BytesIO(self._content)
-        above = [self._text.readline() for _ in range(header.start)]
-        self._header_start = above[-1].rstrip()[:24] if header.in_file else b""
-        self.pieces: list[bytes | memoryview] = []
-        self._problems: list[str] = []
-        self.lines = self._sift(judge_all)
-        files.refuse(self._problems)
-        self._blocks = (
-            piece[at : at + _BLOCK_BYTES]
-            for piece in self.pieces
-            for at in range(0, len(piece), _BLOCK_BYTES)
-        )
+        ends, cells, is_row, is_odd = map(np.concatenate, zip(*_surveys(self._content, header), strict=True))
+        self._starts = np.append(0, ends + 1)
+        check_line_length(file, np.diff(self._starts).max() - 1)
+        is_row[: header.start] = False
+        is_odd[np.flatnonzero(is_row & ~is_odd)[:_FIRST_LINES]] = is_odd[-_LAST_LINES:] = True
+        is_plain = is_row & ~(is_odd | judge_all)
+        usual = int(cells[len(cells) // 2]) if is_plain.any() else 0  # with any trailing separators
+        self.width = max(len(header.names), usual)
+        files.check_size(Path(file), self.width * int(np.count_nonzero(is_row)))
+        rows.has_short_rows = bool((is_plain & (cells < len(header.names))).any())
+        pieces = self._judged(is_row, is_plain)
+        self.lines: Ints = np.flatnonzero(is_row) + 1
+        self.text = self._joined(pieces, is_row & is_plain, cells)
 
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self.read, b"")
+    def _judged(self, is_row: Mask, is_plain: Mask) -> Pieces:
+        """The odd lines that are rows, written again. The others are struck from `is_row`."""
+        width, delimiter = len(self._header.names), self._header.delimiter
+        tail = range(max(len(is_row) - _LAST_LINES, self._header.start), len(is_row))
+        last_rows = filter(None, (cells_of(self._line(at), delimiter) for at in tail))
+        summaries = summary_labels([cells[0] for cells in last_rows])
+        first_plain = int(is_plain.argmax()) if is_plain.any() else len(is_row)
+        pieces, problems = Pieces(), list[str]()
+        for at in np.flatnonzero(is_row & ~is_plain).tolist():
+            if not is_row[at] or len(problems) > files.MAX_PROBLEMS:
+                continue
+            cells, end = self._record(at)
+            is_row[at:end], is_cut = False, self._is_cut and end == len(is_row)
+            self._filter.has_rows |= at > first_plain
+            if not (filled := trimmed(cells)):
+                continue
+            if reason := self._filter.why_skipped(cells, summaries if at in tail else None, is_cut):
+                self.skipped[reason] += 1
+                continue
+            if len(filled) > width:
+                hint = "; is a decimal comma unquoted?" if delimiter == "," else ""
+                problems.append(f"{self._file}, line {at + 1}: {len(filled)} cells for {width} columns{hint}")
+            quoted = delimiter.join(['"' + cell.replace('"', '""') + '"' for cell in filled])
+            pieces[at], is_row[at] = f"{quoted}{delimiter * (self.width - len(filled))}\n".encode(), True
+        files.refuse(problems)
+        return pieces
 
-    def read(self, size: int = -1) -> bytes:
-        return bytes(next(self._blocks, b""))
+    def _joined(self, pieces: Pieces, is_plain: Mask, cells: Ints) -> bytes:
+        """The pieces, and between them the plain rows, with empty cells added to their ends or taken off."""
+        starts, delimiter = self._starts, self._header.delimiter.encode()
+        for at in np.flatnonzero(is_plain & (cells != self.width)).tolist():
+            line = self._content[starts[at] : starts[at + 1]].rstrip(b"\r\n")
+            absent = self.width - cells.item(at)
+            pieces[at] = (line + delimiter * absent if absent > 0 else line[:absent]) + b"\n"
+        runs = np.flatnonzero(np.diff(is_plain & (cells == self.width), prepend=False, append=False))
+        for first, end in runs.reshape(-1, 2).tolist():
+            pieces[first] = memoryview(self._content)[starts[first] : starts[end]]
+        return b"".join(pieces[at] for at in sorted(pieces))
 
-    def _sift(self, judge_all: bool) -> Ints:
-        view, done = memoryview(self._content), self._text.tell()
-        tail, summaries = self._tail(done)
-        kept = [np.zeros(self._header.start + 1, bool)]
-        for first, starts, is_row, is_odd in self._looked_over(done, tail):
-            is_row &= starts >= done  # a quoted cell may run on from the block before
-            odd = np.flatnonzero(is_row if judge_all else is_row & is_odd)
-            for index, start in zip(odd.tolist(), starts[odd].tolist(), strict=True):
-                if start < done or len(self._problems) > files.MAX_PROBLEMS:
-                    continue
-                if start > done:
-                    self.pieces.append(view[done:start])
-                    self._filter.has_rows |= any(byte not in b"\r\n" for byte in view[done:start])
-                if start > tail or (is_data := self._take_plain(start)) is None:
-                    cells, count = self._record(start, first + index)
-                    is_data = self._judge(cells, first + index, summaries if start > tail else None)
-                    is_row[index : index + count] = False
-                done, is_row[index] = self._text.tell(), is_data
-            kept.append(is_row)
-        return np.flatnonzero(np.concatenate(kept))
+    def _line(self, at: int) -> str:
+        line = self._content[self._starts[at] : self._starts[at + 1]]
+        return line.decode(errors="replace").replace("\r", "")
 
-    def _tail(self, first_row: int) -> tuple[int, set[str]]:
-        """The place of the line end before the last few lines, and which of them are summaries."""
-        tail = len(self._content) - 1
-        for _ in range(_LAST_LINES):
-            tail = max(self._content.rfind(b"\n", first_row, max(tail, 0)), first_row - 1)
-        lines = self._content[tail + 1 :].decode(errors="replace").split("\n")
-        rows = filter(None, (cells_of(line, self._header.delimiter) for line in lines))
-        return tail, summary_labels([cells[0] for cells in rows])
-
-    def _looked_over(self, start: int, tail: int) -> Iterator[tuple[int, Ints, Mask, Mask]]:
-        """By block: the first line's number, and each line's start, whether it is filled, and whether odd."""
-        line = self._header.start + 1
-        while start < len(self._content):
-            stop = self._content.find(b"\n", min(start + _BLOCK_BYTES, len(self._content) - 1)) + 1
-            block = np.frombuffer(self._content, np.uint8, stop - start, start)
-            ends = np.flatnonzero(block == _NEWLINE)
-            starts = np.append(0, ends[:-1] + 1)
-            ends = ends - (block[ends - 1] == _RETURN)
-            check_line_length(self._file, ends[-1] - starts[-1])
-            has_quotes = self._content.find(b'"', start, stop) >= 0
-            is_odd = self._is_misshapen(block, starts, ends, has_quotes) | self._starts_oddly(block, starts)
-            is_filled = ends > starts
-            if not self._filter.has_rows:
-                is_odd[np.flatnonzero(is_filled & ~is_odd)[:_FIRST_LINES]] = True
-            starts += start
-            yield line, starts, is_filled, is_odd | (starts > tail)
-            line, start = line + len(ends), stop
-
-    def _is_misshapen(self, block: np.ndarray, starts: Ints, ends: Ints, has_quotes: bool) -> Mask:
-        width, delimiter = len(self._header.names), ord(self._header.delimiter)
-        separates, is_open = block == delimiter, np.zeros(len(ends), bool)
-        if has_quotes:
-            is_quote = block == _QUOTE
-            is_quote[ends] = is_open = np.logical_xor.reduceat(is_quote, starts)  # each line starts afresh
-            places = np.flatnonzero(is_quote | separates)
-            separates[places] &= ~np.logical_xor.accumulate(is_quote[places])
-        cells = np.add.reduceat(separates.view(np.uint8), starts, dtype=np.uint16) + 1
-        is_odd = cells != width % 2**16
-        blank = trailing = np.flatnonzero(block[ends - 1] == delimiter)
-        for count in range(1, min(int(cells[len(cells) // 2]) - width, 100) + 1):  # trailing separators
-            trailing = trailing[block[ends[trailing] - count] == delimiter]
-            is_odd[trailing[cells[trailing] == width + count]] = False
-        is_odd[blank] |= block[ends[blank] + 1 - cells[blank]] == delimiter  # one cell at most, as in `EOF,,`
-        return is_odd | is_open
-
-    def _starts_oddly(self, block: np.ndarray, starts: Ints) -> Mask:
-        """Whether a line may be a comment, or starts as the header does."""
-        first = block[starts]
-        alike = np.flatnonzero(first | 32 == self._header_start[0] | 32) if self._header_start else starts[:0]
-        for offset, byte in enumerate(self._header_start[1:], 1):
-            if len(alike):
-                alike = alike[block.take(starts[alike] + offset, mode="clip") | 32 == byte | 32]
-        padded = np.flatnonzero((first == _QUOTE) | (first == ord(" ")))
-        first[padded] = block[starts[padded] + 1]
-        is_odd = (first == ord("#")) | (first == ord("/")) | (first == _QUOTE)
-        is_odd[alike] = True
-        return is_odd
-
-    def _take_plain(self, start: int) -> bool | None:
-        """A quick way for common odd lines: False for a blank, True for a row that lacks its last cells."""
-        self._text.seek(start)
-        line, delimiter = self._text.readline().rstrip(b"\r\n"), self._header.delimiter.encode()
-        filled, width = line.rstrip(delimiter), len(self._header.names)
-        if not filled:
-            return False
-        absent = width - 1 - filled.count(delimiter)
-        is_plain = _PLAIN_START.match(line) and delimiter in line and b'"' not in line
-        if not (is_plain and absent > 0 and self._filter.has_rows and delimiter != b" "):
-            return None
-        self._filter.has_short_rows |= line.count(delimiter) < width - 1
-        self.pieces.append(filled + delimiter * absent + b"\n")
-        return True
-
-    def _record(self, start: int, line: int) -> tuple[list[str], int]:
-        """The cells of the row that starts here, and how many lines it takes."""
+    def _record(self, at: int) -> tuple[list[str], int]:
+        """The cells of the row that starts on this line, and the line after its last."""
+        place = f"{self._file}, line {at + 1}"
 
         def texts() -> Iterator[str]:
-            text = self._text.readline().decode(errors="replace")
-            yield "#" if is_comment(text) else text
-            yield from (later.decode(errors="replace") for later in self._text)
-            raise InputError(f"{self._file}, line {line}: a quote opens and never closes")
+            yield "#" if is_comment(text := self._line(at)) else text
+            yield from map(self._line, range(at + 1, len(self._starts) - 1))
+            raise InputError(f"{place}: a quote opens and never closes")
 
-        self._text.seek(start)
         reader = split(texts(), self._header.delimiter)
         try:
-            return next(reader), reader.line_num
+            return next(reader), at + reader.line_num
         except csv.Error:
-            raise InputError(
-                f"{self._file}, line {line}: a cell is too long; is a quote left open?"
-            ) from None
-
-    def _judge(self, cells: list[str], line: int, summaries: set[str] | None) -> bool:
-        """Whether the cells are a row of data. If so they are written again, as a regular row."""
-        width, delimiter = len(self._header.names), self._header.delimiter
-        if not (filled := trimmed(cells)):
-            return False
-        is_cut = self._is_cut and self._text.tell() == len(self._content)
-        if reason := self._filter.why_skipped(cells, summaries, is_cut):
-            self.skipped[reason] += 1
-            return False
-        if len(filled) > width:
-            hint = "; is a decimal comma unquoted?" if delimiter == "," else ""
-            self._problems.append(f"{self._file}, line {line}: {len(filled)} cells for {width} columns{hint}")
-        quoted = ['"' + cell.replace('"', '""') + '"' for cell in filled + [""] * (width - len(filled))]
-        self.pieces.append((delimiter.join(quoted) + "\n").encode())
-        return True
-
-
-def count_of(byte: bytes, content: bytes) -> int:
-    """Several times as fast as `bytes.count`."""
-    every = np.frombuffer(content, np.uint8)
-    starts = range(0, len(every), _BLOCK_BYTES)
-    return sum(int(np.count_nonzero(every[at : at + _BLOCK_BYTES] == ord(byte))) for at in starts)
+            raise InputError(f"{place}: a cell is too long; is a quote left open?") from None
 
 
 def check_line_length(file: str, length: int) -> None:
     if length > files.MAX_LINE_CHARACTERS:
         raise InputError(f"{file}: a line has over {files.MAX_LINE_CHARACTERS:,} characters, the limit")
+
+
+def _surveys(content: bytes, header: Header) -> Iterator[Survey]:
+    above = content[: files.HEAD_BYTES].split(b"\n", header.start)
+    header_start, start = above[header.start - 1].rstrip()[:24] if header.in_file else b"", 0
+    while start < len(content):
+        stop = content.find(b"\n", min(start + _BLOCK_BYTES, len(content) - 1)) + 1
+        survey = _survey(content[start:stop], header, header_start)
+        yield survey._replace(ends=survey.ends + start)
+        start = stop
+
+
+def _survey(lines: bytes, header: Header, header_start: bytes) -> Survey:
+    block, width = np.frombuffer(lines, np.uint8), len(header.names)
+    marks, misquoted = _cell_ends(block, ord(header.delimiter), b'"' in lines)
+    last = np.flatnonzero(block.take(marks) == _NEWLINE)
+    first, ends = np.append(0, last[:-1] + 1), marks.take(last)
+    starts, stops = np.append(0, ends[:-1] + 1), ends - (block.take(ends - 1) == _RETURN)
+    cells = last - first + 1
+
+    def is_empty_after(count: int) -> Mask:
+        mark = np.minimum(first + count - 1, last)
+        return marks.take(mark) + (last - mark) >= stops
+
+    is_odd = ~is_empty_after(width) | (is_empty_after(1) & (width > 1))
+    is_odd |= _starts_oddly(block, starts, header_start)
+    is_odd |= (cells != width) & ((block.take(starts) < ord("0")) | (header.delimiter == " "))
+    is_odd[ends.searchsorted(misquoted)] = True
+    return Survey(ends, cells, stops - starts >= cells, is_odd)
+
+
+def _cell_ends(block: np.ndarray, delimiter: int, has_quotes: bool) -> tuple[Ints, Ints]:
+    """The places of the line ends and the unquoted separators; and of quotes that are padded or left open."""
+    is_mark = (block == delimiter) | (block == _NEWLINE)
+    if not has_quotes:
+        return np.flatnonzero(is_mark), np.empty(0, np.int64)
+    places = np.flatnonzero(is_mark | (block == _QUOTE))
+    is_quote, ends = block[places] == _QUOTE, np.flatnonzero(block[places] == _NEWLINE)
+    is_padded = is_quote & (block[places - 1] == _SPACE) & (delimiter != _SPACE)
+    toggles = is_quote.copy()
+    toggles[ends] = is_open = np.logical_xor.reduceat(is_quote, np.append(0, ends[:-1] + 1))
+    outside = ~(is_quote | np.logical_xor.accumulate(toggles))  # each line starts afresh
+    return places[outside], np.append(places[is_padded], places[ends[is_open]])
+
+
+def _starts_oddly(block: np.ndarray, starts: Ints, header_start: bytes) -> Mask:
+    """Whether a line may be a comment, or starts as the header does, in either case."""
+    first = block.take(starts)
+    first = block.take(starts + ((first == _QUOTE) | (first == _SPACE)))
+    is_odd = (first == ord("#")) | (first == ord("/")) | (first == _QUOTE) | (first <= _RETURN)
+    alike = np.arange(len(starts) if header_start else 0)
+    for offset, byte in enumerate(header_start):
+        if len(alike) > _FIRST_LINES:  # a few are quicker to judge than to compare
+            alike = alike[block.take(starts.take(alike) + offset, mode="clip") | 32 == byte | 32]
+    is_odd[alike] = True
+    return is_odd
 
 
 def _single_spaced(content: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Finding a scenario's data files and loading their readings. pandas is imported only when that starts."""
+"""Finding a scenario's data files and loading their readings."""
 
 import glob
 import os
@@ -16,32 +16,19 @@ from orchestrator.data.spec import Readings, TableSpec
 
 
 def load_readings(
-    spec: TableSpec,
-    folder: Path,
-    extra: Sequence[str] = (),
-    *,
-    keep_invalid: bool = False,
-    data: object = None,
+    spec: TableSpec, folder: Path, extra: Sequence[str] = (), *, keep_invalid: bool = False
 ) -> Readings:
-    """Read the files that `spec` names, relative to `folder`, or `data`: a DataFrame or `{node: array}`.
+    """Read the files that `spec` names, relative to `folder`.
 
     `extra` columns follow `spec.columns`. With `keep_invalid`, rows with a reading that cannot be real
     are kept and marked, instead of being skipped or stopping the run.
     """
-    from orchestrator.data import dealing, formats, memory, parts
+    from orchestrator.data import dealing, formats, parts  # a run on generated data starts without them
 
-    if data is not None:
-        frame, keys = memory.as_frame(data, [*spec.columns, *extra] if spec.columns else ())
-        keys["columns"] = [name for name in keys.get("columns", spec.columns) if name not in extra]
-        spec = msgspec.structs.replace(spec, **keys, data="data")
     if spec.pivot and list(spec.columns) == [spec.pivot.values]:  # every quantity in it, then
         spec = msgspec.structs.replace(spec, columns=())
     _check(spec, extra)
     reader = parts.Reader(spec, extra, keep_invalid)
-    if data is not None:
-        source = formats.FrameSource("data", frame)
-        reader.read(source, reader.header_of(source), "data")
-        return dealing.readings_of(reader)
     paths = find_files(folder, spec.data or "")
     by_cause: dict[str, list[str]] = {}  # files of one kind tend to share their faults
     for path, name in zip(paths, _file_ids(paths, spec), strict=True):

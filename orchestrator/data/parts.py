@@ -3,10 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.data.tables.cells import is_among
@@ -16,9 +15,10 @@ from node_agent.data.times import is_time_name
 from node_agent.errors import InputError
 from orchestrator.common.limits import MAX_NODES
 from orchestrator.data import quantities, shapes
-from orchestrator.data.cells import Cells, Labels
-from orchestrator.data.formats import Source, Wanted
+from orchestrator.data.cells import Cells
+from orchestrator.data.columns import Labels
 from orchestrator.data.ids import id_key, one_spelling
+from orchestrator.data.sources import Source, Wanted
 from orchestrator.data.spec import TableSpec
 from orchestrator.data.times import TimeColumn, combined, is_clock
 
@@ -32,10 +32,10 @@ class Part:
     file: str
     lines: Ints  # of a wide table's first sensor
     owners: Ints  # each row's node, or -1
-    values: list[Floats]  # for each column
-    unreadable: list[Mask]
+    values: Floats  # (columns, rows)
+    unreadable: Mask
     time: TimeColumn | None  # without `time_column`, a column that only looks like one
-    labels: dict[str, Labels] = field(default_factory=dict)  # by name, columns that describe the values
+    labels: dict[str, Labels]  # by name, columns that describe the values
 
 
 class Reader:
@@ -77,14 +77,11 @@ class Reader:
         cells = self._where(source.read(header, wanted), keys)
         if spec.pivot and spec.columns:
             cells = self._blank_other_quantities(cells, keys[spec.pivot.names], *numbers.values())
-        values = cells.values(numbers)
-        unreadable = [np.concatenate(values.unreadable)] if spec.wide else values.unreadable
-        if (
-            values.is_ambiguous
-            or not self.keep_invalid
-            or any(2 * marks.sum() > len(marks) for marks in unreadable)
-        ):
-            refuse(values.problems)
+        values, unreadable, problems, is_ambiguous = cells.values(numbers)
+        if spec.wide:
+            values, unreadable = values.reshape(1, -1), unreadable.reshape(1, -1)
+        if problems and (is_ambiguous or not self.keep_invalid or unreadable.mean(axis=1).max() > 0.5):
+            refuse(problems)
         if spec.wide:
             used = {*wanted.numbers, *wanted.texts}
             self.unused |= dict.fromkeys(
@@ -94,15 +91,16 @@ class Reader:
         else:
             owners = self._owners(cells, keys[spec.node_column] if spec.node_column else None, file_id)
         self.skipped += cells.skipped
+        described = {name: cells.labels(at) for name, at in labels.items()}
         self.parts.append(
             Part(
                 cells.file,
                 cells.lines,
                 owners,
-                [np.concatenate(values.numbers)] if spec.wide else values.numbers,
+                values,
                 unreadable,
                 _time_column(cells, header, time),
-                {name: cells.labels(at) for name, at in labels.items()},
+                described,
             )
         )
 
@@ -182,9 +180,7 @@ class Reader:
         names = cells.labels(names_at)
         header = Header.of(names.texts)
         wanted = [at for name in (*self.spec.columns, *self.extra) for at in header.find(name)]
-        frame = cells.frame.copy()
-        frame[values_at] = frame[values_at].where(np.isin(names.codes, wanted))
-        return replace(cells, frame=frame)
+        return cells.blanked(values_at, ~np.isin(names.codes, wanted))
 
     def _owners(self, cells: Cells, at: int | None, file_id: str) -> Ints:
         if at is None:
@@ -220,7 +216,7 @@ def _time_column(cells: Cells, header: Header, places: list[int]) -> TimeColumn 
     if not places:
         return None
     labels = combined([cells.labels(at) for at in places])
-    return TimeColumn(replace(cells, frame=pd.DataFrame()), header.names[places[0]], labels)
+    return TimeColumn(replace(cells, columns={}), header.names[places[0]], labels)
 
 
 def _unit(name: str) -> str:

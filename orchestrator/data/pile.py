@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from node_agent.arrays import Floats, Ints, Mask
-from orchestrator.data.cells import Labels
+from orchestrator.data.columns import Labels
 from orchestrator.data.parts import Reader
 from orchestrator.data.times import read_times
 
 
 class Pile:
-    """Arrays with an item for each row. `values` and `invalid` have one such array for each column."""
+    """Arrays with an item for each row. `values` and `invalid` are (columns, rows)."""
 
     def __init__(self, reader: Reader) -> None:
         self.reader, self.spec, self.parts = reader, reader.spec, reader.parts
         self.columns = ["value"] if self.spec.wide else reader.columns
         self.owners: Ints = _joined([part.owners for part in self.parts])
-        self.values: list[Floats] = list(map(_joined, zip(*(p.values for p in self.parts), strict=True)))
-        self.invalid: list[Mask] = list(map(_joined, zip(*(p.unreadable for p in self.parts), strict=True)))
+        self.values: Floats = _joined([part.values for part in self.parts])
+        self.invalid: Mask = _joined([part.unreadable for part in self.parts])
         self.times: Floats | None = None
         self.is_counter = False
         self.spellings: Sequence[str] = ()
@@ -27,13 +26,17 @@ class Pile:
         if self.spec.time_column:
             self._read_times()
         elif self.spec.wide and reader.keep_invalid:  # blank cells must not shift a sensor's later readings
+            import pandas as pd
+
             self.times = pd.Series(self.owners).groupby(self.owners).cumcount().to_numpy(float) + 1
             self.is_counter = True
 
     def keep(self, rows: Ints) -> None:
         self.owners = self.owners[rows]
-        self.values = [column[rows] for column in self.values]
-        self.invalid = [marks[rows] if marks.any() else np.zeros(len(rows), bool) for marks in self.invalid]
+        self.values = self.values.take(rows, axis=1)
+        self.invalid = (
+            self.invalid.take(rows, axis=1) if self.invalid.any() else np.zeros(self.values.shape, bool)
+        )
         self.times = None if self.times is None else self.times[rows]
         self.spelling_of = None if self.spelling_of is None else self.spelling_of[rows]
 
@@ -58,7 +61,7 @@ class Pile:
     def instants(self) -> Ints | None:
         """A number for each row, the same where the time is. A missing time is -1."""
         if self.times is not None:
-            return pd.factorize(self.times)[0]
+            return np.where(np.isnan(self.times), -1, np.unique(self.times, return_inverse=True)[1])
         columns = [part.time.labels for part in self.parts if part.time]
         if len(columns) < len(self.parts):
             return None
@@ -85,4 +88,4 @@ class Pile:
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+    return np.concatenate(arrays, axis=-1) if len(arrays) > 1 else arrays[0]

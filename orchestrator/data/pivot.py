@@ -1,19 +1,20 @@
 """Turning a table with one quantity a row into one with a column for each quantity."""
 
 import numpy as np
-import pandas as pd
 
 from node_agent.arrays import Ints
 from node_agent.data.tables.header import Header, listing
 from node_agent.errors import InputError
 from orchestrator.data import parts, quantities, shapes
-from orchestrator.data.cells import Labels
+from orchestrator.data.columns import Labels
 from orchestrator.data.ids import natural
 from orchestrator.data.pile import Pile
 
 
 def pivot(pile: Pile, names_column: str) -> None:
     """Make one row of each node's rows at one time."""
+    import pandas as pd
+
     described, instants = pile.labels(), pile.instants()
     if instants is None:
         raise InputError("problem.pivot: rows join on node and time, so set `time_column`")
@@ -40,7 +41,7 @@ def pivot(pile: Pile, names_column: str) -> None:
     if len(firsts) and np.isnan(values).any(axis=0).all():
         raise InputError(f"{pile.spec.data}: no node has all of {listing(pile.columns)} at one time")
     pile.keep(firsts)
-    pile.values, pile.invalid = list(values), list(invalid)
+    pile.values, pile.invalid = values, invalid
 
 
 def _choose_columns(pile: Pile, names: Labels, names_column: str) -> Ints:

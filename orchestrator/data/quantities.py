@@ -5,13 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 
 from node_agent.arrays import Floats, Ints
 from node_agent.data.tables.cells import is_number
 from node_agent.data.tables.header import Header, name_key, without_unit
 from node_agent.data.times import is_time_name
-from orchestrator.data.cells import Labels
+from orchestrator.data.columns import Labels
 
 _ANY_VALUE = re.compile(
     r"(data|obs|sample|measured|sensor|raw|numeric|result|mess)?"
@@ -88,6 +87,8 @@ def mixed_labels(
         return list(dict.fromkeys([*pair, *names]))
     if not generic or len(names) > _MAX_LABELS or (times is None and not _MAY_SAY_QUANTITY.fullmatch(key)):
         return []
+    import pandas as pd
+
     rows = pd.DataFrame({"owner": owners, "time": 0 if _MAY_SAY_QUANTITY.fullmatch(key) else times})
     shared = len(rows.assign(label=labels.codes).drop_duplicates()) / len(rows.drop_duplicates())
     groups = pd.Series(values).groupby(labels.codes)

@@ -22,7 +22,10 @@ def coded(values: Floats, ends: Ints) -> Mask:
     distinct, counts = np.unique(values, return_counts=True)
     distinct, counts = distinct[np.isfinite(distinct)], counts[np.isfinite(distinct)]
     with np.errstate(over="ignore"):
-        is_code = np.isin(distinct.astype(np.float32), _SINGLES) | (abs(distinct) >= HUGE)
+        singles = distinct.astype(np.float32)
+    is_code = (_SINGLES.take(_SINGLES.searchsorted(singles), mode="clip") == singles) | (
+        abs(distinct) >= HUGE
+    )
     known = distinct[is_code].tolist()
     others = distinct[~is_code] if not is_code.all() else distinct[(distinct > -90) & (distinct < 1100)]
     for at in np.flatnonzero(is_code).tolist():
@@ -50,7 +53,7 @@ def _lies_apart(code: float, count: int, others: Floats) -> bool:
     if abs(code) >= HUGE or not len(others):
         return code > 1100 or code < -90 or (code > 90 and count >= _ENOUGH_ROWS)
     gap = abs(others - code).min()
-    low, high = np.quantile(others, [0.02, 0.98], method="nearest")
+    low, high = (others[round(share * (len(others) - 1))] for share in (0.02, 0.98))
     if others[0] < code < others[-1] and gap < 2 * np.median(np.diff(others)):
         return False  # the values are strewn so widely that such a gap is ordinary
     if code > 990 or code < -90:

@@ -8,6 +8,7 @@ from itertools import zip_longest
 import numpy as np
 
 from node_agent.data.tables.cells import Numbers, is_number
+from node_agent.data.tables.files import MAX_COLUMNS
 from node_agent.data.tables.header import (
     Header,
     choose_header,
@@ -25,8 +26,8 @@ from node_agent.data.times import is_time_name
 from node_agent.errors import InputError
 from orchestrator.data import quantities
 from orchestrator.data.cells import is_list
-from orchestrator.data.formats import MAX_COLUMNS, Source
 from orchestrator.data.ids import id_key
+from orchestrator.data.sources import Source
 from orchestrator.data.spec import TableSpec
 
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")

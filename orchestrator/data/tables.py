@@ -1,21 +1,18 @@
-"""Small tables by column name. Importing this does not import pandas; reading a table does."""
+"""Small tables by column name."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from node_agent.arrays import Floats
 from node_agent.data.tables.files import refuse
 from node_agent.data.tables.header import Header, choose_header
-from orchestrator.data.ids import id_key, one_spelling
-from orchestrator.data.text import read_text
-
-if TYPE_CHECKING:
-    from orchestrator.data.formats import Source
-
-__all__ = ["Table", "id_key", "read_table", "read_text"]
+from orchestrator.data.formats import open_table
+from orchestrator.data.ids import one_spelling
+from orchestrator.data.sources import Source, Wanted
+from orchestrator.data.text import read_text as read_text
+from orchestrator.data.times import TimeColumn, read_times
 
 
 def read_table(
@@ -27,9 +24,8 @@ def read_table(
     positional: bool = False,
 ) -> "Table":
     """The named columns of a table. With `positional`, a file with no header has them in this order."""
-    from orchestrator.data.formats import open_table
 
-    def find(source: "Source") -> Header:
+    def find(source: Source) -> Header:
         header = source.header or choose_header(
             source.name, source.head, required, optional, positional=positional
         )
@@ -44,10 +40,8 @@ class Table:
     """Columns of text. An optional column that the file lacks reads as missing in every row."""
 
     def __init__(
-        self, source: "Source", header: Header, at: dict[str, int], missing: Sequence[str] = ()
+        self, source: Source, header: Header, at: dict[str, int], missing: Sequence[str] = ()
     ) -> None:
-        from orchestrator.data.formats import Wanted
-
         self.file = source.name
         self._cells = source.read(header, Wanted(texts=list(at.values()), missing=missing))
         self.lines: list[int] = self._cells.lines.tolist()
@@ -87,12 +81,10 @@ class Table:
         values = self._cells.values({column: self._at[column]}, suffix, has_options=False)
         if values.is_ambiguous or not lenient:
             refuse(values.problems)
-        return values.numbers[0].copy()
+        return values.numbers[0]
 
     def times(self, column: str, day_first: bool | None = None) -> Floats:
         """The column's Unix seconds, or a counter's values; NaN where missing."""
-        from orchestrator.data.times import TimeColumn, read_times
-
         if column not in self:
             return np.full(len(self), np.nan)
         labels = self._labels[column]

@@ -10,12 +10,12 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 def read_text(path: Path | str) -> str:
     """The text, with Unix line ends."""
-    content = read_bytes(Path(path))
-    return io.TextIOWrapper(io.BytesIO(content), encoding_of(content), "replace").read()
+    return io.TextIOWrapper(io.BytesIO(as_utf8(read_bytes(Path(path)))), "utf-8", "replace").read()
 
 
-def encoding_of(content: bytes) -> str:
+def as_utf8(content: bytes) -> bytes:
     import chardet
 
-    telling = 1 << 12 if content.isascii() else len(content) + 1  # a lone é may come on the last line
-    return chardet.detect(content, max_bytes=telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    sample = 256 if content.isascii() else len(content) + 1  # a lone é may come on the last line
+    encoding = chardet.detect(content, max_bytes=sample, include_encodings=_ENCODINGS)["encoding"]
+    return content if encoding == "utf-8" else content.decode(encoding or "utf-8", "replace").encode()

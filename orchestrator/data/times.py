@@ -7,15 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from node_agent.arrays import Floats
 from node_agent.data import times
-from node_agent.data.tables.cells import Numbers, is_number, shown
+from node_agent.data.tables.cells import Numbers, is_number
 from node_agent.data.tables.files import MAX_PROBLEMS, refuse
 from node_agent.errors import InputError
-from orchestrator.data.cells import Cells, Labels
+from orchestrator.data.cells import Cells
+from orchestrator.data.columns import Labels
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.,]+)? ?([AaPp][Mm])?")
 _SPREADSHEET_1970 = 25_569  # a spreadsheet counts dates in days
@@ -30,8 +29,7 @@ class TimeColumn:
     labels: Labels
 
     def problem(self, code: int, cause: object) -> str:
-        where = f"{self.cells.file}, line {self.cells.lines[self.labels.first_row(code)]}"
-        return f"{where}, column {self.name!r}: {shown(self.labels.texts[code])} {cause}"
+        return self.cells.problem(self.name, self.labels, code, cause)
 
 
 def is_clock(text: str) -> bool:
@@ -45,8 +43,7 @@ def combined(parts: Sequence[Labels]) -> Labels:
         return parts[0]
     codes = parts[0].codes
     for part in parts[1:]:
-        codes = pd.factorize(codes * len(part.texts) + part.codes)[0]
-    rows = np.unique(codes, return_index=True)[1]
+        _, rows, codes = np.unique(codes * np.int64(len(part.texts)) + part.codes, True, True)
     columns = [[part.texts[code] for code in part.codes[rows]] for part in parts]
     if len(parts) == 2 and columns[0] and is_clock(columns[0][0]):
         columns.reverse()
@@ -128,7 +125,11 @@ def _at_once(texts: list[str], are_numbers: bool, day_first: bool | None) -> Flo
             return np.array(texts, float)
         is_year_first = len(texts) >= _MANY and texts[0][:4].isdigit()
         if is_year_first or (len(texts) >= _MANY and day_first is not None):
-            form = guess_datetime_format(texts[0], dayfirst=bool(day_first) and not is_year_first)
+            import pandas as pd
+
+            form = pd.tseries.api.guess_datetime_format(
+                texts[0], dayfirst=bool(day_first) and not is_year_first
+            )
             stamps = pd.to_datetime(texts, format=form or "ISO8601", utc=True, errors="coerce").as_unit("us")
             values = np.where(stamps.isna(), np.nan, stamps.asi8 / 1e6)
             checked = np.flatnonzero(stamps.notna())[:: len(texts) // 50]

@@ -69,7 +69,7 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return repr(float(value)).removesuffix(".0")
+        return repr(float(value)).removesuffix(".0") if value == value else ""
     return " ".join(str(value).split())
 
 

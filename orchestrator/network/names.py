@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from orchestrator.common.section import suggest
+from orchestrator.data.ids import id_key
 
 
 def listing(names: Sequence[str], most: int = 10) -> str:
@@ -17,8 +18,6 @@ class Names:
         self._ids = ids
 
     def find(self, name: str | int) -> int | None:
-        from orchestrator.data.tables import id_key
-
         exact = self._exact.get(str(name))
         return exact if exact is not None else self._by_key.get(id_key(str(name)))
 
@@ -38,6 +37,4 @@ class Names:
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
-        from orchestrator.data.tables import id_key
-
         return {id_key(name): number for number, name in enumerate(self._ids)}

@@ -16,6 +16,8 @@ from node_agent.plugins import load_plugin
 from orchestrator import problem_registry
 from orchestrator.common import limits
 from orchestrator.common.section import convert, suggest
+from orchestrator.data.loader import find_files
+from orchestrator.data.text import read_text
 from orchestrator.problem import Problem
 from orchestrator.scenario import in_memory
 from orchestrator.scenario.in_memory import Inputs
@@ -77,8 +79,6 @@ class Scenario:
 
     def files(self) -> list[Path]:
         """Every file of the user's that a run reads."""
-        from orchestrator.data.loader import find_files
-
         paths = self.paths_in(self._filled_in())
         files = [file for section, key in paths for file in find_files(self.folder, section[key])]
         return list(
@@ -173,8 +173,6 @@ def locate(source: str | Path, known: Mapping[str, Path]) -> Path:
 
 
 def read_toml(path: Path) -> Plain:
-    from orchestrator.data.tables import read_text
-
     if path.stat().st_size > limits.MAX_SCENARIO_BYTES:
         raise InputError(
             f"{path}: larger than the limit of {limits.MAX_SCENARIO_BYTES >> 20} MB for a scenario"

@@ -11,8 +11,10 @@ from node_agent.errors import InputError
 MAX_FILE_BYTES = 256 << 20
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_ROWS = 10_000_000
+MAX_COLUMNS = 100_000
+MAX_CELLS = 100_000_000  # of a file that is unpacked whole
 MAX_PROBLEMS = 10
-HEAD_LINES = 200
+HEAD_LINES, HEAD_BYTES = 200, 2 * MAX_LINE_CHARACTERS
 
 
 def refuse(problems: Sequence[str]) -> None:
@@ -46,6 +48,13 @@ def read_bytes(path: Path) -> bytes:
 def check_size(path: Path, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise InputError(f"{path}: holds more than {MAX_FILE_BYTES >> 20} MiB, the limit for one file")
+
+
+def check_shape(name: str, rows: int, columns: int = 1) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{name}: has more than {MAX_ROWS:,} rows, the limit for one file")
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(f"{name}: has over {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells, the limit")
 
 
 @contextmanager

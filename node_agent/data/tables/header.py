@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 DELIMITERS = ("\t", ";", "|", ",", " ")
-_SAMPLE_ROWS = 20
+SAMPLE_ROWS = 20
+_COMMENT = re.compile(r'\s*"?(//|#(?!\d|N/A|"?[,;\t]"?\w))')
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ class Header:
         return f"{file}: no column {name!r}; {hint}"
 
 
+@lru_cache(1024)
 def name_key(name: str) -> str:
     return re.sub(
         r"[\s_\ufeff\u200b]+|(?<=[a-z])-(?=[a-z])", "", unicodedata.normalize("NFKC", name).casefold()
@@ -134,13 +136,15 @@ def split(lines: Iterable[str], delimiter: str) -> "Reader":
 
 def cells_of(line: str, delimiter: str) -> list[str]:
     """One line's cells, without padding or empty cells at the end."""
+    if '"' not in line:
+        return trimmed(re.findall("[^ \t]+", line) if delimiter == " " else line.split(delimiter))
     with suppress(csv.Error):
         return trimmed(next(split([line], delimiter), []))
     return []
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
-    kept = [cell.strip() for cell in cells]
+    kept = list(map(str.strip, cells))
     while kept and not kept[-1]:
         kept.pop()
     return kept
@@ -189,7 +193,7 @@ def without_header(first_row: Header, names: Sequence[str]) -> Header:
 def rows_under(header: Header, head: Sequence[str]) -> list[list[str]]:
     """A sample of the rows that follow the header."""
     rows = (cells_of(line, header.delimiter) for line in head[header.start :] if not is_comment(line))
-    return list(islice(filter(None, rows), _SAMPLE_ROWS))
+    return list(islice(filter(None, rows), SAMPLE_ROWS))
 
 
 def holds_names(first_row: Header, head: Sequence[str]) -> bool:
@@ -221,7 +225,7 @@ def choose_header(
 
 def is_comment(line: str) -> bool:
     """Whether a line starts with `#` or `//`, other than an id #7, #N/A, or a first column called `#`."""
-    return bool(re.match(r'\s*"?(//|#(?!\d|N/A|"?[,;\t]"?\w))', line))
+    return bool(_COMMENT.match(line))
 
 
 def _readings_of(line: str, start: int) -> Iterator[Header]:
@@ -262,7 +266,7 @@ def _is_title(cells: list[str], usual: int, least: int, is_full: bool, too_wide:
 
 def _sniff(lines: Sequence[str], least: int) -> str:
     """The sniffer's separator, unless another one leaves more of the digits in whole numbers."""
-    sample = [line[:500] for line in lines[-_SAMPLE_ROWS:]]
+    sample = [line[:500] for line in lines[-SAMPLE_ROWS:]]
     sniffer = csv.Sniffer()
     sniffer.preferred = list(DELIMITERS)
     candidates = list(DELIMITERS)

@@ -96,12 +96,8 @@ def test_what_networkx_writes(tmp_path, delimiter):
     assert read_edges(tmp_path / "edges") == [("(0, 0)", "(0, 1)", None)]
 
 
-def both_ways(data, tmp_path, **keys):
-    direct = load_readings(TableSpec(**keys), Path(), data=data)
-    keys |= save_in_memory(data, tmp_path / "kept.npz")
-    saved = load_readings(TableSpec(**keys), Path())
-    assert (direct.nodes, direct.columns, by_node(direct)) == (saved.nodes, saved.columns, by_node(saved))
-    return saved
+def in_memory(data, tmp_path, **keys):
+    return load_readings(TableSpec(**keys | save_in_memory(data, tmp_path / "kept.npz")), Path())
 
 
 def test_arrays_come_back_bit_for_bit(tmp_path):
@@ -109,7 +105,7 @@ def test_arrays_come_back_bit_for_bit(tmp_path):
     ids = ["NA", "007", "#x", "Total", 'a,"b"\nc', "1.10", 12, (0, 1)]
     data = {id: draw.normal(size=(9, 2)) * 10.0 ** draw.integers(-300, 9, (9, 2)) for id in ids}
     data["relay"] = np.empty((0, 2))
-    readings = both_ways(data, tmp_path)
+    readings = in_memory(data, tmp_path)
     assert {node: rows.tobytes() for node, rows in zip(readings.nodes, readings.rows, strict=True)} == {
         str(id): rows.tobytes() for id, rows in data.items()
     }
@@ -124,12 +120,12 @@ def test_a_frame_with_the_usual_types(tmp_path):
         "on": [True, False] * 2,
         "tags": [[1]] * 4,
     }
-    readings = both_ways(
+    readings = in_memory(
         pd.DataFrame(columns, index), tmp_path, node_column="id", columns=("n", "on"), time_column="time"
     )
     assert by_node(readings) == {"7": [[2, 0], [1, 1]], "8": []}
     assert readings.times[0].tolist() == [index[1].timestamp(), index[0].timestamp()]
-    assert by_node(both_ways(pd.DataFrame([[1, 2], [3, 4]]), tmp_path, wide=True)) == {
+    assert by_node(in_memory(pd.DataFrame([[1, 2], [3, 4]]), tmp_path, wide=True)) == {
         "0": [[1], [3]],
         "1": [[2], [4]],
     }
@@ -137,7 +133,7 @@ def test_a_frame_with_the_usual_types(tmp_path):
 
 def test_frames_by_node_are_matched_by_name(tmp_path):
     data = {"a": pd.DataFrame({"t": [1], "u": [2]}), "b": pd.DataFrame({"u": [4], "t": [3]})}
-    assert by_node(both_ways(data, tmp_path)) == {"a": [[1, 2]], "b": [[3, 4]]}
+    assert by_node(in_memory(data, tmp_path)) == {"a": [[1, 2]], "b": [[3, 4]]}
 
 
 @pytest.mark.parametrize(
@@ -151,6 +147,6 @@ def test_frames_by_node_are_matched_by_name(tmp_path):
         ([1, 2], "give a DataFrame, or a mapping"),
     ],
 )
-def test_data_in_memory_get_the_same_checks(data, message):
+def test_data_in_memory_get_the_same_checks(data, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        load_readings(TableSpec(), Path(), data=data)
+        in_memory(data, tmp_path)

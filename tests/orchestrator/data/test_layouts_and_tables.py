@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from node_agent.errors import InputError
+from orchestrator.data.ids import id_key
 from orchestrator.data.layouts import read_edges, read_positions
-from orchestrator.data.tables import id_key, read_table, read_text
+from orchestrator.data.tables import read_table, read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])

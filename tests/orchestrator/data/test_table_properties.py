@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from node_agent.data.tables import files
 from node_agent.errors import InputError
-from orchestrator.data import lines, parsing
+from orchestrator.data import lines
 from orchestrator.data.layouts import read_edges, read_positions
 from orchestrator.data.loader import load_readings
 from orchestrator.data.spec import TableSpec
@@ -90,13 +90,13 @@ def test_what_the_csv_module_writes_is_read_back_exactly(path, seed):
         expected.setdefault(node, []).append([value])
         writer.writerow([repr(value).replace(".", mark), node, draw.choice(notes)])
     path.write_bytes(text.getvalue().encode())
-    with patch.object(lines, "_BLOCK_BYTES", 999), patch.object(parsing, "ARROW_ROWS", 100):
+    with patch.object(lines, "_BLOCK_BYTES", 999):
         assert outcome(path, node_column="id", columns=("t",)) == (expected, {})
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(SEEDS)
-def test_neither_pyarrow_nor_judging_every_line_changes_anything(path, seed):
+def test_judging_every_line_changes_nothing(path, seed):
     draw = random.Random(seed)
     delimiter, value, end = (
         draw.choice(",;\t "),
@@ -120,9 +120,7 @@ def test_neither_pyarrow_nor_judging_every_line_changes_anything(path, seed):
         patch.object(lines, "_BLOCK_BYTES", draw.choice([400, 9999])),
     ):
         fast = outcome(path, **keys), as_table(path)
-        with patch.multiple(parsing, ARROW_ROWS=0, _LARGE_BYTES=300):
-            assert fast == (outcome(path, **keys), as_table(path))
-        with patch.multiple(lines.Rows, _starts_oddly=lambda *_: True, _take_plain=lambda *_: None):
+        with patch.object(lines, "_starts_oddly", lambda *_: True):
             assert fast == (outcome(path, **keys), as_table(path))
 
 
