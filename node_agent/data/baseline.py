@@ -6,6 +6,7 @@ explains. Each is a set of whitened coordinates, so one matrix product scores a 
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import msgspec
 import numpy as np
@@ -40,10 +41,11 @@ class NetworkModel(msgspec.Struct):
     #: (parts, coordinates, columns + 1). Each maps [reading, 1] to standard normal coordinates, if the
     #: reading belongs to that part: a mixture's component, or a regression's residual.
     whiteners: Floats = NO_VALUES
+    mean: Floats = NO_VALUES  # of each column; empty with fewer than three nodes
 
 
 class Expected(msgspec.Struct):
-    """Distances are squared, and in units of their limit, so that above 1 is unexpected."""
+    """Distances are in units of their limit, so that above 1 is unexpected."""
 
     rows: Floats  # a sample of what the node has learnt, each with a 1 at its end
     centre: Floats
@@ -51,8 +53,9 @@ class Expected(msgspec.Struct):
     limit: float  # in standard deviations
     leaps: list[tuple[int, float]]  # each smooth column, and the largest step in it that is no surprise
     model: NetworkModel
-    coordinates: Floats  # (coordinates, columns + 1): the node's own, then the model's
-    sums: Floats  # (1 + parts, coordinates): adds squared coordinates up to distances
+    #: (coordinates, columns + 1): the node's own, then the model's, each in units of its limit.
+    limited: Floats
+    parts: list[tuple[int, int]]  # where each part's are among them
 
     @classmethod
     def of(cls, history: Floats, model: NetworkModel) -> "Expected":
@@ -70,27 +73,31 @@ class Expected(msgspec.Struct):
         smooth = [
             (int(column), float(leaps[column])) for column in np.flatnonzero(leaps < 1.5 * limit * scale)
         ]
-        parts = list(model.whiteners)
-        limits = np.array([limit, *(_limit(len(part)) for part in parts)])
-        sums = np.repeat(np.diag(limits**-2), [len(own), *map(len, parts)], axis=1)
-        return cls(rows, centre, scale, limit, smooth, model, np.concatenate([own, *parts]), sums)
+        limited = [own / limit, *(part / _limit(len(part)) for part in model.whiteners)]
+        parts = list(pairwise(accumulate(map(len, limited))))
+        return cls(rows, centre, scale, limit, smooth, model, np.concatenate(limited), parts)
 
-    def distances(self, values: Sequence[float]) -> list[float]:
-        """From the node's own readings, then from each part of the model."""
-        coordinates = self.coordinates.dot((*values, 1.0))
-        distances: list[float] = self.sums.dot(coordinates * coordinates).tolist()
-        return distances
+    def is_near(self, values: Sequence[float]) -> bool:
+        """Whether a reading lies within the node's own limit and, if there is a model, within a part's."""
+        limited, own = self.limited.dot((*values, 1.0)).tolist(), len(values)
+        if math.hypot(*limited[:own]) > 1:
+            return False
+        for start, end in self.parts:
+            if math.hypot(*limited[start:end]) <= 1:
+                return True
+        return not self.parts
 
     def score(self, values: Sequence[float]) -> float:
         """An anomaly's distance in standard deviations; 0 for an ordinary reading."""
-        own, *parts = self.distances(values)
+        limited = self.limited.dot((*values, 1.0)).tolist()
+        own, *parts = (math.hypot(*limited[start:end]) for start, end in [(0, len(values)), *self.parts])
         if not parts:
-            return math.sqrt(own) * self.limit if own > 1 else 0.0
+            return own * self.limit if own > 1 else 0.0
         whitener = self.model.whiteners[parts.index(min(parts))]
-        distance = math.sqrt(min(parts)) * _limit(len(whitener))
+        distance = min(parts) * _limit(len(whitener))
         in_core = len(whitener) == len(values) and distance < math.sqrt(len(values)) + CORE
-        if own > 1 and (not in_core or self._is_smooth()):
-            return math.sqrt(own) * self.limit
+        if own > 1 and (not in_core or is_smooth(self.rows[-SAMPLE:, :-1])):
+            return own * self.limit
         return distance if min(parts) > 1 and self._is_new(values, whitener) else 0.0
 
     def leap(self, last: Sequence[float], values: Sequence[float]) -> tuple[int, float] | None:
@@ -104,15 +111,14 @@ class Expected(msgspec.Struct):
         """The one that is furthest out."""
         return int(np.argmax(np.abs(values - self.centre) / self.scale))
 
-    def _is_smooth(self) -> bool:
-        recent = self.rows[-SAMPLE:, :-1]
-        return len(recent) > 2 and bool(
-            (np.diff(recent, axis=0).std(axis=0) < SMOOTH * recent.std(axis=0)).any()
-        )
-
     def _is_new(self, values: Sequence[float], whitener: Floats) -> bool:
         offsets = (self.rows - (*values, 1.0)) @ whitener.T
         return len(self.rows) >= LEAST_ROWS and bool(np.square(offsets).sum(axis=1).min() > NEAR**2)
+
+
+def is_smooth(rows: Floats) -> bool:
+    """Whether some column's steps are a small share of its spread."""
+    return len(rows) > 2 and bool((np.diff(rows, axis=0).std(axis=0) < SMOOTH * rows.std(axis=0)).any())
 
 
 def _limit(coordinates: int) -> float:

@@ -1,4 +1,8 @@
-"""Tells a stuck sensor from one that rightly repeats itself."""
+"""Tells a stuck sensor from one that rightly repeats itself.
+
+A sensor whose noise is larger than its resolution cannot repeat itself for long, so chance judges its runs.
+A coarse one rests for as long as its quantity does, and such rests have a heavy tail.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +10,23 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from node_agent.arrays import Floats
+from node_agent.arrays import Floats, Mask
 
 #: A run is tested each time that it has grown by this many readings.
 RUN = 16
 #: It is stuck if it is less likely than this. Rain, light and humidity rest at their limits for days.
 CREDIBLE, LIMITS = 1e-9, (0.0, 100.0)
+#: A sensor is fine if under this share of its readings repeat, and its noise is over this many of its steps.
+RARELY, NOISY = 0.1, 1.5
+#: Chance also judges a run that began with a leap, unless over this share repeat.
+OFTEN = 0.6
+#: Any other may rest for this many times the square of its longest recent rest. Without noise, that rest
+#: is taken to be at least `QUIET_REST`.
+SQUARES, QUIET_REST = 3, 16
 #: A long run that ends by itself may have been a rest. For some times its length, the like are excused.
 LONG, EXCUSED = 4 * RUN, 50
+#: A value within this many of the sensor's steps of 0 means that something is off.
+NEARLY_OFF = 2.0
 
 
 class Rest(msgspec.Struct):
@@ -48,18 +61,44 @@ class Repeats(msgspec.Struct):
             last[column], runs[column], self.began[column] = value, 1, number
         return max(runs)
 
-    def is_switched_off(self, column: int) -> bool:
+    def has_rested_here(self, column: int) -> bool:
         """Whether the column is at a limit from which it has come back before."""
         rest = self.rests.get(column)
         return rest is not None and rest.value == self.last[column] and rest.value in LIMITS
 
+    def is_off(self, column: int, earlier: Floats) -> bool:
+        """Whether a quantity that has kept one sign is at 0, or as near as a coarse sensor tells."""
+        own, value = earlier[:, column], self.last[column]
+        coarse = (own[1:] == own[:-1]).mean() >= RARELY
+        return bool(own.min() * own.max() >= 0 and abs(value) <= (NEARLY_OFF * _step(own) if coarse else 0))
+
     def is_incredible(self, column: int, earlier: Floats) -> bool:
-        """Of a run at an ordinary value, given the column's values before it."""
+        """Of a run at an ordinary value, given the rows before it, among which the column varies."""
         run, value, rest = self.runs[column], self.last[column], self.rests.get(column)
         excused = rest and rest.length >= LONG and self.began[column] < rest.until and run < 4 * rest.length
-        if value in LIMITS or excused:
+        if value in LIMITS or excused or self.is_off(column, earlier):
             return False
-        repeats, here = earlier[1:] == earlier[:-1], earlier[:-1] == value
+        own, same = earlier[:, column], earlier[1:] == earlier[:-1]
+        repeats, here = same[:, column], own[:-1] == value
         chance = max((repeats.sum() + 1) / (len(repeats) + 2), repeats[here].sum() / (here.sum() + 1))
-        longest = np.diff(np.flatnonzero(np.concatenate([[True], ~repeats, [True]]))).max()
-        return bool(chance**run < CREDIBLE and run > 2 * longest)
+        longest = _longest(repeats)
+        if chance**run >= CREDIBLE or run <= 2 * longest:
+            return False
+        noisy = np.median(np.abs(np.diff(own[-2 * RUN :], 2))) > NOISY * _step(own)
+        leapt = abs(value - own[-1]) > 2 * np.abs(np.diff(own)).max()
+        if (noisy and chance < RARELY) or (leapt and chance < OFTEN):
+            return True
+        varied = ~same.all(axis=0)
+        if varied.sum() > 1 and min(self.runs) > SQUARES * _longest(same.all(axis=1)) ** 2 + RUN:
+            return True  # the whole row has frozen
+        return run > SQUARES * (longest if noisy else max(longest, QUIET_REST)) ** 2
+
+
+def _step(values: Floats) -> float:
+    """The resolution."""
+    steps = np.abs(np.diff(values))
+    return float(steps[steps > 0].min())
+
+
+def _longest(repeats: Mask) -> int:
+    return int(np.diff(np.flatnonzero(np.concatenate([[True], ~repeats, [True]]))).max())

@@ -15,8 +15,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from node_agent.data.baseline import LEAST_ROWS, Expected, NetworkModel
-from node_agent.data.repeats import RUN, Repeats
+from node_agent.arrays import Floats
+from node_agent.data.baseline import LEAST_ROWS, Expected, NetworkModel, is_smooth
+from node_agent.data.repeats import OFTEN, RUN, Repeats
 from node_agent.data.tables.codes import is_code
 from node_agent.data.window import HISTORY, NUMBER, VALUES, Window
 
@@ -34,6 +35,8 @@ PATIENCE, REMEMBERED = 3, 8
 APART = 30
 #: An erratic change of more standard deviations than this is never accepted.
 INCREDIBLE = 1e5
+#: No node is near 0 if the network's mean is this many of its standard deviations away.
+FAR_FROM_ALL = 4.0
 
 
 class Mark(IntEnum):
@@ -139,12 +142,9 @@ class Screen(msgspec.Struct):
     def _score(self, values: Sequence[float]) -> float:
         """A baseline that is a little old will do to pass a reading, but not to refuse one."""
         baseline = self.baseline
-        if baseline and self.window.changes - self.made_at < len(baseline.rows):
-            own, *parts = baseline.distances(values)
-            if own <= 1 and (not parts or min(parts) <= 1):
-                return 0.0
-            if own <= 1 and not baseline.score(values):
-                return 0.0
+        recent = baseline and self.window.changes - self.made_at < len(baseline.rows)
+        if baseline and recent and (baseline.is_near(values) or not baseline.score(values)):
+            return 0.0
         baseline = self._fresh_baseline()
         return baseline.score(values) if baseline else 0.0
 
@@ -172,13 +172,30 @@ class Screen(msgspec.Struct):
 
     def _is_stuck(self, column: int) -> bool:
         repeats, run = self.repeats, self.repeats.runs[column]
-        if run % RUN or repeats.is_switched_off(column):
+        if run % RUN or (earlier := self._before_run(column)) is None:
             return False
-        entries = self.window.history[-4 * HISTORY :]
-        earlier = entries[entries[:, NUMBER] < repeats.began[column], VALUES][-HISTORY:, column]
-        if len(earlier) < LEAST_ROWS or not np.ptp(earlier):
-            return False
-        return (self.streak >= run - 1 and self._is_far(column)) or repeats.is_incredible(column, earlier)
+        if self.streak >= run - 1 and self._is_far(column):
+            return not self._may_rest(column, earlier)
+        return repeats.is_incredible(column, earlier)
+
+    def _before_run(self, column: int) -> Floats | None:
+        """The last rows learnt before a column's run; None unless they show how it varies."""
+        entries = self.window.history[-16 * HISTORY :]
+        earlier = entries[entries[:, NUMBER] < self.repeats.began[column], VALUES][-HISTORY:]
+        return earlier if len(earlier) >= LEAST_ROWS and np.ptp(earlier[:, column]) else None
+
+    def _may_rest(self, column: int, earlier: Floats) -> bool:
+        """Of a column that stays at a far value. A coarse sensor may have crept there, as at dawn.
+
+        A machine or a lamp may have been switched off. A dead sensor reads 0 too, and is told by a smooth
+        signal in a network that is nowhere near 0.
+        """
+        model, own = self.model, earlier[:, column]
+        crept = self.streak > self.repeats.runs[column] + 1 and (own[1:] == own[:-1]).mean() > OFTEN
+        if crept or self.repeats.has_rested_here(column):
+            return True
+        unheard_of = len(model.mean) and abs(model.mean[column]) > FAR_FROM_ALL * model.spread[column]
+        return self.repeats.is_off(column, earlier) and not (unheard_of and is_smooth(own))
 
     def _is_far(self, column: int) -> bool:
         baseline = self.baseline
@@ -191,17 +208,15 @@ class Screen(msgspec.Struct):
         if self.held_among_last(number, SPARSEST * needed) + 1 < needed and not self.shared:
             return False
         rows = np.array([*(entry[VALUES] for entry in self.held), values])[-needed:]
-        varied = np.ptp(baseline.rows[:, :-1], axis=0) > 0
-        if len(baseline.rows) >= LEAST_ROWS and any(
-            run > max(len(rows) // 2, 1) and varied[column] and self._is_far(column)
-            for column, run in enumerate(self.repeats.runs)
-            if not self.repeats.is_switched_off(column)
-        ):
-            return False  # it may yet prove to be stuck
+        for column, run in enumerate(self.repeats.runs):
+            if run > max(len(rows) // 2, 1) and self._is_far(column):
+                earlier = self._before_run(column)
+                if earlier is not None and not self._may_rest(column, earlier):
+                    return False  # it may yet prove to be stuck
         standard = (rows - baseline.centre) / baseline.scale
         distances = np.linalg.norm(standard, axis=1)
         if (self.shared or count >= PATIENCE * needed) and np.median(distances) < INCREDIBLE:
             return True
-        earlier, later = np.array_split(distances, 2)
+        first, later = np.array_split(distances, 2)
         steady = len(rows) >= needed and (np.median(np.abs(np.diff(standard, axis=0)), axis=0) < 3).all()
-        return bool(steady and np.median(later) > 0.8 * np.median(earlier))  # and not on its way back
+        return bool(steady and np.median(later) > 0.8 * np.median(first))  # and not on its way back

@@ -14,7 +14,7 @@ from node_agent.data.alerts import Alert, Kind, Log
 from node_agent.data.baseline import LEAST_ROWS
 from node_agent.data.plan import StreamPlan
 from node_agent.data.repeats import RUN
-from node_agent.data.screen import Mark, Screen, Verdict
+from node_agent.data.screen import ORDINARY, Mark, Screen, Verdict
 from node_agent.data.tables.codes import HUGE
 from node_agent.data.window import NUMBER, TIME, VALUES, Window
 
@@ -81,7 +81,7 @@ class ScreenedSensor:
             verdict = screen.judge(state.readings, values, time - state.last_at <= 3 * state.usual_gap)
         self.mark = mark = verdict.mark
         self._take(time, values, mark)
-        if mark not in _KINDS or (was_stuck and mark == Mark.STUCK):
+        if verdict is ORDINARY or mark not in _KINDS or (was_stuck and mark == Mark.STUCK):
             return []
         return self._raise([Alert(time, _KINDS[mark], self.columns[verdict.column], float(verdict.score))])
 
@@ -130,8 +130,8 @@ class ScreenedSensor:
         entry = [time, state.readings, *values]
         if time > state.last_at:
             gap, usual = time - state.last_at if state.readings else 0.0, state.usual_gap
-            state.gap = max(gap, 0.98 * state.gap)
-            state.usual_gap = 0.8 * usual + 0.2 * min(gap, 4 * usual) if usual else gap
+            state.gap = gap if gap > 0.98 * state.gap else 0.98 * state.gap
+            state.usual_gap = 0.8 * usual + 0.2 * (gap if gap < 4 * usual else 4 * usual) if usual else gap
             state.last_at, state.silent = time, False
         state.readings += 1
         if not mark:  # learnt
@@ -144,8 +144,8 @@ class ScreenedSensor:
         else:
             window.add(entry)
             state.jolted, screen.streak, screen.leaps = True, 1, 0  # the way back is no leap
-        if window.end - window.start > self._plan.keep_rows:
-            window.trim(-math.inf, self._plan.keep_rows)
+        if (excess := window.end - window.start - self._plan.keep_rows) > 0:
+            window.start, window.changes = window.start + excess, window.changes + excess
 
     def _withhold(self, entry: list[float], mark: Mark) -> None:
         screen, number = self.state.screen, int(entry[NUMBER])

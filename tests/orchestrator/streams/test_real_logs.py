@@ -19,6 +19,15 @@ def test_the_stuck_stretch_of_a_mote_with_a_failing_battery_is_named_within_20_r
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("column", ["light", "voltage"])
+def test_a_coarse_sensors_rests_are_not_taken_for_stuck(shared, column):
+    log = pd.read_csv(shared / "data/intel-lab/sensor1.csv").sort_values(["date", "time"])[column].dropna()
+    feed = Feed(StreamPlan(window=120), [column])
+    alerts = [alert for at, value in enumerate(log) for alert in feed.advance(at) + feed.push(at, [value])]
+    assert "stuck" not in {alert.kind for alert in alerts}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mean", "three components"])
 def test_introduced_events_are_found_and_ordinary_weather_is_not(shared, model):
     (telos,) = orchestrator.run(scenarios()[f"TelosB, {model}"])
