@@ -5,10 +5,8 @@ An estimate is called `current` only in a round in which all of this holds:
 1. The algorithm has settled, and reports no failure.
 2. Every expected node has readings in it.
 3. The node is in touch with its neighbours, so it would have heard of anything newer.
-
-A wave gathers its nodes' readings at slightly different times, which matters while windows are still
-filling. So an estimate *becomes* current only when no node has asked for another wave for a few rounds, or
-else after waves have followed one another for a while.
+4. The windows cannot have moved past the tolerance while the last wave was on its way, as they can while they
+   are still small. Failing that, no node has asked for another wave, for as long as that one took.
 
 During a short refresh the node says nothing. After a longer one its estimate is `stale`.
 """
@@ -43,17 +41,20 @@ class Announcer:
         self.last, self._blank, self._describe = blank, blank, describe
         self._refresh_s = max(REFRESH_S, REFRESH_ROUNDS * round_s)
         self._calm_s = CALM_ROUNDS * round_s
-        self._settled_at = self._unsettled_at = self._said_at = -math.inf
-        self._whole_since = math.inf  # each result has covered every node
+        self._vouched_at = self._said_at = -math.inf
+        self._seen: tuple[int | None, float] = None, -math.inf  # the last settled report's wave, and the time
+        self._wave_s, self._wave_ended_at = 0.0, -math.inf
         self._said: tuple[tuple[str, int], tuple[int, float], bytes] = ("", 0), (0, 0.0), b""
 
     def say_again(self) -> None:
         self._said_at = -math.inf
 
-    def see(self, report: Report, round: int, conditions: Conditions, in_touch: bool) -> Estimate | None:
-        """The estimate, if it is to be published now."""
+    def see(
+        self, report: Report, round: int, conditions: Conditions, in_touch: bool, life_s: float = math.inf
+    ) -> Estimate | None:
+        """The estimate, if it is to be published now. `life_s` is the `Tracker`'s `shelf_life`."""
         usable = bool(len(report.estimate) and np.isfinite(report.estimate).all())
-        status = self._status(report, usable, conditions.now, in_touch)
+        status = self._status(report, usable, conditions.now, in_touch, life_s)
         if status is None:
             return None
         saying = (status, report.contributors), (report.rows, report.newest), report.estimate.tobytes()
@@ -66,34 +67,29 @@ class Announcer:
         self.last = described or relabelled(self.last, status)
         return self.last
 
-    def _status(self, report: Report, usable: bool, now: float, in_touch: bool) -> str | None:
+    def _status(self, report: Report, usable: bool, now: float, in_touch: bool, life_s: float) -> str | None:
         """None during a refresh."""
-        if not report.settled:
-            self._unsettled_at = now
+        if report.settled:
+            waves, then = self._seen
+            if report.iterations != waves:
+                self._wave_s, self._wave_ended_at = now - then, now
+            self._seen = report.iterations, now
         if report.status and not report.status.sound:
             return report.status.value
         if usable and not (report.covers or report.contributors):  # the algorithm cannot tell what it holds
             return Currency.PARTIAL
         if report.settled and not (usable and report.contributors):  # no node has readings
             return Currency.STALE if self.last.estimate else Currency.STARTING
-        if report.settled:
-            self._settled_at = now
-            return self._settled_status(report, now, in_touch)
-        if self._settled_at == -math.inf:
-            return Currency.STARTING
-        return None if in_touch and now < self._settled_at + self._refresh_s else Currency.STALE
-
-    def _settled_status(self, report: Report, now: float, in_touch: bool) -> str | None:
-        if report.contributors < self._blank.expected:
-            self._whole_since = math.inf
+        if report.settled and report.contributors < self._blank.expected:
+            self._vouched_at = now
             return Currency.PARTIAL
-        self._whole_since = min(self._whole_since, now)
-        calm = now >= self._unsettled_at + self._calm_s or now >= self._whole_since + self._refresh_s
-        if in_touch and (calm or self.last.status == Currency.CURRENT):
+        calm = now >= self._wave_ended_at + max(self._calm_s, min(self._wave_s, REFRESH_S))
+        if report.settled and in_touch and (calm or self._wave_s <= life_s):
+            self._vouched_at = now
             return Currency.CURRENT
         if self.last.status == Currency.STARTING:
             return Currency.STARTING
-        return None if in_touch else Currency.STALE
+        return None if in_touch and now < self._vouched_at + self._refresh_s else Currency.STALE
 
     def _pause_s(self, saying: tuple[tuple[str, int], tuple[int, float], bytes], report: Report) -> float:
         if saying == self._said:

@@ -77,7 +77,11 @@ class StandingJob(FreeRunning):
         if self.record_feed:
             topic = self.context.topics.snapshot(self.ids[0])
             actions += [Publication(topic, to_json(result)) for result in self.record_feed.results(report)]
-        estimate = self.announcer(0).see(report, turn.snapshot.round, conditions, self._in_touch(conditions))
+        in_touch, life_s = (
+            self._in_touch(conditions),
+            self._feed.tracker.shelf_life if self._feed else math.inf,
+        )
+        estimate = self.announcer(0).see(report, turn.snapshot.round, conditions, in_touch, life_s)
         return [*actions, Show(estimate)] if estimate else actions
 
     def end(self, conditions: Conditions) -> list[Action]:

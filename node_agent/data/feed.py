@@ -15,6 +15,7 @@ from node_agent.data.plan import StreamPlan
 from node_agent.data.sensor import ScreenedSensor, StreamClock
 from node_agent.data.summary import Summary
 from node_agent.data.tracker import Influence, Tracker, rate_of, scale_of
+from node_agent.data.window import BlockSums
 
 __all__ = ["Alert", "Feed", "feed_of"]
 
@@ -29,7 +30,7 @@ SUSPECT, LEAST_NODES = 5.0, 4
 class Feed(ScreenedSensor):
     def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: StreamClock | None = None) -> None:
         super().__init__(plan, columns, clock)
-        self.tracker = Tracker()
+        self.tracker, self._sums = Tracker(), BlockSums()
 
     @property
     def left_out(self) -> bool:
@@ -89,8 +90,12 @@ class Feed(ScreenedSensor):
     ) -> None:
         """Take in a refresh. `misfit` is this node's score as a suspect, and its column, if not by means."""
         screen, tracker = self.state.screen, self.tracker
+        if not self._plan.replay:
+            tracker.measure_pace(network, self._plan)
         tracker.hear(network, parameters, influence)
-        screen.model = NetworkModel(network.spread, whiteners)
+        screen.model = NetworkModel(
+            network.spread, whiteners, network.mean if network.nodes > 2 else NO_VALUES
+        )
         screen.shared = self._holding > 0 and network.holding > max(network.nodes / 2, 1)
         if network.nodes + self.left_out >= LEAST_NODES and len(self.window) >= LEAST_ROWS // 2:
             score, column = misfit or self._misfit(network)
@@ -132,7 +137,9 @@ class Feed(ScreenedSensor):
         if window.changes < tracker.look_after and not state.jolted and len(window):
             return False
         state.jolted = False
-        return tracker.has_drifted(window, self.clock.now, state.usual_gap, self._plan.tolerance, influence)
+        return tracker.has_drifted(
+            window, self.clock.now, state.usual_gap, self._plan.tolerance, influence, self._sums
+        )
 
     @property
     def _holding(self) -> int:

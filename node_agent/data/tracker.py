@@ -9,13 +9,15 @@ If each node keeps its own change within `tolerance` times its share of the read
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats
+from node_agent.data.plan import StreamPlan
 from node_agent.data.summary import Summary
-from node_agent.data.window import Window
+from node_agent.data.window import BlockSums, Window
 
 #: The summed influence of some rows, given the parameters that the last refresh brought.
 Influence = Callable[[Floats, Floats], Floats]
@@ -27,6 +29,9 @@ ENDS, CLEAR = 1 / 32, 4.0
 #: The root aims at a lag of this share of the tolerance at the moment of a refresh.
 AIM = 0.9
 MOST_SLACK = 10.0
+#: In standard errors.
+CHANCE = 2.0
+ALWAYS = 2**53
 
 
 class Tracker(msgspec.Struct):
@@ -45,8 +50,9 @@ class Tracker(msgspec.Struct):
     since: float = 0.0  # the time from which the network's rate counts
     exact: bool = True  # the estimate is that of all nodes' answers, not just near it
     suspect: bool = False
+    shelf_life: float = math.inf  # how long the window's exact answer stays within the tolerance of itself
     # Since then.
-    look_within: int = 2**53  # changes, where the estimate forgets sooner than the window does
+    look_within: int = ALWAYS  # changes, where the estimate forgets sooner than the window does
     look_after: int = 0  # in the window's changes
     pause_until: int = 0  # in the node's readings
     exceeded: bool = False
@@ -66,14 +72,32 @@ class Tracker(msgspec.Struct):
         self.waiting = self.exceeded = False
         self.look_after = self.told_changes + 1
 
+    def measure_pace(self, network: Summary, plan: StreamPlan) -> None:
+        """Before `hear`. In a time t the mean moves by speed · t, and by chance by √(changes · t) / rows."""
+        before, elapsed = self.network, self.told_at - self.since
+        if before is None or not (network.rows and elapsed > 0):
+            self.shelf_life = 0.0
+            return
+        speed = float(
+            (np.abs((network.mean - before.mean) / elapsed - before.rate) / scale_of(network)).max()
+        )
+        changes = max(abs(network.rows - before.rows) / elapsed, 2 * network.rows / plan.window)
+        chance = CHANCE * math.sqrt(changes) / network.rows
+        pace = chance + math.sqrt(chance**2 + 4 * speed * plan.tolerance)
+        self.shelf_life = (2 * plan.tolerance / pace) ** 2 if pace > 1e-100 else math.inf
+
     def has_drifted(
-        self, window: Window, now: float, gap: float, tolerance: float, influence: Influence
+        self, window: Window, now: float, gap: float, tolerance: float, influence: Influence, sums: BlockSums
     ) -> bool:
         """A trend moves the estimate on while the window waits `gap` for its next reading."""
         own, network = self.own, self.network
         if own is None or network is None or not len(self.pull) or bool(own.rows) != bool(len(window)):
             return True
-        change = influence(self.parameters, window.rows) - self.pull
+        pull = partial(influence, self.parameters)
+        forgets = self.look_within < ALWAYS  # so that a row's pull depends on its place
+        change = (
+            pull(window.rows) if forgets else sums.over(window, pull, self.parameters.tobytes())
+        ) - self.pull
         if own.rate.any():  # only a mean has a rate
             foreseen = own.rows * own.rate + (len(window) - own.rows) * network.rate
             change = change - np.outer(

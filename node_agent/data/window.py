@@ -1,7 +1,7 @@
 """A node's newest readings, in order of time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ from node_agent.arrays import Floats
 TIME, NUMBER, VALUES = 0, 1, slice(2, None)
 #: However short the window, this many readings are kept to judge new ones by.
 HISTORY = 256
+BLOCK = 1024
 
 
 class Window(msgspec.Struct):
@@ -22,6 +23,8 @@ class Window(msgspec.Struct):
     end: int = 0
     newest: float = -math.inf  # the time of the last reading that came in
     changes: int = 0  # how many readings have come in or left
+    passed: int = 0  # how many entries once stood before the first
+    edits: int = 0  # how often entries have changed places
 
     @classmethod
     def empty(cls, columns: int) -> "Window":
@@ -63,6 +66,7 @@ class Window(msgspec.Struct):
             while place > self.start and self.entries.item(place - 1, TIME) > time:
                 place -= 1
             self.entries[place + 1 : self.end + 1] = self.entries[place : self.end]
+            self.edits += 1
         self.entries[place] = entry
         self.end += 1
         self.changes += 1
@@ -83,7 +87,7 @@ class Window(msgspec.Struct):
         self.entries[: self.end - len(found)] = self.entries[: self.end][~gone]
         self.start -= int(gone[: self.start].sum())
         self.end -= len(found)
-        self.changes += len(found)
+        self.changes, self.edits = self.changes + len(found), self.edits + 1
         return found
 
     def _make_room(self) -> None:
@@ -91,4 +95,28 @@ class Window(msgspec.Struct):
         if len(kept) * 9 // 8 + 32 > len(self.entries):
             self.entries = np.zeros((len(kept) * 5 // 4 + 64, kept.shape[1]))
         self.entries.ravel()[: kept.size] = kept.ravel()  # flat, so that an overlap needs no copy
+        self.passed += self.end - len(kept)
         self.start, self.end = len(kept) - size, len(kept)
+
+
+class BlockSums:
+    """Sums a function of rows over a long window, and works out only the blocks of rows that are new."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._sums: dict[int, Floats] = {}  # by where each block begins, among all entries ever
+
+    def over(self, window: Window, summed: Callable[[Floats], Floats], key: object) -> Floats:
+        """`key` changes whenever the function does."""
+        if len(window) < 4 * BLOCK:
+            return summed(window.rows)
+        known, self._key = self._sums if self._key == (key, window.edits) else {}, (key, window.edits)
+        rows, first = window.rows, window.passed + window.start
+        starts = range(-first % BLOCK, len(rows) - BLOCK + 1, BLOCK)
+        self._sums = {
+            first + at: known[first + at] if first + at in known else summed(rows[at : at + BLOCK])
+            for at in starts
+        }
+        ends = np.concatenate([rows[: starts[0]], rows[starts[-1] + BLOCK :]])
+        total: Floats = np.sum([*self._sums.values(), summed(ends)], axis=0)
+        return total

@@ -87,6 +87,26 @@ def test_devices_that_were_suspended_do_not_call_their_expired_readings_current(
     assert {one["status"] for one in fleet.estimates(since)} == {"stale"}
 
 
+def test_windows_that_fill_faster_than_news_travels_are_not_called_current(tmp_path):
+    """The sensors read unlike levels, and start one after another. Then the readings stop."""
+    random, readings = np.random.default_rng(3), []
+    with MemoryFleet(tmp_path, scenario(6, more='stream = { window = "1h" }')) as fleet:
+        fleet.start()
+        for step in range(160):
+            for node in range(6):
+                if (step + node) % 4 == 0 and (step < 4 or step > 30 * node):
+                    readings.append((fleet.clock.time(), 10 * node + random.uniform(-15, 15)))
+                    fleet.push(str(node), [readings[-1][1]])
+            fleet.run(0.25)
+        fleet.run(15)
+        times, values = np.transpose(readings)
+        for one in fleet.estimates():
+            if one["status"] == "current":
+                window = values[times <= one["time"] + 1.5]  # when a reader might have it
+                assert one["estimate"]["mean"][0] == pytest.approx(window.mean(), abs=0.05 * window.std())
+        assert fleet.retained("2")["status"] == "current"
+
+
 def test_a_node_with_no_readings_is_not_a_contributor(tmp_path):
     with MemoryFleet(tmp_path, scenario(3, more='stream = { window = "30s" }')) as fleet:
         fleet.start()
@@ -114,7 +134,7 @@ def test_the_window_survives_a_restart(fleet, ending):
     assert fleet.retained("3")["estimate"]["mean"] == [pytest.approx((8 * mean_of("0123") + 5) / 9)]
 
 
-@pytest.mark.parametrize(("settings", "seconds"), [({}, 30), ({"flush_s": 2}, 2)])
+@pytest.mark.parametrize(("settings", "seconds"), [({}, 5), ({"flush_s": 2}, 2)])
 def test_a_power_cut_loses_only_the_last_seconds(fleet, settings, seconds):
     fleet.stop("1")
     fleet.start("1", **settings)

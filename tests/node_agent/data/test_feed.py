@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from node_agent.data.baseline import NetworkModel
 from node_agent.data.feed import Feed
 from node_agent.data.plan import StreamPlan
 from node_agent.data.summary import Summary
+from node_agent.data.window import BlockSums
 
 
 def noise(count, mean=22.0, spread=1.0, seed=0):
@@ -53,7 +55,7 @@ def test_a_reading_outside_its_valid_range_is_never_learnt():
     assert [(alert.kind, alert.column) for alert in alerts] == [("invalid", "u")]
 
 
-@pytest.mark.parametrize("value", [122.153, 0.0, 25.1])
+@pytest.mark.parametrize("value", [122.153, 3.0, 25.1])
 def test_a_stuck_sensor_is_named_within_20_readings_and_its_whole_run_taken_back(value):
     before, after = noise(500, 24.9), noise(50, 24.9, seed=1)
     feed, alerts, _ = fed([*before, *[value] * 600, *after])
@@ -69,6 +71,7 @@ def test_a_stuck_sensor_is_named_within_20_readings_and_its_whole_run_taken_back
         [20.0] * 300,
         [10.0] * 100 + [30.0] * 100,
         np.round(np.array(noise(2000, 20.1, 0.2)) * 2) / 2,  # a coarse sensor
+        [*np.round(20 + 9 * np.sin(np.arange(300) / 8)), *[17.0] * 700, 18.0],  # whose quantity comes to rest
         [*np.abs(noise(100, 0)), *[0.0] * 200, *np.abs(noise(100, 0, seed=1))],  # a dry spell
     ],
 )
@@ -78,11 +81,33 @@ def test_a_sensor_that_rightly_repeats_itself_is_learnt_in_full(values):
     assert not alerts
 
 
-def test_a_machine_that_is_switched_off_again_and_again_is_called_stuck_only_once():
-    values = [value for lap in range(5) for value in [*noise(60, 500, 5, seed=lap), *[0.0] * 50]]
+def wandering(count, level, step, seed=0):
+    return (level + np.cumsum(noise(count, 0, step, seed))).tolist()
+
+
+@pytest.mark.parametrize("running", [noise(300, 500, 5), wandering(300, 130, 0.3), noise(300, -48, 1)])
+def test_a_machine_that_is_switched_off_is_learnt_in_full_and_never_called_stuck(running):
+    values = [*running, *[0.0] * 400, *running, *[0.0] * 100]
     feed, alerts, _ = fed(values)
-    assert learnt(feed)[60:] == values[110:]
-    assert [alert.kind for alert in alerts].count("stuck") == 1
+    assert learnt(feed) == values
+    assert {alert.kind for alert in alerts} == {"anomaly"}
+
+
+def test_a_thermometer_that_falls_to_0_is_stuck_where_the_network_is_nowhere_near_it():
+    before = wandering(300, 22, 0.02)
+    feed, _, _ = fed(before)
+    feed.state.screen.model = NetworkModel(spread=np.array([2.0]), mean=np.array([21.0]))
+    alerts = [alert for time in range(300, 400) for alert in feed.push(time, [0.0])]
+    assert [alert.time for alert in alerts if alert.kind == "stuck"] == [315]
+    assert learnt(feed) == before
+
+
+@pytest.mark.parametrize(("columns", "shift", "within"), [(1, 0.0, 800), (1, 0.5, 40), (3, 0.0, 70)])
+def test_a_coarse_sensor_that_freezes_is_named_in_the_end(columns, shift, within):
+    rows = np.round([wandering(400, 22, 0.01, seed) for seed in range(columns)], 2).T
+    _, alerts, _ = fed([*rows, *[rows[-1] + shift] * 1000])
+    (stuck,) = [alert for alert in alerts if alert.kind == "stuck"]
+    assert 400 < stuck.time < 400 + within
 
 
 def test_in_a_smooth_signal_a_small_spike_is_found_and_a_small_step_learnt():
@@ -198,3 +223,12 @@ def test_summaries_merge_travel_and_part_as_their_rows_do():
         assert summary.rows == len(rows)
         np.testing.assert_allclose(summary.mean, rows.mean(axis=0), rtol=1e-14)
         np.testing.assert_allclose(summary.spread, rows.std(axis=0), rtol=1e-5)
+
+
+def test_a_long_windows_sum_is_right_however_its_rows_come_and_go():
+    feed, sums = Feed(StreamPlan(keep_rows=5000, screen=False), ["t"]), BlockSums()
+    for time, value in enumerate(noise(12_000)):
+        feed.push(time - 2000 * (time == 9000), [value])
+        if time % 500 == 0:
+            total = sums.over(feed.window, lambda rows: rows.sum(axis=0), key=0)
+            assert total == pytest.approx(feed.window.rows.sum(axis=0), rel=1e-12)
