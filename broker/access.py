@@ -48,6 +48,7 @@ def secured(accounts: Sequence[Account], lines: Sequence[str], live: bool = Fals
         access = ["plugin mosquitto_dynamic_security.so", f"plugin_opt_config_file {LIVE_ACCOUNTS}"]
         access += [
             "# With this plug-in Mosquitto miscounts its memory, and under any limit refuses everyone.",
+            "# The service has LimitDATA instead. By hand, first give `ulimit -d 409600`.",
             "memory_limit 0",
         ]
         files = {LIVE_ACCOUNTS: _live_accounts(accounts)}

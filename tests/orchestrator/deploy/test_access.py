@@ -2,11 +2,14 @@
 
 import json
 import queue
+import re
+import resource
 import ssl
 import subprocess
 import sys
 import tomllib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import paho.mqtt.client as mqtt
@@ -192,3 +195,28 @@ def test_provisioning_again_keeps_old_kits_working_except_the_renewed(new_fleet,
                 assert client.reason == expected
         with log_in(fleet, "agent-1") as client:
             assert client.reason == "Success"
+
+
+@pytest.mark.slow
+def test_a_viewer_that_does_not_read_cannot_exhaust_the_memory_of_a_fleets_broker(new_fleet, tmp_path, until):
+    """The broker runs under the limit that its service has."""
+    with new_fleet(tmp_path, RING) as fleet:
+        unit = (fleet.folder / "brokers/1/consensor-broker.service").read_text()
+        limit, broker = int(re.search(r"LimitDATA=(\d+)M", unit)[1]) << 20, fleet.start_broker()
+        resource.prlimit(broker.pid, resource.RLIMIT_DATA, (limit, limit))
+        passwords = json.loads((fleet.folder / "authority.json").read_text())["passwords"]
+        login = tomllib.loads((fleet.kit("0") / "credentials.toml").read_text())
+        where = fleet.ports[0], fleet.kit("0") / "ca.crt"
+        with Client(*where, "viewer", passwords["viewer"]) as viewer, Client(*where, **login) as device:
+            viewer.listen()
+            viewer.paho.loop_stop()
+            for _ in range(700):
+                with suppress(RuntimeError):  # the broker hangs up when it finds no room
+                    device.paho.publish(f"{PREFIX}/node/0/alert", bytes(10**6)).wait_for_publish(1)
+            viewer.paho.socket().close()
+        status = Path(f"/proc/{broker.pid}/status").read_text()
+        assert 200_000 < int(status.partition("VmHWM:")[2].split()[0]) < 450_000  # kB
+        with Client(*where, "viewer", passwords["viewer"]) as viewer, Client(*where, **login) as device:
+            viewer.listen()
+            device.say("node/0/alert")
+            until(lambda: viewer.topics() == {"node/0/alert"}, "the broker to serve again")
