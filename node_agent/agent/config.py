@@ -18,6 +18,7 @@ T = TypeVar("T")
 Cell = str | int | float | bool
 
 _PATH_KEYS = (
+    "model",
     *("credentials", "ca", "certificate", "key", "state", "job"),
     *("data", "sensor_folder", "topic_credentials", "topic_ca"),
 )
@@ -43,6 +44,7 @@ class Config(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defa
     state: str = ""  # this agent's own folder
     plugins: list[str] = []
     job: str = ""  # a stored job, to run whenever no orchestrator has another
+    model: str = ""  # a file that only this device holds, such as a grid area's own network
     temporary: bool = False  # lives for one run: retains nothing and never waits for the disk
     home_assistant: bool = False
 
@@ -64,7 +66,7 @@ class Config(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defa
     day_first: bool | None = None
     keep_rows: Annotated[int, msgspec.Meta(ge=1)] = 100_000  # the newest, of a stream
     # What a power cut can lose. Each flush may also cost a page, for the file's modification time.
-    flush_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 30.0
+    flush_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 5.0
 
     @property
     def has_source(self) -> bool:

@@ -34,10 +34,12 @@ class Agent:
         self._loop: Loop | None = None
         self._thread = threading.Thread()
         self._failure: Exception | None = None
+        self._serving = False
 
     def __enter__(self) -> Self:
         self._loop, self._failure = Loop(self._config, pushed=True), None
         self._thread = threading.Thread(target=self._serve, args=[self._loop], name="consensor", daemon=True)
+        self._serving = True
         self._thread.start()
         return self
 
@@ -55,7 +57,7 @@ class Agent:
         Raises `InputError` if a column is absent, or with whatever has ended the agent.
         """
         loop = self._loop
-        if loop is None or loop.sensor is None or not self._thread.is_alive() or self._failure:
+        if loop is None or loop.sensor is None or not self._serving:
             ended = "its node is retired" if loop and loop.retired else "use it inside a `with` block"
             raise self._failure or RunError(f"the agent is not running: {ended}")
         with loop.lock:
@@ -72,5 +74,8 @@ class Agent:
         try:
             with loop:
                 loop.serve()
+                self._serving = False  # before the journal is closed
         except Exception as error:
             self._failure = error
+        finally:
+            self._serving = False

@@ -11,6 +11,7 @@ from node_agent.agent.config import Config
 from node_agent.algorithm import Report
 from node_agent.arrays import Plain
 from node_agent.data.sources import Record
+from node_agent.errors import InputError
 from node_agent.transport.protocol import Assign
 
 
@@ -32,4 +33,11 @@ def record_feed(assign: Assign, config: Config) -> RecordFeed | None:
     if kind is None or "rows" in assign.data[0] or "problem" in assign.data[0]:
         return None
     family = importlib.import_module(f"node_agent.algorithms.{kind.problem}")
-    return family.intake(assign.data[0]) if hasattr(family, "intake") else None
+    if not hasattr(family, "intake"):
+        return None
+    try:
+        model = Path(config.model).read_bytes() if config.model else None
+    except OSError as error:
+        raise InputError(f"model: {config.model}: {error.strerror}") from error
+    feed: RecordFeed = family.intake(assign.data[0], model)
+    return feed

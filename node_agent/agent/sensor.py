@@ -20,7 +20,7 @@ from node_agent.agent.state_folder import StateFolder
 from node_agent.data.alerts import Alert, Kind
 from node_agent.data.feed import Feed
 from node_agent.data.plan import StreamPlan
-from node_agent.data.sources import Intake, Program, Reading, Record, Source, SourceState, StandardInput
+from node_agent.data.sources import Intake, Program, Record, Source, SourceState, StandardInput
 from node_agent.data.window import HISTORY
 from node_agent.errors import InputError
 from node_agent.transport.protocol import Assign, SensorHealth
@@ -76,8 +76,12 @@ class DeviceSensor:
     def push(self, values: Mapping[str, object] | Sequence[object], at: float | None) -> list[Alert]:
         if at is not None and not -math.inf < at < self._clock.time() + WARM_UP_S:
             raise InputError(f"time: {at!r} is not a Unix time in seconds that has come")
-        if reading := self._intake.reading_of(values, at):
-            self._learn([reading], own_times=at is not None or self._own_times)
+        feed, journal = self.feed, self._journal
+        if feed and (reading := self._intake.reading_of(values, at)):
+            own_time = at is not None or self._own_times
+            entry = self._learn(feed, reading.time if own_time else reading.received, reading.values)
+            if journal and journal.add(entry, "", self._clock.monotonic()):
+                self._flush_if_due(feed)
         alerts, self._alerts = self._alerts, []
         return alerts
 
@@ -189,20 +193,21 @@ class DeviceSensor:
         )
 
     def _take(self) -> None:
-        if readings := self._intake.take():
-            self._is_finished_table = False
-            self._learn(readings, own_times=self._own_times)
+        if (feed := self.feed) and (readings := self._intake.take()):
+            self._is_finished_table, own_times = False, self._own_times
+            entries = [
+                self._learn(feed, one.time if own_times else one.received, one.values) for one in readings
+            ]
+            if self._journal and self._journal.add(
+                b"".join(entries), readings[-1].position, self._clock.monotonic()
+            ):
+                self._flush_if_due(feed)
 
-    def _learn(self, readings: list[Reading], own_times: bool) -> None:
-        feed, entries = self.feed, []
-        assert feed
-        for reading in readings:
-            at = reading.time if own_times else reading.received
-            self._alerts += feed.push(at, reading.values)
-            entries.append((at, feed.mark, reading.values))
-        if self._journal:
-            self._journal.add(entries, readings[-1].position, self._clock.monotonic())
-            self._flush_if_due(feed)
+    def _learn(self, feed: Feed, at: float, values: Sequence[float]) -> bytes:
+        """Returns the reading's entry in the journal."""
+        if alerts := feed.push(at, values):
+            self._alerts += alerts
+        return self._journal.pack(at, feed.mark, *values) if self._journal else b""
 
     def _flush_if_due(self, feed: Feed) -> None:
         if self._journal and (now := self._clock.monotonic()) >= self._journal.due:
@@ -210,10 +215,10 @@ class DeviceSensor:
             self._journal.trim(feed.window.oldest, HISTORY, 2 * feed.plan.keep_rows + HISTORY)
 
     def _settle(self) -> None:
-        if self.feed:
-            self._take()
+        self._take()
         if self._journal:
             self._journal.flush(self._clock.monotonic())
+            self._journal.close()
 
     def _new_intake(self, columns: Sequence[str], numeric: bool = True) -> Intake:
         config = self._config

@@ -13,6 +13,7 @@ from node_agent.data.tables.records import Fields
 from node_agent.data.tables.stream import UNREADABLE, SkippedError
 
 _UNSET_CLOCK = 978_307_200  # 2001; a clock that lost its battery starts in 1970 or 2000
+_FIRST_COMPACT_DATE = 1_900_000_000  # 1900010100 would be a date and an hour
 _AHEAD_S, _NEAR_S = 60, 600
 
 
@@ -75,12 +76,17 @@ class Stamps:
         self._finder = Finder(list(map(plain_path, self.names)))
         self._likely_keys = lru_cache(maxsize=32)(_time_keys)
 
+    def keys(self, fields: tuple[str, ...]) -> list[str | None]:
+        """The fields that hold the time. A line with no header calls its stamp `time`."""
+        keys = self._finder.keys(fields)
+        return keys if keys and None not in keys else self._likely_keys(fields)
+
+    def may_be_among(self, fields: Sequence[str]) -> bool:
+        return any(map(Header.of(fields).find, self.names)) or bool(_time_keys(tuple(fields)))
+
     def time_of(self, fields: Fields, received: float) -> float:
         """Raises `SkippedError` only if a `time_column` was named."""
-        keys = (self._finder.keys if self.names else self._likely_keys)(tuple(fields))
-        if self.names and None in keys:  # a line with no header calls its stamp `time`
-            keys = self._likely_keys(tuple(fields))
-        if not keys:
+        if not (keys := self.keys(tuple(fields))):
             return received
         text = " ".join(str(fields[key]) for key in keys if key)
         try:
@@ -106,6 +112,11 @@ class Stamps:
             if abs(times.parse_time(text, day_first) - received) < 86_400:
                 self._day_first = day_first
         return times.parse_time(text, self._day_first, self._is_local)
+
+
+def is_unix(number: float, now: float) -> bool:
+    """Whether a stamp can only be Unix seconds that are to be believed."""
+    return _UNSET_CLOCK < number < min(now + _AHEAD_S, _FIRST_COMPACT_DATE)
 
 
 def _time_keys(fields: tuple[str, ...]) -> list[str | None]:

@@ -1,14 +1,18 @@
 """The bounded queue between a device's sources and its agent. Bad input is counted, and stops nothing."""
 
+import math
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import repeat
+from typing import Any
 
 import msgspec
 
-from node_agent.data.sources.fields import Finder, Stamps, numbers_of, passes, plain_path
+from node_agent.data.sources.fields import Finder, Stamps, is_unix, numbers_of, passes, plain_path
+from node_agent.data.sources.pattern import LinePattern
 from node_agent.data.tables import files, records
 from node_agent.data.tables.cells import Numbers, is_number
 from node_agent.data.tables.header import Header, listing
@@ -17,6 +21,7 @@ from node_agent.data.tables.stream import UNREADABLE, LineReader, SkippedError
 from node_agent.errors import InputError
 
 JOIN_S = 900  # how long a value from one topic waits for those from the others
+_BURST = 16  # so many lines are worth making a pattern for
 _FAILURES_TO_RELEARN = 5  # a garbled first line must not fix the decimal mark for good
 
 
@@ -27,7 +32,7 @@ class Record(msgspec.Struct, frozen=True):
     position: str = ""  # where a `LogFile` would resume after this record
 
 
-class Reading(msgspec.Struct, frozen=True):
+class Reading(msgspec.Struct, frozen=True, gc=False):
     time: float
     received: float
     values: tuple[float, ...]  # finite, in the order of the columns
@@ -62,11 +67,13 @@ class Intake:
         self._paths, self._where = dict(paths or {}), dict(where or {})
         self._new_format = partial(Numbers, missing, decimal)
         self._stamps, self._filter = Stamps(time_column, day_first), Finder(list(self._where))
-        self._lock = threading.Condition()
+        self._lock = threading.RLock()
+        self._room = threading.Condition(self._lock)
         self._readings: deque[Reading] = deque(maxlen=capacity)
         self._records: deque[Record] = deque(maxlen=capacity)
         self._skipped: Counter[str] = Counter()
         self._failures = 0
+        self._last_fields: Fields = {}
         self._reader = LineReader((), self._new_format())
         self.select(columns)
 
@@ -82,6 +89,7 @@ class Intake:
             self.columns = list(columns)
             self._names = [plain_path(self._paths.get(column, column)) for column in columns]
             self._finder = Finder(self._names)
+            self._are_bare = self._names == self.columns and not self._stamps.may_be_among(columns)
             self._reader = self._reader.with_columns(self._names, self._numeric)
             self._waiting: dict[int, tuple[object, float]] = {}
             self._readings.clear()
@@ -90,6 +98,17 @@ class Intake:
     def line(self, line: str | bytes, position: str = "") -> None:
         """JSON, a header, or a delimited row."""
         self._attempt(lambda: self._reader.read(_text(line)), position)
+
+    def lines(self, lines: Sequence[bytes]) -> None:
+        """As `line` for each. Those that differ from the one before only in their numbers go faster."""
+        with self._lock:
+            at, tries = 0, len(lines) // _BURST
+            while at < len(lines):
+                before = self.accepted
+                self.line(lines[at])
+                at += 1
+                if tries and self.accepted == before + 1:
+                    at, tries = at + self._queue_alike(lines[at - 1], lines[at:]), tries - 1
 
     def message(self, topic: str, payload: str | bytes, retained: bool = False) -> None:
         """An MQTT message. A retained one is of unknown age, so it is no new reading."""
@@ -106,6 +125,10 @@ class Intake:
     ) -> Reading | None:
         """As `push`, without the queue. A bad value gives None, and an absent column an `InputError`."""
         with self._lock:
+            if plain := self._plain(values):
+                self.accepted += 1
+                self.last_arrival = now = self._clock()
+                return Reading(now if time is None else time, now, plain)
             try:
                 fields = self._pushed(values)
                 cells = self._cells(fields)
@@ -122,18 +145,18 @@ class Intake:
 
     def take(self) -> list[Reading]:
         with self._lock:
-            self._lock.notify_all()
+            self._room.notify_all()
             return [self._readings.popleft() for _ in range(len(self._readings))]
 
     def take_records(self) -> list[Record]:
         with self._lock:
-            self._lock.notify_all()
+            self._room.notify_all()
             return [self._records.popleft() for _ in range(len(self._records))]
 
-    def wait_for_room(self, timeout_s: float) -> bool:
+    def wait_for_room(self, timeout_s: float, lines: int = 1) -> bool:
         """For a source that can wait, as a file or a pipe can."""
         with self._lock:
-            return self._lock.wait_for(self._has_room, timeout_s)
+            return self._room.wait_for(partial(self._has_room, lines), timeout_s)
 
     def count(self, reason: str, cause: str = "") -> None:
         with self._lock:
@@ -145,8 +168,44 @@ class Intake:
         with self._lock:
             return dict(self._skipped)
 
-    def _has_room(self) -> bool:
-        return len(self._readings) + len(self._records) < self._capacity
+    def _has_room(self, lines: int = 1) -> bool:
+        return len(self._readings) + len(self._records) <= max(self._capacity - lines, 0)
+
+    def _plain(self, values: object) -> tuple[float, ...]:
+        """Pushed values that are just the columns' and need no closer look; else nothing."""
+        if (
+            not self._are_bare
+            or not isinstance(values, (dict, list, tuple))
+            or len(values) != len(self.columns)
+        ):
+            return ()
+        cells: Iterable[Any] = map(values.get, self.columns) if isinstance(values, dict) else values
+        try:
+            numbers = tuple(map(math.ldexp, cells, repeat(0)))  # unlike `float`, it refuses text
+        except (TypeError, OverflowError):
+            return ()
+        codes = self._reader.format.codes
+        return numbers if math.isfinite(sum(numbers)) and not (codes and set(codes) & set(numbers)) else ()
+
+    def _queue_alike(self, model: bytes, lines: Sequence[bytes]) -> int:
+        """Queue the first lines that are like the one just queued. Returns how many there were."""
+        fields, format, width = self._last_fields, self._reader.format, len(self.columns)
+        text, stamps = _text(model), self._stamps.keys(tuple(fields))
+        plain = format.mark == "." or (format.mark is None and records.is_json(text))
+        if self._where or not (plain and self._numeric) or any(map(is_number, self._names)):
+            return 0
+        pattern = LinePattern.of(text, [*self._cells(fields), *(fields.get(key or "") for key in stamps)])
+        if pattern is None or len(stamps) > 1:
+            return 0
+        now, codes, readings = self._clock(), set(format.codes), []
+        for line in lines[: self._capacity - len(self._readings)]:
+            numbers = pattern.numbers(line)
+            if not numbers or not codes.isdisjoint(numbers) or (stamps and not is_unix(numbers[-1], now)):
+                break
+            readings.append(Reading(numbers[-1] if stamps else now, now, tuple(numbers[:width])))
+        self._readings += readings
+        self.accepted += len(readings)
+        return len(readings)
 
     def _attempt(
         self,
@@ -189,6 +248,7 @@ class Intake:
         if not had_room:
             self.count("queue full")
         self.accepted, self.last_arrival, self._failures = self.accepted + 1, now, 0
+        self._last_fields = fields
 
     def _cells(self, fields: Fields) -> list[object]:
         keys = self._finder.keys(tuple(fields))

@@ -10,6 +10,7 @@ import json
 import os
 import zlib
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
 
@@ -109,7 +110,8 @@ class LogFile(Source):
         self._file.seek(before := self._offset)
         while not self._closing.is_set() and (chunk := self._file.read(READ_BYTES)):
             text, kept = self._recent + chunk, len(self._recent)
-            for line, end in self._splitter.lines(chunk):
+            ends = accumulate(map(len, chunk.splitlines(keepends=True)))
+            for line, end in zip(self._splitter.lines(chunk), ends, strict=False):
                 if not self._is_line_taken:
                     checksum = zlib.crc32(text[max(kept + end - _CHECKED_BYTES, 0) : kept + end])
                     self._feed(line, self._position(self._offset + end, checksum))

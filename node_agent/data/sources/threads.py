@@ -6,7 +6,7 @@ import select
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ from node_agent.processes import Supervisor
 
 POLL_S = 0.25
 READ_BYTES = 1 << 16
+_BATCH_LINES = 1000
 _BACKLOG_LINES = 50  # more than this in one poll are not live
 
 
@@ -62,6 +63,14 @@ class Source(ABC):
                 self._intake.line(line, position)
                 return
 
+    def _feed_all(self, lines: Sequence[bytes]) -> None:
+        for start in range(0, len(lines), _BATCH_LINES):
+            batch = lines[start : start + _BATCH_LINES]
+            while not self._intake.wait_for_room(POLL_S, len(batch)):
+                if self._closing.is_set():
+                    return
+            self._intake.lines(batch)
+
 
 class Splitter:
     """Cuts bytes into lines. Of a line past the limit it holds only enough to have it refused."""
@@ -69,15 +78,12 @@ class Splitter:
     def __init__(self) -> None:
         self.unfinished = b""
 
-    def lines(self, chunk: bytes) -> Iterator[tuple[bytes, int]]:
-        """Each line that the chunk completes, and where in the chunk it ends."""
-        end = 0
-        for piece in chunk.splitlines(keepends=True):
-            end += len(piece)
-            line = (self.unfinished + piece)[: files.MAX_LINE_CHARACTERS + 1]
-            self.unfinished = b"" if piece.endswith((b"\n", b"\r")) else line
-            if not self.unfinished:
-                yield line, end
+    def lines(self, chunk: bytes) -> list[bytes]:
+        """Those that the chunk completes."""
+        lines = chunk.splitlines(keepends=True)
+        lines[0] = (self.unfinished + lines[0])[: files.MAX_LINE_CHARACTERS + 1]
+        self.unfinished = b"" if chunk.endswith((b"\n", b"\r")) else lines.pop()
+        return lines
 
 
 class StandardInput(Source):
@@ -92,9 +98,9 @@ class StandardInput(Source):
         while not self._closing.is_set():
             if select.select([self._descriptor], [], [], POLL_S)[0]:
                 chunk = os.read(self._descriptor, READ_BYTES)
-                for line, _ in splitter.lines(chunk or b"\n"):
-                    self._feed(line)
-                    count += 1
+                lines = splitter.lines(chunk or b"\n")
+                self._feed_all(lines)
+                count += len(lines)
                 if not chunk:
                     self.detail = "standard input has ended"
                     return
@@ -121,7 +127,6 @@ class Program(Source):
         self.caught_up.set()
         with self._supervisor as supervisor:
             while not self._closing.is_set():
-                for line in supervisor.lines(POLL_S):
-                    self._feed(line)
+                self._feed_all(list(supervisor.lines(POLL_S)))
                 self.detail = supervisor.problem
                 self.state = SourceState.RUNNING if supervisor.running else SourceState.RESTARTING

@@ -12,9 +12,8 @@ def opened(folder):
 
 
 def add(journal, first, count):
-    journal.add(
-        [(time, 0, (time, -time)) for time in range(first, first + count)], f"after {first + count}", 0.0
-    )
+    entries = b"".join(journal.pack(time, 0, time, -time) for time in range(first, first + count))
+    journal.add(entries, f"after {first + count}", 0.0)
 
 
 STEPS = st.tuples(st.sampled_from([1, 3, 40, 4000, 12_000]), st.sampled_from(["", "flush", "kill", "cut"]))
@@ -48,19 +47,20 @@ def test_a_torn_write_costs_only_its_own_readings(tmp_path):
     raw = bytearray(segment.read_bytes())
     raw[len(raw.rstrip(b"\0")) - 20] ^= 1
     segment.write_bytes(raw)
+    (tmp_path / "tail").unlink()
     journal, times = opened(tmp_path)
     add(journal, 20, 2)
     journal.flush(0.0)
     assert times == [0, 1, 2, 3, 4] and opened(tmp_path)[1] == [*times, 20, 21]
 
 
-def test_a_tail_that_was_flushed_but_not_removed_is_not_read_twice(tmp_path):
+def test_what_the_tail_still_holds_after_a_flush_is_not_read_twice(tmp_path):
     journal, _ = opened(tmp_path)
-    add(journal, 0, 3)
-    tail = (tmp_path / "tail").read_bytes()
+    for first in range(3):
+        add(journal, first, 1)
     journal.flush(0.0)
-    (tmp_path / "tail").write_bytes(tail)
-    assert opened(tmp_path)[1] == [0, 1, 2]
+    add(journal, 3, 1)
+    assert opened(tmp_path)[1] == [0, 1, 2, 3]
 
 
 def test_the_disk_holds_little_more_than_the_window(tmp_path):

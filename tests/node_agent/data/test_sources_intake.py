@@ -6,6 +6,8 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from node_agent.data.sources import Intake
 from node_agent.data.tables import files
@@ -253,3 +255,31 @@ def test_a_device_needs_no_table_library():
         "import sys, node_agent.data.sources; print({'chardet', 'orchestrator', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "set()\n"
+
+
+LAYOUTS = [
+    "{0},{1}",
+    "{1} {0}",
+    "{2},{0},{1}",
+    "t={0} u={1} rssi=-{3}",
+    "{0};{1}",
+    '{{"time": {2}, "AM2301": {{"t": {0}, "u": "{1}"}}, "7": {3}}}',
+    '{{"u": {1}, "t": {0}, "ts": {3}}}',
+]
+CELLS = ["21.5", "-3", "0", "1.234", "55.25", "-99", "007", "1e3", "21,5", "nan", "", "7", "21.5"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@given(seed=st.integers(0, 10**6), layout=st.sampled_from(LAYOUTS), oddness=st.sampled_from([0, 0.02, 0.2]))
+def test_a_burst_of_lines_is_read_as_they_are_one_by_one(seed, layout, oddness):
+    draw, lines = random.Random(seed), []
+    for number in range(100):
+        cells = [draw.choice(CELLS) if draw.random() < oddness else f"{draw.gauss(9, 9):.2f}" for _ in "tu"]
+        stamp = 5 if draw.random() < oddness else 1_799_999_000.5 + number
+        odd = draw.choice(["u,t", "t u", draw.choice(LAYOUTS)]) if draw.random() < oddness / 2 else layout
+        lines.append(f"{odd.format(*cells, stamp, number)}\n".encode())
+    burst, single = (Intake(["t", "u"], missing=[-99], clock=lambda: 1.8e9) for _ in range(2))
+    burst.lines(lines)
+    for line in lines:
+        single.line(line)
+    assert (burst.take(), burst.counts(), burst.accepted) == (single.take(), single.counts(), single.accepted)
