@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from node_agent.arrays import Floats, Ints
+from orchestrator.core.aggregation import mean_of
 from orchestrator.core.results import Table
 
 MOST_POINTS = 1000
@@ -38,7 +39,7 @@ def curve(history: Table, metric: str, against: str = "round") -> Curve | None:
     trials, rounds, xs, values = (column[known] for column in (trials, rounds, xs, values))
     rows = _rows_by_round(trials, rounds)
     values = values[rows]
-    mean = 10 * np.log10((10 ** (values / 10)).mean(0)) if metric.endswith("_db") else values.mean(0)
+    mean = np.array([mean_of(metric, own) for own in values.T.tolist()])
     x = np.maximum.reduce(xs[rows]) if against == "round" else xs[rows].mean(0)
     kept = outline(mean)
     return Curve(x[kept], mean[kept], *np.percentile(values[:, kept], BAND, axis=0))
