@@ -285,9 +285,8 @@ def main(words: list[str]) -> None:
                 )
                 print(f"| {name} | {' | '.join(cells)} |", flush=True)
         demo = cpu_s(partial(command, "run", "demo", "--out", Path(scratch, "demo")))
-    print(
-        f"\n`consensor --help` takes {cpu_s(partial(command, '--help'))} s, and `consensor run demo` {demo} s."
-    )
+    helping = cpu_s(partial(command, "--help"))
+    print(f"\n`consensor --help` takes {helping} s, and `consensor run demo` {demo} s.")
 
 
 if __name__ == "__main__":
