@@ -115,7 +115,8 @@ def _save(result: Run, scenario: loading.Scenario, inputs: Inputs, folder: Outpu
         storage.write(result, staging)
         inputs.copy_into(staging)
 
-    result.scenario = scenario.resolved(folder.path, inputs)
+    result.scenario = inputs.saved_in(Path(), result.scenario)
+    scenario.shorten_paths(result.scenario, folder.path)
     if inputs.unwritten:
         result.notes.append(f"The saved scenario cannot run by itself: {inputs.unwritten}.")
     folder.save(write)

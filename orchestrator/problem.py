@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
@@ -115,10 +116,10 @@ class Score:
 
 @dataclass
 class Evaluation:
-    """What a scorer makes of a run's last seen."""
+    """What a scorer makes of the last round that was scored."""
 
     estimate: Plain  # for summary.json, in the data's own units; JSON types only
-    metrics: Metrics = field(default_factory=dict)  # those too dear to compute for every seen
+    metrics: Metrics = field(default_factory=dict)  # those too dear to compute for every round
     errors: Floats | None = None  # replaces the last score's
     notes: list[str] = field(default_factory=list)  # sentences that the user should read
     tables: dict[str, Columns] = field(default_factory=dict)  # each is saved as CSV
@@ -139,7 +140,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def conclude(self, seen: ScoringInput) -> Evaluation:
-        """Called once, with the last seen that was scored."""
+        """Called once, with the last round that was scored."""
 
 
 class Instance(ABC):
@@ -182,20 +183,15 @@ class Problem(ABC):
     #: What the `problem` of an algorithm for it says, if that is not the name of its kind.
     family: ClassVar[str | None] = None
     default_algorithm: ClassVar[str | None]  # None: the first that its plug-in defines
-    metric_names: ClassVar[
-        tuple[str, ...]
-    ]  # all that `[expect]` may name; the table shows them in this order
+    #: All that `[expect]` may name. The table shows them in this order.
+    metric_names: ClassVar[tuple[str, ...]]
 
-    #: Where the data name the nodes. They come first in the network, which may add relays after them.
-    node_ids: Sequence[str] | None = None
     #: The network's size where neither the data nor `[network]` give one.
     default_nodes: int = 20
     #: Pairs of node numbers (links, 2) that are the network unless `[network]` says otherwise.
     links: Ints | None = None
     #: What was read from the user's table of readings.
     readings: Readings | None = None
-    rows_used: int | None = None
-    skipped: Mapping[str, int] = {}  # rows, by reason
 
     @abstractmethod
     def __init__(self, spec: Any, folder: Path, seed: int) -> None:
@@ -203,6 +199,20 @@ class Problem(ABC):
 
     @abstractmethod
     def draw(self, setting: Setting) -> Instance: ...
+
+    @cached_property
+    def node_ids(self) -> Sequence[str] | None:
+        """Where the data name the nodes. They come first in the network, which may add relays after them."""
+        return self.readings.nodes if self.readings else None
+
+    @cached_property
+    def rows_used(self) -> int | None:
+        return self.readings.rows_used if self.readings else None
+
+    @cached_property
+    def skipped(self) -> Mapping[str, int]:
+        """Rows, by reason."""
+        return self.readings.skipped if self.readings else {}
 
     @classmethod
     def path_keys(cls, spec: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """The `consensor` command. A module in `commands` holds one subcommand, as its `command` or its `app`."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -14,6 +15,8 @@ from node_agent.version import __version__
 from orchestrator.cli import commands
 
 MOST_PROBLEMS = 30
+#: By default the garbage collector goes over the libraries' objects again and again while they load.
+YOUNG_OBJECTS = 100_000
 
 
 def _show_version(asked: bool) -> None:
@@ -29,7 +32,8 @@ def _options(
 ) -> None: ...
 
 
-def build() -> typer.Typer:
+def build(only: str = "") -> typer.Typer:
+    """If `only` names a subcommand, the others are not loaded."""
     app = typer.Typer(
         help="Estimation without a centre. Try `consensor run demo`.",
         no_args_is_help=True,
@@ -39,7 +43,7 @@ def build() -> typer.Typer:
     )
     app.callback()(_options)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in sorted(names, key=lambda name: name != "run"):
+    for name in [only] if only in names else sorted(names, key=lambda name: name != "run"):
         module = importlib.import_module(f"orchestrator.cli.commands.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
@@ -52,12 +56,13 @@ def main() -> None:
     # The matrices are small, so more threads cost more than they give, and change the last digits.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    gc.set_threshold(YOUNG_OBJECTS)
     # Save and clean up as for Ctrl-C, also when the terminal closes, unless under nohup.
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     try:
-        build()()
+        build("".join(sys.argv[1:2]))()
     except InputError as error:
         for problem in error.problems[:MOST_PROBLEMS]:
             print(f"error: {problem}", file=sys.stderr)
@@ -67,3 +72,5 @@ def main() -> None:
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares a last collection of everything

@@ -120,9 +120,8 @@ def _show_table(run: RunResult) -> None:
         table.add_column(name, justify="left" if name in ("algorithm", "status") else "right")
     for row in zip(*columns.values(), strict=True):
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False, width=400).print(
-        "", table, ""
-    )  # cuts no figure short
+    console = Console(markup=False, emoji=False, highlight=False, width=400)  # cuts no figure short
+    console.print("", table, "")
 
 
 def _columns(run: RunResult) -> dict[str, list[str]]:

@@ -28,6 +28,7 @@ class OutputFolder:
         self.path = path
         self._recognise = recognise
         self._inputs = {file.resolve() for file in inputs}
+        self._digests: dict[tuple[str, int, int, int], str] = {}  # by name, inode, size and time
 
     def refuse_to_replace(self, patterns: Iterable[str]) -> None:
         """Raise `InputError` if a file that is not ours matches any of these globs."""
@@ -56,7 +57,8 @@ class OutputFolder:
 
     def _move_in(self, staging: Path, replace_all: bool) -> None:
         ours = self._ours()
-        new = {_name(file, staging): _digest(file) for file in sorted(staging.rglob("*")) if file.is_file()}
+        names = [_name(file, staging) for file in sorted(staging.rglob("*")) if file.is_file()]
+        new = {name: self._digest(staging, name) for name in names}
         for name in new.keys() - ours.keys():
             if (target := self.path / name).exists() or target.is_symlink():
                 raise FileExistsError(0, "is not an earlier run's, so it stays", target)
@@ -83,10 +85,17 @@ class OutputFolder:
         for name, written in listed.items():
             file = (home / name).resolve()
             if file == home / name and file.is_relative_to(home) and file.is_file():
-                digest = _digest(file)
+                digest = self._digest(home, name)
                 if written in (None, digest) and file not in self._inputs:
                     found[name] = digest
         return found
+
+    def _digest(self, folder: Path, name: str) -> str:
+        status = (folder / name).stat()
+        if (key := (name, status.st_ino, status.st_size, status.st_mtime_ns)) not in self._digests:
+            with (folder / name).open("rb") as file:
+                self._digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
+        return self._digests[key]
 
 
 @contextmanager
@@ -132,8 +141,3 @@ def _check_room(path: Path, force: bool) -> None:
 
 def _name(file: Path, folder: Path) -> str:
     return file.relative_to(folder).as_posix()
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

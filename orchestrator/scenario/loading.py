@@ -47,21 +47,18 @@ class Scenario:
         built_in = all(type(entry.algorithm).__module__.startswith("node_agent.") for entry in self.entries)
         return not built_in or self.kind not in problem_registry.BUILT_IN
 
-    def resolved(self, home: Path | None = None, inputs: Inputs | None = None) -> Plain:
-        """The scenario with every default filled in, ready to be saved as TOML in the folder `home`.
-
-        Paths are absolute, unless they and `home` are under the working folder: then all can move together.
-        The files of `inputs` are taken to be saved in `home` too.
-        """
+    def resolved(self) -> Plain:
+        """The scenario with every default filled in and every path absolute, ready to be saved as TOML."""
         table = self._filled_in()
         for section, key in self.paths_in(table):
-            path = Path(os.path.normpath(self.folder / os.path.expanduser(section[key])))  # noqa: PTH111
-            if inputs and path.parent == inputs.folder:
-                section[key] = inputs.saved_in(Path(), str(path))
-                continue
-            together = home and all(one.is_relative_to(Path.cwd()) for one in (path, home.resolve()))
-            section[key] = os.path.relpath(path, home.resolve()) if home and together else str(path)
+            section[key] = os.path.normpath(self.folder / os.path.expanduser(section[key]))  # noqa: PTH111
         return table
+
+    def shorten_paths(self, table: Plain, home: Path) -> None:
+        """Make paths relative to `home` where both are under the working folder, and so can move together."""
+        for section, key in self.paths_in(table):
+            if all(path.is_relative_to(Path.cwd()) for path in (Path(section[key]), home.resolve())):
+                section[key] = os.path.relpath(section[key], home.resolve())
 
     def _filled_in(self) -> Plain:
         table = msgspec.to_builtins(self.spec)

@@ -11,7 +11,6 @@ import typer
 
 from node_agent.errors import InputError
 from orchestrator.cli.arguments import Force, Settings, overrides_from
-from orchestrator.core.output_folder import remove_if_unused
 
 
 def command(
@@ -87,6 +86,8 @@ def _subfolder(out: Path, names: list[str], index: int) -> Path:
 @contextmanager
 def _new_folder(name: str) -> Iterator[Path]:
     """Made at once, so that two runs in the same second get different ones. It is removed if left unused."""
+    from orchestrator.core.output_folder import remove_if_unused
+
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for number in count(1):
         folder = Path("results", f"{stem}-{number}" if number > 1 else stem)

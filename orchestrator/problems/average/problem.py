@@ -35,7 +35,6 @@ class AverageProblem(Problem):
         self.readings = None if spec.data is None else load_readings(spec, folder)
         if readings := self.readings:
             vectors.check_readings(readings.rows, readings.columns)
-            self.node_ids, self.rows_used, self.skipped = readings.nodes, readings.rows_used, readings.skipped
 
     def draw(self, setting: Setting) -> Instance:
         size = len(setting.node_ids)

@@ -40,11 +40,6 @@ class AdaptedProblem(Problem):
         self._own = self.definition(**{key: getattr(spec, key) for key in self.definition.__struct_fields__})
         if spec.data is not None:
             self.readings = load_readings(spec, folder, [spec.target] if spec.target else [])
-            self.node_ids, self.rows_used, self.skipped = (
-                self.readings.nodes,
-                self.readings.rows_used,
-                self.readings.skipped,
-            )
 
     @classmethod
     def path_keys(cls, spec: Any) -> list[str]:

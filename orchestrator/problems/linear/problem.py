@@ -54,7 +54,6 @@ class LinearProblem(Problem):
         if spec.data is not None and spec.target:
             readings = self.readings = load_readings(spec, folder, [spec.target])
             vectors.check_readings(readings.rows, [*readings.columns, spec.target])
-            self.node_ids, self.rows_used, self.skipped = readings.nodes, readings.rows_used, readings.skipped
 
     def draw(self, setting: Setting) -> Instance:
         spec, size = self._spec, len(setting.node_ids)
