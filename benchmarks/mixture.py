@@ -89,7 +89,7 @@ def one_pass(rows: int, dimension: int, components: int, variational: bool) -> s
         local = LocalData(np.split(data, NODES), settings, 1.0 if variational else None)
         fitting = local.alone()
         statistics = fitting.statistics_behind(start)
-        return lambda: CentralEM().iterate(fitting, statistics, fitting.first_counts(statistics))
+        return lambda: CentralEM().iterate(fitting, statistics, fitting.first_counts(statistics[:, 0]))
 
     def peer_pass() -> None:
         peer._m_step(data, peer._e_step(data)[1])

@@ -66,7 +66,7 @@ class References:
 def _plain_steps(centre: Centre, start: Floats) -> Selection:
     fitting = centre.fitting
     statistics = fitting.statistics_behind(start)
-    counts = fitting.first_counts(statistics)
+    counts = fitting.first_counts(statistics[:, 0])
     for _ in range(MOST_PLAIN_STEPS):
         shares, before = fitting.e_step(statistics, counts), statistics
         statistics, counts = shares.sum(axis=0), shares[..., 0]
@@ -77,7 +77,7 @@ def _plain_steps(centre: Centre, start: Floats) -> Selection:
 
 def _settle(centre: Centre, selection: Selection) -> Reference:
     fitting, statistics = centre.fitting, centre.refined(selection, TOLERANCE)
-    counts = fitting.evaluate(statistics, centre.counts).counts
+    counts = fitting.evaluate(fitting.inference.point(statistics), centre.counts).counts
     merit = (selection.current.objective - centre.size_cost(statistics)) / float(fitting.columns.count)
     return Reference(
         fitting.estimate(statistics), fitting.weights(statistics, counts), statistics, counts, merit

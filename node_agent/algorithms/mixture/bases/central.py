@@ -48,7 +48,7 @@ class Central(NodeAlgorithm, MixtureTraits, frozen=True, kw_only=True):
     def init(self, local: Fitting) -> Iterate:
         given = local.local.settings.start
         statistics = Centre(local).start() if given is None else local.statistics_behind(given)
-        return Iterate(statistics, local.first_counts(statistics))
+        return Iterate(statistics, local.first_counts(statistics[:, 0]))
 
     def absorb(self, local: Fitting, state: Iterate, inbox: Sequence[Message], tick: Tick) -> Iterate:
         if state.settled:

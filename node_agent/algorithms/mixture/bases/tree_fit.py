@@ -22,11 +22,11 @@ import numpy as np
 from node_agent.algorithm import Report, Tick
 from node_agent.algorithms.mixture.bases import migration
 from node_agent.algorithms.mixture.bases.tree_messages import (
-    Mode,
     Request,
-    above_rounding,
-    packed_mixture,
-    rounding_steps,
+    absolute_sums,
+    packed_point,
+    relative_sums,
+    unpacked_point,
 )
 from node_agent.algorithms.mixture.bases.tree_root import Progress
 from node_agent.algorithms.mixture.bases.tree_summary import summed_cells, summed_columns
@@ -34,13 +34,16 @@ from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, Tolerance
-from node_agent.algorithms.mixture.maths.moments import Whitening
+from node_agent.algorithms.mixture.maths.moments import Point, Whitening
 from node_agent.algorithms.mixture.maths.solver import Solver
 from node_agent.algorithms.mixture.maths.streaming import Refit
 from node_agent.algorithms.mixture.traits import MixtureTraits
 from node_agent.arrays import NO_VALUES, Floats, Plain, convert
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
 from node_agent.network.topology import View
+
+#: The root knows just how a mixture was rounded, so that may be this much coarser than the answers.
+COARSER = 4
 
 
 class FitMemory(msgspec.Struct):
@@ -50,9 +53,9 @@ class FitMemory(msgspec.Struct):
     chosen: bool = False  # the search has settled on this estimate's optimum
     on_floor: list[int] = []
     # The wave.
-    point: Floats = NO_VALUES  # the statistics of its mixture
+    point: tuple[Floats, Floats] = (NO_VALUES, NO_VALUES)  # its mixture's counts and Cholesky factors
     counts: Floats = NO_VALUES  # the node's own under it
-    own: Floats = NO_VALUES  # its sufficient statistics under it
+    own: Floats = NO_VALUES  # its sufficient statistics under it, relative to it
     objective: float = 0.0
     sent: Floats = NO_VALUES  # `own` as the parent has it
     fingerprint: float = 0.0  # of the rows in the last answer
@@ -66,17 +69,18 @@ class FitMemory(msgspec.Struct):
 class TreeData(LocalData):
     """With what is dear to work out again from the memory."""
 
-    _whitened: tuple[Floats, Whitening] | None = None
+    held: Point | None = None
     _solver: Solver | None = None
 
     @cached_property
     def fingerprint(self) -> float:
         return len(self.tables[0]) + float(self.tables[0].sum())
 
-    def whitening(self, memory: FitMemory) -> Whitening:
-        if self._whitened is None or self._whitened[0] is not memory.point:
-            self._whitened = memory.point, self.under(memory.columns).inference.whitening(memory.point)
-        return self._whitened[1]
+    def point(self, memory: FitMemory) -> Point:
+        counts, back = memory.point
+        if self.held is None or self.held.whitening.back is not back:
+            self.held = Point(counts, Whitening(back))
+        return self.held
 
     def solver(self, progress: Progress, cells: Cells | None) -> Solver:
         fitting = self.under(progress.columns)
@@ -128,22 +132,18 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         return broadcast
 
     def _take_mixture(self, local: TreeData, memory: FitMemory, request: Request, final: bool) -> None:
-        fitting, afresh = local.under(memory.columns), Mode.AFRESH in request.mode
-        memory.point = request.statistics(
-            local.features, memory.point, None if afresh else local.whitening(memory)
-        )
-        if afresh:
-            memory.sent, memory.counts = np.zeros(memory.point.shape), fitting.first_counts(memory.point)
-        whitening = local.whitening(memory)
+        fitting, old = local.under(memory.columns), None if request.afresh else local.point(memory)
+        point = local.held = unpacked_point(request.change, old, request.components, local.features)
+        memory.point = point.counts, point.whitening.back
+        if request.afresh:
+            memory.sent = np.zeros((request.components, local.features))
+            memory.counts = fitting.first_counts(point.counts)
         if local.local_weights or not final:
-            error = 2.0**request.exponent
-            memory.own, memory.objective, memory.counts = fitting.evaluate(
-                memory.point, memory.counts, error, whitening
-            )
-        if Mode.ON_TRIAL not in request.mode:
-            memory.estimate = fitting.table(memory.point, whitening)
-            memory.chosen = Mode.CHOOSING not in request.mode
-            memory.on_floor = _on_floor(fitting, memory.point, whitening) if final else []
+            sums, memory.objective, memory.counts = fitting.evaluate(point, memory.counts, 2.0**request.exponent)
+            memory.own = relative_sums(point, sums)
+        if not request.on_trial:
+            memory.estimate, memory.chosen = fitting.table(point), not request.choosing
+            memory.on_floor = _on_floor(fitting, point.whitening) if final else []
             own = local.local_weights and len(local.tables[0])
             memory.weights = fitting.inference.weights(memory.counts[0]) if own else NO_VALUES
         memory.changed, memory.fingerprint = memory.fingerprint != local.fingerprint, local.fingerprint
@@ -162,18 +162,13 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         request = Request.of(broadcast)
         if not request.components:
             return summed_cells(local.under(memory.columns), answers.values(), memory.progress is not None)
-        whitening, objective = local.whitening(memory), memory.objective
-        change = moments.transformed(whitening.forward, memory.own - memory.sent)
+        step, objective, changed = 2.0**request.exponent, memory.objective, memory.changed
+        steps = packing.rounded((memory.own - memory.sent) / step)
+        memory.sent = memory.sent + steps * step
         for child in answers.values():
-            change += packing.unpacked(child.packed, *change.shape)
-            objective += child.values[0]
-        raw, rounded = packing.packed(change, rounding_steps(memory.point, request.exponent))
-        memory.sent = memory.own - moments.transformed(whitening.back, change - rounded)
-        return Payload(
-            np.array([objective]),
-            (1,) if memory.changed or any(child.tags for child in answers.values()) else (),
-            packed=raw,
-        )
+            steps += packing.unpacked(child.packed, *steps.shape)
+            objective, changed = objective + child.values[0], changed or bool(child.tags)
+        return Payload(np.array([objective]), (1,) if changed else (), packed=packing.packed(steps))
 
     # The root's part
 
@@ -190,27 +185,16 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
                 return Request().payload(final=True)
             progress.take_cells(local.solver(progress, Cells.decoded(total.packed, local.dimension)))
             return self._ask(local, memory, progress, members, afresh=True)
-        whitening, before = local.whitening(memory), progress.selection and progress.selection.current
-        progress.sums = progress.sums + moments.transformed(
-            whitening.back, packing.unpacked(total.packed, *memory.point.shape)
-        )
-        rounding = rounding_steps(memory.point, request.exponent) * np.sqrt(members * (1 + local.dimension))
-        result, solver = (
-            above_rounding(progress.sums, whitening, rounding),
-            local.solver(progress, progress.cells),
-        )
-        if progress.take_sums(
-            solver,
-            memory.point,
-            result,
-            float(total.values[0]),
-            bool(total.tags),
-            self.stop_at(local, memory),
-        ):
+        point, step, before = local.point(memory), 2.0**request.exponent, progress.current
+        progress.sums = progress.sums + step * packing.unpacked(total.packed, *progress.sums.shape)
+        result = absolute_sums(point, progress.sums, step * (members * (1 + local.dimension)) ** 0.5)
+        solver = local.solver(progress, progress.cells)
+        statistics = solver.fitting.inference.statistics_of(point.counts, *point.whitening.moments())
+        objective, changed = float(total.values[0]), bool(total.tags)
+        if progress.take_sums(solver, statistics, result, objective, changed, self.stop_at(local, memory)):
             return Request().payload()
-        assert progress.selection
-        current = progress.selection.current
-        return self._ask(local, memory, progress, members, afresh=current is not before or current.change > 1)
+        afresh = progress.current is not before or progress.current.change > 1
+        return self._ask(local, memory, progress, members, afresh)
 
     def _after_columns(
         self, local: TreeData, memory: FitMemory, progress: Progress, total: Payload
@@ -237,24 +221,25 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
     ) -> Payload:
         assert progress.selection
         selection, tolerance = progress.selection, self.stop_at(local, memory)
-        proposal, mode = selection.current.proposal, Mode.AFRESH if afresh else Mode.NONE
+        proposal = selection.current.proposal
         if afresh:
             progress.sums = np.zeros(proposal.shape)
-        if not selection.decided:
-            mode |= Mode.CHOOSING | Mode.ON_TRIAL if selection.leader else Mode.CHOOSING
         progress.resolution = tolerance / 30 if progress.done else selection.current.resolution(tolerance)
-        whitening = local.under(progress.columns).inference.whitening(proposal)
-        last = None if afresh else (memory.point, local.whitening(memory))
-        change = packed_mixture(proposal, whitening, max(4 * progress.resolution, tolerance / 30), last)
+        change = packed_point(
+            local.under(progress.columns).inference.point(proposal),
+            None if afresh else local.point(memory),
+            tolerance / 30 if progress.done else COARSER * progress.resolution,
+        )
         exponent = floor(log2(2 * progress.resolution / members**0.5))
-        return Request(columns, len(proposal), mode, exponent, change).payload(progress.done)
+        on_trial = selection.leader is not None
+        request = Request(columns, len(proposal), exponent, change, afresh, not selection.decided, on_trial)
+        return request.payload(progress.done)
 
 
-def _on_floor(fitting: Fitting, statistics: Floats, whitening: Whitening) -> list[int]:
+def _on_floor(fitting: Fitting, whitening: Whitening) -> list[int]:
     """So that a device, with no orchestrator to remark on it, names such components too."""
     floor = fitting.columns.floor
     if whitening.clears(floor):
         return []
-    return np.flatnonzero(
-        moments.floored_columns(fitting.inference.gaussians(statistics), floor).any(axis=1)
-    ).tolist()
+    gaussians = moments.Gaussians(NO_VALUES, *whitening.moments())
+    return np.flatnonzero(moments.floored_columns(gaussians, floor).any(axis=1)).tolist()

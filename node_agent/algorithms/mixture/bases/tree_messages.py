@@ -1,10 +1,10 @@
 """What travels in a refinement's waves: changes since the last wave, rounded to the precision that it needs.
 
-A change is whitened by the last mixture, so one precision suits narrow and wide components alike. Whatever
-rounding leaves out of one message goes into the next, so it never adds up.
+Both directions measure a component against its own count, mean and covariance, so one precision suits narrow
+and wide ones alike. A mixture goes down as a relative change of its Cholesky factors, which no rounding can make
+invalid. What rounding leaves out of one answer goes into the next, so it never adds up.
 """
 
-from enum import IntFlag
 from math import isqrt
 
 import msgspec
@@ -12,16 +12,9 @@ import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.curvature import DYING
-from node_agent.algorithms.mixture.maths.moments import Whitening
+from node_agent.algorithms.mixture.maths.moments import GHOST_ROWS, Point, Whitening
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.cooperation.tree import Payload
-
-
-class Mode(IntFlag):
-    NONE = 0
-    AFRESH = 1  # the mixture and its answers are whole, not changes
-    CHOOSING = 2  # other candidates may yet replace this mixture
-    ON_TRIAL = 4  # a better one is known, which stays the estimate
 
 
 class Request(msgspec.Struct):
@@ -29,53 +22,63 @@ class Request(msgspec.Struct):
 
     columns: Floats = NO_VALUES  # only the first after a first wave has them
     components: int = 0
-    mode: Mode = Mode.NONE
     exponent: int = 0  # each node rounds its sums to 2^exponent of a component's rows
     change: bytes = b""
+    afresh: bool = False  # the mixture and its answers are whole, not changes
+    choosing: bool = False  # other candidates may yet replace this mixture
+    on_trial: bool = False  # a better one is known, which stays the estimate
 
     def payload(self, final: bool = False) -> Payload:
-        return Payload(self.columns, (self.components, int(self.mode), -self.exponent), final, self.change)
+        flags = self.afresh + 2 * self.choosing + 4 * self.on_trial
+        return Payload(self.columns, (self.components, flags, -self.exponent), final, self.change)
 
     @classmethod
     def of(cls, payload: Payload) -> "Request":
-        components, mode, digits = payload.tags
-        return cls(payload.values, components, Mode(mode), -digits, payload.packed)
-
-    def statistics(self, features: int, last: Floats, whitening: Whitening | None) -> Floats:
-        """The mixture's, given the `last` one and its `whitening` unless this one is sent afresh."""
-        if whitening is not None:
-            return last + moments.transformed(whitening.back, packing.unpacked(self.change, *last.shape))
-        exponents = np.frombuffer(self.change, np.int8, self.components * isqrt(2 * features))
-        scaled = packing.unpacked(self.change[len(exponents) :], self.components, features)
-        return scaled * moments.pack(
-            moments.outer(packing.powers_of_two(exponents).reshape(self.components, -1))
+        components, flags, digits = payload.tags
+        return cls(
+            payload.values, components, -digits, payload.packed, flags & 1 > 0, flags & 2 > 0, flags & 4 > 0
         )
 
 
-def packed_mixture(
-    new: Floats, whitening: Whitening, precision: float, last: tuple[Floats, Whitening] | None
-) -> bytes:
+def packed_point(new: Point, old: Point | None, precision: float) -> bytes:
     """To a `precision` in the new components' own standard deviations.
 
-    With no `last` mixture, each component's columns are first scaled by powers of two, which lead the bytes.
+    With no `old` mixture, the size of each count and spread leads the bytes, and the change is from those.
     """
-    if last:
-        lead, stretch = b"", whitening.forward @ last[1].back
-        change = moments.transformed(last[1].forward, new - last[0])
-    else:
-        exponents = np.clip(np.frexp(np.abs(whitening.back).max(axis=2))[1] - 1, -127, 127)
-        lead, stretch = exponents.astype(np.int8).tobytes(), whitening.forward * 2.0 ** exponents[:, None]
-        change = new / moments.pack(moments.outer(2.0**exponents))
-    steps = precision * new[:, 0] / (stretch**2).sum(axis=2).max(axis=1)
-    return lead + packing.packed(change, steps)[0]
+    lead, counts = b"", np.maximum(new.counts, GHOST_ROWS)
+    if old is None:
+        sizes = np.column_stack([counts, moments.diagonal(new.whitening.back)[:, 1:]])
+        lead = np.clip(np.frexp(sizes)[1] - 1, -127, 127).astype(np.int8).tobytes()
+        old = _of_sizes(lead, *sizes.shape)
+    relative, inverse = old.whitening.forward @ new.whitening.back, new.whitening.forward @ old.whitening.back
+    change = moments.pack(relative.mT - moments.identity(relative.shape[-1]))
+    change[:, 0] = np.log(counts / old.counts)
+    return lead + packing.packed_to(change, precision / np.sqrt((inverse**2).sum(axis=2).max(axis=1)))
 
 
-def rounding_steps(statistics: Floats, exponent: int) -> Floats:
-    return (statistics[:, 0] + DYING) * 2.0**exponent
+def unpacked_point(raw: bytes, old: Point | None, components: int, features: int) -> Point:
+    if old is None:
+        side = isqrt(2 * features)
+        old, raw = _of_sizes(raw, components, side), raw[components * side :]
+    change, back = packing.unpacked_from(raw, components, features), old.whitening.back
+    return Point(old.counts * np.exp(change[:, 0]), Whitening(back + back @ moments.factor_part(change)))
 
 
-def above_rounding(sums: Floats, whitening: Whitening, rounding: Floats) -> Floats:
-    """The sums, with no count or variance below their `rounding` (J,), lest a component lose its rows."""
-    values, axes = np.linalg.eigh(moments.unpack(moments.transformed(whitening.forward, sums)))
-    lift = axes * np.maximum(rounding[:, None] - values, 0)[:, None] @ axes.mT
-    return sums + moments.transformed(whitening.back, moments.pack(lift))
+def _of_sizes(raw: bytes, components: int, side: int) -> Point:
+    sizes = np.ldexp(1.0, np.frombuffer(raw, np.int8, components * side)).reshape(components, side)
+    back = sizes[:, None] * moments.identity(side)
+    back[:, 0, 0] = 1
+    return Point(sizes[:, 0], Whitening(back))
+
+
+def relative_sums(point: Point, statistics: Floats) -> Floats:
+    """Sufficient statistics in the form in which they are sent."""
+    return moments.transformed(point.whitening.forward, statistics) / (point.counts + DYING)[:, None]
+
+
+def absolute_sums(point: Point, relative: Floats, rounding: float) -> Floats:
+    """The inverse, with no count or variance below the `rounding`, lest a component lose its rows."""
+    values, axes = np.linalg.eigh(moments.unpack(relative))
+    lift = axes * np.maximum(rounding - values, 0)[:, None] @ axes.mT
+    raised = (relative + moments.pack(lift)) * (point.counts + DYING)[:, None]
+    return moments.transformed(point.whitening.back, raised)

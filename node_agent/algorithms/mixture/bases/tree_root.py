@@ -45,8 +45,13 @@ class Progress(msgspec.Struct):
     known: Floats = NO_VALUES  # the mixture from before that search
     done: bool = False
     disturbed: int = 0
-    sums: Floats = NO_VALUES  # the whole network's, from the answers so far
+    sums: Floats = NO_VALUES  # the whole network's, relative to the mixture, from the answers so far
     resolution: float = 1.0  # of the sums now on their way
+
+    @property
+    def current(self) -> Refinement:
+        assert self.selection
+        return self.selection.current
 
     def take_columns(self, fitting: Fitting, estimate: Floats, search: bool) -> None:
         """After a first wave over other rows than the last. `estimate` is empty unless a search chose it."""

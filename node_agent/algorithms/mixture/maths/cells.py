@@ -88,12 +88,12 @@ class Cells(msgspec.Struct, frozen=True):
         steps[0], steps[len(table) - len(self.shares) + 1 :] = 1 / 16, 1 / 32
         steps[1 + dimension : 1 + 2 * dimension] = thinness / 16
         steps[1 : 1 + dimension] = np.sqrt(narrowest) * thinness / 3
-        return msgspec.msgpack.encode((len(table), len(counts), packing.packed(table, steps)[0]))
+        return msgspec.msgpack.encode((len(table), len(counts), packing.packed_to(table, steps)))
 
     @classmethod
     def decoded(cls, raw: bytes, dimension: int) -> "Cells":
         fields, size, body = msgspec.msgpack.decode(raw)
-        table, features = packing.unpacked(body, fields, size), moments.feature_count(dimension)
+        table, features = packing.unpacked_from(body, fields, size), moments.feature_count(dimension)
         means, spreads = table[1 : 1 + dimension].T, np.exp(table[1 + dimension : 1 + 2 * dimension]).T
         factors = np.zeros((size, dimension, dimension))
         factors[:, _lower(dimension)] = table[1 + 2 * dimension : features + dimension - 1].T

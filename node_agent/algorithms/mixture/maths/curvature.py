@@ -1,6 +1,7 @@
 """The shape of the objective around a mixture: the metric in which EM is gradient ascent, and the Hessian."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,8 @@ class FisherMetric:
     """Measures a change of statistics against each component's own count, mean and covariance."""
 
     def __init__(self, inference: Likelihood, local_weights: bool, statistics: Floats) -> None:
-        self.at, self.whitening = statistics, inference.whitening(statistics)
+        self.at, self.point = statistics, inference.point(statistics)
+        self.whitening = self.point.whitening
         self.counts, side = statistics[:, :1] + DYING, self.whitening.back.shape[-1]
         self.root_rows = float(np.sqrt(self.counts.sum()))
         self._variances = moments.pack(moments.identity(side)) * (np.arange(statistics.shape[1]) > 0)
@@ -56,6 +58,11 @@ class FisherMetric:
         return float(-np.linalg.eigvalsh(moments.unpack(self.relative(change)))[:, 0].min())
 
 
+class Hessian(NamedTuple):
+    times: Operator
+    error: float  # of the surrogate's own EM step, in standard deviations, which shows how far to trust it
+
+
 class Curvature:
     """What is known of the objective's shape without a message. With no surrogate, that is nothing."""
 
@@ -69,20 +76,19 @@ class Curvature:
     def metric(self, statistics: Floats) -> FisherMetric:
         return FisherMetric(self._inference, self._local_weights, statistics)
 
-    def hessian(self, metric: FisherMetric) -> Operator:
+    def hessian(self, metric: FisherMetric) -> Hessian:
         """I − C. A component that is tiny or on the floor is left out of C."""
         if self._surrogate is None:
-            return lambda vectors: vectors.copy()
+            return Hessian(np.copy, 1.0)
         inference, statistics = self._inference, metric.at
-        respond, counts = self._surrogate.sensitivity(
-            statistics, inference.coefficients(statistics, metric.whitening)
-        )
+        respond, sums = self._surrogate.sensitivity(metric.point)
         floor, side = inference.columns.floor, 1 + inference.columns.dimension
         free = (metric.whitening.forward[:, 1:, 1:] ** 2 * floor).sum(axis=2) < 0.9
         free = moments.pack(moments.outer(np.column_stack([np.ones(len(free)), free])))
+        counts = sums[:, 0]
         scale = free * ((np.minimum(counts, statistics[:, 0]) > side) / np.sqrt(counts + 1))[:, None]
 
         def product(vectors: Floats) -> Floats:
             return vectors - metric.flat(respond(metric.coefficients(vectors, scale)), scale)
 
-        return product
+        return Hessian(product, float(np.linalg.norm(metric.flat((sums - statistics)[None]))) / metric.root_rows)

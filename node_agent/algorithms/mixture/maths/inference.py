@@ -12,7 +12,7 @@ import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
-from node_agent.algorithms.mixture.maths.moments import NEXT_TO_NO_ROWS, Gaussians, Whitening
+from node_agent.algorithms.mixture.maths.moments import NEXT_TO_NO_ROWS, Gaussians, Point, Whitening
 from node_agent.arrays import Floats
 
 
@@ -43,18 +43,21 @@ class Likelihood:
     def statistics(self, gaussians: Gaussians) -> Floats:
         """What all the rows would sum to if they came from this mixture."""
         rows = np.maximum(self.columns.count, 1)[..., None]
-        return moments.statistics_of(gaussians.weights * rows, gaussians.means, gaussians.covariances)
+        return self.statistics_of(gaussians.weights * rows, gaussians.means, gaussians.covariances)
 
-    def whitening(self, statistics: Floats) -> Whitening:
+    def statistics_of(self, counts: Floats, means: Floats, covariances: Floats) -> Floats:
+        return moments.statistics_of(counts, means, covariances)
+
+    def point(self, statistics: Floats) -> Point:
         below = self._unfloored(statistics)
         with suppress(np.linalg.LinAlgError):
-            if (whitening := Whitening(*below[1:])).clears(self.columns.floor):
-                return whitening
-        return Whitening(*moments.floored(below, self.columns.floor)[1:])
+            if (whitening := Whitening.of(*below[1:])).clears(self.columns.floor):
+                return Point(statistics[..., 0], whitening)
+        return Point(statistics[..., 0], Whitening.of(*moments.floored(below, self.columns.floor)[1:]))
 
-    def coefficients(self, statistics: Floats, whitening: Whitening | None = None) -> Floats:
-        """Of each component's log-density, without its weight. Pass their `whitening` if it is at hand."""
-        return (whitening or self.whitening(statistics)).coefficients()
+    def coefficients(self, point: Point) -> Floats:
+        """Of each component's log-density, without its weight."""
+        return point.whitening.coefficients()
 
     def weights(self, counts: Floats) -> Floats:
         padded = counts + self.concentration
@@ -136,14 +139,17 @@ class Variational(Likelihood):
         """Those whose posterior is this mixture."""
         weights, means, covariances = gaussians
         padded = weights * (self.columns.count[..., None] + self.concentration * weights.shape[-1])
-        counts = np.maximum(padded - self.concentration, 0)[..., None]
-        prior, strengths = self._scatter(weights) + self._square, self._strength + counts
+        return self.statistics_of(np.maximum(padded - self.concentration, 0), means, covariances)
+
+    def statistics_of(self, counts: Floats, means: Floats, covariances: Floats) -> Floats:
+        prior, counts = self._scatter(counts) + self._square, counts[..., None]
+        strengths = self._strength + counts
         scatter = (self.columns.dimension + counts[..., None]) * covariances - prior
         second = moments.pack(scatter) + strengths * moments.pack(moments.outer(means))
         return np.concatenate([counts, strengths * means - self._strength * self._mean, second], axis=-1)
 
-    def coefficients(self, statistics: Floats, whitening: Whitening | None = None) -> Floats:
-        counts, coefficients = statistics[..., 0], super().coefficients(statistics, whitening)
+    def coefficients(self, point: Point) -> Floats:
+        counts, coefficients = point.counts, super().coefficients(point)
         doubt = self.columns.dimension / (self._strength + counts)
         coefficients[..., 0] += 0.5 * (self._volume_gap(counts) - doubt)
         return coefficients

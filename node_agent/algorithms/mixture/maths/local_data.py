@@ -12,7 +12,7 @@ from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.inference import Likelihood, Variational
 from node_agent.algorithms.mixture.maths.local_weights import profiled_e_step
-from node_agent.algorithms.mixture.maths.moments import Whitening
+from node_agent.algorithms.mixture.maths.moments import Point
 from node_agent.algorithms.mixture.maths.rows import Rows
 from node_agent.arrays import Floats, Plain, convert
 from node_agent.network.topology import View
@@ -124,35 +124,28 @@ class Fitting:
             gaussians = gaussians._replace(weights=self.weights(statistics, counts))
         return moments.to_table(self.columns.to_data_units(gaussians))
 
-    def table(self, statistics: Floats, whitening: Whitening) -> Floats:
-        """`estimate`, from the statistics' `whitening`."""
-        scaled = whitening.back[:, 1:] * self.columns.scale[:, None]
+    def table(self, point: Point) -> Floats:
+        """A mixture as a table in the data's units."""
+        scaled = point.whitening.back[:, 1:] * self.columns.scale[:, None]
         means, roots = self.columns.centre + scaled[..., 0], scaled[..., 1:]
-        return moments.to_table(
-            moments.Gaussians(self.inference.weights(statistics[:, 0]), means, roots @ roots.mT)
-        )
+        return moments.to_table(moments.Gaussians(self.inference.weights(point.counts), means, roots @ roots.mT))
 
     def e_step(self, statistics: Floats, counts: Floats) -> Floats:
         """Each node's sufficient statistics (nodes, J, F), where `counts` (nodes, J) set local weights."""
         if not self.local.local_weights:
             counts = np.broadcast_to(statistics[..., 0], counts.shape)
         log_weights = self.inference.log_weights(counts)
-        return self.rows.expect(moments.weighted(self.inference.coefficients(statistics), log_weights))[0]
+        coefficients = self.inference.coefficients(self.inference.point(statistics))
+        return self.rows.expect(moments.weighted(coefficients, log_weights))[0]
 
-    def evaluate(
-        self,
-        statistics: Floats,
-        guess: Floats | None = None,
-        error: float = 1e-12,
-        whitening: Whitening | None = None,
-    ) -> Expectation:
+    def evaluate(self, point: Point, guess: Floats | None = None, error: float = 1e-12) -> Expectation:
         """An E-step in which each node first solves for any local weights, from a `guess` at its counts."""
         inference = self.inference
-        coefficients = inference.coefficients(statistics, whitening)
+        coefficients = inference.coefficients(point)
         if not self.local.local_weights:
-            coefficients[:, 0] += inference.log_weights(statistics[:, 0])
+            coefficients[:, 0] += inference.log_weights(point.counts)
             return Expectation(*self.rows.expect_together(coefficients))
-        counts = self.first_counts(statistics) if guess is None else guess
+        counts = self.first_counts(point.counts) if guess is None else guess
         return Expectation(*profiled_e_step(self.rows, inference, coefficients, counts, error))
 
     def shared_cost(self, statistics: Floats) -> float:
@@ -160,9 +153,9 @@ class Fitting:
 
     def score(self, statistics: Floats) -> tuple[float, Floats]:
         """A mixture's objective for each row, and each node's counts under it."""
-        _, objective, counts = self.evaluate(statistics)
+        _, objective, counts = self.evaluate(self.inference.point(statistics))
         return float((objective - self.shared_cost(statistics)) / self.columns.count), counts
 
-    def first_counts(self, statistics: Floats) -> Floats:
-        """Each node's counts if all had this mixture's weights."""
-        return self.rows.counts[:, None] * statistics[:, 0] / self.columns.count
+    def first_counts(self, counts: Floats) -> Floats:
+        """Each node's counts if all had the weights of the whole network's `counts`."""
+        return self.rows.counts[:, None] * counts / self.columns.count

@@ -42,6 +42,17 @@ def feature_count(dimension: int) -> int:
     return (dimension + 1) * (dimension + 2) // 2
 
 
+@cache
+def _below_first_row(side: int) -> Floats:
+    return np.tri(side) * (np.arange(side) > 0)[:, None]
+
+
+def factor_part(packed: Floats) -> Floats:
+    """The lower triangle with these entries, but none in the place of the count."""
+    matrices = unpack(packed)
+    return matrices * _below_first_row(matrices.shape[-1])
+
+
 def transformed(matrices: Floats, statistics: Floats) -> Floats:
     """A T Aᵀ: the statistics that rows z would have as A z."""
     return pack(matrices @ unpack(statistics) @ matrices.mT)
@@ -129,13 +140,21 @@ class Whitening:
     has the same meaning for a narrow component as for a wide one.
     """
 
-    def __init__(self, means: Floats, covariances: Floats) -> None:
+    def __init__(self, back: Floats) -> None:
+        self.back = back
+        self.forward: Floats = np.linalg.inv(back).astype(np.float64, copy=False)
+
+    @classmethod
+    def of(cls, means: Floats, covariances: Floats) -> "Whitening":
         side = 1 + means.shape[-1]
-        self.back = np.zeros((*means.shape[:-1], side, side))
-        self.back[..., 0, 0] = 1
-        self.back[..., 1:, 0] = means
-        self.back[..., 1:, 1:] = np.linalg.cholesky(covariances)
-        self.forward: Floats = np.linalg.inv(self.back).astype(np.float64, copy=False)
+        back = np.zeros((*means.shape[:-1], side, side))
+        back[..., 0, 0], back[..., 1:, 0], back[..., 1:, 1:] = 1, means, np.linalg.cholesky(covariances)
+        return cls(back)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The means and covariances."""
+        factors = self.back[..., 1:, 1:]
+        return self.back[..., 1:, 0], factors @ factors.mT
 
     def clears(self, floor: Floats) -> bool:
         """A quick test that no component is on the floor or near it."""
@@ -150,8 +169,15 @@ class Whitening:
         return coefficients
 
 
+class Point(NamedTuple):
+    """A mixture in the form that an E-step needs: the rows (..., J) that each component holds, and its shape."""
+
+    counts: Floats
+    whitening: Whitening
+
+
 def density_coefficients(means: Floats, covariances: Floats) -> Floats:
-    return Whitening(means, covariances).coefficients()
+    return Whitening.of(means, covariances).coefficients()
 
 
 def weighted(coefficients: Floats, log_weights: Floats) -> Floats:

@@ -1,7 +1,6 @@
-"""Tables of numbers in as few bits as a wanted precision needs.
+"""Tables of whole numbers in as few bits as each row needs.
 
-Each row is rounded to multiples of a power of two. The bytes are each row's exponent, then each row's
-width in bits, then every row's multiples at that width. A row of zeros takes only its first two bytes.
+The bytes are each row's width in bits, then every row's numbers at that width. A row of zeros takes one byte.
 """
 
 import numpy as np
@@ -9,41 +8,40 @@ import numpy as np
 from node_agent.arrays import Floats
 
 MOST_BITS = 52
-_PLACES = np.arange(MOST_BITS + 2)
 _POWERS = np.exp2(np.arange(MOST_BITS + 2.0))
-_OFFSETS: Floats = np.floor(_POWERS / 2)
+#: By width: which of a number's bits are sent, and what is added so that none is negative.
+_USED = np.arange(MOST_BITS + 2) < np.arange(MOST_BITS + 2)[:, None]
+_OFFSETS = np.floor(_POWERS / 2)[:, None]
 
 
-def packed(table: Floats, steps: Floats) -> tuple[bytes, Floats]:
-    """The bytes of a table (R, C), each row to within half its step (R,), and the table that they hold."""
-    largest = np.abs(table).max(axis=1)
-    exponents = np.frexp(np.maximum(steps, largest * 2.0 ** (2 - MOST_BITS) + 2.0**-127))[1] - 1
-    units = np.ldexp(1.0, exponents)
-    multiples, top = np.rint(table / units[:, None]), np.rint(largest / units)
-    widths = np.frexp(2 * top)[1]
-    shifted = (multiples + _offsets(widths)).astype("<u8", order="C")
-    most = int(widths.max())
+def rounded(table: Floats) -> Floats:
+    """The nearest whole numbers that can be packed."""
+    return np.maximum(np.minimum(np.rint(table), _POWERS[MOST_BITS - 1]), -_POWERS[MOST_BITS - 1])
+
+
+def packed(numbers: Floats) -> bytes:
+    widths = np.frexp(2 * np.abs(numbers).max(axis=1))[1]
+    most, shifted = max(widths.tolist()), (numbers + _OFFSETS[widths]).astype("<u8", order="C")
     bits = np.unpackbits(shifted[..., None].view(np.uint8), axis=2, count=most, bitorder="little")
-    used = bits.mT[_PLACES[:most] < widths[:, None]]
-    header = np.concatenate([exponents, widths]).astype(np.int8)
-    return header.tobytes() + np.packbits(used).tobytes(), multiples * units[:, None]
+    return bytes(widths.tolist()) + np.packbits(bits.mT[_USED[widths, :most]]).tobytes()
 
 
 def unpacked(raw: bytes, rows: int, columns: int) -> Floats:
-    exponents, widths = np.frombuffer(raw, np.int8, 2 * rows).reshape(2, rows)
-    used = _PLACES[: widths.max()] < widths[:, None]
-    count = np.count_nonzero(used)
-    bits = np.zeros((*used.shape, columns))
-    body = np.frombuffer(raw, np.uint8, offset=2 * rows)
-    bits[used] = np.unpackbits(body, count=count * columns).reshape(count, columns)
-    multiples: Floats = _POWERS[: used.shape[1]] @ bits - _offsets(widths)
-    return multiples * powers_of_two(exponents)[:, None]
+    body, most, count = np.frombuffer(raw, np.uint8), max(raw[:rows]), sum(raw[:rows])
+    widths, bits = body[:rows], np.zeros((rows, most, columns))
+    bits[_USED[widths, :most]] = np.unpackbits(body[rows:], count=count * columns).reshape(count, columns)
+    numbers: Floats = _POWERS[:most] @ bits - _OFFSETS[widths]
+    return numbers
 
 
-def powers_of_two(exponents: np.ndarray) -> Floats:
-    powers: Floats = np.ldexp(1.0, exponents)
-    return powers
+def packed_to(table: Floats, steps: Floats) -> bytes:
+    """Any table, each row to within half its step. The steps lead the bytes, as powers of two."""
+    least = np.abs(table).max(axis=1) * 2.0 ** (2 - MOST_BITS) + 2.0**-127
+    exponents = np.frexp(np.maximum(steps, least))[1] - 1
+    return exponents.astype(np.int8).tobytes() + packed(np.rint(np.ldexp(table, -exponents[:, None])))
 
 
-def _offsets(widths: np.ndarray) -> Floats:
-    return _OFFSETS[widths, None]
+def unpacked_from(raw: bytes, rows: int, columns: int) -> Floats:
+    """The table that `packed_to` sent."""
+    table: Floats = np.ldexp(unpacked(raw[rows:], rows, columns), np.frombuffer(raw, np.int8, rows)[:, None])
+    return table

@@ -9,7 +9,7 @@ own. The fixed points are exactly those of EM, however poor the surrogate.
 import msgspec
 import numpy as np
 
-from node_agent.algorithms.mixture.maths.curvature import DYING, Curvature, FisherMetric, Operator
+from node_agent.algorithms.mixture.maths.curvature import DYING, Curvature, FisherMetric, Hessian, Operator
 from node_agent.arrays import NO_VALUES, Floats
 
 #: The past steps that are kept, and the most numbers in them.
@@ -20,8 +20,10 @@ MOST_SHRINKAGE = 0.7
 #: Where rounding or a flat ridge bars the tolerance, it ends after this many steps that neither
 #: raise the objective nor halve EM's step.
 PATIENCE = 20
-#: The surrogate cannot tell curvatures below this apart.
-DAMPING = 0.01
+#: The surrogate cannot tell curvatures apart that are below this share of its error, within these bounds.
+DAMPING, LEAST_DAMPING, MOST_DAMPING = 0.1, 1e-3, 0.04
+#: Past steps further off than this say less of the curvature here than a surrogate with no error does.
+NEAR = 0.03
 #: A step below this is judged by the slopes at its ends.
 SMALL_MOVE = 0.01
 #: The longest EM step whose gain is counted on before it is made.
@@ -99,11 +101,14 @@ class Refinement(msgspec.Struct):
         step, slope = metric.flat(np.array([after - before, slopes / 2]))
         return float(step @ slope)
 
-    def _propose(self, metric: FisherMetric, hessian: Operator) -> None:
+    def _propose(self, metric: FisherMetric, hessian: Hessian) -> None:
         points, results = np.array(self.points), np.array(self.results)
         result, gradients = self.plain, metric.flat(results - points)
-        gradient, steps = gradients[self.best], metric.flat(points[1:] - points[:-1])
-        step, self.rate = _newton_step(hessian, steps, gradients[:-1] - gradients[1:], gradient)
+        gradient, places = gradients[self.best], metric.flat(points - points[self.best])
+        offsets = np.linalg.norm(places[1:] + places[:-1], axis=1) / (2 * metric.root_rows)
+        near = offsets < NEAR + hessian.error**2 / NEAR
+        steps, differences = (places[1:] - places[:-1])[near], (gradients[:-1] - gradients[1:])[near]
+        step, self.rate = _newton_step(hessian, steps, differences, gradient)
         beyond = (step - gradient).reshape(result.shape) * (result[:, :1] > DYING)
         beyond *= (
             within := min(1.0, self.radius * metric.root_rows / (float(np.linalg.norm(beyond)) + 1e-300))
@@ -128,7 +133,7 @@ class Refinement(msgspec.Struct):
 
 
 def _newton_step(
-    hessian: Operator, steps: Floats, differences: Floats, gradient: Floats
+    hessian: Hessian, steps: Floats, differences: Floats, gradient: Floats
 ) -> tuple[Floats, float]:
     """The step, and EM's rate. `differences` are those that the past `steps` made to the gradient."""
     curvatures = (steps * differences).sum(axis=1)
@@ -139,9 +144,10 @@ def _newton_step(
         shares[past] = steps[past] @ rest / curvatures[past]
         rest -= shares[past] * differences[past]
     length = float(np.linalg.norm(rest)) + 1e-150
-    basis, projected = _lanczos(lambda vectors: hessian(vectors) + DAMPING * vectors, rest / length)
+    damping = min(max(DAMPING * hessian.error, LEAST_DAMPING), MOST_DAMPING)
+    basis, projected = _lanczos(lambda vectors: hessian.times(vectors) + damping * vectors, rest / length)
     values, axes = np.linalg.eigh(projected)
-    values = np.minimum(np.abs(values - DAMPING) + DAMPING, 1.0)
+    values = np.minimum(np.abs(values - damping) + damping, 1.0)
     step = axes @ (length * axes[0] / values) @ basis
     for past in range(len(steps)):
         step += (shares[past] - differences[past] @ step / curvatures[past]) * steps[past]

@@ -148,7 +148,7 @@ class Centre(Solver):
         if selection.current.steps and selection.current.change > FAR:
             self.summarise()
         result, objective, self.counts = self.fitting.evaluate(
-            point, self.counts if self._last is selection.current else None
+            self.fitting.inference.point(point), self.counts if self._last is selection.current else None
         )
         self._last = selection.current
         self.advance(selection, point, result, objective)

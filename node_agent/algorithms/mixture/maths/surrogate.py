@@ -12,6 +12,7 @@ import numpy as np
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.inference import Likelihood
+from node_agent.algorithms.mixture.maths.moments import Point
 from node_agent.algorithms.mixture.maths.rows import (
     expanded,
     log_densities,
@@ -76,7 +77,7 @@ class Surrogate:
     def step(self, statistics: Floats, counts: Floats) -> Batch:
         """One EM step."""
         inference = self.inference
-        coefficients, weights = inference.coefficients(statistics), inference.mixing_weights(counts)
+        coefficients, weights = inference.coefficients(inference.point(statistics)), inference.mixing_weights(counts)
         at_once = max(TILE_NUMBERS // (self.points * max(counts.shape[1:])), 1)
         parts = [
             self._e_step(coefficients[first : first + at_once], weights[first : first + at_once])
@@ -128,15 +129,13 @@ class Surrogate:
         densities *= weights.mT @ ratios
         return self._sums(densities, coefficients.shape[-1]), counts, objectives
 
-    def sensitivity(
-        self, statistics: Floats, coefficients: Floats
-    ) -> tuple[Callable[[Floats], Floats], Floats]:
+    def sensitivity(self, point: Point) -> tuple[Callable[[Floats], Floats], Floats]:
         """How one mixture's sufficient statistics (k, J, F) respond to small changes of its coefficients.
 
-        That is the missing information. Local weights follow their optimum. Also returns the counts (J,).
+        That is the missing information. Local weights follow their optimum. Also returns those statistics.
         """
-        densities, inference = self._densities(coefficients)[0], self.inference
-        counts = self.begin(statistics[None]).counts[0]
+        inference, coefficients = self.inference, self.inference.coefficients(point)
+        densities, counts = self._densities(coefficients)[0], point.counts * self._group_shares[:, None]
         for _ in range(WEIGHT_STEPS if self.local_weights else 1):
             weights = inference.mixing_weights(counts)
             mixed = weights @ densities
@@ -146,7 +145,7 @@ class Surrogate:
         if self.local_weights:
             overlap = (squared[:, None] * densities) @ densities.T * moments.outer(weights)
             ridge = 1e-3 * counts + 1.0
-            compliance = np.linalg.inv(overlap + ridge[..., None] * moments.identity(len(statistics)))
+            compliance = np.linalg.inv(overlap + ridge[..., None] * moments.identity(len(densities)))
 
         def respond(changes: Floats) -> Floats:
             logs = log_densities(changes.reshape(1, -1, changes.shape[-1]), self._tile)
@@ -161,4 +160,4 @@ class Surrogate:
             shares -= densities * (weights.T @ means)
             return self._sums(shares, changes.shape[-1])
 
-        return respond, counts.sum(axis=0)
+        return respond, self._sums(densities * total, coefficients.shape[-1])

@@ -59,9 +59,8 @@ def test_a_packed_table_is_within_half_a_step(seed, rows, columns):
         random.normal(size=(rows, columns)) * sizes[:, None],
         sizes * 10 ** random.uniform(-9, 2, rows),
     )
-    raw, held = packing.packed(table, steps)
-    np.testing.assert_array_equal(packing.unpacked(raw, rows, columns), held)
-    assert (np.abs(held - table) <= steps[:, None] / 2).all()
+    raw = packing.packed_to(table, steps)
+    assert (np.abs(packing.unpacked_from(raw, rows, columns) - table) <= steps[:, None] / 2).all()
     bits = np.maximum(np.log2(np.abs(table).max(axis=1) / steps) + 4, 0)
     assert len(raw) <= 2 * rows + columns * bits.sum() / 8 + 1
 
