@@ -77,7 +77,7 @@ def _plain_steps(centre: Centre, start: Floats) -> Selection:
 
 def _settle(centre: Centre, selection: Selection) -> Reference:
     fitting, statistics = centre.fitting, centre.refined(selection, TOLERANCE)
-    counts = fitting.evaluate(fitting.inference.point(statistics), centre.counts).counts
+    counts = centre.counts
     merit = (selection.current.objective - centre.size_cost(statistics)) / float(fitting.columns.count)
     return Reference(
         fitting.estimate(statistics), fitting.weights(statistics, counts), statistics, counts, merit

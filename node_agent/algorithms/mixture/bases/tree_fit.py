@@ -139,7 +139,9 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
             memory.sent = np.zeros((request.components, local.features))
             memory.counts = fitting.first_counts(point.counts)
         if local.local_weights or not final:
-            sums, memory.objective, memory.counts = fitting.evaluate(point, memory.counts, 2.0**request.exponent)
+            sums, memory.objective, memory.counts = fitting.evaluate(
+                point, memory.counts, 2.0**request.exponent
+            )
             memory.own = relative_sums(point, sums)
         if not request.on_trial:
             memory.estimate, memory.chosen = fitting.table(point), not request.choosing

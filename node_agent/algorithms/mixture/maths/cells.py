@@ -132,40 +132,63 @@ def _row_units(rows: Floats) -> Floats:
         return np.ones(rows.shape[1])
     sample = np.sort(rows[:: 1 + len(rows) // 2000], axis=0)
     quantiles = sample[(2 * np.arange(16) + 1) * len(sample) // 32]
-    spread = quantiles.std(axis=0)
+    spread = np.sqrt(((quantiles - quantiles.sum(axis=0) / 16) ** 2).sum(axis=0) / 16)
     room = np.sort(quantiles[1:] - quantiles[:-1], axis=0)[3:10].sum(axis=0) / 1.3
     trust = len(sample) / (len(sample) + 100)
-    units = spread * np.clip(room / (spread + 1e-150), 0.3, 1.0) ** (2 * trust)
+    units = spread * np.minimum(np.maximum(room / (spread + 1e-150), 0.3), 1.0) ** (2 * trust)
     return np.where(spread > 1e-7 * np.abs(quantiles[8]) + 1e-100, units, 1.0)
 
 
 def _k_means(points: Floats, most: int) -> Ints:
-    """Each point's cell. A few centres are drawn evenly, and the rest in batches from far off (k-means‖)."""
+    """Each point's cell."""
     if most >= len(points):
         return np.arange(len(points))
-    points = points - np.sort(points[:: 1 + len(points) // 9], axis=0)[min(len(points), 9) // 3]
+    lifted = np.ones((len(points), 1 + points.shape[1]))  # the first column sums to a cell's count
+    np.subtract(
+        points, np.sort(points[:: 1 + len(points) // 9], axis=0)[min(len(points), 9) // 3], lifted[:, 1:]
+    )
     steps = 1 if points.shape[1] <= FEW_COLUMNS else 5  # in many columns a row is a noisy centre
-    sample = points[:: max(len(points) // (SAMPLE_PER_CELL * (2 * steps - 1) * most), 1)]
-    centres = sample[(2 * np.arange(most // 4 + 1) + 1) * len(sample) // (2 * (most // 4 + 1))]
-    luck = -np.log(np.arange(1, len(sample) + 1) * GOLDEN_RATIO % 1)
-    for left in range(2 * steps, 0, -1):
-        distances = ((sample - centres[_nearest(sample, centres)]) ** 2).sum(axis=1)
-        odds = distances ** (0.5 if steps == 1 else 2) / np.roll(luck, 7 * left)
-        centres = np.vstack([centres, sample[np.argsort(-odds)[: (most - len(centres)) // left]]])
+    sample = lifted[:: max(len(points) // (SAMPLE_PER_CELL * (2 * steps - 1) * most), 1)].copy()
+    centres = _spread_centres(sample, most, 2 * steps)
     for _ in range(steps):
-        labels = _nearest(sample, centres)
-        counts, sums = np.bincount(labels), np.array([np.bincount(labels, column) for column in sample.T])
-        centres = sums.T[counts > 0] / counts[counts > 0, None]
-    labels = _nearest(points, centres)
+        sums = _sums_by(_nearest(sample, centres), sample)
+        sums = sums[sums[:, 0] > 0]
+        centres = sums / sums[:, :1]
+    labels = _nearest(lifted, centres)
     return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
 
 
+def _spread_centres(sample: Floats, most: int, batches: int) -> Floats:
+    """A few are drawn evenly, and the rest in batches from far off (k-means‖)."""
+    size = len(sample)
+    centres = new = sample[(2 * np.arange(most // 4 + 1) + 1) * size // (2 * (most // 4 + 1))]
+    luck, distances = np.log(np.arange(1, size + 1) * GOLDEN_RATIO % 1), np.full(size, np.inf)
+    luck, squares = np.concatenate([luck, luck]), (sample[:, 1:] ** 2).sum(axis=1)
+    for left in range(batches, 0, -1):
+        if len(new):
+            distances = np.minimum(distances, np.abs(squares - 2 * (_forms(new) @ sample.T).max(axis=0)))
+        odds = (np.sqrt(distances) if batches == 2 else distances**2) / luck[-7 * left % size :][:size]
+        new = sample[np.argsort(odds)[: (most - len(centres)) // left]]
+        centres = np.concatenate([centres, new])
+    return centres
+
+
+def _forms(centres: Floats) -> Floats:
+    """Their product with a point, which begins with 1 as they do, is greatest for the nearest centre."""
+    forms = centres.copy()
+    forms[:, 0] = -0.5 * (centres[:, 1:] ** 2).sum(axis=1)
+    return forms
+
+
+def _sums_by(labels: Ints, rows: Floats) -> Floats:
+    width = rows.shape[1]
+    return np.bincount((labels[:, None] * width + np.arange(width)).ravel(), rows.ravel()).reshape(-1, width)
+
+
 def _nearest(points: Floats, centres: Floats) -> Ints:
-    forms, step = np.vstack([centres.T, -0.5 * (centres**2).sum(axis=1)]), TILE_NUMBERS // len(centres)
-    lifted = np.ones((len(points), len(forms)))
-    lifted[:, :-1] = points
+    forms, step = _forms(centres).T, TILE_NUMBERS // len(centres)
     return np.concatenate(
-        [(lifted[at : at + step] @ forms).argmax(axis=1) for at in range(0, len(points), step)]
+        [(points[at : at + step] @ forms).argmax(axis=1) for at in range(0, len(points), step)]
     )
 
 
@@ -193,12 +216,13 @@ def _ward(counts: Floats, points: Floats, most: int, least: float) -> Floats:
         costs += squares[movers, None]
         costs /= sizes[movers, None] + sizes
         costs[places[: len(movers)], movers] = np.inf
-        order = np.argsort(costs.min(axis=1), kind="stable")
-        targets = _moves(movers[order].tolist(), costs.argmin(axis=1)[order].tolist(), small.tolist(), most)
+        partners = costs.argmin(axis=1)
+        order = np.argsort(costs[places[: len(movers)], partners], kind="stable")
+        targets = _moves(movers[order].tolist(), partners[order].tolist(), small.tolist(), most)
         renumbered = (np.cumsum(targets == places) - 1)[targets]
-        sums = np.array([np.bincount(renumbered, column * counts) for column in points.T])
+        sums = _sums_by(renumbered, points * counts[:, None])
         counts, labels = np.bincount(renumbered, counts).astype(np.float64), renumbered[labels]
-        points = (sums / counts).T
+        points = sums / counts[:, None]
     return (np.arange(len(counts))[:, None] == labels).astype(np.float64)
 
 

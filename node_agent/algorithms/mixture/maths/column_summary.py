@@ -48,15 +48,16 @@ class ColumnSummary:
         """Of one node's rows (n, d)."""
         columns = cls(np.zeros(cls.length(table.shape[1])))
         if len(table):
-            shifted = table - table[0]  # so that a constant column has exactly no scatter
-            offset = shifted.mean(axis=0)
-            shifted -= offset
+            ordered = np.array(table.T, order="C")
+            shifted = ordered - ordered[:, :1]  # so that a constant column has exactly no scatter
+            offset = shifted.sum(axis=1) / len(table)
+            shifted -= offset[:, None]
             columns.values[0] = len(table)
             columns.mean[:] = table[0] + offset
-            columns.scatter[:] = pack(shifted.T @ shifted)
-            columns.centre[:], columns.closeness[:], columns.repeats[:] = np.transpose(
-                list(map(_ranked, table.T))
-            )
+            columns.scatter[:] = pack(shifted @ shifted.T)
+            ordered.sort()
+            columns.centre[:] = _middle_mean(ordered)
+            columns.closeness[:], columns.repeats[:] = _resolution(ordered)
         return columns
 
     @classmethod
@@ -140,15 +141,27 @@ class ColumnSummary:
         return Gaussians(weights, centre + means * scale, covariances * outer(scale))
 
 
-def _ranked(column: Floats) -> tuple[float, float, int]:
-    """Centre, closeness and repeats. The gaps' lowest decile overlooks a few values that are off the grid."""
-    ordered, trim = np.sort(column), min(len(column) // 4, max(len(column) - 3, 0) // 2)
-    middle, gaps = ordered[trim : len(column) - trim], ordered[1:] - ordered[:-1]
-    centre, steps = middle[0] + (middle - middle[0]).sum() / len(middle), np.sort(gaps[gaps > 0])
-    if len(column) <= FEW_ROWS and (step := _written_step(column)):
-        return centre, 1 / step, 1
-    repeats = len(gaps) - len(steps) if len(gaps) else -1
-    return centre, 1 / steps[len(steps) // 10] if len(steps) else 0.0, repeats
+def _middle_mean(ordered: Floats) -> Floats:
+    """Of the middle half of each sorted column (d, n)."""
+    rows = ordered.shape[1]
+    trim = min(rows // 4, max(rows - 3, 0) // 2)
+    middle = ordered[:, trim : rows - trim]
+    return middle[:, 0] + (middle - middle[:, :1]).sum(axis=1) / middle.shape[1]
+
+
+def _resolution(ordered: Floats) -> tuple[Floats, Floats]:
+    """Closeness and repeats. The gaps' lowest decile overlooks a few values that are off the grid."""
+    dimension, rows = ordered.shape
+    closeness, repeats = np.zeros(dimension), np.full(dimension, -1.0)
+    if rows > 1:
+        gaps = np.sort(ordered[:, 1:] - ordered[:, :-1])
+        for column, own in enumerate(gaps):
+            repeats[column] = ties = own.searchsorted(0, "right")
+            closeness[column] = 1 / own[ties + (len(own) - ties) // 10] if ties < len(own) else 0
+    for column, values in enumerate(ordered if rows <= FEW_ROWS else ()):
+        if step := _written_step(values):
+            closeness[column], repeats[column] = 1 / step, 1
+    return closeness, repeats
 
 
 def _written_step(column: Floats) -> float:

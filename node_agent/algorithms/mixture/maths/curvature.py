@@ -91,4 +91,6 @@ class Curvature:
         def product(vectors: Floats) -> Floats:
             return vectors - metric.flat(respond(metric.coefficients(vectors, scale)), scale)
 
-        return Hessian(product, float(np.linalg.norm(metric.flat((sums - statistics)[None]))) / metric.root_rows)
+        return Hessian(
+            product, float(np.linalg.norm(metric.flat((sums - statistics)[None]))) / metric.root_rows
+        )

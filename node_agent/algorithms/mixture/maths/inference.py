@@ -49,11 +49,14 @@ class Likelihood:
         return moments.statistics_of(counts, means, covariances)
 
     def point(self, statistics: Floats) -> Point:
-        below = self._unfloored(statistics)
         with suppress(np.linalg.LinAlgError):
-            if (whitening := Whitening.of(*below[1:])).clears(self.columns.floor):
+            if (whitening := self._unfloored_whitening(statistics)).clears(self.columns.floor):
                 return Point(statistics[..., 0], whitening)
-        return Point(statistics[..., 0], Whitening.of(*moments.floored(below, self.columns.floor)[1:]))
+        return Point(statistics[..., 0], Whitening.of(*self.gaussians(statistics)[1:]))
+
+    def _unfloored_whitening(self, statistics: Floats) -> Whitening:
+        sums = moments.with_ghost_rows(statistics)
+        return Whitening(np.linalg.cholesky(sums / sums[..., :1, :1]))
 
     def coefficients(self, point: Point) -> Floats:
         """Of each component's log-density, without its weight."""
@@ -134,6 +137,9 @@ class Variational(Likelihood):
         second = self._scatter(counts) + self._square + sums[..., 1:, 1:]
         scatter = second - strengths[..., None] * moments.outer(means)
         return Gaussians(counts, means, scatter / (self.columns.dimension + counts[..., None, None]))
+
+    def _unfloored_whitening(self, statistics: Floats) -> Whitening:
+        return Whitening.of(*self._unfloored(statistics)[1:])
 
     def statistics(self, gaussians: Gaussians) -> Floats:
         """Those whose posterior is this mixture."""

@@ -36,8 +36,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def beside(self, rows: Floats) -> Plain:
         """A node's data."""
-        fields = msgspec.structs.fields(self)
-        return {"rows": rows} | {field.encode_name: getattr(self, field.name) for field in fields}
+        return {
+            "rows": rows,
+            **dict(zip(self.__struct_encode_fields__, msgspec.structs.astuple(self), strict=True)),
+        }
 
     @property
     def size(self) -> int | None:
@@ -128,7 +130,9 @@ class Fitting:
         """A mixture as a table in the data's units."""
         scaled = point.whitening.back[:, 1:] * self.columns.scale[:, None]
         means, roots = self.columns.centre + scaled[..., 0], scaled[..., 1:]
-        return moments.to_table(moments.Gaussians(self.inference.weights(point.counts), means, roots @ roots.mT))
+        return moments.to_table(
+            moments.Gaussians(self.inference.weights(point.counts), means, roots @ roots.mT)
+        )
 
     def e_step(self, statistics: Floats, counts: Floats) -> Floats:
         """Each node's sufficient statistics (nodes, J, F), where `counts` (nodes, J) set local weights."""

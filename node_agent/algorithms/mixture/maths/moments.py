@@ -72,10 +72,15 @@ def statistics_of(counts: Floats, means: Floats, covariances: Floats) -> Floats:
     return counts[..., None] * np.concatenate(moments, axis=-1)
 
 
+def with_ghost_rows(statistics: Floats) -> Floats:
+    """As matrices (..., J, 1 + d, 1 + d)."""
+    matrices = unpack(statistics)
+    return matrices + GHOST_ROWS * identity(matrices.shape[-1])
+
+
 def gaussians_of(statistics: Floats) -> Gaussians:
     """The M-step, with counts in the place of weights: μ = a / w, Σ = b / w − μμᵀ."""
-    moments = unpack(statistics)
-    moments += GHOST_ROWS * identity(moments.shape[-1])
+    moments = with_ghost_rows(statistics)
     counts = moments[..., 0, 0]
     means = moments[..., 0, 1:] / counts[..., None]
     return Gaussians(counts, means, moments[..., 1:, 1:] / counts[..., None, None] - outer(means))

@@ -29,6 +29,7 @@ class Bucket:
     """Whole nodes of similar size. Tiles are (nodes, F, rows), or (nodes, 1 + d, rows) unexpanded."""
 
     owners: Ints
+    sizes: Floats  # (nodes, 1)
     stored: list[Floats]
     expanded: bool
 
@@ -36,6 +37,10 @@ class Bucket:
         """In the form that is quickest for so many components."""
         as_stored = self.expanded or 4 * components < self.stored[0].shape[1]
         return iter(self.stored) if as_stored else map(expanded, self.stored)
+
+    @cached_property
+    def padded(self) -> bool:
+        return bool(self.sizes[-1, 0] < self.sizes[0, 0])
 
     @cached_property
     def real(self) -> Floats:
@@ -46,7 +51,8 @@ class Bucket:
         """(nodes, J, rows) over each row's largest, zero on padding; and the largest's summed logarithm."""
         parts = [log_densities(coefficients, tile) for tile in self.tiles(coefficients.shape[1])]
         densities, peak = relative_densities(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1))
-        densities *= self.real
+        if self.padded:
+            densities *= self.real
         return densities, (peak @ self.real.mT)[:, 0, 0]
 
     def expect(self, coefficients: Floats) -> tuple[Floats, Floats]:
@@ -88,7 +94,7 @@ class Rows:
         statistics, likelihood = np.zeros(coefficients.shape), 0.0
         counts = np.zeros((len(self.counts), len(coefficients)))
         for bucket in self.buckets:
-            sums, scores = bucket.expect(coefficients[None].repeat(len(bucket.owners), axis=0))
+            sums, scores = bucket.expect(coefficients[None])
             statistics += sums.sum(axis=0)
             likelihood, counts[bucket.owners] = likelihood + float(scores.sum()), sums[..., 0]
         return statistics, likelihood, counts
@@ -122,14 +128,16 @@ def weighted_sums(shares: Floats, tile: Floats, features: int) -> Floats:
 
 def _expect_tile(coefficients: Floats, tile: Floats) -> tuple[Floats, Floats]:
     (nodes, _, rows), (components, features) = tile.shape, coefficients.shape[-2:]
-    logs = log_densities(coefficients.reshape(nodes, -1, features), tile)
+    logs = log_densities(coefficients.reshape(len(coefficients), -1, features), tile)
     densities, peak = relative_densities(logs.reshape(nodes, -1, components, rows))
     total = densities.sum(axis=2, keepdims=True)
     peak += np.log(total)
     densities *= np.reciprocal(total, out=total)
     statistics = weighted_sums(densities.reshape(nodes, -1, rows), tile, features)
     likelihood = peak[:, :, 0] @ tile[:, 0, :, None]
-    return statistics.reshape(coefficients.shape), likelihood.reshape(coefficients.shape[:-2])
+    return statistics.reshape(nodes, *coefficients.shape[1:]), likelihood.reshape(
+        nodes, *coefficients.shape[1:-2]
+    )
 
 
 def _similar_sizes(counts: Floats, tile_rows: int) -> Iterator[Ints]:
@@ -153,7 +161,8 @@ def _bucket(owners: Ints, tables: list[Floats], centres: Floats, scales: Floats,
             padded[0, : len(part)] = 1
             padded[1:, : len(part)] = (part.T - centre[:, None]) / scale[:, None]
         tiles.append(expanded(tile) if dimension <= WIDEST_KEPT else tile)
-    return Bucket(owners, tiles, dimension <= WIDEST_KEPT)
+    sizes = np.array([[len(table)] for table in tables], np.float64)
+    return Bucket(owners, sizes, tiles, dimension <= WIDEST_KEPT)
 
 
 def expanded(tile: Floats) -> Floats:

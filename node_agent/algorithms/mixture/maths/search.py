@@ -156,10 +156,10 @@ class MultiStart:
         """EM on the fine surrogate, for each start until it has converged or cannot catch the leader."""
         batch, scores = self._fine.begin(starts), np.full(len(starts), -np.inf)
         for cycle in range(MOST_CYCLES if len(starts) else 0):
-            batch = self._fine.accelerated_steps(batch)
+            batch, at_first = self._fine.accelerated_steps(batch)
             before, scores = scores, batch.objectives - self._cost(batch.statistics)
             lead = max(scores.max(), self._found[0].score if self._found else -np.inf)
-            gains = scores - before
+            gains = scores - before if cycle else batch.objectives - at_first
             self._steps_left -= 3 * len(scores)
             going = (gains > self._margin / 5) & (scores + HORIZON * gains >= lead)
             going &= cycle < (MOST_CYCLES - 1 if self._steps_left > 0 else 2)

@@ -12,7 +12,7 @@ from node_agent.algorithms.mixture.maths.refinement import Refinement
 from node_agent.algorithms.mixture.maths.seeding import Seeder
 from node_agent.algorithms.mixture.maths.selection import USELESS, Selection
 from node_agent.algorithms.mixture.maths.surrogate import Surrogate
-from node_agent.arrays import Floats
+from node_agent.arrays import NO_VALUES, Floats
 
 #: A summary may take this share of the numbers in its rows. From `ROOT_FROM` rows it grows as their root.
 SUMMARY_SHARE, ROOT_FROM = 0.25, 500
@@ -125,7 +125,7 @@ class Centre(Solver):
 
     def __init__(self, fitting: Fitting) -> None:
         super().__init__(fitting, None, int(np.count_nonzero(fitting.rows.counts)))
-        self.counts: Floats | None = None  # each node's, in the last E-step
+        self.counts = NO_VALUES  # each node's, in the last E-step
         self._last: Refinement | None = None  # whose E-step that was
 
     def summarise(self) -> None:
@@ -156,7 +156,7 @@ class Centre(Solver):
     def refined(self, selection: Selection, tolerance: float) -> Floats:
         for _ in range(MOST_STEPS):
             self.step(selection)
-            if selection.ended(tolerance):
+            if selection.ended(tolerance) and selection.current is self._last:
                 break
         return selection.current.proposal
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.cells import Cells
@@ -16,7 +17,6 @@ from node_agent.algorithms.mixture.maths.moments import Point
 from node_agent.algorithms.mixture.maths.rows import (
     expanded,
     log_densities,
-    relative_densities,
     weighted_sums,
 )
 from node_agent.arrays import Floats
@@ -26,6 +26,10 @@ MOST_EXPANDED = 2_000_000
 TILE_NUMBERS = 60_000
 WEIGHT_STEPS = 25
 BLUR = 0.07
+#: So that no product of the two is too small for single precision.
+LEAST_LOG_DENSITY, LEAST_WEIGHT = -50.0, 1e-14
+
+Singles = NDArray[np.float32]
 
 
 class Batch(NamedTuple):
@@ -38,7 +42,8 @@ class Surrogate:
     """`tile` (1, F or 1 + d, M) holds the points, and `masses` (G, M) the rows of each group at each."""
 
     def __init__(self, inference: Likelihood, tile: Floats, masses: Floats, local_weights: bool) -> None:
-        self.inference, self.local_weights, self._tile, self._masses = inference, local_weights, tile, masses
+        self.inference, self.local_weights, self._tile = inference, local_weights, tile
+        self._masses = masses.astype(np.float32)
         self.points, self.groups = tile.shape[-1], len(masses)
         self._mass, self._group_shares = masses.sum(axis=0), masses.sum(axis=1) / masses.sum()
 
@@ -77,7 +82,10 @@ class Surrogate:
     def step(self, statistics: Floats, counts: Floats) -> Batch:
         """One EM step."""
         inference = self.inference
-        coefficients, weights = inference.coefficients(inference.point(statistics)), inference.mixing_weights(counts)
+        coefficients, weights = (
+            inference.coefficients(inference.point(statistics)),
+            inference.mixing_weights(counts),
+        )
         at_once = max(TILE_NUMBERS // (self.points * max(counts.shape[1:])), 1)
         parts = [
             self._e_step(coefficients[first : first + at_once], weights[first : first + at_once])
@@ -89,10 +97,10 @@ class Surrogate:
         costs = inference.components_cost(statistics) + inference.weights_cost(counts).sum(axis=1)
         return Batch(sums, new_counts, objectives - costs)
 
-    def accelerated_steps(self, batch: Batch) -> Batch:
+    def accelerated_steps(self, batch: Batch) -> tuple[Batch, Floats]:
         """Two EM steps, a leap along the parabola through them, and a third (SQUAREM).
 
-        A leap that lowers the objective is dropped.
+        A leap that lowers the objective is dropped. Also returns the given mixtures' objectives.
         """
         one = self.step(*batch[:2])
         two = self.step(*one[:2])
@@ -106,26 +114,35 @@ class Surrogate:
         worse = ~(three.objectives >= two.objectives)
         for kept, plain in zip(three, two, strict=True):
             kept[worse] = plain[worse]
-        return three
+        return three, one.objectives
 
-    def _densities(self, coefficients: Floats) -> tuple[Floats, Floats]:
+    def _densities(self, coefficients: Floats) -> tuple[Singles, Floats]:
+        """Over each point's largest, and that largest's logarithm. Single precision is ample for the ratios."""
         logs = log_densities(coefficients.reshape(1, -1, coefficients.shape[-1]), self._tile)
-        return relative_densities(logs.reshape(*coefficients.shape[:-1], -1))
+        logs = logs.reshape(*coefficients.shape[:-1], -1)
+        peak = logs.max(axis=-2, keepdims=True)
+        logs -= peak
+        densities = np.maximum(logs, LEAST_LOG_DENSITY, out=logs).astype(np.float32)
+        return np.exp(densities, out=densities), peak
 
-    def _sums(self, shares: Floats, features: int) -> Floats:
-        sums = weighted_sums(shares.reshape(1, -1, self.points), self._tile, features)
+    def _sums(self, shares: Floats | Singles, features: int) -> Floats:
+        sums = weighted_sums(
+            shares.reshape(1, -1, self.points).astype(np.float64, copy=False), self._tile, features
+        )
         return sums.reshape(*shares.shape[:-1], features)
 
-    def _e_step(self, coefficients: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    def _e_step(self, coefficients: Floats, exact_weights: Floats) -> tuple[Floats, Floats, Floats]:
         densities, peak = self._densities(coefficients)
+        weights = np.maximum(exact_weights, LEAST_WEIGHT).astype(np.float32)
         mixed = weights @ densities
         ratios = self._masses / mixed
-        objectives = peak[:, 0] @ self._mass + np.log(mixed).reshape(len(mixed), -1) @ self._masses.ravel()
+        logs = np.log(mixed, out=mixed).reshape(len(mixed), -1)
+        objectives = peak[:, 0] @ self._mass + logs @ self._masses.ravel()
         if self.groups == 1:
             densities *= ratios
-            sums = self._sums(densities, coefficients.shape[-1]) * weights.mT
+            sums = self._sums(densities, coefficients.shape[-1]) * exact_weights.mT
             return sums, sums[:, None, :, 0].copy(), objectives
-        counts = weights * (ratios @ densities.mT)
+        counts = exact_weights * (ratios @ densities.mT)
         densities *= weights.mT @ ratios
         return self._sums(densities, coefficients.shape[-1]), counts, objectives
 
@@ -135,7 +152,8 @@ class Surrogate:
         That is the missing information. Local weights follow their optimum. Also returns those statistics.
         """
         inference, coefficients = self.inference, self.inference.coefficients(point)
-        densities, counts = self._densities(coefficients)[0], point.counts * self._group_shares[:, None]
+        densities = self._densities(coefficients)[0].astype(np.float64)
+        counts = point.counts * self._group_shares[:, None]
         for _ in range(WEIGHT_STEPS if self.local_weights else 1):
             weights = inference.mixing_weights(counts)
             mixed = weights @ densities
