@@ -158,6 +158,9 @@ class BatchAlgorithm(Algorithm, frozen=True, kw_only=True):
     Steps may replace its arrays, but never change one in place: nodes that sleep keep the old.
     """
 
+    #: Its steps change nothing at a node that sleeps, and so hears nothing. The engine need not undo them.
+    spares_sleepers: ClassVar[bool] = False
+
     def prepare(self, data: Sequence[Plain], view: View) -> Any:
         return Local(data, view)
 

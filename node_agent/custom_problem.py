@@ -78,6 +78,7 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
         """From these nodes' points (nodes, dimension) to their gradients. Override it for speed."""
         return lambda points: np.array([self.gradient(*own) for own in zip(points, data, strict=True)], float)
 
+    @np.errstate(over="ignore")  # at a trial point, which is then refused
     def reference(self, data: Sequence[Plain]) -> ArrayLike:
         """SciPy's minimum, refined to a root of the gradient."""
         from scipy import optimize
@@ -85,7 +86,10 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
         def total(part: Callable[[Floats, Plain], Any]) -> Callable[[Floats], Any]:
             return lambda x: np.sum([part(x, own) for own in data], axis=0)
 
-        gradient, hessian = total(self.gradient), total(self.hessian)
+        def gradient(x: Floats) -> Floats:
+            return gradients(np.tile(x, (len(data), 1))).sum(axis=0)
+
+        gradients, hessian = self.gradients(data), total(self.hessian)
         found = optimize.minimize(
             total(self.loss), self.start(data[0]), method="trust-exact", jac=gradient, hess=hessian
         )

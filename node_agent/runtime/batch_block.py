@@ -37,6 +37,7 @@ class BatchBlock:
         self._edge_sum = EdgeSum(view, table_rows[view.senders], len(view.nodes) + len(remote))
         self._values: Floats = np.empty((0, 0))
         self._sending: Mask = np.empty(0, bool)
+        self._size = 0  # of each of the round's messages, in bytes
         self._boundary = around.boundary.nonzero()[0].tolist()
         self._tick = BatchTick(0, self._sending, self._sending)
 
@@ -53,27 +54,29 @@ class BatchBlock:
         self._emitted, (values, sending) = self._algorithm.emit(self._local, copy(self._state), tick)
         self._values = quantise(values, bits)
         self._sending = awake if sending is None else awake & sending
-        size = wire.HEADER_BYTES + wire.payload_bytes(values.shape[1], bits)
-        around.meter.count_sent(self._sending, size, around.job.device)
-        rows = [row for row in self._boundary if self._sending[row]]
-        return [Message(self._values[row], (), EVERYONE, int(around.view.nodes[row]), round) for row in rows]
+        self._size = wire.HEADER_BYTES + wire.payload_bytes(values.shape[1], bits)
+        around.meter.count_sent(self._sending, self._size, around.job.device)
+        rows = filter(self._sending.item, self._boundary)
+        return [Message(self._values[row], (), EVERYONE, around.view.nodes.item(row), round) for row in rows]
 
     def absorb(self, round: int, awake: Mask, idle: Mask, remote: Sequence[Message]) -> None:
-        view, links = self._around.view, self._around.links
+        view, links, all_awake = self._around.view, self._around.links, _all(awake)
         table, present, sent = self._gather(round, remote)
         arrived = links.passes(round)
-        if not _all(present):
+        if not (all_awake and _all(present)):
             arrived = arrived & present.take(self._edge_sum.sources)
+            if not _all(np.isfinite(table)):  # a silent row still meets a zero weight
+                table = np.where(present[:, None], table, 0.0)
         inbox = Inbox(arrived, sent, table, self._edge_sum)
         if not links.prompt:
             inbox = self._hold_back(round, Departure(table.copy(), sent), arrived)
+        if not all_awake:
+            inbox.arrived = inbox.arrived & awake.take(view.receivers)
         if device := self._around.job.device:
-            size = wire.HEADER_BYTES + wire.payload_bytes(table.shape[1], self._around.job.faults.bits)
-            self._around.meter.count_heard(
-                view.receivers[inbox.arrived & awake[view.receivers]], size, device
-            )
+            self._around.meter.count_heard(view.receivers[inbox.arrived], self._size, device)
         state = self._algorithm.absorb(self._local, self._emitted, inbox, self._tick)
-        self._state = state if _all(awake) else self._without_sleepers_changes(state, awake)
+        is_right = all_awake or self._algorithm.spares_sleepers
+        self._state = state if is_right else self._without_sleepers_changes(state, awake)
 
     def _without_sleepers_changes(self, state: BatchState | msgspec.Struct, awake: Mask) -> object:
         old, arrays = _arrays_of(self._state), _arrays_of(state)
@@ -87,8 +90,6 @@ class BatchBlock:
         """The table, which of its rows were sent, and the round in which each edge's payload was."""
         sources, extra = self._edge_sum.sources, len(self._remote_rows)
         table, present = self._values, self._sending
-        if not _all(present) and not _all(np.isfinite(table)):  # a silent row still meets a zero weight
-            table = np.where(present[:, None], table, 0.0)
         if not extra:
             return table, present, np.array(round).repeat(len(sources))
         table = np.concatenate([table, np.zeros((extra, table.shape[1]))])

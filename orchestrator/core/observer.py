@@ -86,7 +86,7 @@ class Observer:
         self.scored: tuple[ScoringInput, Score] | None = None  # the last that was finite
         self.seconds = 0.0  # spent here, which is not the algorithm's time
         self.timeline = Timeline(task.job.faults.events, task.job.topology.size)
-        self._last_round = task.job.rounds
+        self._last_round, self._allowance = task.job.rounds, task.allowance
         self._grouping: tuple[tuple[int, bytes], list[Ints], Ints] | None = None
 
     @cached_property
@@ -145,23 +145,22 @@ class Observer:
         """The status with which the run ends at this snapshot, if it does."""
         job, alive = self.task.job, snapshot.alive
         self.timeline.advance(snapshot.round)
-        groups = self._groups(alive)[0]
-        if self.task.allowance and snapshot.ready[alive].all() and not self.timeline.pending:
-            self._last_round = min(self._last_round, snapshot.round + self.task.allowance)
+        if self._allowance and snapshot.ready[alive].all() and not self.timeline.pending:
+            self._last_round, self._allowance = min(self._last_round, snapshot.round + self._allowance), None
         out_of_rounds = snapshot.round >= self._last_round
         if not out_of_rounds and any(event.round <= job.rounds for event in self.timeline.pending):
             return None
-        if not alive.any():
+        if not np.count_nonzero(alive):
             return Status.STALLED
         statuses = [status for node, status in snapshot.statuses.items() if alive[node]]
-        if snapshot.settled[alive].all():
+        if not np.count_nonzero(alive > snapshot.settled):
             if self.broken.any() and snapshot.meter.messages.any():
                 return Status.STALLED
             if not self._misclaiming(snapshot).any():
                 solved = Status.CONVERGED if snapshot.ready[alive].any() else Status.UNOBSERVABLE
                 return Status.worst(statuses) if statuses else solved
         if self.task.algorithm.needs_walk:  # its nodes cannot tell a long sleep from a crash
-            if len(groups) > 1 or not alive.all():
+            if len(self._groups(alive)[0]) > 1 or not alive.all():
                 return Status.STALLED
         elif Status.STALLED in statuses:
             return Status.STALLED

@@ -6,35 +6,41 @@ Sends: the point, every round.
 On loss: a lost neighbour's weight stays with the node.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 import msgspec
 import numpy as np
 
-from node_agent.algorithm import BatchReport, BatchState, BatchTick, Broadcast
-from node_agent.algorithms.optimisation.bases.descent import Costs, GradientMethod
+from node_agent.algorithm import BatchReport, BatchTick, Broadcast, Report
+from node_agent.algorithms.optimisation.bases.descent import (
+    LONGEST_STEP,
+    Costs,
+    Descent,
+    GradientMethod,
+    bounds_of,
+)
 from node_agent.network.inbox import Inbox
 
 
 class Dgd(GradientMethod, frozen=True, kw_only=True):
     name: ClassVar[str] = "dgd"
-    relative_step: ClassVar[float] = 0.25
 
     decay_rounds: Annotated[int, msgspec.Meta(ge=1)] = 200  # a very large number keeps the step constant
 
-    def init(self, local: Costs) -> BatchState:
-        return super().init(local) | {"updates": np.zeros(len(local.start), np.int64)}
+    def start(self, local: Costs, state: Descent, initialisers: Mapping[int, Report]) -> Descent:
+        state.preconditioners = state.preconditioners.copy()
+        state.preconditioners[list(initialisers)] = LONGEST_STEP * np.linalg.inv(bounds_of(initialisers))
+        return state
 
-    def emit(self, local: Costs, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
-        return state, Broadcast(state["points"])
+    def emit(self, local: Costs, state: Descent, tick: BatchTick) -> tuple[Descent, Broadcast]:
+        return state, Broadcast(state.points)
 
-    def absorb(self, local: Costs, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
-        shares = tick.working / (1 + state["updates"] / self.decay_rounds)
-        steps = shares[:, None] * self.steps(state, local.gradients(state["points"]))
-        return state | {
-            "points": inbox.mix(state["points"]) - steps,
-            "updates": state["updates"] + tick.working,
-        }
+    def absorb(self, local: Costs, state: Descent, inbox: Inbox, tick: BatchTick) -> Descent:
+        shares = tick.working / (1 + state.updates / self.decay_rounds)
+        steps = shares[:, None] * self.steps(state, local.gradients(state.points))
+        state.points, state.updates = inbox.mix(state.points) - steps, state.updates + tick.working
+        return state
 
-    def report(self, local: Costs, state: BatchState) -> BatchReport:
-        return BatchReport(state["points"], iterations=state["updates"])
+    def report(self, local: Costs, state: Descent) -> BatchReport:
+        return BatchReport(state.points, iterations=state.updates)

@@ -118,6 +118,10 @@ class CustomInstance(Instance):
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
         return CustomScorer(self._own, self._data, self._reference)
 
+    def vet(self, algorithm: Algorithm, job: Job) -> list[str]:
+        unknowns = len(self._own.start(self._data[0])) if isinstance(self._own, SumOfCosts) else 0
+        return vectors.too_many(len(self._data) * unknowns**2)  # each node holds a Hessian
+
     def _reference(self, nodes: Ints) -> Floats:
         if (key := nodes.tobytes()) not in self._references:
             found = self._own.reference([self._data[node] for node in nodes.tolist()])

@@ -25,10 +25,11 @@ class CustomScorer(Scorer):
             raise RunError(
                 f"An estimate has {estimates.shape[1]} values, and the reference {references.shape[1]}."
             )
-        gaps = vectors.largest_of_rows(estimates - references)
+        errors = estimates - references
+        gaps = vectors.largest_of_rows(errors)
         metrics = {
             "reference_gap": float(gaps.max()),
-            "msd_db": vectors.msd_db(estimates - references),
+            "msd_db": vectors.msd_db(errors),
             "disagreement": vectors.disagreement(estimates),
         }
         if type(self._own).score is not CustomProblem.score:

@@ -89,7 +89,8 @@ def largest_of_rows(errors: Floats) -> Floats:
 
 def disagreement(estimates: Floats) -> float:
     """The widest range of one entry over the nodes."""
-    return float(np.ptp(np.ascontiguousarray(estimates.T), axis=1).max())
+    entries = np.ascontiguousarray(estimates.T)
+    return float((entries.max(axis=1) - entries.min(axis=1)).max())
 
 
 def picture(columns: Sequence[str], estimates: Floats, **vectors: Floats) -> Plain:
@@ -107,7 +108,7 @@ class GroupAnswers:
 
     def __call__(self, seen: ScoringInput) -> Floats:
         """(rows, width), or one row for all."""
-        if not np.array_equal(seen.group_of, self._group_of):
+        if seen.group_of is not self._group_of and not np.array_equal(seen.group_of, self._group_of):
             self._group_of = seen.group_of
             self._answers = np.array([self._answer_of(group) for group in seen.groups])
         return self._answers if len(self._answers) == 1 else self._answers[seen.group_of[seen.rows]]

@@ -42,6 +42,7 @@ class Lms(BatchAlgorithm, frozen=True, kw_only=True):
     """Starts from zero, and runs to the budget: a constant step never settles."""
 
     problem: ClassVar[str] = "linear"
+    spares_sleepers: ClassVar[bool] = True
 
     #: How it cooperates, in the theory's terms.
     strategy: ClassVar[str]

@@ -7,23 +7,36 @@ import msgspec
 import numpy as np
 
 from node_agent import triangles
-from node_agent.algorithm import BatchAlgorithm, BatchState, NodeAlgorithm, Report
+from node_agent.algorithm import BatchAlgorithm, NodeAlgorithm, Report
 from node_agent.algorithms.optimisation.bases.preconditioning import Preconditioning
-from node_agent.algorithms.optimisation.maths.local_cost import cost_of
-from node_agent.arrays import Floats, Plain
+from node_agent.algorithms.optimisation.maths.local_cost import cost_of, definite
+from node_agent.arrays import Floats, Ints, Plain
+from node_agent.custom_problem import SumOfCosts
 from node_agent.network.topology import View
+
+#: The longest step, as a share of the safe one that the initialiser finds.
+LONGEST_STEP = 0.25
 
 
 class Costs(NamedTuple):
-    gradients: Callable[[Floats], Floats]
+    cost: SumOfCosts
+    data: Sequence[Plain]
+    gradients: Callable[[Floats], Floats]  # at the nodes' points
     start: Floats  # (nodes, dimension)
+    degrees: Floats  # likewise
+    weights: Floats  # (edges, dimension)
     view: View
+
+
+class Descent(msgspec.Struct):
+    points: Floats
+    updates: Ints
+    preconditioners: Floats  # (nodes, dimension, dimension); empty with a `step_size`
 
 
 class GradientMethod(BatchAlgorithm, frozen=True, kw_only=True):
     problem: ClassVar[str] = "optimisation"
-    #: The step as a share of the safe one that the initialiser finds.
-    relative_step: ClassVar[float]
+    spares_sleepers: ClassVar[bool] = True
 
     #: Given, each step is this times the gradient, as in the textbooks, and there is no initialiser.
     step_size: Annotated[float, msgspec.Meta(gt=0)] | None = None
@@ -33,20 +46,21 @@ class GradientMethod(BatchAlgorithm, frozen=True, kw_only=True):
 
     def prepare(self, data: Sequence[Plain], view: View) -> Costs:
         cost = cost_of(data[0])
-        return Costs(cost.gradients(data), np.array([cost.start(own) for own in data], float), view)
+        start = np.array([cost.start(own) for own in data], float)
+        degrees, weights = (np.outer(one, np.ones(start.shape[1])) for one in (view.degrees, view.weights))
+        return Costs(cost, data, cost.gradients(data), start, degrees, weights, view)
 
-    def init(self, local: Costs) -> BatchState:
+    def init(self, local: Costs) -> Descent:
         nodes, dimension = local.start.shape
         size = 0 if self.step_size else dimension
-        return {"points": local.start, "preconditioners": np.zeros((nodes, size, size))}
+        return Descent(local.start, np.zeros(nodes, np.int64), np.zeros((nodes, size, size)))
 
-    def start(self, local: Costs, state: BatchState, initialisers: Mapping[int, Report]) -> BatchState:
-        preconditioners = state["preconditioners"].copy()
-        for row, report in initialisers.items():
-            preconditioners[row] = self.relative_step * triangles.symmetric(report.estimate)
-        return state | {"preconditioners": preconditioners}
-
-    def steps(self, state: BatchState, gradients: Floats) -> Floats:
+    def steps(self, state: Descent, gradients: Floats) -> Floats:
         if self.step_size:
             return self.step_size * gradients
-        return np.einsum("nij,nj->ni", state["preconditioners"], gradients)
+        return (state.preconditioners @ gradients[:, :, None])[:, :, 0]
+
+
+def bounds_of(initialisers: Mapping[int, Report]) -> Floats:
+    """The matrix that bounds every node's curvature, as each of these nodes heard it."""
+    return definite(np.array([triangles.symmetric(report.estimate) for report in initialisers.values()]))

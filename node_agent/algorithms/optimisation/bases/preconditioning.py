@@ -1,7 +1,8 @@
-"""The initialiser of the gradient methods: two waves that find a safe step in every direction.
+"""The initialiser of the gradient methods: two waves that bound the curvature in every direction.
 
 The first adds up the Hessians at the start, H. The second finds the largest curvature L of any one node's
-cost, measured in H. Then (L H)⁻¹ times a gradient is a step that no node's cost overshoots there.
+cost, measured in H. Its result is L H, whose inverse times a gradient is a step that no node's cost
+overshoots there.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,24 +24,24 @@ class Curvature(NamedTuple):
     view: View
 
 
-class Preconditioner(msgspec.Struct):
+class CurvatureBound(msgspec.Struct):
     triangle: Floats = NO_VALUES
 
 
-class Preconditioning(TreeAlgorithm[Curvature, Preconditioner], frozen=True, kw_only=True):
+class Preconditioning(TreeAlgorithm[Curvature, CurvatureBound], frozen=True, kw_only=True):
     once: ClassVar[bool] = True
 
     def prepare(self, data: Plain, view: View) -> Curvature:
         cost = cost_of(data)
         return Curvature(cost.hessian(np.asarray(cost.start(data), float), data), view)
 
-    def remember(self, local: Curvature) -> Preconditioner:
-        return Preconditioner()
+    def remember(self, local: Curvature) -> CurvatureBound:
+        return CurvatureBound()
 
     def convergecast(
         self,
         local: Curvature,
-        memory: Preconditioner,
+        memory: CurvatureBound,
         broadcast: Payload | None,
         answers: Mapping[int, Payload],
         tick: Tick,
@@ -53,19 +54,18 @@ class Preconditioning(TreeAlgorithm[Curvature, Preconditioner], frozen=True, kw_
         return Payload(np.max([own, *theirs], axis=0))
 
     def decide(
-        self, local: Curvature, memory: Preconditioner, broadcast: Payload | None, total: Payload
+        self, local: Curvature, memory: CurvatureBound, broadcast: Payload | None, total: Payload
     ) -> Payload:
         if broadcast is None:
             return Payload(total.values)
-        root = inverse_root(triangles.symmetric(broadcast.values))
-        return Payload(triangles.packed(root @ root.T) / (total.values[0] or 1.0), final=True)
+        return Payload(broadcast.values * (total.values[0] or 1.0), final=True)
 
     def descend(
-        self, local: Curvature, memory: Preconditioner, broadcast: Payload, children: Sequence[int]
+        self, local: Curvature, memory: CurvatureBound, broadcast: Payload, children: Sequence[int]
     ) -> Payload:
         if broadcast.final:
             memory.triangle = broadcast.values
         return broadcast
 
-    def estimate(self, local: Curvature, memory: Preconditioner) -> Report:
+    def estimate(self, local: Curvature, memory: CurvatureBound) -> Report:
         return Report(memory.triangle)

@@ -29,9 +29,22 @@ def cost_of(data: Plain) -> SumOfCosts:
 
 
 def inverse_root(hessian: Floats) -> Floats:
-    """R such that R Rᵀ is the inverse of the Hessian, made positive definite. Units do not matter."""
-    scales = np.sqrt(np.abs(hessian.diagonal()))
+    """R such that R Rᵀ is the inverse of the Hessian, made positive definite."""
+    scales, curvatures, directions = _decomposed(hessian)
+    return directions / np.sqrt(curvatures) / scales
+
+
+def definite(hessians: Floats) -> Floats:
+    """(…, dimension, dimension), with each negative curvature reversed and none quite zero."""
+    scales, curvatures, directions = _decomposed(hessians)
+    root = directions * np.sqrt(curvatures) * scales
+    return root @ root.mT
+
+
+def _decomposed(hessians: Floats) -> tuple[Floats, Floats, Floats]:
+    """Scaled to a unit diagonal, so that units do not matter."""
+    scales = np.sqrt(np.abs(hessians.diagonal(0, -2, -1)))[..., None]
     scales[scales == 0] = 1.0
-    curvatures, directions = np.linalg.eigh(hessian / np.outer(scales, scales))
-    curvatures = np.maximum(np.abs(curvatures), FLATTEST * max(curvatures.max(), 1.0))
-    return directions / np.sqrt(curvatures) / scales[:, None]
+    curvatures, directions = np.linalg.eigh(hessians / (scales * scales.mT))
+    least = FLATTEST * curvatures.max(axis=-1, keepdims=True, initial=1.0)
+    return scales, np.maximum(np.abs(curvatures), least)[..., None, :], directions

@@ -11,6 +11,7 @@ from node_agent.custom_problem import SumOfCosts
 from node_agent.errors import InputError
 
 GENERATED_DIMENSION = 4
+MOST_PADDING = 1.5
 
 
 class Logistic(SumOfCosts, frozen=True, kw_only=True):
@@ -55,25 +56,36 @@ class Logistic(SumOfCosts, frozen=True, kw_only=True):
         return (signed.T * (chances * (1 - chances))) @ signed + np.diag(self._ridge(data))
 
     def gradients(self, data: Sequence[Plain]) -> Callable[[Floats], Floats]:
-        from scipy.sparse import block_diag
+        """The nodes' rows are cut into blocks of one size, and the last of each is filled with zeros."""
+        tables, ridge = [self._signed(own) for own in data], self._ridge(data[0])
+        lengths = np.array([len(table) or 1 for table in tables])
+        size = min(lengths.max(), int(MOST_PADDING * lengths.mean()))
+        counts = -(-lengths // size)
+        firsts, owners = np.cumsum(counts) - counts, np.arange(len(data)).repeat(counts)
+        rows = np.zeros((len(owners) * size, len(ridge)))
+        for first, table in zip(firsts * size, tables, strict=True):
+            rows[first : first + len(table)] = table
+        blocks = rows.reshape(len(owners), size, -1).mT.copy()
 
-        signed = block_diag([self._signed(own) for own in data], format="csr")
-        transposed, ridge = signed.T.tocsr(), self._ridge(data[0])
-        return lambda points: (
-            ridge * points - (transposed @ _sigmoid(-(signed @ points.ravel()))).reshape(points.shape)
-        )
+        def at(points: Floats) -> Floats:
+            is_cut = len(owners) > len(points)
+            odds = np.exp((points[owners] if is_cut else points)[:, None] @ blocks)  # may rightly overflow
+            odds += 1
+            sums = (blocks @ np.reciprocal(odds, out=odds).mT)[:, :, 0]
+            return ridge * points - (np.add.reduceat(sums, firsts) if is_cut else sums)
+
+        return at
 
     def _signed(self, data: Plain) -> Floats:
         """The features, negated where the label is the lower one."""
-        features, labels = data["rows"][:, :-1], data["rows"][:, -1:]
-        if self.intercept:
-            features = np.column_stack([features, np.ones(len(features))])
-        return np.where(labels > 0, features, -features)
+        signs = np.where(data["rows"][:, -1:] > 0, 1.0, -1.0)
+        signed = data["rows"] * signs
+        signed[:, -1:] = signs
+        return signed if self.intercept else signed[:, :-1]
 
     def _ridge(self, data: Plain) -> Floats:
-        ridge = np.full(len(self.start(data)), self.penalty / data["nodes"])
-        ridge[data["rows"].shape[1] - 1 :] = 0
-        return ridge
+        columns = data["rows"].shape[1] - 1
+        return np.array([self.penalty / data["nodes"]] * columns + ([0.0] if self.intercept else []))
 
 
 def _sigmoid(margins: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 import consensor
 
@@ -58,10 +58,49 @@ def test_units_delays_repeats_and_relays_do_not_matter(algorithm):
     assert_every_node_has(result, fitted(data, 0.1))
 
 
-def test_newton_solves_badly_scaled_real_data():
+@pytest.mark.parametrize("algorithm", ["tree-newton", {"name": "gradient-tracking", "rounds": 3000}])
+def test_badly_scaled_real_data(algorithm):
     rows = np.column_stack(load_breast_cancer(return_X_y=True))
     data = dict(enumerate(np.array_split(rows, 7)))
-    assert_every_node_has(solve(data, "tree-newton", intercept=False), fitted(data, intercept=False))
+    assert_every_node_has(solve(data, algorithm, intercept=False), fitted(data, intercept=False))
+
+
+@pytest.mark.slow
+def test_tracking_on_a_long_ring():
+    data = draw(4, nodes=40)
+    assert_every_node_has(solve(data, {"name": "gradient-tracking", "rounds": 25_000}), fitted(data))
+
+
+def test_tracking_with_tables_of_very_different_lengths_and_a_duty_cycle():
+    data = draw(5, nodes=4, rows=200)
+    data = {node: rows[: [200, 3, 30, 1][node]] for node, rows in data.items()}
+    faults = {"duty_cycle": {"period": 3, "awake": 1}}
+    assert_every_node_has(solve(data, "gradient-tracking", faults), fitted(data))
+
+
+class Poisson(consensor.SumOfCosts, frozen=True, kw_only=True):
+    """Its curvature at the minimum is some twenty times that at the start."""
+
+    name = "poisson"
+
+    def loss(self, x, data):
+        logs = data["rows"][:, :-1] @ x
+        return (np.exp(logs) - logs * data["rows"][:, -1]).sum()
+
+    def gradient(self, x, data):
+        features, counts = data["rows"][:, :-1], data["rows"][:, -1]
+        return (np.exp(features @ x) - counts) @ features
+
+
+def test_tracking_follows_a_curvature_that_grows():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200, 1))
+    rows = np.column_stack([np.ones(200), x, random.poisson(np.exp(3 + 0.8 * x))])
+    scenario = {"problem": Poisson(), "faults": FAULTS}
+    data, keys = dict(enumerate(np.split(rows, 5))), {"problem.target": "x3", "problem.columns": ["x1", "x2"]}
+    result = consensor.run(scenario, data=data, algorithms=["gradient-tracking"], overrides=keys)[0]
+    model = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12).fit(x, rows[:, -1])
+    np.testing.assert_allclose(result.estimate["solution"], [model.intercept_, *model.coef_], atol=1e-7)
 
 
 def test_after_a_crash_newton_fits_the_survivors_and_tracking_does_not_claim_to():
