@@ -1,8 +1,8 @@
 """What travels in a refinement's waves: changes since the last wave, rounded to the precision that it needs.
 
 Both directions measure a component against its own count, mean and covariance, so one precision suits narrow
-and wide ones alike. A mixture goes down as a relative change of its Cholesky factors, which no rounding can make
-invalid. What rounding leaves out of one answer goes into the next, so it never adds up.
+and wide ones alike. A mixture goes down as a relative change of its Cholesky factors, which no rounding can
+make invalid. What rounding leaves out of one answer goes into the next, so it never adds up.
 """
 
 from math import isqrt

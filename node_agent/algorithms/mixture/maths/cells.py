@@ -182,7 +182,8 @@ def _forms(centres: Floats) -> Floats:
 
 def _sums_by(labels: Ints, rows: Floats) -> Floats:
     width = rows.shape[1]
-    return np.bincount((labels[:, None] * width + np.arange(width)).ravel(), rows.ravel()).reshape(-1, width)
+    sums = np.bincount((labels[:, None] * width + np.arange(width)).ravel(), rows.ravel())
+    return np.asarray(sums, np.float64).reshape(-1, width)
 
 
 def _nearest(points: Floats, centres: Floats) -> Ints:

@@ -56,7 +56,7 @@ class Likelihood:
 
     def _unfloored_whitening(self, statistics: Floats) -> Whitening:
         sums = moments.with_ghost_rows(statistics)
-        return Whitening(np.linalg.cholesky(sums / sums[..., :1, :1]))
+        return Whitening(np.asarray(np.linalg.cholesky(sums / sums[..., :1, :1]), np.float64))
 
     def coefficients(self, point: Point) -> Floats:
         """Of each component's log-density, without its weight."""

@@ -175,7 +175,7 @@ class Whitening:
 
 
 class Point(NamedTuple):
-    """A mixture in the form that an E-step needs: the rows (..., J) that each component holds, and its shape."""
+    """A mixture as an E-step needs it: the rows (..., J) that each component holds, and its shape."""
 
     counts: Floats
     whitening: Whitening

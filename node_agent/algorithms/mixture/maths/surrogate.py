@@ -117,7 +117,7 @@ class Surrogate:
         return three, one.objectives
 
     def _densities(self, coefficients: Floats) -> tuple[Singles, Floats]:
-        """Over each point's largest, and that largest's logarithm. Single precision is ample for the ratios."""
+        """Over each point's largest, and that largest's logarithm. Single precision is ample here."""
         logs = log_densities(coefficients.reshape(1, -1, coefficients.shape[-1]), self._tile)
         logs = logs.reshape(*coefficients.shape[:-1], -1)
         peak = logs.max(axis=-2, keepdims=True)
