@@ -21,13 +21,14 @@ _SYMBOLS = {
 
 
 def plotly(chart: Chart) -> Plain:
+    xs = [*(one.x for one in chart.series), [x for x, _ in chart.marks]]
     layout: Plain = {
-        "xaxis": _axis(chart.x, [one.x for one in chart.series]),
+        "xaxis": _axis(chart.x, xs),
         "yaxis": _axis(chart.y, [one.y for one in chart.series]),
         "height": chart.height,
         "showlegend": any(one.legend for one in chart.series),
         "barmode": "overlay",
-        "shapes": [_mark(x, word) for x, word in chart.marks],
+        "shapes": [_mark(x, word, chart.is_at_left(x)) for x, word in chart.marks],
         "meta": {"title": _text(chart.title), "switchable": chart.switchable},
     }
     if chart.same_scale or chart.x is None:
@@ -37,9 +38,13 @@ def plotly(chart: Chart) -> Plain:
     if chart.powers:
         low, high = chart.powers
         ticks = {"tickvals": list(range(low, high + 1)), "ticktext": charts.power_labels(low, high)}
-        bar = ticks | {"thickness": 10, "len": 0.7, "outlinewidth": 0}
+        bar: Plain = {"orientation": "h", "y": 0, "yanchor": "top", "lenmode": "pixels", "len": 260}
+        bar |= ticks | {"thickness": 8, "outlinewidth": 0}
         layout["coloraxis"] = {"cmin": low, "cmax": high, "colorscale": charts.SCALE, "colorbar": bar}
     traces = [_trace(one) for one in chart.series]
+    for at, one in enumerate(chart.series):
+        if isinstance(one, Points) and one.labels and not one.labels_inside:
+            traces[at]["uid"] = f"named{at}"  # by which charts.js finds names to arrange
     if chart.x and chart.x.dates:
         traces = [trace | {"x": _dates(trace["x"])} for trace in traces]
     return {"data": traces, "layout": layout}
@@ -82,12 +87,18 @@ def _axis(axis: Axis | None, values: list[Values]) -> Plain:
     return drawn | {"ticksuffix": axis.unit or ""}
 
 
-def _mark(x: float, word: str) -> Plain:
-    font = {"size": 11, "color": charts.GREY}
+def _mark(x: float, word: str, at_left: bool) -> Plain:
+    font, anchor = {"size": 11, "color": charts.GREY}, "top" if at_left else "bottom"
     return {
         **{"type": "line", "layer": "below", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1},
         "line": {"color": charts.GREY, "width": 1, "dash": "2px,2px"},
-        "label": {"text": _text(word), "font": font, "textposition": "end", "xanchor": "right"},
+        "label": {
+            "text": _text(word),
+            "font": font,
+            "textposition": "end",
+            "xanchor": "right",
+            "yanchor": anchor,
+        },
     }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 
 INK, GREY, FAINT, RED, AMBER = "#1c2430", "#7a8594", "#cfd6df", "#c62f3e", "#e07b00"
 _PALETTE = (
@@ -78,7 +79,7 @@ class Points(_Series, kw_only=True):
     size: float = 6  # pixels across
     colours: list[str] = []  # for each point, in place of `colour`
     powers: Values = None  # for each point, its place on the chart's colour scale
-    labels: list[str] = []  # written above the points
+    labels: list[str] = []  # written beside the points, where there is room
     labels_inside: bool = False
 
 
@@ -126,9 +127,17 @@ class Chart(msgspec.Struct, omit_defaults=True):
     powers: tuple[int, int] | None = None  # the powers of ten at the ends of the colour scale
     switchable: bool = False  # a reader may switch x between linear and logarithmic
 
+    def is_at_left(self, x: float) -> bool:
+        """Whether a word to the left of this x would fall off the chart."""
+        xs = np.concatenate([[x], *(np.asarray(one.x, float) for one in self.series)])
+        return bool(x <= np.nanmin(xs) if self.x and self.x.log else x < 0.08 * np.nanmax(xs))
+
+
+def power_of_ten(power: int) -> str:
+    return "10" + str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")) if power else "1"
+
 
 def power_labels(low: int, high: int) -> list[str]:
     """For a colour scale, such as "≤ 10⁻⁴"."""
-    raised = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-    first, *middle, last = ("10" + str(power).translate(raised) for power in range(low, high + 1))
+    first, *middle, last = map(power_of_ten, range(low, high + 1))
     return [f"≤ {first}", *middle, f"≥ {last}"]

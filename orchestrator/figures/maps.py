@@ -1,6 +1,7 @@
 """The network, coloured by each node's last error."""
 
 import math
+from collections import Counter
 
 import msgspec
 import numpy as np
@@ -22,6 +23,7 @@ DECADES, LEAST = 4, 1e-12
 #: The scale reaches at least this power of ten, so that a negligible error never looks alarming.
 _LOWEST_TOP = -4
 _MOST_RINGED = 12
+GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 CUT_OFF = "#8a1fb8"
 
 
@@ -31,7 +33,7 @@ def section(run: RunResult) -> page.Block:
         return None
     ids, needs_links = run.network.ids, run.nodes <= MOST_NODES or not run.network.positions
     links = np.array(run.network.links if needs_links else [], np.int64).reshape(-1, 2)
-    positions = brief(np.array(run.network.positions) if run.network.positions else place(len(ids), links))
+    positions = drawn_at(np.array(run.network.positions) if run.network.positions else None, len(ids), links)
     errors = {label: np.array(table["error"], float) for label, table in nodes.items()}
     sound = [own for label, own in errors.items() if run[label].status != Status.DIVERGED]
     powers = _scale(np.concatenate([[], *sound]))
@@ -64,6 +66,20 @@ def wiring(
     ends = np.full((len(links), 3, 2), np.nan)
     ends[:, :2] = brief(positions)[links]
     return [Line(name, ends[..., 0].ravel(), ends[..., 1].ravel(), colour, bool(name), width=width)]
+
+
+def drawn_at(positions: Floats | None, size: int, links: Ints) -> Floats:
+    """Nodes that share a place are fanned out round it, or one would hide the rest."""
+    if positions is None:
+        return brief(place(size, links))
+    step, seen = 0.02 * (np.ptp(positions, axis=0).max() or 1.0), Counter[tuple[float, ...]]()
+    positions = np.array(positions, float)
+    for row in positions if size <= MOST_NODES else ():
+        earlier = seen[key := tuple(row)]
+        seen[key] += 1
+        turn = GOLDEN_ANGLE * earlier
+        row += step * math.sqrt(earlier) * np.array([math.cos(turn), math.sin(turn)])
+    return brief(positions)
 
 
 def brief(positions: Floats) -> Floats:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from os.path import commonprefix
 
+_WORD = r"[^\W\d_]+"
 _TITLES = {
     "msd_db": "MSD (dB)",
     "msd_theory_db": "predicted MSD (dB)",
@@ -54,10 +54,17 @@ def listed(names: Sequence[str], most: int = 4) -> str:
 
 
 def shortened(ids: Sequence[str], most: int = 14) -> list[str]:
-    """Short labels that still differ. They leave out a start that all share, and then their middles."""
-    if len(ids) > 1 and max(map(len, ids)) > most:
-        start = len(re.sub(r"[^\W_]*$", "", commonprefix(list(ids))))  # noqa: RUF071
-        ids = [f"…{one[start:]}" for one in ids] if start > 2 else ids
+    """Short labels that still differ. They leave out the words that all share, and then their middles."""
+    if len(ids) < 2 or max(map(len, ids)) <= most:
+        return clipped(ids, most)
+    shared = set.intersection(*(set(re.findall(_WORD, one)) for one in ids))
+    gapped = (re.sub(_WORD, lambda word: "…" if word[0] in shared else word[0], one) for one in ids)
+    labels = [re.sub(r"[\W_]*…[\W_]*", "…", one) for one in gapped]
+    return clipped(labels if "…" not in labels and len(set(labels)) == len(set(ids)) else ids, most)
+
+
+def clipped(ids: Sequence[str], most: int) -> list[str]:
+    """Without their middles, as far as they still differ."""
     for keep in range(most, max(map(len, ids), default=0)):
         head = keep // 3
         labels = [one if len(one) <= keep else f"{one[:head]}…{one[head + 1 - keep :]}" for one in ids]

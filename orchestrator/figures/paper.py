@@ -22,6 +22,7 @@ from orchestrator.figures.charts import Axis, Band, Bars, Chart, Line, Points, S
 POINTS_A_PIXEL = 0.75
 _DASHES: dict[str, Any] = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-.", "longdash": (0, (8, 3))}
 _SYMBOLS = {"dot": "o", "ring": "o", "square": "s", "cross": "X", "plus": "+", "triangle": "v", "stroke": "_"}
+_SIDES = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (0.9, 0.8), (-0.9, 0.8), (0.9, -0.8), (-0.9, -0.8)])
 _SCALE = LinearSegmentedColormap.from_list("error", charts.SCALE)
 
 
@@ -41,7 +42,8 @@ def draw(chart: Chart) -> Figure:
     artists = [(one, _series(axes, one, _places(one.x, chart.x), norm)) for one in chart.series]
     for x, word in chart.marks:
         axes.axvline(x, color=charts.GREY, linewidth=0.8, linestyle=":", zorder=0)
-        place = {"xycoords": ("data", "axes fraction"), "rotation": 90, "ha": "right", "va": "top"}
+        side = "left" if chart.is_at_left(x) else "right"
+        place = {"xycoords": ("data", "axes fraction"), "rotation": 90, "ha": side, "va": "top"}
         axes.annotate(_text(printable(word)), (x, 1), color=charts.GREY, fontsize=8, **place)  # type: ignore[arg-type]
     _frame(axes, chart)
     if named := {_text(printable(one.name)): artist for one, artist in artists if one.legend}:
@@ -52,6 +54,7 @@ def draw(chart: Chart) -> Figure:
     if chart.powers:
         bar = figure.colorbar(ScalarMappable(norm, _SCALE), ax=axes, shrink=0.7, label="error")
         bar.set_ticks(range(chart.powers[0], chart.powers[1] + 1), labels=charts.power_labels(*chart.powers))
+    _arrange_names(axes, [one for one in chart.series if isinstance(one, Points) and one.labels])
     return figure
 
 
@@ -59,6 +62,40 @@ def save(figure: Figure, path: Path) -> None:
     """Text stays text, so that it can be searched and edited."""
     with matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}):
         figure.savefig(path, dpi=150)
+
+
+def _arrange_names(axes: Axes, named: list[Points]) -> None:
+    """Each goes to the side of its point where it covers the least."""
+    if not named:
+        return
+    figure = axes.get_figure(root=True)
+    assert figure
+    figure.draw_without_rendering()
+    scale, names, taken = figure.dpi / 72, [], []
+    for one in named:
+        colour, radius = "#fff" if one.labels_inside else charts.INK, POINTS_A_PIXEL * one.size / 2
+        style: dict[str, Any] = {
+            "ha": "center",
+            "va": "center",
+            "fontsize": 7.5,
+            "color": colour,
+            "zorder": 4,
+        }
+        for label, place in zip(one.labels, zip(one.x, one.y, strict=True), strict=True):
+            name = axes.annotate(_text(printable(label)), place, (0, 0), textcoords="offset points", **style)
+            name.set_in_layout(False)
+            taken.append([centre := axes.transData.transform(place) / scale, np.full(2, radius)])
+            if not one.labels_inside:
+                names.append((name, centre, radius))
+    for name, centre, radius in names:
+        half, (centres, halves) = (
+            np.divide(name.get_window_extent().size, 2 * scale),
+            np.swapaxes(taken, 0, 1),
+        )
+        offsets = _SIDES * (half + radius + 1)
+        covered = (half + halves - abs(centre + offsets[:, None] - centres)).clip(0).prod(axis=2).sum(axis=1)
+        name.set_position(offset := offsets[covered.argmin()])
+        taken.append([centre + offset, half])
 
 
 def _text(words: str) -> str:
@@ -76,6 +113,7 @@ def _frame(axes: Axes, chart: Chart) -> None:
         axes.set_aspect("equal", "datalim")
     if chart.x is None or chart.y is None:
         axes.set_axis_off()
+        axes.margins(0.1)  # room for names
         return
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e9edf2")
@@ -140,16 +178,6 @@ def _points(
         look |= {"color": "none", "edgecolors": fill, "linewidths": 1.2}
     else:
         look |= {"color": fill, "linewidths": 1 if series.symbol in ("plus", "stroke") else 0}
-    rise, colour = (0, "#fff") if series.labels_inside else (POINTS_A_PIXEL * series.size / 2 + 5, charts.INK)
-    for label, place in zip(series.labels, zip(x, y, strict=True), strict=False):
-        style: dict[str, Any] = {
-            "ha": "center",
-            "va": "center",
-            "fontsize": 7.5,
-            "color": colour,
-            "zorder": 4,
-        }
-        axes.annotate(_text(printable(label)), place, (0, rise), textcoords="offset points", **style)
     return axes.scatter(
         x, y, (POINTS_A_PIXEL * series.size) ** 2, marker=_SYMBOLS[series.symbol], zorder=2, **look
     )

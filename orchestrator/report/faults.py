@@ -169,7 +169,7 @@ def _timeline(spells: list[Spell], end: int) -> Chart | None:
         colours=[_SPELLS[spell.kind][0] for spell in spells],
         hover=[f"{spell.words}: rounds {spell.first:,} to {spell.last:,}" for spell in spells],
     )
-    x, y = Axis("rounds", range=(0, max(end, 1))), charts.lanes(names.shortened(list(order), 32))
+    x, y = Axis("rounds", range=(0, max(end, 1))), charts.lanes(names.clipped(list(order), 32))
     return Chart("Timeline", [bars], x, y, height=64 + 26 * len(order), wide=True)
 
 
@@ -180,8 +180,17 @@ def _alive(run: RunResult) -> Chart | None:
     fewest = math.floor(min((own.mean.min() for own in curves.values()), default=run.nodes))
     if fewest >= run.nodes:
         return None
+    late = any(event.kind == "absent" for one in run for event in happenings(one))
+    first = 1 if late else 0  # round 0 counts the nodes that are yet to join
     lines: list[Series] = [
-        Line(run[at].label, own.x, own.mean, charts.colour(at), dash=charts.dash(at), steps=True)
+        Line(
+            run[at].label,
+            own.x[first:],
+            own.mean[first:],
+            charts.colour(at),
+            dash=charts.dash(at),
+            steps=True,
+        )
         for at, own in curves.items()
     ]
     counts = range(run.nodes, fewest - 1, -math.ceil((run.nodes - fewest) / 4))

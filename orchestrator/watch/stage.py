@@ -22,7 +22,6 @@ from node_agent.runtime.timeline import Timeline
 from orchestrator.common.formatting import printable, size
 from orchestrator.core.experiment import Task
 from orchestrator.figures import charts, maps, names
-from orchestrator.figures.placement import place
 from orchestrator.network.graph import parts_of
 from orchestrator.problem import Score, ScoringInput
 from orchestrator.report.faults import Happening, with_joins
@@ -184,10 +183,7 @@ class Stage:
 
     @cached_property
     def _positions(self) -> Floats:
-        network = self._network
-        return maps.brief(
-            place(network.size, network.links) if network.positions is None else network.positions
-        )
+        return maps.drawn_at(self._network.positions, self._network.size, self._network.links)
 
     @cached_property
     def _node_faults(self) -> NodeFaults:

@@ -62,9 +62,9 @@ window.networkMap = (svg, { onNode, onLink }) => {
     });
     const inView = [...at.keys()].filter((i) => at[i][0] > 0 && at[i][0] < width && at[i][1] > 0 && at[i][1] < height);
     scene.names.replaceChildren();
-    for (const index of inView.length > MOST_LABELS ? [] : inView) {
-      shape(scene.names, "text", { x: at[index][0], y: at[index][1] - r - 4 }, scene.labels[index]);
-    }
+    const named = inView.length > MOST_LABELS ? [] : inView;
+    const texts = named.map((index) => shape(scene.names, "text", {}, scene.labels[index]));
+    consensor.arrangeNames(texts, named.map((index) => scene.nodes[index]), svg);
     svg.classList.toggle("zoomed", zoom > 1);
     svg.classList.toggle("crowded", r < 4);
     mark();

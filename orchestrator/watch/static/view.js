@@ -39,6 +39,7 @@
   function show(state) {
     $("speeds").disabled = !state.paced || state.finished;
     $("commands").disabled = !state.steerable;
+    $("faults").hidden = state.finished && !state.commands.length;
     $("network").classList.toggle("steerable", state.steerable);
     $("hint").textContent = state.steerable
       ? "Click a link to cut it, or a node to put it to sleep. It affects this algorithm alone, and is recorded."
