@@ -1,5 +1,6 @@
 """The chart of an error against rounds, bytes or energy, for runs, studies and the live view."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,9 +42,12 @@ def chart(
     x, span = _cost_axis(tracks, cost)
     y, foot, caption = _error_axis(tracks, levels, metric, floor)
     series = [one for track in tracks for one in _series(track, metric, floor, foot, x.log, span[1])]
+    if y.ticks and y.range:  # a shaded strip sets what is exact apart from the scale
+        top = foot**2 / y.range[0] if y.log else 2 * foot - y.range[0]
+        series.insert(0, Band("exact", span, [y.range[0]] * 2, charts.GREY, top=[top] * 2))
     series += [Line(one.label, span, [one.value] * 2, one.colour, dash=one.dash, width=1.4) for one in levels]
     title = f"{names.heading(metric).removesuffix(' (dB)')} against {COSTS[cost].split()[0]}"
-    return Chart(title, series, x, y, caption, switchable=True)
+    return Chart(title, series, x, y, caption, 200 if len(y.ticks) == 1 else 360, switchable=True)
 
 
 def _cost_axis(tracks: Sequence[Track], cost: str) -> tuple[Axis, list[float]]:
@@ -62,7 +66,7 @@ def _error_axis(
     axis = Axis(names.title(metric), names.is_logarithmic(metric))
     diverged = [len(tracks) > 1 and one.status == Status.DIVERGED for one in tracks]
     parts = [
-        own.mean[:-1][:1] if wild else [*own.low, *own.mean, *own.high]
+        own.mean[:-1][:2] if wild else [*own.low, *own.mean, *own.high]
         for wild, own in zip(diverged, (one.curve for one in tracks), strict=True)
     ]
     values = np.concatenate([*parts, [level.value for level in levels]])
@@ -70,20 +74,24 @@ def _error_axis(
     exact = len(shown) < len(values)
     if not (exact or any(diverged)):
         return axis, floor, ""
-    bottom = np.log10(floor) if axis.log else floor
-    if not len(shown):
-        shown, axis.ticks = np.array([bottom]), [(floor, "exact")]
+    ticks = _ticks(shown.min(), shown.max(), axis.log) if len(shown) else []
+    shown = np.append(shown, [at for at, _ in ticks] or [np.log10(floor) if axis.log else floor])
     margin = max(np.ptp(shown), 1.0 if axis.log else 10.0)
-    foot = max(shown.min() - 0.2 * margin, bottom) if exact else shown.min()
-    ends = np.array([foot, foot - 0.05 * margin, shown.max() + margin * (0.3 if any(diverged) else 0.05)])
+    foot = shown.min() - 0.15 * margin if exact else shown.min()
+    ends = np.array([foot, foot - 0.06 * margin, shown.max() + margin * (0.3 if any(diverged) else 0.05)])
     foot, low, high = (10**ends if axis.log else ends).tolist()
     axis.range = low, high
-    captions = []
     if exact:
-        captions.append("What is exact to rounding lies at the foot, where a triangle marks its end.")
-    if any(diverged):
-        captions.append("A curve that leaves the top diverged.")
-    return axis, foot if exact else floor, " ".join(captions)
+        axis.ticks = [(foot, "exact"), *((10**at if axis.log else at, label) for at, label in ticks)]
+    return axis, foot if exact else floor, "A curve that leaves the top diverged." if any(diverged) else ""
+
+
+def _ticks(low: float, high: float, powers: bool) -> list[tuple[float, str]]:
+    """At most seven, from below `low`, on an axis of decibels or of powers of ten."""
+    steps = (1, 2, 3, 5, 10, 100) if powers else (5, 10, 20, 50, 100, 1000)
+    step = next((step for step in steps if high - low <= 5 * step), steps[-1])
+    places = range(step * math.floor(low / step), math.floor(high + step / 2) + 1, step)
+    return [(at, charts.power_of_ten(at) if powers else f"{at:,}".replace("-", "−")) for at in places]
 
 
 def _series(track: Track, metric: str, floor: float, foot: float, log_x: bool, last: float) -> list[Series]:
@@ -99,6 +107,8 @@ def _series(track: Track, metric: str, floor: float, foot: float, log_x: bool, l
     hover = [f"{track.label}, {track.status}: {'exact' if exact else figure(metric, own.mean[-1])}"]
     symbol: charts.Symbol = "cross" if not track.status.sound else "triangle" if exact else "dot"
     end = Points(track.label, x[-1:], mean[-1:], colour, False, hover=hover, symbol=symbol, size=8)
-    if exact:  # it stands above its true place, and its curve may be too short to see
-        end.size, end.labels = 13, [f"{track.label}: exact" if x[-1] < last / 2 else "exact"]
+    if exact:
+        end.size = 13
+    if exact and x[-1] < last / 2:  # its curve may be too short to see
+        end.labels = [track.label]
     return [*series, end]

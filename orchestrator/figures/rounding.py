@@ -32,6 +32,7 @@ def _entries(one: AlgorithmResult) -> list[float]:
 
 
 def shown(metric: str, value: float | None, size: float = 1.0) -> str:
-    """As `figure` writes it, but for decibels that only measure rounding."""
-    exact = value is not None and metric.endswith("_db") and value <= floor(metric, size)
-    return "exact" if exact else figure(metric, value)
+    """As `figure` writes it, but for an error that only measures rounding."""
+    if value is None or value > floor(metric, size):
+        return figure(metric, value)
+    return "0" if metric in ("disagreement", "cost") else "exact"

@@ -87,6 +87,8 @@ def _levels(run: RunResult, metric: str, drawn: list[int]) -> list[Level]:
     floors = [one.metrics["msd_central_db"] for one in run if "msd_central_db" in one.metrics]
     if metric == "msd_db" and floors and not any(map(is_central, run)):
         levels.append(Level("centralised", floors[0], charts.INK))
+    if metric == "reference_gap" and (tolerance := run.scenario.get("stream", {}).get("tolerance")):
+        levels.append(Level("tolerance", tolerance, charts.INK))
     return levels
 
 

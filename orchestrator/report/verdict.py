@@ -34,18 +34,23 @@ def banner(run: RunResult) -> Banner:
 
 
 def _failures(failed: list[AlgorithmResult]) -> Iterator[Finding]:
-    if not failed:
-        return
-    status, *others = {one.status for one in failed}
-    if not (others or status.sound):
-        what = "failed" if status == Status.FAILED else f"ended as {status}"
-    elif all(one.unscored or one.uncovered for one in failed):
-        what = "left some nodes without an answer"
-    else:
-        what = "did not do what was expected"
-    yield Finding(f"{names.listed([one.label for one in failed])} {what}.", "bad")
+    by_ending: dict[str, list[str]] = {}
+    for one in failed:
+        by_ending.setdefault(_what_went_wrong(one), []).append(one.label)
+    if by_ending:
+        yield Finding(
+            "; ".join(f"{names.listed(own)} {what}" for what, own in by_ending.items()) + ".", "bad"
+        )
     for line in names.merged((one.label, f"{failure}.") for one in failed for failure in one.failures):
         yield Finding(line, "bad")
+
+
+def _what_went_wrong(one: AlgorithmResult) -> str:
+    if not one.status.sound:
+        return "failed" if one.status == Status.FAILED else f"ended as {one.status}"
+    if one.unscored or one.uncovered:
+        return "left some nodes without an answer"
+    return "did not do what was expected"
 
 
 def _interruption(run: RunResult) -> Iterator[Finding]:
@@ -88,7 +93,7 @@ def _results(run: RunResult, sound: list[AlgorithmResult]) -> Iterator[Finding]:
         )
         return
     best = min(rest, key=lambda one: one.metrics.get(metric, math.inf))
-    words = _best_of(run, best, rest, metric, bool(exact))
+    words = _best_of(run, best, rest, metric)
     if exact:
         yield Finding(f"Of the others, {words}" if rest[1:] else words)
     else:
@@ -96,14 +101,12 @@ def _results(run: RunResult, sound: list[AlgorithmResult]) -> Iterator[Finding]:
         yield from (first if _expects(run) else Finding(first.text, "fair"), *more)
 
 
-def _best_of(
-    run: RunResult, best: AlgorithmResult, rest: list[AlgorithmResult], metric: str, with_gap: bool
-) -> str:
+def _best_of(run: RunResult, best: AlgorithmResult, rest: list[AlgorithmResult], metric: str) -> str:
     """A lead that luck could give is not called one."""
     bar = best.metrics[metric] + (LUCKY_DB if metric.endswith("_db") else best.metrics[metric] / 10)
     close = [one.label for one in rest if one is not best and one.metrics.get(metric, math.inf) <= bar]
     verb = "does best, with" if rest[1:] and not close else "ends with"
-    words = f"{best.label} {verb} {_error(run, best, metric, with_gap)}, after {_cost(best)}"
+    words = f"{best.label} {verb} {_error(run, best, metric)}, after {_cost(best)}"
     return (
         f"{words}; {names.listed(close)} {'do' if close[1:] else 'does'} about as well."
         if close
@@ -121,6 +124,11 @@ def _against_collecting(words: str, one: AlgorithmResult) -> Iterator[Finding]:
     elif one.bytes > one.collect_bytes:
         yield Finding(
             f"{words} Collecting the readings would be cheaper, at {size(one.collect_bytes)}.", "fair"
+        )
+    elif one.metrics.get("reference_gap", 1.0) > SAME_ANSWER:  # no saving, since it bought less
+        yield Finding(words)
+        yield Finding(
+            f"Collecting the readings would give the centralised answer for {size(one.collect_bytes)}."
         )
     else:
         yield Finding(words)
@@ -147,7 +155,7 @@ def _cost(one: AlgorithmResult) -> str:
     return names.counted(one.rounds, "round") + (f" and {size(one.bytes)}" if one.bytes else "")
 
 
-def _error(run: RunResult, one: AlgorithmResult, metric: str, with_gap: bool) -> str:
+def _error(run: RunResult, one: AlgorithmResult, metric: str) -> str:
     value, rounded_off = one.metrics[metric], rounding.floor(metric, rounding.size_in(run))
     if value <= rounded_off:
         return "no error beyond rounding"
@@ -159,4 +167,8 @@ def _error(run: RunResult, one: AlgorithmResult, metric: str, with_gap: bool) ->
     if floor is not None:
         words += f" (centralised: {floor:.1f} dB)" if floor > rounded_off else " (centralised: exact)"
     words, gap = words.replace("-", "−"), one.metrics.get("reference_gap")
-    return f"{words} and a gap of {figure('reference_gap', gap)}" if with_gap and gap is not None else words
+    return (
+        f"{words} and a gap of {figure('reference_gap', gap)}"
+        if gap is not None and gap > SAME_ANSWER
+        else words
+    )

@@ -56,8 +56,8 @@ def plus_minus(name: str, value: Interval | None, signed: bool = False) -> str:
     """As a table shows it."""
     if value is None:
         return "–"
-    if not signed and name.endswith("_db") and value.mean <= rounding.floor(name):
-        return "exact"
+    if not signed and value.mean <= rounding.floor(name):
+        return rounding.shown(name, value.mean)
     sign = "-" if value.mean < 0 else "+" if signed else ""
     return sign + figure(name, abs(value.mean)) + (f" ± {figure(name, value.margin)}" if value.margin else "")
 

@@ -110,7 +110,7 @@ def _tables(tables: dict[str, Table]) -> Iterator[page.Block]:
         planted = {name: [column[row] for row in order] for name, column in planted.items()}
         planted["found"] = ["found" if was else "missed" for was in planted["found"]]
         yield listing(
-            planted, {"found": "", **_PLACE, "size": "size, in sigmas"}, len(planted.keys() & _PLACE) + 1
+            planted, {"found": "", **_PLACE, "size": _READING["residual"]}, len(planted.keys() & _PLACE) + 1
         )
     if (rejected := tables.get("rejected", {})).get("row"):
         units = "" if "unit" in rejected else ", in per unit and degrees"

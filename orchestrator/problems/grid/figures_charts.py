@@ -90,6 +90,11 @@ def areas(one: Shown) -> Chart:
     for name, marked, symbol, colour in marks:
         if len(at := maps.spread(marked, maps.MOST_NODES)):
             series.append(Points(name, positions[at, 0], positions[at, 1], colour, symbol=symbol, size=size))
+    if 1 < len(number_of) <= charts.COLOURS:  # beyond that the colours repeat
+        series += [
+            Points(f"area {area}", [None], [None], charts.colour(at), size=9)
+            for area, at in number_of.items()
+        ]
     caption = f"{len(numbers):,} buses in {names.counted(len(number_of), 'area')}. Distances follow hops."
     return Chart("The grid by area", series, caption=caption, height=420)
 

@@ -1,5 +1,6 @@
 """The fitted mixture over the readings, its anomalies, and how each station's readings fit it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations, islice
@@ -7,6 +8,7 @@ from itertools import combinations, islice
 import msgspec
 import numpy as np
 
+from node_agent.algorithms.mixture.maths.model import ANOMALY_LEVEL
 from node_agent.arrays import Floats
 from orchestrator.common.formatting import number
 from orchestrator.core.results import AlgorithmResult, RunResult
@@ -85,12 +87,20 @@ def section(run: RunResult) -> page.Block:
 
 
 def findings(run: RunResult) -> list[page.Finding]:
-    tables = next((one.result.tables for one in estimates(run) if "points" in one.picture), {})
-    if not (counts := Counter(tables.get("anomalies", {}).get("node", []))):
+    """Each component leaves a share of sound readings outside, so some anomalies are to be expected."""
+    first = next((one for one in estimates(run) if "points" in one.picture), None)
+    if not (first and (counts := Counter(first.result.tables.get("anomalies", {}).get("node", [])))):
         return []
     (node, most), total = counts.most_common(1)[0], names.counted(counts.total(), "anomaly", "anomalies")
+    rows = sum(first.result.tables["stations"]["rows"])
+    chance = ANOMALY_LEVEL * rows * len(first.picture["fit"]["weights"])
+    against = (
+        "no more than chance gives"
+        if counts.total() <= math.ceil(chance)
+        else f"where chance gives up to {math.ceil(chance):,}"
+    )
     share = "the most" if len(counts) > 1 else "all"
-    return [page.Finding(f"The readings hold {total}; node {node} has {share}, {most:,}.")]
+    return [page.Finding(f"The readings hold {total}, {against}; node {node} has {share}, {most:,}.")]
 
 
 def _components(picture: MixturePicture) -> TextTable:
