@@ -1,4 +1,6 @@
+import re
 import shutil
+from itertools import combinations
 
 import pytest
 
@@ -54,3 +56,27 @@ def open_report(visit):
         return page
 
     return drawn
+
+
+@pytest.fixture
+def on_a_phone(tab):
+    """Narrows the tab. The function that it gives checks the page, and returns the names on its maps."""
+    tab.set_viewport_size({"width": 390, "height": 800})
+
+    def check():
+        boxes = tab.locator(".textpoint text:not([style*='255, 255']), #network text").evaluate_all(
+            """all => all.filter(one => one.checkVisibility({visibilityProperty: true}))
+                .map(one => ({name: one.textContent, ...one.getBoundingClientRect().toJSON()}))"""
+        )
+        for one, other in combinations(boxes, 2):
+            shared = [
+                min(one[end], other[end]) - max(one[start], other[start])
+                for start, end in (("left", "right"), ("top", "bottom"))
+            ]
+            assert shared[0] < 0.5 or shared[1] < 4.5, (one, other)  # a box is taller than its letters
+        assert tab.evaluate("document.documentElement.scrollWidth") == 390
+        assert tab.locator("figure:visible").count() == tab.locator(".plot-container:visible").count() > 0
+        assert not re.search(r"\b(nan|NaN|None(?![ .])|undefined|null)\b|\de\+0|-400", tab.inner_text("main"))
+        return [one["name"] for one in boxes]
+
+    return check

@@ -182,3 +182,10 @@ def test_results_convert_to_dataframes():
     assert summary.loc["g", ["algorithm", "bytes"]].tolist() == ["gossip", result["g"].bytes]
     assert summary.loc["g", "msd_db"] == result["g"].metrics["msd_db"]
     assert history.groupby("algorithm")["bytes"].max().to_dict() == summary["bytes"].to_dict()
+
+
+def test_no_saving_is_claimed_for_a_run_that_stopped_short_of_the_answer():
+    problem = {"kind": "linear", "samples_per_node": 500}
+    html = render(orchestrator.run({"rounds": 5, "problem": problem, "algorithms": [{"name": "atc-lms"}]}))
+    assert "would give the centralised answer for" in html and "and a gap of" in html
+    assert "times as much" not in html

@@ -122,7 +122,7 @@ def test_a_study_puts_what_broke_first_and_shows_its_winner(open_report, tmp_pat
     page = open_report(orchestrator.study(study, trials=3, workers=1, out=tmp_path).out)
     assert page.inner_text(".headline") == "consensus-lms diverged in 3 of 3 runs."
     assert "tree-ls is clearly best in gap to centralised." in page.inner_text(".verdict")
-    assert page.locator(".textpoint").all_text_contents() in (["tree-ls: exact"], ["exact"])
+    assert page.locator(".ytick text").first.text_content() == "exact"
     assert min(y for trace in traces(page, "against rounds") for y in trace["y"]) >= 1e-14
 
 

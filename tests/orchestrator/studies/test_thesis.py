@@ -51,6 +51,14 @@ def test_every_figure_claim_and_table_is_made(tiny):
     assert folder.rebuild_report(tiny.out).read_text() == report
 
 
+@pytest.mark.slow
+def test_the_report_fits_a_phone(tiny, on_a_phone, open_report):
+    page = open_report(tiny.out)
+    on_a_phone()
+    assert page.inner_text(".headline").startswith("Of the sources' 32 claims")
+    assert page.locator(".badge").all_inner_texts() == [claim.verdict for claim in tiny.claims]
+
+
 def test_verdicts_follow_the_runs(tiny, monkeypatch):
     """With the two methods' runs exchanged, the verdict on which needs fewer iterations turns round."""
     conclude = reproduction.small_grid.conclude

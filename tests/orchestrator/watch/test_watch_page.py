@@ -163,7 +163,7 @@ def test_dead_and_cut_off_nodes_of_a_large_network_are_on_top_and_zoom_names_the
     assert "1831" in page.locator("#network text").all_text_contents()
 
 
-def test_a_streams_estimate_and_alerts_are_shown_as_its_tables_have_them(viewing, visit):
+def test_a_streams_estimate_and_alerts_are_shown_as_its_tables_have_them(viewing, on_a_phone, visit):
     page = visit(viewing(STREAM).url)
     page.get_by_role("button", name="Full speed").click()
     page.get_by_text("Finished: tree-average").wait_for()
@@ -172,6 +172,7 @@ def test_a_streams_estimate_and_alerts_are_shown_as_its_tables_have_them(viewing
     assert estimate["y"][-1] == pytest.approx(tables["timeline"]["x1"][-1]) == exact["y"][-1]
     assert {trace["name"] for trace in marks} == set(tables["alerts"]["kind"]) != set()
     assert page.inner_text("#alerts h3").startswith(f"{len(tables['alerts']['kind'])} alert")
+    assert "4" in on_a_phone()
 
 
 class OtherSite(BaseHTTPRequestHandler):

@@ -1,0 +1,1 @@
+from tests.orchestrator.report.conftest import *  # noqa: F403
