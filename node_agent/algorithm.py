@@ -11,7 +11,7 @@ the messages, and calls `absorb`. The rules:
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -19,6 +19,14 @@ from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain, shaped_like
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
 from node_agent.status import Status
+
+if TYPE_CHECKING:  # a plug-in that names no types may use any
+    import typing_extensions
+
+    LocalT = typing_extensions.TypeVar("LocalT", default=Any)
+    StateT = typing_extensions.TypeVar("StateT", default=Any)
+else:
+    LocalT, StateT = TypeVar("LocalT"), TypeVar("StateT")
 
 EVERYONE = -1
 NEVER = 2**60  # as a round
@@ -88,7 +96,7 @@ class BatchReport(NamedTuple):
 class Local(NamedTuple):
     """What `prepare` returns unless an algorithm has caches of its own."""
 
-    data: Any
+    data: Plain | Sequence[Plain]  # one node's, or a batch's
     view: View
 
 
@@ -116,33 +124,33 @@ class Algorithm(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         return None
 
 
-class NodeAlgorithm(Algorithm, frozen=True, kw_only=True):
+class NodeAlgorithm(Algorithm, Generic[LocalT, StateT], frozen=True, kw_only=True):
     """Written for one node. Steps may change `state` in place and return it."""
 
-    def prepare(self, data: Plain, view: View) -> Any:
-        return Local(data, view)
+    def prepare(self, data: Plain, view: View) -> LocalT:
+        return cast(LocalT, Local(data, view))
 
-    def init(self, local: Any) -> Any:
+    def init(self, local: LocalT) -> StateT:
         raise NotImplementedError
 
-    def start(self, local: Any, state: Any, initialiser: Report) -> Any:
+    def start(self, local: LocalT, state: StateT, initialiser: Report) -> StateT:
         raise NotImplementedError
 
-    def emit(self, local: Any, state: Any, tick: Tick) -> tuple[Any, Sequence[Message]]:
+    def emit(self, local: LocalT, state: StateT, tick: Tick) -> tuple[StateT, Sequence[Message]]:
         return state, ()
 
-    def absorb(self, local: Any, state: Any, inbox: Sequence[Message], tick: Tick) -> Any:
+    def absorb(self, local: LocalT, state: StateT, inbox: Sequence[Message], tick: Tick) -> StateT:
         """`inbox` is in order of the round sent, then of sender."""
         raise NotImplementedError
 
-    def report(self, local: Any, state: Any) -> Report:
+    def report(self, local: LocalT, state: StateT) -> Report:
         raise NotImplementedError
 
-    def wake_at(self, local: Any, state: Any, tick: Tick) -> int:
-        """The next round with something to do. Until then the node is parked, unless mail arrives."""
+    def wake_at(self, local: LocalT, state: StateT, tick: Tick) -> int:
+        """The next round with something to do. Until then the node rests, unless a message arrives."""
         return tick.round + 1
 
-    def load(self, local: Any, saved: Any, format: int) -> Any:
+    def load(self, local: LocalT, saved: Any, format: int) -> StateT:
         """The state, from the plain data that a checkpoint of this `format` holds for it."""
         return shaped_like(self.init(local), saved)
 
@@ -151,7 +159,7 @@ class NodeAlgorithm(Algorithm, frozen=True, kw_only=True):
 BatchState = dict[str, Any]
 
 
-class BatchAlgorithm(Algorithm, frozen=True, kw_only=True):
+class BatchAlgorithm(Algorithm, Generic[LocalT, StateT], frozen=True, kw_only=True):
     """Written with a leading node axis; a device runs the batch of one.
 
     The state is a Struct or a dict of arrays. Those named `edge_…` have a leading in-edge axis instead.
@@ -161,26 +169,26 @@ class BatchAlgorithm(Algorithm, frozen=True, kw_only=True):
     #: Its steps change nothing at a node that sleeps, and so hears nothing. The engine need not undo them.
     spares_sleepers: ClassVar[bool] = False
 
-    def prepare(self, data: Sequence[Plain], view: View) -> Any:
-        return Local(data, view)
+    def prepare(self, data: Sequence[Plain], view: View) -> LocalT:
+        return cast(LocalT, Local(data, view))
 
-    def init(self, local: Any) -> Any:
+    def init(self, local: LocalT) -> StateT:
         raise NotImplementedError
 
-    def start(self, local: Any, state: Any, initialisers: Mapping[int, Report]) -> Any:
+    def start(self, local: LocalT, state: StateT, initialisers: Mapping[int, Report]) -> StateT:
         """Start the rows that are the keys of `initialisers`."""
         raise NotImplementedError
 
-    def emit(self, local: Any, state: Any, tick: BatchTick) -> tuple[Any, Broadcast]:
+    def emit(self, local: LocalT, state: StateT, tick: BatchTick) -> tuple[StateT, Broadcast]:
         """The width may change with the round, but is the same at every node."""
         raise NotImplementedError
 
-    def absorb(self, local: Any, state: Any, inbox: Inbox, tick: BatchTick) -> Any:
+    def absorb(self, local: LocalT, state: StateT, inbox: Inbox, tick: BatchTick) -> StateT:
         raise NotImplementedError
 
-    def report(self, local: Any, state: Any) -> BatchReport:
+    def report(self, local: LocalT, state: StateT) -> BatchReport:
         raise NotImplementedError
 
-    def load(self, local: Any, saved: BatchState, format: int) -> Any:
+    def load(self, local: LocalT, saved: BatchState, format: int) -> StateT:
         """The state, from the arrays that a checkpoint of this `format` holds for it."""
         return shaped_like(self.init(local), saved)

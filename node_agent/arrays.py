@@ -1,6 +1,6 @@
 """Names for the array types that the whole code base passes around."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -35,6 +35,6 @@ def convert(plain: object, kind: type[T]) -> T:
     return msgspec.convert(plain, kind, dec_hook=check_array)
 
 
-def shaped_like(example: T, plain: Any) -> T:
+def shaped_like(example: T, plain: object) -> T:
     """`plain` as a Struct of the example's type, or unchanged if the example is plain too."""
-    return convert(plain, type(example)) if isinstance(example, msgspec.Struct) else plain
+    return convert(plain, type(example)) if isinstance(example, msgspec.Struct) else cast(T, plain)

@@ -5,7 +5,7 @@ with any `target` as the last column. It always has "columns", their names, and 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 import numpy as np
@@ -51,7 +51,7 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
 
     dimension: int | None = None  # left out: one unknown for each of the table's columns
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         if "name" in vars(cls):
             SumOfCosts.loaded[cls.name] = cls
 
@@ -83,8 +83,8 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
         """SciPy's minimum, refined to a root of the gradient."""
         from scipy import optimize
 
-        def total(part: Callable[[Floats, Plain], Any]) -> Callable[[Floats], Any]:
-            return lambda x: np.sum([part(x, own) for own in data], axis=0)
+        def total(part: Callable[[Floats, Plain], ArrayLike]) -> Callable[[Floats], Floats]:
+            return lambda x: np.array([part(x, own) for own in data], float).sum(axis=0)
 
         def gradient(x: Floats) -> Floats:
             return gradients(np.tile(x, (len(data), 1))).sum(axis=0)

@@ -30,13 +30,17 @@ from orchestrator.scenario import in_memory, loading
 from orchestrator.scenario.in_memory import AlgorithmChoice, Inputs
 
 if TYPE_CHECKING:
+    import networkx
+    import pandas
+
     from orchestrator.figures.export import Figures
+    from orchestrator.scenario.in_memory import Data
 
 
 class Run(RunResult, kw_only=True):
     """A run's result as users get it: one that can also show itself in a notebook."""
 
-    def to_dataframe(self, history: bool = False) -> Any:
+    def to_dataframe(self, history: bool = False) -> "pandas.DataFrame":
         """A pandas DataFrame with a row for each algorithm, or for each recorded round."""
         from orchestrator.report.notebook import dataframe
 
@@ -58,10 +62,10 @@ def run(
     scenario: loading.Source | loading.Scenario,
     on: str = "sim",
     *,
-    data: Any = None,
-    network: Any = None,
+    data: "Data | None" = None,
+    network: "networkx.Graph | None" = None,
     algorithms: Sequence[AlgorithmChoice] | None = None,
-    overrides: Mapping[str, Any] = {},
+    overrides: Mapping[str, object] = {},
     out: str | Path | None = None,
     force: bool = False,
     broker: str | None = None,
@@ -100,7 +104,7 @@ def run(
 
 @contextmanager
 def _loaded(
-    scenario: loading.Source | loading.Scenario, overrides: Mapping[str, Any], **objects: Any
+    scenario: loading.Source | loading.Scenario, overrides: Mapping[str, object], **objects: Any
 ) -> Iterator[tuple[loading.Scenario, Inputs]]:
     if isinstance(scenario, loading.Scenario):
         with in_memory.written({}) as inputs:

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithm import Message
-from node_agent.arrays import Ints, Plain
+from node_agent.arrays import Ints
 from node_agent.runtime import wire
 from node_agent.runtime.host import Host
 from node_agent.runtime.plan import Event
@@ -91,7 +91,7 @@ def _check_task(task: Task, rounds: int, tolerance: float) -> None:
                 getattr(whole, name), getattr(snapshot, name), tolerance, f"{label}: {name} with {way}"
             )
         _assert_close(whole.meter.bytes, snapshot.meter.bytes, 0, f"{label}: bytes with {way}")
-    hardships: dict[str, Plain] = {
+    hardships: dict[str, dict[str, object]] = {
         "partition": {"events": [Event(0, "partition", [[0]])]},
         "duplicate": {"duplicate": 0.5},
     }

@@ -179,7 +179,7 @@ class Instance(ABC):
 class Problem(ABC):
     """Reads the user's files once. Its module names the class `PROBLEM`."""
 
-    Spec: ClassVar[type[Any]]  # the `[problem]` table without `kind`
+    Spec: ClassVar[type[msgspec.Struct]]  # the `[problem]` table without `kind`
     #: What the `problem` of an algorithm for it says, if that is not the name of its kind.
     family: ClassVar[str | None] = None
     default_algorithm: ClassVar[str | None]  # None: the first that its plug-in defines

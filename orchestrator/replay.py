@@ -1,7 +1,7 @@
 """Plays a recorded run again in the simulator, with the events that nobody planned, and compares."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -105,7 +105,7 @@ def _compare(recorded: AlgorithmResult, replayed: AlgorithmResult, events: int) 
     return Comparison(recorded.label, True, f"{remark}; the largest difference in an estimate is {gap:.1e}")
 
 
-def _numbers(value: Any) -> Iterator[float]:
+def _numbers(value: object) -> Iterator[float]:
     if isinstance(value, float | int):
         yield value
     elif isinstance(value, dict | list):

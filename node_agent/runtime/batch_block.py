@@ -17,7 +17,7 @@ from node_agent.runtime.link_faults import quantise
 from node_agent.runtime.snapshot import Snapshot
 
 
-class Saved(msgspec.Struct):
+class SavedBatch(msgspec.Struct):
     state: BatchState
     delayed: DelayLine = msgspec.field(default_factory=DelayLine)  # format 1's are lost, as any may be
 
@@ -150,10 +150,10 @@ class BatchBlock:
         )
 
     def save(self) -> bytes:
-        return wire.encode(Saved(_arrays_of(self._state), self._delayed))
+        return wire.encode(SavedBatch(_arrays_of(self._state), self._delayed))
 
     def restore(self, raw: bytes, format: int) -> None:
-        saved = wire.decode(raw, Saved)
+        saved = wire.decode(raw, SavedBatch)
         try:
             state = self._algorithm.load(self._local, saved.state, format)
         except (msgspec.ValidationError, KeyError, TypeError) as error:

@@ -17,7 +17,7 @@ from node_agent.status import Status
 Delivery = tuple[int, Message]  # the row that receives it
 
 
-class Saved(msgspec.Struct):
+class SavedNodes(msgspec.Struct):
     states: list[bytes]
     wake: Ints
     resumed: set[int]
@@ -220,10 +220,10 @@ class NodeBlock:
 
     def save(self) -> bytes:
         states = [wire.encode(state) for state in self._states]
-        return wire.encode(Saved(states, self._wake, self._resumed, self._new_data, self._in_flight))
+        return wire.encode(SavedNodes(states, self._wake, self._resumed, self._new_data, self._in_flight))
 
     def restore(self, raw: bytes, format: int) -> None:
-        saved = wire.decode(raw, Saved)
+        saved = wire.decode(raw, SavedNodes)
         if not len(saved.states) == len(saved.wake) == len(self._nodes):
             raise wire.WireError("the saved state is for other nodes")
         try:

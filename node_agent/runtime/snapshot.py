@@ -26,7 +26,7 @@ class Snapshot(msgspec.Struct, kw_only=True):
     contributors: Ints
     rows: Ints
     newest: Floats
-    estimates: Any  # a (nodes, width) array from a batch, else a list of vectors
+    estimates: Any  # (nodes, width) from a batch, else a list of vectors; msgspec has no such union
     statuses: dict[int, Status]  # by node, only where there is one
     details: dict[int, Plain]  # likewise
     meter: Meter

@@ -1,6 +1,6 @@
 """Arguments that several commands take."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,7 +12,7 @@ Settings = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Replace what an earlier run left in the folder.")]
 
 
-def overrides_from(settings: list[str] | None) -> dict[str, Any]:
+def overrides_from(settings: list[str] | None) -> dict[str, object]:
     from orchestrator.scenario.loading import parse_override
 
     return dict(map(parse_override, settings or ()))

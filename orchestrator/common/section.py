@@ -5,7 +5,7 @@ import math
 import re
 import types
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
@@ -57,9 +57,9 @@ def convert(table: object, kind: type[S], where: str, problems: list[str]) -> S 
         return None
 
 
-def _problems_in(value: object, kind: Any, where: str) -> Iterator[str]:
+def _problems_in(value: object, kind: object, where: str) -> Iterator[str]:
     for option in _options(kind):
-        if isinstance(value, dict) and isinstance(option, msgspec.StructMeta):
+        if isinstance(value, dict) and isinstance(option, type) and issubclass(option, msgspec.Struct):
             yield from _problems_in_table(value, option, where)
             return
         if isinstance(value, list | dict) and get_origin(option) is type(value):
@@ -79,7 +79,7 @@ def _problems_in(value: object, kind: Any, where: str) -> Iterator[str]:
             yield f"{where}: {_in_words(str(error))}, got {value!r:.60}"
 
 
-def _problems_in_table(table: dict[str, object], kind: Any, where: str) -> Iterator[str]:
+def _problems_in_table(table: dict[str, object], kind: type[msgspec.Struct], where: str) -> Iterator[str]:
     fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
     prefix = f"{where}." if where else ""
     for key, value in table.items():
@@ -94,11 +94,11 @@ def _problems_in_table(table: dict[str, object], kind: Any, where: str) -> Itera
     )
 
 
-def _options(kind: Any) -> tuple[Any, ...]:
+def _options(kind: object) -> tuple[object, ...]:
     return get_args(kind) if get_origin(kind) in (Union, types.UnionType) else (kind,)
 
 
-def _choices(kind: Any) -> list[str]:
+def _choices(kind: object) -> list[str]:
     return [word for option in _options(kind) if get_origin(option) is Literal for word in get_args(option)]
 
 

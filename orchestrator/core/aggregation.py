@@ -1,9 +1,8 @@
 """From what an observer saw to an algorithm's result, and from several trials' results to one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -219,7 +218,7 @@ def _listed(columns: Columns) -> Table:
     return {name: _with_gaps(column) for name, column in columns.items()}
 
 
-def _with_gaps(column: Any) -> list[Any]:
+def _with_gaps(column: Iterable[object]) -> list[object]:
     """As a list, with None for NaN."""
     if not isinstance(column, np.ndarray):
         return [None if value != value else value for value in column]

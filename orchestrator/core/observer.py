@@ -54,7 +54,7 @@ class Listener:
 
 
 @dataclass
-class Point:
+class HistoryRow:
     """One recorded round. Costs are running totals over all nodes."""
 
     round: int
@@ -80,7 +80,7 @@ class Observer:
     def __init__(self, task: Task, listener: Listener) -> None:
         self.task, self.listener = task, listener
         self.status: Status | None = None  # None while the run should go on
-        self.history: list[Point] = []
+        self.history: list[HistoryRow] = []
         self.added_events: list[Event] = []
         self.last: Snapshot | None = None
         self.scored: tuple[ScoringInput, Score] | None = None  # the last that was finite
@@ -134,7 +134,7 @@ class Observer:
             meter = snapshot.meter
             costs = int(meter.messages.sum()), int(meter.bytes.sum()), float(meter.joules.sum())
             self.history.append(
-                Point(snapshot.round, *costs, int(snapshot.alive.sum()), score.metrics if score else {})
+                HistoryRow(snapshot.round, *costs, int(snapshot.alive.sum()), score.metrics if score else {})
             )
             self.status = self.ending(snapshot)
         self.listener.update(snapshot, seen, score)

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -54,10 +54,10 @@ def write_csv(path: Path, table: Table) -> None:
         risky = isinstance(value, str) and re.match(r"\s*[=+@]|\s*-(?![\d.]+$)|[\t\r]", value)
         return f"'{value}" if risky else value
 
-    def cells(column: Sequence[Any]) -> Sequence[Any]:
+    def cells(column: Sequence[object]) -> Sequence[object]:
         if str not in set(map(type, column)):
             return column
-        safe = {value: cell(value) for value in set(column) if isinstance(value, str)}
+        safe: dict[object, object] = {text: cell(text) for text in set(column) if isinstance(text, str)}
         return [safe.get(value, value) for value in column]
 
     with path.open("w", newline="", encoding="utf-8") as file:

@@ -29,7 +29,7 @@ class Values(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cells:
+class FileColumns:
     file: str
     columns: Mapping[int, Column]  # by place in the header
     lines: Ints  # each row's line in the file
@@ -40,12 +40,12 @@ class Cells:
     def lacks_id(self, text: str) -> bool:
         return not text or (not self.is_typed and self.format.is_missing(text))
 
-    def only(self, rows: Mask) -> "Cells":
+    def only(self, rows: Mask) -> "FileColumns":
         return replace(
             self, columns={at: one[rows] for at, one in self.columns.items()}, lines=self.lines[rows]
         )
 
-    def blanked(self, at: int, rows: Mask) -> "Cells":
+    def blanked(self, at: int, rows: Mask) -> "FileColumns":
         """With these rows' cells in one column emptied."""
         if isinstance(column := self.columns[at], Labels):
             column = Labels(np.where(rows, len(column.cells), column.codes), [*column.cells, ""])[:]

@@ -26,7 +26,7 @@ _NEWLINE, _RETURN, _QUOTE, _SPACE = b'\n\r" '
 Pieces = dict[int, bytes | memoryview]  # whole rows, by the first one's line
 
 
-class Survey(NamedTuple):
+class LineShapes(NamedTuple):
     """What a quick look shows of each line."""
 
     ends: Ints
@@ -35,7 +35,7 @@ class Survey(NamedTuple):
     is_odd: Mask
 
 
-class Rows:
+class RegularRows:
     """The rows of data under a header. With `judge_all`, no line passes on a quick look.
 
     `text` holds them, with `width` cells each. `lines` gives each one's line in the file, and `skipped`
@@ -48,7 +48,9 @@ class Rows:
         self._is_cut = not content.endswith(b"\n")
         content = content + b"\n" if self._is_cut else content
         self._content = _single_spaced(content) if header.delimiter == " " else content
-        ends, cells, is_row, is_odd = map(np.concatenate, zip(*_surveys(self._content, header), strict=True))
+        ends, cells, is_row, is_odd = map(
+            np.concatenate, zip(*_shapes_by_block(self._content, header), strict=True)
+        )
         self._starts = np.append(0, ends + 1)
         check_line_length(file, np.diff(self._starts).max() - 1)
         is_row[: header.start] = False
@@ -126,17 +128,17 @@ def check_line_length(file: str, length: int) -> None:
         raise InputError(f"{file}: a line has over {files.MAX_LINE_CHARACTERS:,} characters, the limit")
 
 
-def _surveys(content: bytes, header: Header) -> Iterator[Survey]:
+def _shapes_by_block(content: bytes, header: Header) -> Iterator[LineShapes]:
     above = content[: files.HEAD_BYTES].split(b"\n", header.start)
     header_start, start = above[header.start - 1].rstrip()[:24] if header.in_file else b"", 0
     while start < len(content):
         stop = content.find(b"\n", min(start + _BLOCK_BYTES, len(content) - 1)) + 1
-        survey = _survey(content[start:stop], header, header_start)
-        yield survey._replace(ends=survey.ends + start)
+        shapes = _shapes(content[start:stop], header, header_start)
+        yield shapes._replace(ends=shapes.ends + start)
         start = stop
 
 
-def _survey(lines: bytes, header: Header, header_start: bytes) -> Survey:
+def _shapes(lines: bytes, header: Header, header_start: bytes) -> LineShapes:
     block, width = np.frombuffer(lines, np.uint8), len(header.names)
     marks, misquoted = _cell_ends(block, ord(header.delimiter), b'"' in lines)
     last = np.flatnonzero(block.take(marks) == _NEWLINE)
@@ -152,7 +154,7 @@ def _survey(lines: bytes, header: Header, header_start: bytes) -> Survey:
     is_odd |= _starts_oddly(block, starts, header_start)
     is_odd |= (cells != width) & ((block.take(starts) < ord("0")) | (header.delimiter == " "))
     is_odd[ends.searchsorted(misquoted)] = True
-    return Survey(ends, cells, stops - starts >= cells, is_odd)
+    return LineShapes(ends, cells, stops - starts >= cells, is_odd)
 
 
 def _cell_ends(block: np.ndarray, delimiter: int, has_quotes: bool) -> tuple[Ints, Ints]:

@@ -15,7 +15,7 @@ from node_agent.data.times import is_time_name
 from node_agent.errors import InputError
 from orchestrator.common.limits import MAX_NODES
 from orchestrator.data import quantities, shapes
-from orchestrator.data.cells import Cells
+from orchestrator.data.cells import FileColumns
 from orchestrator.data.columns import Labels
 from orchestrator.data.ids import id_key, one_spelling
 from orchestrator.data.sources import Source, Wanted
@@ -165,7 +165,7 @@ class Reader:
                 return [date, clock]
         return places
 
-    def _where(self, cells: Cells, keys: dict[str, int]) -> Cells:
+    def _where(self, cells: FileColumns, keys: dict[str, int]) -> FileColumns:
         kept = np.ones(len(cells.lines), bool)
         for name, wanted in self.spec.where.items():
             labels = cells.labels(keys[name])
@@ -175,14 +175,14 @@ class Reader:
         self.skipped["left out by `where`"] += len(kept) - int(kept.sum())
         return cells if kept.all() else cells.only(kept)
 
-    def _blank_other_quantities(self, cells: Cells, names_at: int, values_at: int) -> Cells:
+    def _blank_other_quantities(self, cells: FileColumns, names_at: int, values_at: int) -> FileColumns:
         """The value of a quantity that is not wanted, such as the weather, need not be a number."""
         names = cells.labels(names_at)
         header = Header.of(names.texts)
         wanted = [at for name in (*self.spec.columns, *self.extra) for at in header.find(name)]
         return cells.blanked(values_at, ~np.isin(names.codes, wanted))
 
-    def _owners(self, cells: Cells, at: int | None, file_id: str) -> Ints:
+    def _owners(self, cells: FileColumns, at: int | None, file_id: str) -> Ints:
         if at is None:
             return np.full(len(cells.lines), self._node(file_id))
         labels = cells.labels(at)
@@ -190,7 +190,7 @@ class Reader:
         one_spelling(cells.file, [self.spec.rename.get(id, id) for id in ids])
         return labels.each(np.array([self._node(id) if id else -1 for id in ids], np.int32))
 
-    def _sensor_owners(self, cells: Cells, sensors: list[str]) -> Ints:
+    def _sensor_owners(self, cells: FileColumns, sensors: list[str]) -> Ints:
         if len(set(one_spelling(cells.file, sensors).values())) < len(sensors):
             raise InputError(f"{cells.file}: two columns name the same sensor")
         return np.repeat(np.array(list(map(self._node, sensors)), np.int32), len(cells.lines))
@@ -212,7 +212,7 @@ class Reader:
             raise InputError(f"{self.spec.data}: the columns hold over {MAX_VALUES:,} values, the limit")
 
 
-def _time_column(cells: Cells, header: Header, places: list[int]) -> TimeColumn | None:
+def _time_column(cells: FileColumns, header: Header, places: list[int]) -> TimeColumn | None:
     if not places:
         return None
     labels = combined([cells.labels(at) for at in places])

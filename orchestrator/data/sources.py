@@ -14,9 +14,9 @@ from node_agent.data.tables.cells import NO_READING, Numbers, is_number
 from node_agent.data.tables.header import SAMPLE_ROWS, Header, rows_under
 from node_agent.data.tables.rows import RowFilter
 from node_agent.errors import InputError
-from orchestrator.data.cells import Cells
+from orchestrator.data.cells import FileColumns
 from orchestrator.data.columns import Column, Labels
-from orchestrator.data.lines import Rows, check_line_length
+from orchestrator.data.lines import RegularRows, check_line_length
 from orchestrator.data.workbook import as_csv
 
 _STRAY = re.compile(rb"(?m)^[\0\x1a]+|[\0\x1a]+(?=\r?$)")  # as a power cut or DOS leaves them
@@ -57,7 +57,7 @@ class TextSource:
         check_line_length(name, max(map(len, lines), default=0))
         self.head = [line.decode(errors="replace").strip("\r") for line in lines]
 
-    def read(self, header: Header, wanted: Wanted) -> Cells:
+    def read(self, header: Header, wanted: Wanted) -> FileColumns:
         """If any cell of the numbers is not plainly one, they are all left as text."""
         format = Numbers(wanted.missing, wanted.decimal, header.delimiter)
         sample = rows_under(header, self.head)
@@ -65,11 +65,13 @@ class TextSource:
         format.learn([[row[at] for row in sample if at < len(row)] for at in wanted.numbers[:50]])
         places = {*wanted.numbers, *wanted.texts}
         for judge_all in (False, True):  # a stray quote can hide from the quick look
-            rows = Rows(self.name, self.content, header, RowFilter(header, wanted.numbers, format), judge_all)
+            rows = RegularRows(
+                self.name, self.content, header, RowFilter(header, wanted.numbers, format), judge_all
+            )
             for texts in ({*wanted.texts}, places):
                 with suppress(ValueError):
                     columns = _parse(rows, header.delimiter, sorted(places - texts), sorted(texts), format)
-                    return Cells(self.name, columns, rows.lines, format, rows.skipped)
+                    return FileColumns(self.name, columns, rows.lines, format, rows.skipped)
         raise InputError(f"{self.name}: cannot be split into rows; is a quote left open?")
 
 
@@ -90,17 +92,17 @@ class TypedSource:
         sample = zip(*(column[:SAMPLE_ROWS].tolist() for column in self._columns), strict=True)
         self.head = as_csv([self.header.names, *sample]).split("\n")
 
-    def read(self, header: Header, wanted: Wanted) -> Cells:
+    def read(self, header: Header, wanted: Wanted) -> FileColumns:
         columns = {at: self._columns[at] for at in (*wanted.numbers, *wanted.texts)}
         format = Numbers(wanted.missing, wanted.decimal)
-        return Cells(self.name, columns, self._lines, format, Counter(self._skipped), is_typed=True)
+        return FileColumns(self.name, columns, self._lines, format, Counter(self._skipped), is_typed=True)
 
 
 Source = TextSource | TypedSource
 
 
 def _parse(
-    rows: Rows, delimiter: str, numbers: list[int], texts: list[int], format: Numbers
+    rows: RegularRows, delimiter: str, numbers: list[int], texts: list[int], format: Numbers
 ) -> dict[int, Column]:
     """The columns by place. Raises `ValueError`. pyarrow's `to_numpy` is avoided, since it imports pandas."""
     import pyarrow

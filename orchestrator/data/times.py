@@ -13,7 +13,7 @@ from node_agent.data import times
 from node_agent.data.tables.cells import Numbers, is_number
 from node_agent.data.tables.files import MAX_PROBLEMS, refuse
 from node_agent.errors import InputError
-from orchestrator.data.cells import Cells
+from orchestrator.data.cells import FileColumns
 from orchestrator.data.columns import Labels
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.,]+)? ?([AaPp][Mm])?")
@@ -24,7 +24,7 @@ _HALF_A_DAY_S = 12 * 3600
 
 @dataclass(frozen=True)
 class TimeColumn:
-    cells: Cells
+    cells: FileColumns
     name: str
     labels: Labels
 

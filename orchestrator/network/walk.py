@@ -33,23 +33,23 @@ def closed_walk(links: Ints, size: int) -> Ints:
 
 def _visiting_order(graph: nx.Graph) -> list[int]:
     """Go to the neighbour with the fewest ways on (Warnsdorff). At a dead end, rotate the last unbroken
-    stretch so that it ends elsewhere (Pósa); when that fails, jump to the nearest node not yet seen."""
+    segment so that it ends elsewhere (Pósa); when that fails, jump to the nearest node not yet seen."""
     random = np.random.default_rng(0)
-    order, unseen, stretch = [0], set(graph) - {0}, 0
+    order, unseen, segment = [0], set(graph) - {0}, 0
     rotations = ROTATIONS_PER_NODE * min(len(graph), 300)
     while unseen or (rotations and len(order) > 2 and not graph.has_edge(order[-1], order[0])):
         if ways := unseen.intersection(graph[order[-1]]):
             order.append(min(ways, key=lambda node: (len(unseen.intersection(graph[node])), node)))
         elif rotations and (
-            pivots := [at for at in range(stretch, len(order) - 2) if order[at] in graph[order[-1]]]
+            pivots := [at for at in range(segment, len(order) - 2) if order[at] in graph[order[-1]]]
         ):
             pivot = pivots[random.integers(len(pivots))]
             order[pivot + 1 :] = order[:pivot:-1]
             rotations -= 1
             if unseen and rotations % ROTATIONS_PER_NODE == 0:
-                stretch = len(order)
+                segment = len(order)
         elif unseen:
-            stretch = len(order)
+            segment = len(order)
             order.append(next(node for _, node in nx.bfs_edges(graph, order[-1]) if node in unseen))
         else:
             break

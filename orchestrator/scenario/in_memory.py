@@ -8,11 +8,11 @@ import csv
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -24,11 +24,19 @@ from node_agent.custom_problem import CustomProblem
 from node_agent.errors import InputError
 from orchestrator.scenario.exporting import source_of
 
+if TYPE_CHECKING:
+    import networkx
+    import pandas
+    from numpy.typing import ArrayLike
+
+    #: A table, each node's rows, or a file.
+    Data: TypeAlias = pandas.DataFrame | Mapping[Hashable, ArrayLike] | str | Path
+
 #: Where the inputs go in a results folder, and their names there.
 FOLDER = "inputs"
 DATA, LINKS, POSITIONS, CODE = "data.npz", "links.csv", "positions.csv", "plugin.py"
 
-AlgorithmChoice = Algorithm | type[Algorithm] | str | Mapping[str, Any]
+AlgorithmChoice = Algorithm | type[Algorithm] | str | Mapping[str, object]
 
 
 @dataclass
@@ -83,7 +91,7 @@ def written(
 
 
 def _write(inputs: Inputs, data: object, network: object, algorithms: object) -> None:
-    table, own_tables = inputs.table, []
+    table, own_tables = inputs.table, list[Plain]()
     if isinstance(problem := table.get("problem"), CustomProblem):
         table["problem"] = {"kind": _name_of(type(problem)), **msgspec.to_builtins(problem)}
         own_tables.append(table["problem"])
@@ -93,7 +101,7 @@ def _write(inputs: Inputs, data: object, network: object, algorithms: object) ->
             problem.get("data") if data is None and not isinstance(problem.get("data"), str | Path) else data
         )
         if data is not None:
-            table["problem"] = _with_data(problem if own_tables else dict(problem), data, inputs.folder)
+            table["problem"] = _with_data(own_tables[0] if own_tables else dict(problem), data, inputs.folder)
     if network is None and not isinstance(table.get("network", {}), Mapping):
         network = table.pop("network")
     if network is not None:
@@ -108,7 +116,7 @@ def _write(inputs: Inputs, data: object, network: object, algorithms: object) ->
         _write_code(inputs, own_tables)
 
 
-def _with_data(problem: Any, data: Any, folder: Path) -> Plain:
+def _with_data(problem: Plain, data: "Data", folder: Path) -> Plain:
     from orchestrator.data.memory import save_in_memory
 
     if isinstance(data, str | Path):
@@ -135,7 +143,7 @@ def _with_data(problem: Any, data: Any, folder: Path) -> Plain:
     return problem
 
 
-def _frame_keys(problem: Plain, frame: Any) -> Plain:
+def _frame_keys(problem: Plain, frame: "pandas.DataFrame") -> Plain:
     """By default the nodes are in the column `node`, and every other column of numbers is a reading."""
     node_column = problem.get("node_column", "node")
     if "node_column" not in problem and node_column not in (*frame.columns, *frame.index.names):
@@ -150,7 +158,7 @@ def _frame_keys(problem: Plain, frame: Any) -> Plain:
     return {"node_column": node_column, "columns": columns}
 
 
-def _with_graph(network: object, graph: Any, folder: Path) -> Plain:
+def _with_graph(network: object, graph: "networkx.Graph", folder: Path) -> Plain:
     """A row from each node to itself keeps the nodes' order, and those with no link."""
     if not hasattr(graph, "is_directed"):
         raise InputError(f"network: expected a networkx graph, got {type(graph).__name__}")
@@ -197,7 +205,7 @@ class _Given(dict[str, Any]):
     """The table of an algorithm that was given as an object, and so could have no label."""
 
 
-def _labelled(tables: list[Any]) -> list[Any]:
+def _labelled(tables: list[object]) -> list[object]:
     """Objects of one class are told apart by the parameters in which they differ."""
     given = [table for table in tables if isinstance(table, _Given)]
     for name in [name for name, count in Counter(table["name"] for table in given).items() if count > 1]:

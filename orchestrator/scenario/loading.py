@@ -26,7 +26,7 @@ from orchestrator.scenario.selection import Entry, Selector
 
 BUNDLED = Path(__file__).parent / "bundled"
 
-Source = str | Path | Mapping[str, Any]
+Source = str | Path | Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def read(source: Source, known: Mapping[str, Path] | None = None, noun: str = "s
 
 
 def load(
-    source: Source, overrides: Mapping[str, Any] = {}, folder: Path | None = None, origin: str = "scenario"
+    source: Source, overrides: Mapping[str, object] = {}, folder: Path | None = None, origin: str = "scenario"
 ) -> Scenario:
     """`overrides` are by dotted key. A dict's paths start at `folder`, and messages call it `origin`."""
     document = read(source)
@@ -128,7 +128,7 @@ def load(
 
 @contextmanager
 def with_objects(
-    document: Document, overrides: Mapping[str, Any], **objects: Any
+    document: Document, overrides: Mapping[str, object], **objects: Any
 ) -> Iterator[tuple[Document, Inputs]]:
     """The document with its overrides, and with files in the place of `objects` and of any that it holds."""
     problem_is_object = not isinstance(document.table.get("problem", {}), Mapping)
@@ -139,7 +139,9 @@ def with_objects(
         yield document._replace(table=overridden(inputs.table, later, document.folder)), inputs
 
 
-def checked(document: Document, overrides: Mapping[str, Any] = {}, classes: Sequence[type] = ()) -> Scenario:
+def checked(
+    document: Document, overrides: Mapping[str, object] = {}, classes: Sequence[type] = ()
+) -> Scenario:
     """`classes` are algorithms and problems that it may name without a file."""
     name, origin, folder = document.name, document.origin, document.folder
     table = overridden(document.table, overrides, folder)
@@ -180,7 +182,7 @@ def read_toml(path: Path) -> Plain:
         raise InputError(f"{path}: not valid TOML: {error}") from error
 
 
-def parse_override(text: str) -> tuple[str, Any]:
+def parse_override(text: str) -> tuple[str, object]:
     """`KEY=VALUE`, where the value is TOML or a bare string."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals):
@@ -191,7 +193,7 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any], folder: Path = Path()) -> Plain:
+def overridden(table: Mapping[str, Any], overrides: Mapping[str, object], folder: Path = Path()) -> Plain:
     """A copy of `table`, whose paths start at `folder`, with these dotted keys set."""
     copy = _plain(table)
     for key, value in overrides.items():
@@ -202,7 +204,7 @@ def overridden(table: Mapping[str, Any], overrides: Mapping[str, Any], folder: P
     return copy
 
 
-def _override(table: Any, key: str, value: Any) -> None:
+def _override(table: Any, key: str, value: object) -> None:
     """An item of a list is picked by its position from 0, or by its label or name."""
     *parents, last = key.split(".")
     for part in parents:

@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from node_agent import registry
 from node_agent.algorithm import Algorithm
@@ -31,7 +32,7 @@ class Entry:
 class ChosenProblem:
     kind: str
     problem_class: type[Problem]
-    spec: Any  # its own kind of Struct; None if its table is wrong
+    spec: msgspec.Struct | None  # None if its table is wrong
     plugin: Path | None
 
     @property

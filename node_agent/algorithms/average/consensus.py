@@ -10,13 +10,16 @@ On loss: the missing weight goes to the node itself. The sum of the masses is ke
 from typing import ClassVar
 
 from node_agent.algorithm import BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import Averaging, Holdings, Masses
+from node_agent.algorithms.average.bases.masses import Averaging, Holdings, Masses, first_masses
 from node_agent.network.inbox import Inbox
 
 
-class Consensus(Averaging, frozen=True, kw_only=True):
+class Consensus(Averaging[Masses], frozen=True, kw_only=True):
     name: ClassVar[str] = "consensus"
     inexact_under: ClassVar[frozenset[str]] = Averaging.inexact_under | {"duplicate"}
+
+    def init(self, local: Holdings) -> Masses:
+        return first_masses(local)
 
     def emit(self, local: Holdings, state: Masses, tick: BatchTick) -> tuple[Masses, Broadcast]:
         return state, Broadcast(state.masses)

@@ -16,7 +16,14 @@ import numpy as np
 from msgspec import Meta, structs
 
 from node_agent.algorithm import BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import SHORT_SILENCE, UNATTENDED, Averaging, Holdings, Masses
+from node_agent.algorithms.average.bases.masses import (
+    SHORT_SILENCE,
+    UNATTENDED,
+    Averaging,
+    Holdings,
+    Masses,
+    first_masses,
+)
 from node_agent.arrays import Ints, Mask, Plain
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
@@ -31,7 +38,7 @@ class GossipState(Masses):
     slot: Ints  # its length in rounds
 
 
-class Gossip(Averaging, frozen=True, kw_only=True):
+class Gossip(Averaging[GossipState], frozen=True, kw_only=True):
     name: ClassVar[str] = "gossip"
     refuses: ClassVar[Mapping[str, str]] = UNATTENDED | {
         "free_running": "both ends of a link must agree on the slot"
@@ -53,7 +60,7 @@ class Gossip(Averaging, frozen=True, kw_only=True):
 
     def init(self, local: Holdings) -> GossipState:
         offered, slot = np.full(len(local.view.senders), -1), np.ones(len(local.masses), np.int64)
-        return GossipState(**structs.asdict(super().init(local)), edge_offered=offered, slot=slot)
+        return GossipState(**structs.asdict(first_masses(local)), edge_offered=offered, slot=slot)
 
     def emit(self, local: Holdings, state: GossipState, tick: BatchTick) -> tuple[GossipState, Broadcast]:
         assert local.clocks

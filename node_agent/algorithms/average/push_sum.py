@@ -17,7 +17,14 @@ import numpy as np
 from msgspec import structs
 
 from node_agent.algorithm import BatchTick, Broadcast
-from node_agent.algorithms.average.bases.masses import LOSING_NODES, UNATTENDED, Averaging, Holdings, Masses
+from node_agent.algorithms.average.bases.masses import (
+    LOSING_NODES,
+    UNATTENDED,
+    Averaging,
+    Holdings,
+    Masses,
+    first_masses,
+)
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.network.inbox import Inbox
 from node_agent.network.topology import View
@@ -38,7 +45,7 @@ class PushSumState(Masses):
     edge_off: Mask  # all that went over it is undone
 
 
-class PushSum(Averaging, frozen=True, kw_only=True):
+class PushSum(Averaging[PushSumState], frozen=True, kw_only=True):
     name: ClassVar[str] = "push-sum"
     refuses: ClassVar[Mapping[str, str]] = UNATTENDED | {"noise": _GROWING, "bits": _GROWING}
     inexact_under: ClassVar[frozenset[str]] = LOSING_NODES | {"cut"}
@@ -47,7 +54,7 @@ class PushSum(Averaging, frozen=True, kw_only=True):
     def init(self, local: Holdings) -> PushSumState:
         (nodes, width), edges = local.masses.shape, len(local.view.senders)
         return PushSumState(
-            **structs.asdict(super().init(local)),
+            **structs.asdict(first_masses(local)),
             totals=np.zeros((nodes, 2 * width)),
             edge_totals=np.zeros((edges, 2 * width)),
             edge_sent=np.full(edges, -1),

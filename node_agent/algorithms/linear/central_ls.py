@@ -18,7 +18,7 @@ from node_agent.network.topology import View
 from node_agent.status import Status
 
 
-class CentralLs(NodeAlgorithm, frozen=True, kw_only=True):
+class CentralLs(NodeAlgorithm[OwnSamples, RunningFactor], frozen=True, kw_only=True):
     name: ClassVar[str] = "central-ls"
     problem: ClassVar[str] = "linear"
     central: ClassVar[bool] = True

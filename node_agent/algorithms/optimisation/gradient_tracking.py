@@ -23,8 +23,8 @@ from node_agent.algorithm import BatchReport, BatchTick, Broadcast, Report
 from node_agent.algorithms.optimisation.bases.descent import (
     LONGEST_STEP,
     Costs,
-    Descent,
     GradientMethod,
+    Iterates,
     bounds_of,
 )
 from node_agent.algorithms.optimisation.maths.local_cost import definite
@@ -49,7 +49,7 @@ STALE_SHARE = 0.03
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-class Tracking(Descent):
+class Tracking(Iterates):
     trackers: Floats
     gradients: Floats  # as much of its own gradient as a node has put in
     totals: Floats
@@ -67,7 +67,7 @@ class Tracking(Descent):
     settled: Mask
 
 
-class GradientTracking(GradientMethod, frozen=True, kw_only=True):
+class GradientTracking(GradientMethod[Tracking], frozen=True, kw_only=True):
     name: ClassVar[str] = "gradient-tracking"
     refuses: ClassVar[Mapping[str, str]] = {"noise": _EXACT, "bits": _EXACT}
 
@@ -78,7 +78,7 @@ class GradientTracking(GradientMethod, frozen=True, kw_only=True):
         return 200_000
 
     def init(self, local: Costs) -> Tracking:
-        first, zeros = super().init(local), np.zeros_like(local.start)
+        first, zeros = self.first_iterates(local), np.zeros_like(local.start)
         unheard = np.full(len(local.view.senders), -1)
         return Tracking(
             **msgspec.structs.asdict(first),

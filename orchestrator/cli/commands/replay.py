@@ -15,10 +15,10 @@ def command(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's 
     from orchestrator.replay import replay
     from orchestrator.scenario import loading
 
-    verdicts = set()
+    matches = set()
     for comparison in replay(api.load_results(folder), loading.load(folder / "scenario.toml")):
         print(printable(f"{comparison.label}: {comparison.remark}"), flush=True)
-        verdicts.add(comparison.same)
-    if verdicts <= {None}:
+        matches.add(comparison.same)
+    if matches <= {None}:
         raise InputError(f"{folder}: holds no run that can be replayed")
-    raise typer.Exit(False in verdicts)
+    raise typer.Exit(False in matches)

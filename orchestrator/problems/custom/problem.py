@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 import numpy as np
@@ -42,7 +42,7 @@ class AdaptedProblem(Problem):
             self.readings = load_readings(spec, folder, [spec.target] if spec.target else [])
 
     @classmethod
-    def path_keys(cls, spec: Any) -> list[str]:
+    def path_keys(cls, spec: CustomSpec) -> list[str]:
         return ["data", "file"]
 
     def draw(self, setting: Setting) -> Instance:
@@ -86,7 +86,7 @@ def problem_of(definition: type[CustomProblem]) -> type[Problem]:
     if taken := [field.name for field in fields if field.name in ("kind", *CustomSpec.__struct_fields__)]:
         raise InputError(f"{definition.__name__}: `{taken[0]}` is a key of every problem; rename that field")
     own = [(field.name, field.type, _default(field)) for field in fields]
-    traits: Plain = {
+    traits: dict[str, object] = {
         "definition": definition,
         "Spec": msgspec.defstruct("Spec", own, bases=(CustomSpec,), frozen=True, kw_only=True),
     }

@@ -9,7 +9,7 @@ networks alike.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import Meta, Struct, structs
@@ -58,7 +58,16 @@ class Masses(Struct):
     edge_gap: Ints  # the longest between two arrivals
 
 
-class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
+MassesT = TypeVar("MassesT", bound=Masses)
+
+
+def first_masses(local: Holdings) -> Masses:
+    means = means_of(local.masses)
+    rounds, edges = np.zeros(len(means), np.int64), np.zeros(len(local.view.senders), np.int64)
+    return Masses(local.masses, local.masses, means, np.abs(means), rounds, rounds > 0, edges, edges)
+
+
+class Averaging(BatchAlgorithm[Holdings, MassesT], frozen=True, kw_only=True):
     problem: ClassVar[str] = "average"
     refuses: ClassVar[Mapping[str, str]] = UNATTENDED
     #: The faults under which the nodes may agree on a wrong mean.
@@ -72,12 +81,7 @@ class Averaging(BatchAlgorithm, frozen=True, kw_only=True):
     def prepare(self, data: Sequence[Plain], view: View) -> Holdings:
         return Holdings(view, np.array([mass_of(own) for own in data]), np.full(len(data), SHORT_SILENCE))
 
-    def init(self, local: Holdings) -> Masses:
-        nodes, means = len(local.masses), means_of(local.masses)
-        rounds, edges = np.zeros(nodes, np.int64), np.zeros(len(local.view.senders), np.int64)
-        return Masses(local.masses, local.masses, means, np.abs(means), rounds, rounds > 0, edges, edges)
-
-    def load(self, local: Holdings, saved: BatchState, format: int) -> Masses:
+    def load(self, local: Holdings, saved: BatchState, format: int) -> MassesT:
         """What an earlier format lacks begins afresh."""
         first = self.init(local)
         return shaped_like(first, structs.asdict(first) | saved)

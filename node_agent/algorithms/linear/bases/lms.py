@@ -38,7 +38,7 @@ class LmsState(Struct):
     estimates: Floats  # (nodes, dimension)
 
 
-class Lms(BatchAlgorithm, frozen=True, kw_only=True):
+class Lms(BatchAlgorithm[Learner, LmsState], frozen=True, kw_only=True):
     """Starts from zero, and runs to the budget: a constant step never settles."""
 
     problem: ClassVar[str] = "linear"

@@ -37,11 +37,11 @@ def influence(parameters: Floats, rows: Floats, forgetting: float | None) -> Flo
 
 
 def take_in(
-    local: OwnSamples, feed: Feed, summary: Summary, fit: Floats, factor: Floats, pull: Influence
+    local: OwnSamples, feed: Feed, summary: Summary, fit: Floats, factor: Floats, influence: Influence
 ) -> None:
     """Tell the feed of the network's fit, and of the factor that it came from."""
     if not len(fit):
-        feed.hear(summary, NO_VALUES, pull)
+        feed.hear(summary, NO_VALUES, influence)
         return
     lengths = np.linalg.norm(factor[:, :-1], axis=0).clip(1e-100)
     inverse = np.linalg.pinv(factor[:, :-1] / lengths) / lengths[:, None]
@@ -56,7 +56,7 @@ def take_in(
         whiteners = np.concatenate([-slopes, [1.0, -constant]])[None, None] / noise
         if local.forgetting == 1 and 2 * len(feed.told) < summary.rows:
             misfit = _misfit(local, feed, factor, summary), len(summary.mean) - 1
-    feed.hear(summary, np.vstack([fit, gain]), pull, whiteners, misfit)
+    feed.hear(summary, np.vstack([fit, gain]), influence, whiteners, misfit)
 
 
 def _misfit(local: OwnSamples, feed: Feed, factor: Floats, summary: Summary) -> float:

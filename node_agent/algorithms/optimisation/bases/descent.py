@@ -1,7 +1,7 @@
 """What the gradient methods share: their start, and how a gradient becomes a step."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -28,13 +28,16 @@ class Costs(NamedTuple):
     view: View
 
 
-class Descent(msgspec.Struct):
+class Iterates(msgspec.Struct):
     points: Floats
     updates: Ints
     preconditioners: Floats  # (nodes, dimension, dimension); empty with a `step_size`
 
 
-class GradientMethod(BatchAlgorithm, frozen=True, kw_only=True):
+IteratesT = TypeVar("IteratesT", bound=Iterates)
+
+
+class GradientMethod(BatchAlgorithm[Costs, IteratesT], frozen=True, kw_only=True):
     problem: ClassVar[str] = "optimisation"
     spares_sleepers: ClassVar[bool] = True
 
@@ -50,12 +53,12 @@ class GradientMethod(BatchAlgorithm, frozen=True, kw_only=True):
         degrees, weights = (np.outer(one, np.ones(start.shape[1])) for one in (view.degrees, view.weights))
         return Costs(cost, data, cost.gradients(data), start, degrees, weights, view)
 
-    def init(self, local: Costs) -> Descent:
+    def first_iterates(self, local: Costs) -> Iterates:
         nodes, dimension = local.start.shape
         size = 0 if self.step_size else dimension
-        return Descent(local.start, np.zeros(nodes, np.int64), np.zeros((nodes, size, size)))
+        return Iterates(local.start, np.zeros(nodes, np.int64), np.zeros((nodes, size, size)))
 
-    def steps(self, state: Descent, gradients: Floats) -> Floats:
+    def steps(self, state: Iterates, gradients: Floats) -> Floats:
         if self.step_size:
             return self.step_size * gradients
         return (state.preconditioners @ gradients[:, :, None])[:, :, 0]

@@ -19,7 +19,7 @@ from node_agent.cooperation.tree import Payload, TreeAlgorithm
 from node_agent.network.topology import View
 
 
-class Curvature(NamedTuple):
+class OwnHessian(NamedTuple):
     hessian: Floats
     view: View
 
@@ -28,19 +28,19 @@ class CurvatureBound(msgspec.Struct):
     triangle: Floats = NO_VALUES
 
 
-class Preconditioning(TreeAlgorithm[Curvature, CurvatureBound], frozen=True, kw_only=True):
+class Preconditioning(TreeAlgorithm[OwnHessian, CurvatureBound], frozen=True, kw_only=True):
     once: ClassVar[bool] = True
 
-    def prepare(self, data: Plain, view: View) -> Curvature:
+    def prepare(self, data: Plain, view: View) -> OwnHessian:
         cost = cost_of(data)
-        return Curvature(cost.hessian(np.asarray(cost.start(data), float), data), view)
+        return OwnHessian(cost.hessian(np.asarray(cost.start(data), float), data), view)
 
-    def remember(self, local: Curvature) -> CurvatureBound:
+    def remember(self, local: OwnHessian) -> CurvatureBound:
         return CurvatureBound()
 
     def convergecast(
         self,
-        local: Curvature,
+        local: OwnHessian,
         memory: CurvatureBound,
         broadcast: Payload | None,
         answers: Mapping[int, Payload],
@@ -54,18 +54,18 @@ class Preconditioning(TreeAlgorithm[Curvature, CurvatureBound], frozen=True, kw_
         return Payload(np.max([own, *theirs], axis=0))
 
     def decide(
-        self, local: Curvature, memory: CurvatureBound, broadcast: Payload | None, total: Payload
+        self, local: OwnHessian, memory: CurvatureBound, broadcast: Payload | None, total: Payload
     ) -> Payload:
         if broadcast is None:
             return Payload(total.values)
         return Payload(broadcast.values * (total.values[0] or 1.0), final=True)
 
     def descend(
-        self, local: Curvature, memory: CurvatureBound, broadcast: Payload, children: Sequence[int]
+        self, local: OwnHessian, memory: CurvatureBound, broadcast: Payload, children: Sequence[int]
     ) -> Payload:
         if broadcast.final:
             memory.triangle = broadcast.values
         return broadcast
 
-    def estimate(self, local: Curvature, memory: CurvatureBound) -> Report:
+    def estimate(self, local: OwnHessian, memory: CurvatureBound) -> Report:
         return Report(memory.triangle)
