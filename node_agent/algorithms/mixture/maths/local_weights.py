@@ -25,7 +25,9 @@ def profiled_e_step(
     statistics, objective, counts = np.zeros(coefficients.shape), 0.0, np.zeros(guess.shape)
     for bucket in rows.buckets:
         densities, peaks = bucket.densities(coefficients[None])
-        own = counts[bucket.owners] = _solve(densities, inference, guess[bucket.owners], bucket.sizes, error)
+        own = counts[bucket.owners] = best_counts(
+            densities, inference, guess[bucket.owners], bucket.sizes, error
+        )
         weights = inference.mixing_weights(own)
         mixed = weights[:, None] @ densities + UNDERFLOW
         objective += float((peaks - inference.weights_cost(own)).sum() + np.vdot(np.log(mixed), bucket.real))
@@ -38,7 +40,10 @@ def profiled_e_step(
     return statistics, objective, counts
 
 
-def _solve(densities: Floats, inference: Likelihood, counts: Floats, rows: Floats, error: float) -> Floats:
+def best_counts(
+    densities: Floats, inference: Likelihood, counts: Floats, rows: Floats, error: float
+) -> Floats:
+    """From a guess at each node's `counts` (nodes, J), given its `densities` (nodes, J, rows)."""
     for _ in range(MOST_STEPS):
         weights = inference.mixing_weights(counts)
         shares = densities * np.reciprocal(weights[:, None] @ densities + UNDERFLOW)
