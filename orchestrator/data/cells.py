@@ -83,7 +83,7 @@ class FileColumns:
 
     def problem(self, column: str, labels: Labels, code: int, cause: object) -> str:
         """What is wrong with one of a column's distinct cells, and where it first stands."""
-        line = self.lines[labels.first_row(code)]
+        line = self.lines[np.argmax(labels.codes == code)]
         return f"{self.file}, line {line}, column {column!r}: {shown(labels.texts[code])} {cause}"
 
     def _convert(self, cells: Sequence[str | float]) -> tuple[Floats, dict[int, ValueError]]:

@@ -42,9 +42,6 @@ class Labels:
         """Spread a list with an item for each distinct cell over the rows."""
         return np.asarray(of_cell).take(self.codes)
 
-    def first_row(self, code: int) -> int:
-        return int(np.argmax(self.codes == code))
-
     def tolist(self) -> list[object]:
         return [self.cells[code] for code in self.codes.tolist()]
 
@@ -57,6 +54,7 @@ class Labels:
 
 
 Column = np.ndarray | Labels
+Columns = list[tuple[str, Column]]  # with their names
 
 
 def as_text(cell: object) -> str:

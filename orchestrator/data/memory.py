@@ -15,12 +15,10 @@ import numpy as np
 from node_agent.arrays import Floats
 from node_agent.data.tables.files import check_size
 from node_agent.errors import InputError
-from orchestrator.data.columns import Column, Labels
+from orchestrator.data.columns import Column, Columns, Labels
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Columns = list[tuple[str, Column]]
 
 _NAMES, _NODE = "consensor_columns", "node"
 

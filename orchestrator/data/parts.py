@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from node_agent.arrays import Floats, Ints, Mask
-from node_agent.data.tables.cells import is_among
+from node_agent.data.tables.cells import Numbers, is_among
 from node_agent.data.tables.files import refuse
 from node_agent.data.tables.header import Header, is_pattern, name_key, rows_under, without_unit
 from node_agent.data.times import is_time_name
@@ -18,15 +19,14 @@ from orchestrator.data import quantities, shapes
 from orchestrator.data.cells import FileColumns
 from orchestrator.data.columns import Labels
 from orchestrator.data.ids import id_key, one_spelling
-from orchestrator.data.sources import Source, Wanted
+from orchestrator.data.sources import Source
 from orchestrator.data.spec import TableSpec
 from orchestrator.data.times import TimeColumn, combined, is_clock
 
 MAX_VALUES = 50_000_000
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """One file's rows. A wide table gives a row for each cell, sensor after sensor."""
 
     file: str
@@ -71,10 +71,9 @@ class Reader:
         self._check_limits()
         labels = {} if spec.wide else self._describing(header, sample, numbers, keys)
         time = self._time_places(header, sample, keys, is_needed=bool(labels))
-        wanted = Wanted(
-            list(numbers.values()), [*keys.values(), *labels.values(), *time], spec.missing, spec.decimal
-        )
-        cells = self._where(source.read(header, wanted), keys)
+        places, texts = list(numbers.values()), [*keys.values(), *labels.values(), *time]
+        format = Numbers(spec.missing, spec.decimal, header.delimiter)
+        cells = self._where(source.read(header, places, texts, format), keys)
         if spec.pivot and spec.columns:
             cells = self._blank_other_quantities(cells, keys[spec.pivot.names], *numbers.values())
         values, unreadable, problems, is_ambiguous = cells.values(numbers)
@@ -83,26 +82,18 @@ class Reader:
         if problems and (is_ambiguous or not self.keep_invalid or unreadable.mean(axis=1).max() > 0.5):
             refuse(problems)
         if spec.wide:
-            used = {*wanted.numbers, *wanted.texts}
-            self.unused |= dict.fromkeys(
-                name for at, name in enumerate(header.names) if name and at not in used
-            )
+            self.unused |= {
+                name: None for at, name in enumerate(header.names) if name and at not in cells.columns
+            }
             owners = self._sensor_owners(cells, list(numbers))
         else:
             owners = self._owners(cells, keys[spec.node_column] if spec.node_column else None, file_id)
         self.skipped += cells.skipped
-        described = {name: cells.labels(at) for name, at in labels.items()}
-        self.parts.append(
-            Part(
-                cells.file,
-                cells.lines,
-                owners,
-                values,
-                unreadable,
-                _time_column(cells, header, time),
-                described,
-            )
+        times, described = (
+            _time_column(cells, header, time),
+            {n: cells.labels(at) for n, at in labels.items()},
         )
+        self.parts.append(Part(cells.file, cells.lines, owners, values, unreadable, times, described))
 
     def _value_names(self) -> list[str]:
         return [self.spec.pivot.values] if self.spec.pivot else [*self.spec.columns, *self.extra]

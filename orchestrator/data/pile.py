@@ -34,9 +34,7 @@ class Pile:
     def keep(self, rows: Ints) -> None:
         self.owners = self.owners[rows]
         self.values = self.values.take(rows, axis=1)
-        self.invalid = (
-            self.invalid.take(rows, axis=1) if self.invalid.any() else np.zeros(self.values.shape, bool)
-        )
+        self.invalid = self.invalid.take(rows, axis=1)
         self.times = None if self.times is None else self.times[rows]
         self.spelling_of = None if self.spelling_of is None else self.spelling_of[rows]
 

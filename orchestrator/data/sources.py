@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,21 +14,12 @@ from node_agent.data.tables.header import SAMPLE_ROWS, Header, rows_under
 from node_agent.data.tables.rows import RowFilter
 from node_agent.errors import InputError
 from orchestrator.data.cells import FileColumns
-from orchestrator.data.columns import Column, Labels
+from orchestrator.data.columns import Column, Columns, Labels
 from orchestrator.data.lines import RegularRows, check_line_length
 from orchestrator.data.workbook import as_csv
 
 _STRAY = re.compile(rb"(?m)^[\0\x1a]+|[\0\x1a]+(?=\r?$)")  # as a power cut or DOS leaves them
 _NO_MARK = "\x01"  # as the decimal mark, this fails every number that has a mark
-
-
-class Wanted(NamedTuple):
-    """The places in the header of the columns to read, and how the file writes numbers."""
-
-    numbers: Sequence[int] = ()
-    texts: Sequence[int] = ()
-    missing: Sequence[object] = ()
-    decimal: str | None = None
 
 
 class TextSource:
@@ -57,20 +47,18 @@ class TextSource:
         check_line_length(name, max(map(len, lines), default=0))
         self.head = [line.decode(errors="replace").strip("\r") for line in lines]
 
-    def read(self, header: Header, wanted: Wanted) -> FileColumns:
-        """If any cell of the numbers is not plainly one, they are all left as text."""
-        format = Numbers(wanted.missing, wanted.decimal, header.delimiter)
+    def read(
+        self, header: Header, numbers: Sequence[int], texts: Sequence[int], format: Numbers
+    ) -> FileColumns:
+        """The columns at these places. If any number is not plainly one, they are all left as text."""
         sample = rows_under(header, self.head)
         format.glance(chain.from_iterable(sample))
-        format.learn([[row[at] for row in sample if at < len(row)] for at in wanted.numbers[:50]])
-        places = {*wanted.numbers, *wanted.texts}
+        format.learn([[row[at] for row in sample if at < len(row)] for at in numbers[:50]])
         for judge_all in (False, True):  # a stray quote can hide from the quick look
-            rows = RegularRows(
-                self.name, self.content, header, RowFilter(header, wanted.numbers, format), judge_all
-            )
-            for texts in ({*wanted.texts}, places):
+            rows = RegularRows(self.name, self.content, header, RowFilter(header, numbers, format), judge_all)
+            for plain in (sorted({*numbers} - {*texts}), []):
                 with suppress(ValueError):
-                    columns = _parse(rows, header.delimiter, sorted(places - texts), sorted(texts), format)
+                    columns = _parse(rows, header.delimiter, plain, {*numbers, *texts} - {*plain}, format)
                     return FileColumns(self.name, columns, rows.lines, format, rows.skipped)
         raise InputError(f"{self.name}: cannot be split into rows; is a quote left open?")
 
@@ -79,11 +67,7 @@ class TypedSource:
     """A table that names its own columns: JSON, Parquet or a DataFrame."""
 
     def __init__(
-        self,
-        name: str,
-        columns: Sequence[tuple[str, Column]],
-        lines: Sequence[int] = (),
-        skipped: Sequence[str] = (),
+        self, name: str, columns: Columns, lines: Sequence[int] = (), skipped: Sequence[str] = ()
     ) -> None:
         self.name, self.row_count = name, len(columns[0][1]) if columns else 0
         self.header: Header | None = Header("\t", [title.strip() for title, _ in columns], 1)
@@ -92,9 +76,10 @@ class TypedSource:
         sample = zip(*(column[:SAMPLE_ROWS].tolist() for column in self._columns), strict=True)
         self.head = as_csv([self.header.names, *sample]).split("\n")
 
-    def read(self, header: Header, wanted: Wanted) -> FileColumns:
-        columns = {at: self._columns[at] for at in (*wanted.numbers, *wanted.texts)}
-        format = Numbers(wanted.missing, wanted.decimal)
+    def read(
+        self, header: Header, numbers: Sequence[int], texts: Sequence[int], format: Numbers
+    ) -> FileColumns:
+        columns = {at: self._columns[at] for at in (*numbers, *texts)}
         return FileColumns(self.name, columns, self._lines, format, Counter(self._skipped), is_typed=True)
 
 
@@ -102,7 +87,7 @@ Source = TextSource | TypedSource
 
 
 def _parse(
-    rows: RegularRows, delimiter: str, numbers: list[int], texts: list[int], format: Numbers
+    rows: RegularRows, delimiter: str, numbers: list[int], texts: set[int], format: Numbers
 ) -> dict[int, Column]:
     """The columns by place. Raises `ValueError`. pyarrow's `to_numpy` is avoided, since it imports pandas."""
     import pyarrow
@@ -113,17 +98,13 @@ def _parse(
     label = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
     kinds = {str(at): pyarrow.float64() for at in numbers} | {str(at): label for at in texts}
     gaps = [word for word in (*format.markers, *NO_READING) if not is_number(word)]
+    names, mark = list(map(str, range(rows.width))), format.mark or _NO_MARK
     table = csv.read_csv(
         pyarrow.BufferReader(rows.text),
-        csv.ReadOptions(
-            use_threads=False, block_size=files.HEAD_BYTES, column_names=list(map(str, range(rows.width)))
-        ),
+        csv.ReadOptions(use_threads=False, block_size=files.HEAD_BYTES, column_names=names),
         csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in rows.text),
         csv.ConvertOptions(
-            column_types=kinds,
-            include_columns=list(kinds),
-            null_values=gaps,
-            decimal_point=format.mark or _NO_MARK,
+            column_types=kinds, include_columns=[*kinds], null_values=gaps, decimal_point=mark
         ),
     )
     if len(table) != len(rows.lines):
@@ -141,7 +122,4 @@ def _parse(
 
 def _count(byte: bytes, content: bytes) -> int:
     """Several times as fast as `bytes.count`."""
-    every = np.frombuffer(content, np.uint8)
-    return sum(
-        int(np.count_nonzero(every[at : at + 2**19] == ord(byte))) for at in range(0, len(every), 2**19)
-    )
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(byte)))

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from node_agent.arrays import Floats
+from node_agent.data.tables.cells import Numbers
 from node_agent.data.tables.files import refuse
 from node_agent.data.tables.header import Header, choose_header
 from orchestrator.data.formats import open_table
 from orchestrator.data.ids import one_spelling
-from orchestrator.data.sources import Source, Wanted
+from orchestrator.data.sources import Source
 from orchestrator.data.text import read_text as read_text
 from orchestrator.data.times import TimeColumn, read_times
 
@@ -43,7 +44,7 @@ class Table:
         self, source: Source, header: Header, at: dict[str, int], missing: Sequence[str] = ()
     ) -> None:
         self.file = source.name
-        self._cells = source.read(header, Wanted(texts=list(at.values()), missing=missing))
+        self._cells = source.read(header, [], list(at.values()), Numbers(missing, None, header.delimiter))
         self.lines: list[int] = self._cells.lines.tolist()
         self._labels = {name: self._cells.labels(place) for name, place in at.items()}
         self._at = {name: at[name] for name in at if header.in_file or any(self._labels[name].texts)}
