@@ -63,7 +63,8 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
 
     def start(self, data: Plain) -> Floats:
         """The first guess, which must be the same at every node."""
-        return np.zeros(self.dimension or len(data["columns"]))
+        shape = np.shape(data.get("rows", ()))  # generated rows have no names, and a vector is one column
+        return np.zeros(self.dimension or len(data["columns"]) or (shape[1] if shape[1:] else min(*shape, 1)))
 
     def hessian(self, x: Floats, data: Plain) -> Floats:
         """By central differences of the gradient, unless a subclass knows better."""

@@ -160,3 +160,21 @@ def test_a_study_takes_them_too_and_resumes_and_moves(tmp_path):
     again = consensor.study(moved / "study.toml", workers=1)
     assert again.trials["disagreement"] == first.trials["disagreement"]
     assert len(set(first.trials["disagreement"])) == 2
+
+
+class Centre(consensor.SumOfCosts, frozen=True, kw_only=True):
+    name = "centre"
+
+    def generate(self, nodes, random):
+        return [np.full((5, 3), node) for node in range(nodes)]
+
+    def loss(self, x, data):
+        return ((x - data["rows"]) ** 2).sum() / 2
+
+    def gradient(self, x, data):
+        return (x - data["rows"]).sum(axis=0)
+
+
+def test_generated_rows_give_an_unknown_for_each_column():
+    result = consensor.run({"problem": Centre(), "network": {"nodes": 4}})[0]
+    assert result.estimate["solution"] == pytest.approx([1.5] * 3)
