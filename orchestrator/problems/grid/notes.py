@@ -23,6 +23,7 @@ _FAULTS = {
     "model": "does not behave as its model says, whether open or closed; check its impedance",
 }
 MOST_BRANCHES = 10
+UNSEEN_SIGMAS = 20
 
 
 def notes_on(
@@ -59,6 +60,9 @@ def _on_branches(solutions: list[Solution]) -> list[str]:
         when = f" (snapshot {some([labels[one.snapshot] for one in where], 5)})" if len(labels) > 1 else ""
         what = "Transformer" if fault == "tap" else "Branch"
         notes.append(f"{what} {name} {_FAULTS[fault].format(ratio=where[-1].ratio[branch])}{when}.")
+    if rivals := sorted({branch for one in solutions for branch in one.rival_branches}):
+        names = some(["-".join(map(str, ends)) for ends in case.numbers[case.ends[rivals]]])
+        notes.append(f"A fault on branch {names} fits about as well. The standard errors allow for it.")
     return notes
 
 
@@ -103,17 +107,30 @@ def _on_rows(rows: Columns, threshold: float, screened: bool) -> list[str]:
             f"The case has nothing at bus {some(loaded)}, but the measurements show an injection there."
         )
     if (rows["suspect"] & read).any():
-        cause = "They cannot be told apart, and rejecting them would leave buses unobservable"
+        cause = "They cannot be told apart, and rejecting them all would leave buses unobservable"
         if "pseudo" in rows and (rows["suspect"] & rows["pseudo"]).any():
             cause = (
                 "The forecasts (pseudo-measurements) disagree with the real meters, and may not outvote them"
             )
-        notes.append(f"Suspect, but kept: row {listing(rows['suspect'], 10)}. {cause}.")
+        notes.append(
+            f"Suspect, but kept: row {listing(rows['suspect'], 10)}. {cause}. The standard errors allow for it."
+        )
     if (rows["critical"] & read).any():
         notes.append(
             f"Critical, so that an error in it cannot be detected: row {listing(rows['critical'], 10)}."
         )
     normalised = rows["normalised_residual"]
+    with np.errstate(invalid="ignore"):
+        weak = UNSEEN_SIGMAS * abs(rows["residual"]) < threshold * abs(normalised)
+    if (
+        screened
+        and (
+            weak := weak & read & ~rows.get("pseudo", weak & False) & ~rows["rejected"] & ~rows["suspect"]
+        ).any()
+    ):
+        notes.append(
+            f"Weakly checked, so that an error of {UNSEEN_SIGMAS} sigmas may go unseen: row {listing(weak, 10)}."
+        )
     used = ~rows["rejected"] & ~rows["suspect"] & np.isfinite(normalised)
     if screened and used.sum() > 30 and (excess := np.sqrt(np.mean(normalised[used] ** 2))) > 1.5:
         notes.append(

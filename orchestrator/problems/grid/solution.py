@@ -52,6 +52,7 @@ class Solution:
         self.closed, self.ratio = case.closed.copy(), case.assets.ratio.copy()
         self.flows = np.full((len(case.branch), 2), complex(np.nan, np.nan))  # into each end
         self.faults: dict[int, Fault] = {}  # by branch
+        self.rival_branches: set[int] = set()  # that fit about as well
         self.residual, self.redundancy = np.full((2, channels), np.nan)
         self.rejected, self.suspect = np.zeros((2, channels), bool)
 
@@ -72,6 +73,7 @@ class Solution:
         self.rejected[found.rejected], self.suspect[found.suspect] = True, True
         self.references = np.append(self.references, data.bus[found.topology.references])
         self.faults |= {int(data.branch[each.branch]): each.fault for each in found.findings}
+        self.rival_branches.update(found.rival_branches)
         self.status = Status.worst([self.status, result.status])
 
     def add_estimate(self, models: AreaModels, voltage: Floats, central: CentralEstimate) -> None:

@@ -94,6 +94,16 @@ class FrontalMatrix:
             entries[positions] += symmetric(child.triangle).ravel()
         self.factor = Factor(layout.ordering, entries)
 
+    def transposed_times(self, columns: Floats) -> Floats:
+        """Jᵀ × columns (rows, k), which are zero in most rows."""
+        pattern, result = self._pattern, np.zeros((self._pattern.points, 2, columns.shape[1]))
+        entries = np.flatnonzero(columns.any(axis=1)[pattern.entry_row])
+        terms = (
+            self.jacobian[entries, None].view(float)[:, :, None] * columns[pattern.entry_row[entries], None]
+        )
+        np.add.at(result, pattern.entry_point[entries], terms)
+        return result.reshape(2 * pattern.points, columns.shape[1])
+
     def covariances(self, boundary: Floats) -> tuple[Floats, Floats, list[Floats]]:
         """From the boundary's covariance: the own states' variances, rows' redundancies, children's blocks.
 

@@ -19,7 +19,6 @@ ROUGH_SCALE = 1e4  # changes no step, but lifts rough rows far above the damping
 REFERENCE_WEIGHT = 1e18  # nothing contradicts a reference angle, so it is met whatever its weight
 SWITCH_WEIGHT = 1e14  # holds the two sides of a closed switch together
 IDLE_SIGMAS = 5  # a reading below this shows no flow
-DISCOUNT = 100  # a forecast's sigma grows so much while real meters are being judged
 
 
 def voltages(state: Floats) -> Complexes:
@@ -80,13 +79,11 @@ class MeterModel:
         )
         return sparse.csc_array(parts, (pattern.points, pattern.rows + powers))
 
-    def scan(self, scan: int, without: Ints = NO_INDICES, discounted: bool = False) -> Scan:
-        """A snapshot, less the rows listed and those at dead buses."""
+    def scan(self, scan: int, without: Ints = NO_INDICES, loosened: Floats | float = 1.0) -> Scan:
+        """A snapshot, less the rows listed and those at dead buses. `loosened` multiplies the sigmas."""
         data, (value, sigma) = self.data, self.data.readings(scan)
-        sigma = np.where(self.topology.dead[data.at], np.inf, sigma)
+        sigma = np.where(self.topology.dead[data.at], np.inf, sigma * loosened)
         sigma[without] = np.inf
-        if discounted:
-            sigma[data.pseudo] *= DISCOUNT
         if not len(data.kind) or data.kind[-1] < IM:
             floored = np.maximum(sigma, FINEST * self._lengths)
             return Scan(value, floored, NO_INDICES, np.zeros(len(sigma), bool), NO_INDICES, self._lengths)

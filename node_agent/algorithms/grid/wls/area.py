@@ -6,18 +6,18 @@ from msgspec.structs import replace
 from node_agent.algorithms.grid.maths.data import BEGINNING, NO_INDICES, AreaData
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix
 from node_agent.algorithms.grid.maths.observability import TRACE, new_probe, undetermined_flows, unusable_rows
-from node_agent.algorithms.grid.wls import islands, replies, schedule
+from node_agent.algorithms.grid.wls import islands, light_branches, replies, schedule
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import (
     AreaMemory,
     Diagnostics,
     ScanSetup,
+    assumed_topology,
     own_findings,
     rejected_rows,
 )
 from node_agent.algorithms.grid.wls.messages import BranchFinding, Do, ScanOutcome, WlsCommand, WlsReply
 from node_agent.arrays import NO_VALUES, Floats
-from node_agent.status import Status
 from node_agent.triangles import packed, symmetric
 
 LONGEST_STEP = np.array([0.5, 1e3])
@@ -64,9 +64,11 @@ class Area:
                 for onward, places in zip(forward, frontal.layout.children, strict=True):
                     onward.step = whole[places]
                 self._step(memory, whole[frontal.layout.own])
-        if Do.RETREAT in do:
-            memory.step = memory.step / 2
-            memory.state = memory.state - memory.step
+        if command.retreat:
+            memory.state = memory.state - command.retreat * memory.step
+            memory.step = (1 - command.retreat) * memory.step
+        if Do.REMEMBER in do:
+            memory.rivals = [*memory.rivals, memory.state]
         if command.outcomes:
             self._publish(memory, command.outcomes)
         for scan in command.set_aside:
@@ -87,6 +89,9 @@ class Area:
             determined = memory.determined if Do.REGROUP in do else np.ones(len(self.data.branch), bool)
             memory.piece, pieces, ends = islands.find_pieces(self.data, memory.setup, determined)
             total = WlsReply(pieces=pieces, branch_ends=ends)
+            if self.data.reject:
+                closed = assumed_topology(self.data, memory.setup).closed
+                total.light = light_branches.lightest(self.data, memory.setup.scan, closed)
         else:
             total = replies.reduced_equations(self.equations, memory, command, children)
         if Do.BEGIN in do or Do.SCHEDULE in do:
@@ -119,7 +124,7 @@ class Area:
                 memory.signature,
             )
             memory.signature, memory.edition = schedule.signature(data, setup.scan), self._edition(setup.scan)
-            memory.changed, memory.suspect = memory.signature != before, NO_INDICES
+            memory.changed, memory.suspect, memory.rivals = memory.signature != before, NO_INDICES, []
             memory.state = memory.set_aside.pop(setup.scan, memory.state)
         if command.assumptions is not None:
             setup = replace(setup, assumptions=command.assumptions)
@@ -180,11 +185,18 @@ class Area:
         else:
             states = memory.state[None]
         voltages = self.equations.pattern.polar(states)
-        self._backlog_of(memory).keep(outcomes, voltages, self._diagnostics(memory, outcomes[0].status))
+        self._backlog_of(memory).keep(outcomes, voltages, self._diagnostics(memory, outcomes[0]))
 
-    def _diagnostics(self, memory: AreaMemory, status: Status) -> Diagnostics:
+    def _diagnostics(self, memory: AreaMemory, outcome: ScanOutcome) -> Diagnostics:
+        status = outcome.status
         data, setup, model = self.data, memory.setup, self.equations.model(memory.setup)
         errors, doubt = memory.errors * ~model.unused_points[:, None], abs(memory.probe) > TRACE
+        if outcome.rivals:
+            apart = np.max(
+                [abs(memory.state - memory.rivals[rival.place]) for rival in outcome.rivals], axis=0
+            )
+            errors = np.hypot(errors, apart * ~model.unused_points[:, None])
+        doubted = [channel for channel, _ in setup.assumptions.doubted if channel in data.channel]
         errors[model.topology.references, 1] = 0
         errors[doubt[:, 0]], errors[doubt[:, 1], 1] = np.nan, np.nan
         unknown = undetermined_flows(memory.probe, *model.pattern.ends.T) & model.conducting
@@ -201,7 +213,10 @@ class Area:
             dropped=setup.dropped,
             redundancy=memory.redundancy,
             rejected=data.channel[rejected_rows(data, setup)],
-            suspect=memory.suspect if status.sound else NO_INDICES,
+            suspect=np.array(sorted({*memory.suspect.tolist(), *doubted}), np.int64)
+            if status.sound
+            else NO_INDICES,
+            rival_branches=[each.branch for each in outcome.rivals if each.branch in data.branch],
             blind=bool(doubt[: data.owned].any()),
         )
 

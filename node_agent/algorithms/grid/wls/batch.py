@@ -19,7 +19,7 @@ class ScanBatch:
         data, pattern, powers = model.data, model.pattern, model.pattern.powers
         self._model, self._setup, self.scans = model, setup, scans
         self._weight = 1 / model.scan(setup.scan, setup.dropped).sigma
-        self._value = data.value[data.scan.searchsorted(scans)].T.copy()
+        self.value = data.value[data.scan.searchsorted(scans)].T.copy()
         kind = data.kind[:powers]
         self._part = kind % 2
         place = np.where(kind <= Q, data.at[:powers], pattern.buses + data.terminal[:powers])
@@ -35,7 +35,7 @@ class ScanBatch:
     def narrow(self, scans: list[int]) -> None:
         """Go on with these alone."""
         if scans != self.scans:
-            self._value, self.scans = self._value[:, np.searchsorted(self.scans, scans)], scans
+            self.value, self.scans = self.value[:, np.searchsorted(self.scans, scans)], scans
 
     def gradient(self, states: Floats) -> tuple[Floats, Floats]:
         """Jᵀr (states, scans) and r (rows, scans)."""
@@ -53,9 +53,9 @@ class ScanBatch:
         )
         found, data = residual[rows, scans], self._model.data
         counts = np.bincount(scans[found**2 > threshold**2 * redundancy[rows]], minlength=len(self.scans))
-        idle = abs(self._value[rows, scans] * self._weight[rows]) < HINT_SIGMAS
+        idle = abs(self.value[rows, scans] * self._weight[rows]) < HINT_SIGMAS
         for scan in np.unique(scans[idle & (data.terminal[rows] >= 0)]):
-            readings, own = self._value[:, scan] * self._weight, scans == scan
+            readings, own = self.value[:, scan] * self._weight, scans == scan
             counts[scan] += len(hinted_branches(data, rows[own], readings, found[own]))
         return counts
 
@@ -73,7 +73,7 @@ class ScanBatch:
         angles = int(data.kind.searchsorted(VA))
         at_voltmeters = magnitude[data.at[powers:angles]]
         readings = [power[self._site, :, self._part], at_voltmeters, angle[data.at[angles:]]]
-        residual = self._value - np.concatenate(readings)
+        residual = self.value - np.concatenate(readings)
         residual[angles:] = wrapped(residual[angles:])
         residual *= self._weight[:, None]
 

@@ -14,14 +14,21 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.data import BEGINNING
 from node_agent.algorithms.grid.maths.elimination import products
-from node_agent.algorithms.grid.wls import inquiry
+from node_agent.algorithms.grid.wls import inquiry, light_branches
 from node_agent.algorithms.grid.wls.area import COLD
 from node_agent.algorithms.grid.wls.identification import threshold_of
 from node_agent.algorithms.grid.wls.islands import plan_islands
-from node_agent.algorithms.grid.wls.messages import Assumptions, Do, ScanOutcome, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.messages import (
+    Assumptions,
+    BranchCandidate,
+    Do,
+    ScanOutcome,
+    WlsCommand,
+    WlsReply,
+)
 from node_agent.algorithms.grid.wls.progress import Inquiry, Steps, WlsProgress
 from node_agent.algorithms.grid.wls.replies import COST, MOVED, SUSPECTS
-from node_agent.arrays import Floats
+from node_agent.arrays import NO_VALUES, Floats, Mask
 from node_agent.status import Status
 from node_agent.triangles import packed, symmetric
 
@@ -47,7 +54,17 @@ class GaussNewtonControl:
             progress.warm = False
             return WlsCommand(Do.SCHEDULE)
         step = _eliminate_the_rest(progress, total, separately=Do.BATCH in asked.do)
+        if Do.WEIGH in asked.do:
+            step = _weigh_light_branches(progress, total, step)
         command = self._choose(progress, asked, total)
+        if (
+            command.threshold
+            and progress.light
+            and (len(progress.light_weights) or Do.BATCH not in command.do)
+        ):
+            command.branches = progress.light
+            if Do.REFRESH in command.do or not len(progress.light_weights):
+                command.do |= Do.WEIGH
         if Do.COVARIANCE in command.do:
             command.covariance = packed(np.linalg.inv(progress.schur).astype(float))
         if Do.STEP in command.do:
@@ -76,16 +93,31 @@ class GaussNewtonControl:
         if descent.steps > MAX_STEPS or descent.retreats > MAX_RETREATS:
             return inquiry.abandon_trial(progress) or self._finish(progress, total, Status.STALLED)
         if worse:
-            return WlsCommand(Do.RETREAT | Do.REFRESH | do & Do.PROBE)
+            return WlsCommand(Do.REFRESH | do & Do.PROBE, retreat=0.5)
+        if Do.STEP in do and (share := _overshoot(descent, total.cost)):
+            return WlsCommand(Do.REFRESH | do & Do.PROBE, retreat=share)
         return self._descend(progress, do, total)
 
     def _threshold(self, total: WlsReply) -> float:
         return threshold_of(total.rows, self.false_alarms)
 
+    def _may_be_open(self, progress: WlsProgress, total: WlsReply) -> Mask:
+        """(light branches, scans)."""
+        if total.on_light is None or not len(progress.light_weights):
+            return np.zeros((0, 1), bool)
+        return light_branches.may_be_open(progress.light_weights, total.on_light, self._threshold(total))
+
     def _descend(self, progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
         assert total.gains is not None
         descent, found, fall = progress.descent, total.screening, abs(float(total.gains[0, 0]))
         descent.cost, descent.falls = total.cost, [*descent.falls[-2:], fall]
+        if found:
+            named = {each.branch for each in found.candidates}
+            found.candidates += [
+                BranchCandidate(0.0, branch, closed=True, ratio=0.0, plausible=True)
+                for branch, may in zip(progress.light, self._may_be_open(progress, total), strict=False)
+                if may[0] and branch not in named
+            ]
         descent.moves = [*descent.moves[-1:], total.moved]
         descent.probing = Do.PROBE in do and abs(float(total.gains[1, 1])) > 1e-6
         late = descent.steps >= MAX_STEPS // 2
@@ -124,18 +156,16 @@ class GaussNewtonControl:
         assert progress.schedule is not None
         schedule, case, sound = progress.schedule, progress.inquiry, status.sound
         progress.freedom = total.screening.freedom if total.screening else 0.0
+        disputed = bool(total.screening and total.screening.suspects)
+        rivals = case.rivals + ([case.without_forecasts] if disputed and case.without_forecasts else [])
         outcome = ScanOutcome(
-            progress.scan, status, total.cost, progress.freedom, progress.members, schedule.late
+            progress.scan, status, total.cost, progress.freedom, progress.members, schedule.late, rivals
         )
         if schedule.members != [progress.members] and schedule.newest > progress.scan:
             schedule.waiting.append(schedule.newest)  # areas have left or joined since its result
         progress.warm = sound and not case.restarted
         following = [scan for scan in schedule.waiting if scan != progress.scan]
-        clean = (
-            progress.warm
-            and case.assumptions == Assumptions()
-            and not (total.screening and total.screening.suspects)
-        )
+        clean = progress.warm and case.assumptions == Assumptions() and not disputed
         if clean and schedule.alike and len(schedule.alike) > 1:
             command = WlsCommand(Do.BATCH, scans=schedule.alike[: progress.batch_size])
             progress.descent, progress.batch_done = Steps(), 0
@@ -156,7 +186,7 @@ class GaussNewtonControl:
             rate = np.maximum(rate, (moved / (progress.batch_moves + 1e-300)) ** 2)
             settled |= (rate < SLOW_IN_BATCH) & (moved * rate < self.tolerance)
         ended = settled & (asked.threshold is not None or not self.reject)
-        done = ended & (total.evidence[SUSPECTS] == 0)
+        done = ended & (total.evidence[SUSPECTS] == 0) & ~self._may_be_open(progress, total).any(axis=0)
         going = ~ended & ((rate < SLOW_IN_BATCH) | settled | (steps == 1)) & (steps < MAX_BATCH_STEPS)
         progress.batch_falls, progress.batch_moves = falls[going], moved[going]
         progress.batch_done += int(done.sum())
@@ -179,15 +209,37 @@ def _rounding(rows: int) -> float:
     return 1e-11 + 1e-14 * rows
 
 
+def _overshoot(descent: Steps, cost: float) -> float:
+    """The share of the last step that went past the lowest cost along it, if that is much.
+
+    Where little determines a state, the curvature that Gauss–Newton ignores can make it swing for ever.
+    """
+    if descent.steps < 4 or not 1e-8 + 1e-11 * cost < descent.falls[-1] < 10:
+        return 0.0
+    achieved = (descent.cost - cost) / descent.falls[-1]
+    return min(0.9, 1 - 1 / (2 - achieved)) if achieved < 0.5 else 0.0
+
+
 def _eliminate_the_rest(progress: WlsProgress, total: WlsReply, separately: bool) -> Floats | None:
     """Points whose ties lead to absent areas are still open at the root. Returns their step."""
     if total.schur:
         progress.schur, progress.has_covariance = symmetric(total.schur.triangle), False
+        progress.light_weights = NO_VALUES
     if total.rhs is None or total.gains is None or not len(total.rhs):
         return total.rhs
     step = np.linalg.solve(progress.schur, total.rhs).astype(float)
     total.gains = total.gains + products(total.rhs, step, separately)
     return step
+
+
+def _weigh_light_branches(progress: WlsProgress, total: WlsReply, step: Floats | None) -> Floats:
+    """Take their columns off the reply, and return the step without them."""
+    assert total.gains is not None and total.evidence is not None and step is not None
+    steps = len(total.gains) - len(total.evidence)
+    if np.isfinite(total.gains).all():
+        progress.light_weights = light_branches.weights_of(-total.gains[steps:, steps:], total.evidence)
+    total.gains = total.gains[:steps, :steps]
+    return step[:, :steps]
 
 
 def _covariance(progress: WlsProgress) -> Do:
@@ -231,7 +283,7 @@ def _begin(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand | None:
 
 def _place_references(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
     plan = plan_islands(total.pieces, total.branch_ends, progress.inquiry.assumptions)
-    progress.regrouped = Do.REGROUP in do
+    progress.regrouped, progress.light = Do.REGROUP in do, [each.branch for each in total.light]
     if progress.regrouped and plan.references == progress.references:
         return WlsCommand(ROUGH)
     progress.references, progress.doubtful = plan.references, False

@@ -8,7 +8,8 @@ from node_agent.algorithms.grid.maths.model import ROUGH_SCALE, Linearisation, M
 from node_agent.algorithms.grid.maths.observability import decoupled_jacobian
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.wls.batch import ScanBatch
-from node_agent.algorithms.grid.wls.memory import Basis, ScanSetup, assumed_topology, rejected_rows
+from node_agent.algorithms.grid.wls.light_branches import LightColumns
+from node_agent.algorithms.grid.wls.memory import Basis, ScanSetup, assumed_topology, loosening, rejected_rows
 from node_agent.algorithms.grid.wls.messages import BranchFinding, Do
 from node_agent.arrays import Floats
 
@@ -25,6 +26,7 @@ class Equations:
         self._layout: tuple[list[tuple[list[int], list[int]]], FrontalLayout] | None = None
         self._frontal: tuple[Basis, FrontalMatrix] | None = None
         self._batch: tuple[ScanSetup, ScanBatch] | None = None
+        self._light: tuple[Basis | None, LightColumns] | None = None
 
     def take_scans(self, data: AreaData) -> None:
         """Go on with other scans of the same meters."""
@@ -44,7 +46,10 @@ class Equations:
     def scan(self, setup: ScanSetup) -> Scan:
         if self._scan is None or self._scan[0] is not setup:
             without = np.concatenate([rejected_rows(self.data, setup), setup.dropped])
-            self._scan = setup, self.model(setup).scan(setup.scan, without, setup.assumptions.discounted)
+            self._scan = (
+                setup,
+                self.model(setup).scan(setup.scan, without, loosening(self.data, setup.assumptions)),
+            )
         return self._scan[1]
 
     def linearise(
@@ -70,6 +75,12 @@ class Equations:
             self._batch = setup, ScanBatch(self.model(setup), setup, scans)
         self._batch[1].narrow(scans)
         return self._batch[1]
+
+    def light(self, basis: Basis | None, branches: list[int]) -> LightColumns:
+        assert basis is not None
+        if self._light is None or self._light[0] is not basis or self._light[1].branches != branches:
+            self._light = basis, LightColumns(self.model(basis.setup), basis.sigma, branches)
+        return self._light[1]
 
     def frontal(self, basis: Basis | None, linear: Linearisation | None = None) -> FrontalMatrix:
         """`linear` is the basis's linearisation, where the caller has it."""

@@ -1,8 +1,4 @@
-"""The root's part in finding bad data and wrong topology: which explanation fits the residuals best.
-
-Each explanation is a set of columns A (see `screening`). Freeing them would lower the cost by gᵀ S⁻¹ g, where
-g = Aᵀr, and S = Aᵀ(I − J G⁻¹ Jᵀ)A is g's covariance. For one meter that is its normalised residual, squared.
-"""
+"""The root's part in finding bad data and wrong topology: which explanation fits the residuals best."""
 
 import math
 from statistics import NormalDist
@@ -10,14 +6,24 @@ from statistics import NormalDist
 import msgspec
 import numpy as np
 
-from node_agent.algorithms.grid.wls.messages import MAX_SUSPECTS, BranchCandidate, BranchFinding, Fault
+from node_agent.algorithms.grid.wls.messages import (
+    MAX_SUSPECTS,
+    BranchCandidate,
+    BranchFinding,
+    Fault,
+    SuspectMeter,
+)
+from node_agent.algorithms.grid.wls.residuals import Explanation, Residuals
 from node_agent.algorithms.grid.wls.screening import BRANCH_COLUMNS
-from node_agent.arrays import Floats
+from node_agent.arrays import Floats, Ints
 
-CLUSTER = 6.0  # how much more than the best meter a branch must explain, unless its own meters accuse it
+CLUSTER = 9.0  # how much more than the meters a branch must explain, unless its own meters accuse it
+CLOSE = 9.0  # explanations whose costs differ by less could have been swapped by noise
+BENDING = 0.01  # the share of a large fall in cost that the linearisation may have wrong
 LONGEST_TAP_MOVE = 0.3
 MAX_ALTERNATIVES = 6
-WEAK = 0.05  # rejecting a measurement with less redundancy than this may leave a bus unobservable
+WEAK = 0.05  # rejecting measurements with less redundancy than this may leave a bus unobservable
+_STATUS, _TAP = slice(BRANCH_COLUMNS - 1), slice(BRANCH_COLUMNS - 1, BRANCH_COLUMNS)
 
 
 class Hypothesis(msgspec.Struct):
@@ -35,6 +41,7 @@ class Identified(msgspec.Struct):
     hypothesis: Hypothesis | None = None
     bad: list[int] = []  # channels
     may_blind: bool = False
+    error: float = 0.0  # if so, the largest that one of them could have, in sigmas
     unexplained: int | None = None  # a branch that the bad meters cluster on
 
 
@@ -44,130 +51,143 @@ def threshold_of(rows: int, false_alarms: float) -> float:
 
 
 class Examination:
-    """`residual` is g and `covariance` is S, for the channels and then the candidates' columns."""
+    """`residuals` are those of the suspects, and then of the candidates' columns."""
 
     def __init__(
         self,
-        residual: Floats,
-        covariance: Floats,
-        channels: list[int],
+        residuals: Residuals,
+        suspects: list[SuspectMeter],
         candidates: list[BranchCandidate],
         evidence: Floats,
+        threshold: float,
     ) -> None:
-        self._residual, self._covariance, self._channels = residual, covariance, channels
+        self._residuals, self._suspects, self._significant = residuals, suspects, threshold**2
         self._candidates, self._evidence = candidates, evidence
 
-    def identify(self, threshold: float, kept: list[int], tried: list[tuple[int, Fault]]) -> Identified:
-        """Take out the largest normalised residual, update the others as a new fit would, and repeat.
+    def identify(self, kept: list[int], tried: list[tuple[int, Fault]]) -> Identified:
+        """Take out the meter that explains the largest residual, update the rest as a new fit would, and repeat.
 
-        It stops for a branch that explains more. Suspects that mostly check each other, and score alike,
-        cannot be told apart, and go together. Those in `kept` are known to be needed.
+        It stops for a branch that explains more. Meters that explain it about as well cannot be told apart,
+        and go together. Those in `kept` are known to be needed.
         """
-        found, count, floor = Identified(), len(self._channels), threshold**2
-        falls = [self._branch_fall(index) for index in range(len(self._candidates))]
-        gone, scores = np.zeros(count, bool), []
-        while True:
-            before = self._covariance.diagonal()[:count]
-            score = np.where(
-                (before > 1e-5) & ~gone, self._residual[:count] ** 2 / np.maximum(before, 1e-5), 0
-            )
-            best = float(score.max(initial=0))
-            if hypothesis := self._hypothesis(threshold**2, best, tried):
-                found.hypothesis = None if found.bad else hypothesis
+        found, count, scores = Identified(), len(self._suspects), list[float]()
+        falls = [self._residuals.fall(self._directions(at, _STATUS)) for at in range(len(self._candidates))]
+        floor = self._significant
+        if count == MAX_SUSPECTS:  # below the last suspect, the culprit may be unlisted
+            floor = max(floor, self._residuals.scores(count).min())
+        while not (hypothesis := self._hypothesis(tried)):
+            score = self._residuals.scores(count)
+            if not score.max(initial=0) >= floor:
                 break
-            if (
-                not gone.any() and count == MAX_SUSPECTS
-            ):  # below the last suspect, the culprit may be unlisted
-                floor = max(floor, score.min())
-            if not best >= floor:
-                break
-            worst = int(score.argmax())
-            self._free(worst)
-            alike = (self._covariance.diagonal()[:count] < 0.1 * before) & (score > max(0, 0.99 * best - 9))
-            alike[worst] = True
-            gone |= alike
-            group, may_blind = (
-                [self._channels[at] for at in np.flatnonzero(alike)],
-                alike.sum() > 1 or before[worst] < WEAK,
-            )
-            if self._channels[worst] in kept:
+            group = self._culprits(int(score.argmax()))
+            channels, before = [self._suspects[at].channel for at in group], self._residuals
+            weak = np.linalg.eigvalsh(before.covariance[np.ix_(group, group)])[0] < WEAK
+            self._residuals = before.without(before.directions(group[:1] if weak else group))
+            if channels[0] in kept:
                 continue
-            if may_blind:
-                return found if found.bad else Identified(bad=group, may_blind=True)
-            found.bad += group
-            scores.append(best)
-            floor = max(floor, best / 100)  # a large error bends the linearisation; look again without it
-        if (
-            len(found.bad) > 2
-            and max(falls, default=0) > scores[0] + 0.8 * sum(scores[1:])
-            and not hypothesis
-        ):
+            if weak:
+                error = math.sqrt(score.max() / before.covariance[group, group].min())
+                return found if found.bad else Identified(bad=channels, may_blind=True, error=error)
+            found.bad += channels
+            scores.append(before.fall(before.directions(group)))
+            floor = max(floor, score.max() / 100)  # a large error bends the linearisation; look again after
+        if hypothesis:
+            return found if found.bad else Identified(hypothesis)
+        if len(scores) > 2 and max(falls, default=0) > scores[0] + 0.8 * sum(scores[1:]):
             found.unexplained = self._candidates[int(np.argmax(falls))].branch
         return found
 
-    def tap_moves(self) -> Floats:
-        """The changes of log(ratio) that fit best, for all the branches together."""
-        at = len(self._channels) + BRANCH_COLUMNS * np.arange(len(self._evidence)) + BRANCH_COLUMNS - 1
-        moves = np.linalg.lstsq(self._covariance[np.ix_(at, at)], self._residual[at])[0]
-        return moves.clip(-LONGEST_TAP_MOVE, LONGEST_TAP_MOVE)
+    def tap_moves(self) -> tuple[Floats, float]:
+        """The changes of log(ratio) that fit best, for all the branches together, and the fall in cost."""
+        at = len(self._suspects) + BRANCH_COLUMNS * np.arange(len(self._evidence)) + BRANCH_COLUMNS - 1
+        moves = np.linalg.lstsq(self._residuals.covariance[np.ix_(at, at)], self._residuals.value[at])[0]
+        return moves.clip(-LONGEST_TAP_MOVE, LONGEST_TAP_MOVE), float(moves @ self._residuals.value[at])
 
-    def _free(self, column: int) -> None:
-        share = self._covariance[column] / max(self._covariance[column, column], 1e-5)
-        self._residual = self._residual - share * self._residual[column]
-        self._covariance = self._covariance - np.outer(share, self._covariance[column])
+    def _culprits(self, worst: int) -> list[int]:
+        """The plainest error in the best explanation of a residual, and then all that could take its place."""
+        residuals, count = self._residuals, len(self._suspects)
+        bending = BENDING * residuals.scores(count)[worst]
+        explanations = residuals.explanations(
+            residuals.neighbours(worst, count), self._significant + 2 * bending
+        )
+        explanations = explanations or [Explanation(0.0, [worst])]
+        gain, best = explanations[0]
+        inverse = np.linalg.pinv(residuals.covariance[np.ix_(best, best)], hermitian=True)
+        culprit = best[int(((inverse @ residuals.value[best]) ** 2 / inverse.diagonal()).argmax())]
+        left = residuals.without(residuals.directions(best)).scores(count)
+        rivals = {
+            meter
+            for each in explanations
+            if each.gain > gain - bending - CLOSE and culprit not in each.meters
+            for meter in each.meters
+            if meter not in best and left[meter] < self._significant
+        }
+        return [culprit, *sorted(rivals)]
 
-    def _fall(self, index: int, columns: slice) -> float:
-        lengths = np.sqrt(self._evidence[index, columns]) + 1e-100
-        at = len(self._channels) + BRANCH_COLUMNS * index + np.arange(BRANCH_COLUMNS)[columns]
-        variances, directions = np.linalg.eigh(self._covariance[np.ix_(at, at)] / np.outer(lengths, lengths))
-        seen = variances > max(1e-9, 1e-5 * variances[-1])
-        return float((((self._residual[at] / lengths) @ directions)[seen] ** 2 / variances[seen]).sum())
+    def _columns(self, index: int, columns: slice) -> Ints:
+        return len(self._suspects) + BRANCH_COLUMNS * index + np.arange(BRANCH_COLUMNS)[columns]
 
-    def _branch_fall(self, index: int) -> float:
-        return self._fall(index, slice(BRANCH_COLUMNS - 1))
+    def _directions(self, index: int, columns: slice) -> Floats:
+        return self._residuals.directions(self._columns(index, columns), self._evidence[index, columns])
 
-    def _hypothesis(
-        self, significant: float, meter: float, tried: list[tuple[int, Fault]]
-    ) -> Hypothesis | None:
-        """The untried finding that promises most, if it is a better explanation than the best meter."""
+    def _hypothesis(self, tried: list[tuple[int, Fault]]) -> Hypothesis | None:
+        """The untried finding that promises most, if it is a better explanation than bad meters."""
         offers = [
-            (promise, hypothesis)
+            (promise, index, hypothesis)
             for index in range(len(self._candidates))
-            for promise, hypothesis in self._offers(index, significant, meter)
+            for promise, hypothesis in self._offers(index)
             if promise >= hypothesis.needed
             and (hypothesis.finding.branch, hypothesis.finding.fault) not in tried
         ]
-        if not offers:
-            return None
-        (most, best), *others = sorted(offers, key=lambda offer: -offer[0])
-        close = [other for promise, other in others if promise > 0.9 * most and not other.blacked_out]
-        best.alternatives = [other.finding for other in close[:MAX_ALTERNATIVES]]
-        return best
+        offers.sort(key=lambda offer: -offer[0])
+        for most, index, best in offers:
+            columns = _TAP if best.finding.fault == "tap" else _STATUS
+            best.needed = max(best.needed, self._fall_of_rival_meters(self._directions(index, columns)))
+            if most >= best.needed:
+                close = [
+                    other.finding
+                    for promise, _, other in offers
+                    if 0.9 * most - CLOSE < promise <= most and other is not best and not other.blacked_out
+                ]
+                best.alternatives = close[:MAX_ALTERNATIVES]
+                return best
+        return None
 
-    def _offers(self, index: int, significant: float, meter: float) -> list[tuple[float, Hypothesis]]:
+    def _offers(self, index: int) -> list[tuple[float, Hypothesis]]:
         candidate, (flowing, idle) = self._candidates[index], self._evidence[index, BRANCH_COLUMNS:]
-        shows_open, fall, offers = idle and not flowing, self._branch_fall(index), []
+        residuals, significant, offers = self._residuals, self._significant, []
+        shows_open, fall = idle and not flowing, residuals.fall(self._directions(index, _STATUS))
         accused, cleared = (shows_open, flowing) if candidate.closed else (flowing, shows_open)
-        needed = max(significant, meter - significant if accused else meter + CLUSTER)
-        needed = max(needed, fall / 2 if accused else 0.85 * fall - significant)
+        scores = residuals.scores(len(self._suspects))
+        meter = float(scores.max(initial=0))
+        if accused:  # a meter of its own that fails to exactly zero would be a coincidence
+            own = np.array([suspect.branch == candidate.branch for suspect in self._suspects], bool)
+            needed = max(fall / 2, float((scores - own * significant).max(initial=0)))
+        else:
+            needed = max(0.85 * fall - significant, meter + CLUSTER)
         if candidate.is_switch and candidate.closed:  # its current is a state, so only a trial can tell
-            fall = self._fall_of_all_meters()
-            needed, fall = max(significant, meter + CLUSTER, 0.8 * fall), 0.81 * fall
-        by_tap = self._fall(index, slice(BRANCH_COLUMNS - 1, BRANCH_COLUMNS))
-        if candidate.ratio and by_tap > 0.8 * fall - significant and by_tap:
-            at = len(self._channels) + BRANCH_COLUMNS * (index + 1) - 1
-            if abs(move := self._residual[at] / self._covariance[at, at]) < LONGEST_TAP_MOVE:
+            fall = residuals.fall(residuals.directions(np.arange(len(scores)))) if len(scores) else 0.0
+            needed, fall = max(meter + CLUSTER, 0.8 * fall), 0.81 * fall
+        by_tap, (at,) = residuals.fall(self._directions(index, _TAP)), self._columns(index, _TAP)
+        if candidate.ratio and by_tap > max(0, 0.8 * fall - significant):
+            move = residuals.value[at] / residuals.covariance[at, at]
+            if abs(move) < LONGEST_TAP_MOVE:
                 finding = BranchFinding(candidate.branch, "tap", candidate.ratio * math.exp(move))
                 offers.append((by_tap, Hypothesis(finding, max(significant, meter + CLUSTER, by_tap / 2))))
                 needed = max(needed, 0.9 * by_tap - significant)
         if not cleared or candidate.blacked_out:
             finding = BranchFinding(candidate.branch, "open" if candidate.closed else "closed")
-            offers.append((fall, Hypothesis(finding, needed, candidate.blacked_out)))
+            offers.append((fall, Hypothesis(finding, max(significant, needed), candidate.blacked_out)))
         return offers
 
-    def _fall_of_all_meters(self) -> float:
-        count = len(self._channels)
-        residual = self._residual[:count]
-        return float(
-            residual @ np.linalg.pinv(self._covariance[:count, :count], 1e-4, hermitian=True) @ residual
-        )
+    def _fall_of_rival_meters(self, branch: Floats) -> float:
+        """What a branch must explain, to beat several bad meters where it would leave fewer."""
+        residuals, count = self._residuals, len(self._suspects)
+        if not residuals.scores(count).any():
+            return 0.0
+        near = residuals.neighbours(int(residuals.scores(count).argmax()), count)
+        alone = residuals.explanations(near, self._significant)
+        if not alone or len(alone[0].meters) < 2:
+            return 0.0
+        beside = residuals.without(branch).explanations(near, self._significant, len(alone[0].meters) - 1)
+        return 0.95 * (alone[0].gain - (beside[0].gain if beside else 0)) + self._significant

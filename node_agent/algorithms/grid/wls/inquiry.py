@@ -3,9 +3,10 @@
 1. Forecasts are discounted first, so that only real meters can convict a real meter. Once those agree, the
    forecasts count again, and whatever disagrees then is flagged and kept.
 2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
-   start. The finding stands if the cost falls as promised, and no close alternative does better.
-3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too, and undone if it
-   does.
+   start. The finding stands if the cost falls as promised, and no other branch does better. The standard
+   errors allow for any that does about as well.
+3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too. If it does, the
+   meters are kept, with sigmas as large as the error that one of them must have.
 4. Measured angles that have no majority left are all rejected, and a reference bus takes their place.
 """
 
@@ -13,19 +14,22 @@ import math
 
 from msgspec.structs import replace
 
-from node_agent.algorithms.grid.wls.identification import Examination, Identified
+from node_agent.algorithms.grid.wls.identification import CLOSE, Examination, Identified
 from node_agent.algorithms.grid.wls.messages import (
     Assumptions,
     BranchFinding,
     Do,
+    Rival,
     Screening,
     WlsCommand,
     WlsReply,
 )
-from node_agent.algorithms.grid.wls.progress import Retrial, Steps, WlsProgress
+from node_agent.algorithms.grid.wls.progress import Inquiry, Retrial, Steps, WlsProgress
+from node_agent.algorithms.grid.wls.residuals import Residuals
 
 EXAMINE = Do.EXAMINE | Do.REFRESH
 MAX_FAILED_TRIALS = 12
+SLIGHT = 50  # a normalised residual, squared
 TAP_PASSES = 8
 TAP_TOLERANCE = 1e-8
 
@@ -36,12 +40,10 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     if case.tap_passes and (
         taps := [each.branch for each in case.assumptions.findings if each.fault == "tap"]
     ):
-        case.candidates = None
+        case.suspects, case.candidates = [], None
         return WlsCommand(EXAMINE, branches=taps)
-    if case.trial and cost > case.trial.cost:
-        return abandon_trial(progress)
-    if case.trial and case.trial.alternatives:
-        return _try_next(progress, replace(case.trial, fallback=case.assumptions, cost=cost))
+    if (trial := case.trial) and (trial.alternatives or trial.fits or cost > trial.cost):
+        return _compare(progress, trial, cost, found.freedom)
     case.trial = None
     if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
         if found.forecasts and not case.assumptions.discounted:
@@ -49,14 +51,18 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
         may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.findings)
         case.candidates, case.cost = found.candidates if may_try else [], cost
         case.may_examine, case.satisfied = False, done
-        channels = [suspect.channel for suspect in found.suspects]
-        return WlsCommand(EXAMINE, channels=channels, branches=[each.branch for each in case.candidates])
+        case.suspects, case.wild = found.suspects, bool(found.wild)
+        return WlsCommand(
+            Do.EXAMINE if _is_slight(case) else EXAMINE,
+            channels=[each.channel for each in case.suspects],
+            branches=[each.branch for each in case.candidates],
+        )
     if done and 0 < found.good_angles <= found.bad_angles and not case.angles_doubted:
         case.angles_doubted = True
         return _restart(progress, replace(case.assumptions, without_angles=True), Retrial(case.assumptions))
     if done and case.assumptions.discounted:
         command = _go_on(progress, replace(case.assumptions, discounted=False))
-        case.satisfied = True
+        case.satisfied, case.without_forecasts = True, _remember(case, command)
         return command
     return None
 
@@ -64,17 +70,19 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
 def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold: float) -> WlsCommand | None:
     """Act on an examination. None if too many measurements disagree to be single faults."""
     assert total.gains is not None and total.evidence is not None
-    case, statistics = progress.inquiry, (-total.gains[0, 1:], -total.gains[1:, 1:])
-    examination = Examination(*statistics, asked.channels, case.candidates or [], total.evidence)
+    case, residuals = progress.inquiry, Residuals(-total.gains[0, 1:], -total.gains[1:, 1:])
+    examination = Examination(residuals, case.suspects, case.candidates or [], total.evidence, threshold)
     if case.candidates is None:
-        return _fit_taps(progress, dict(zip(asked.branches, examination.tap_moves().tolist(), strict=True)))
-    found = examination.identify(threshold, case.kept, case.tried)
+        moves, fall = examination.tap_moves()
+        fitted = abs(moves).max() < TAP_TOLERANCE or fall < 1e-7 * total.cost
+        return _move_taps(progress, {} if fitted else dict(zip(asked.branches, moves.tolist(), strict=True)))
+    found = examination.identify(case.kept, case.tried)
     if found.hypothesis:
         findings = [found.hypothesis.finding, *found.hypothesis.alternatives]
         case.tried += [(finding.branch, finding.fault) for finding in findings]
         if found.hypothesis.blacked_out:
             return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
-        each = [_with_finding(case.assumptions, one) for one in findings]
+        each = [(one.branch, _with_finding(case.assumptions, one)) for one in findings]
         return _try_next(
             progress, Retrial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
         )
@@ -84,8 +92,8 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
 
 
 def check_blindness(progress: WlsProgress, blind: int) -> WlsCommand | None:
-    """After the test of observability: undo a trial that has left more buses undetermined."""
-    if progress.inquiry.trial and blind > progress.blind:
+    """After the test of observability: undo a rejection that has left more buses undetermined."""
+    if progress.inquiry.trial and progress.inquiry.trial.branch < 0 and blind > progress.blind:
         return abandon_trial(progress)
     progress.blind = blind
     return None
@@ -104,7 +112,27 @@ def abandon_trial(progress: WlsProgress) -> WlsCommand | None:
 
 
 def _try_next(progress: WlsProgress, trial: Retrial) -> WlsCommand:
-    return _restart(progress, trial.alternatives[0], replace(trial, alternatives=trial.alternatives[1:]))
+    (branch, assumptions), *rest = trial.alternatives
+    return _restart(progress, assumptions, replace(trial, branch=branch, alternatives=rest))
+
+
+def _compare(progress: WlsProgress, trial: Retrial, cost: float, freedom: float) -> WlsCommand:
+    """A branch has been tried. After the last, the best stands, and any that came close is a rival."""
+    case = progress.inquiry
+    trial = replace(trial, fits=[*trial.fits, (cost, Rival(case.remembered, trial.branch))])
+    if cost < trial.cost:
+        trial = replace(trial, fallback=case.assumptions, cost=cost)
+    command = _try_next(progress, trial) if trial.alternatives else _restart(progress, trial.fallback)
+    _remember(case, command)
+    if not trial.alternatives:
+        close = CLOSE + 2 * math.sqrt(max(0, trial.cost - freedom))  # errors still to be found blur the costs
+        case.rivals += [rival for each, rival in trial.fits if trial.cost < each < trial.cost + close]
+    return command
+
+
+def _remember(case: Inquiry, command: WlsCommand) -> Rival:
+    command.do, case.remembered = command.do | Do.REMEMBER, case.remembered + 1
+    return Rival(case.remembered - 1)
 
 
 def _with_finding(assumptions: Assumptions, finding: BranchFinding) -> Assumptions:
@@ -120,13 +148,22 @@ def _reject(progress: WlsProgress, found: Identified) -> WlsCommand:
     if found.unexplained is not None:
         after = _with_finding(after, BranchFinding(found.unexplained, "model"))
     if found.may_blind:
-        return _restart(progress, after, Retrial(before, kept=found.bad))
-    return _go_on(progress, after)
+        doubted = [(channel, found.error / 2) for channel in found.bad if not progress.inquiry.wild]
+        fallback = replace(before, doubted=(*before.doubted, *doubted))
+        return _restart(progress, after, Retrial(fallback, kept=found.bad))
+    command = _go_on(progress, after)
+    progress.descent.cold = not _is_slight(progress.inquiry)
+    return command
 
 
-def _fit_taps(progress: WlsProgress, moves: dict[int, float]) -> WlsCommand:
+def _is_slight(case: Inquiry) -> bool:
+    """Whether the suspects are too small to have moved the state from where it was linearised."""
+    return not case.wild and all(suspect.score < SLIGHT for suspect in case.suspects)
+
+
+def _move_taps(progress: WlsProgress, moves: dict[int, float]) -> WlsCommand:
     case = progress.inquiry
-    if max(map(abs, moves.values())) < TAP_TOLERANCE:
+    if not moves:
         case.tap_passes = 0
         return _resume(progress)
     case.tap_passes -= 1

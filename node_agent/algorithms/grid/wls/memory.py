@@ -17,6 +17,8 @@ from node_agent.algorithms.grid.wls.messages import Assumptions, BranchFinding, 
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain, convert
 from node_agent.status import Status
 
+DISCOUNT = 100  # a forecast's sigma grows so much while real meters are being judged
+
 
 class ScanSetup(msgspec.Struct, frozen=True):
     """All that decides an area's equations, but the state."""
@@ -55,6 +57,16 @@ def rejected_rows(data: AreaData, setup: ScanSetup) -> Ints:
     )
 
 
+def loosening(data: AreaData, assumptions: Assumptions) -> Floats | float:
+    """What multiplies each row's sigma."""
+    if not (assumptions.discounted or assumptions.doubted):
+        return 1.0
+    factors = np.where(data.pseudo & assumptions.discounted, DISCOUNT, 1.0)
+    for channel, factor in assumptions.doubted:
+        factors[data.channel == channel] *= factor
+    return factors
+
+
 class Basis(msgspec.Struct):
     """How the factorisation in hand was made, so that the same one can be made after a restart."""
 
@@ -76,6 +88,7 @@ class Diagnostics(msgspec.Struct):
     redundancy: Floats  # (rows,)
     rejected: Ints  # channels
     suspect: Ints  # channels that disagree with the estimate, but were kept
+    rival_branches: list[int]  # that fit about as well as one in `findings`
     blind: bool  # an own bus is not determined
 
 
@@ -114,6 +127,7 @@ class AreaMemory(msgspec.Struct, kw_only=True):
     determined: Mask = NO_FLAGS  # the branches whose flows it does
     suspect: Ints = NO_INDICES  # channels
     piece: Ints = NO_INDICES  # (owned,) each bus's label
+    rivals: list[Floats] = []  # states of the scan in hand, under other assumptions
     signature: int = 0  # of the scan's meters and topology
     changed: bool = False  # the scan in hand has other meters or topology than the one before
     basis: Basis | None = None

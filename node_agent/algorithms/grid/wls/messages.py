@@ -23,7 +23,7 @@ class Do(Flag):
     NOTHING = 0
     COVARIANCE = auto()  # work out covariances, from the boundary's
     STEP = auto()  # complete the step, from the boundary's, and take it
-    RETREAT = auto()  # go back half of the last step
+    REMEMBER = auto()  # keep the state, as that of a rival
     REST = auto()  # nothing more, once the results named are kept
     BEGIN = auto()  # take up the scan named, with no assumptions
     ISLANDS = auto()  # start flat, and report how the buses are connected
@@ -34,6 +34,7 @@ class Do(Flag):
     REFRESH = auto()  # factorise again, though no weight has changed
     PROBE = auto()  # carry the probe of observability beside the step
     EXAMINE = auto()  # find how the residuals of those listed are correlated
+    WEIGH = auto()  # find the covariance of the evidence on the light branches
     BATCH = auto()  # step several scans at once, on the factorisation in hand
     SCHEDULE = auto()  # report only which scans wait
 
@@ -55,6 +56,7 @@ class Assumptions(msgspec.Struct, array_like=True, omit_defaults=True, frozen=Tr
 
     rejected: tuple[int, ...] = ()  # channels
     findings: tuple[BranchFinding, ...] = ()
+    doubted: tuple[tuple[int, float], ...] = ()  # channels that must be kept, and what multiplies each sigma
     discounted: bool = False  # forecasts count for little
     without_angles: bool = False  # every measured angle is rejected
     doubt_blackouts: bool = False  # a bus that reads dead behind a closed branch has bad meters
@@ -99,6 +101,13 @@ class IslandPlan(Wire):
     ties: list[TieSetting] = []  # those that one end has wrong, or that touch a dead piece
 
 
+class Rival(Wire):
+    """Other assumptions that the measurements cannot rule out."""
+
+    place: int  # of its state, among those remembered
+    branch: int = -1  # that it blames
+
+
 class ScanOutcome(Wire):
     scan: int
     status: Status
@@ -106,6 +115,7 @@ class ScanOutcome(Wire):
     freedom: float  # its degrees of freedom; 0 where they are not known
     members: int  # the membership checksum
     late: list[str] = []  # areas whose scans it lacks
+    rivals: list[Rival] = []  # the standard errors must allow for these
 
 
 class WlsCommand(Wire):
@@ -121,8 +131,9 @@ class WlsCommand(Wire):
     assumptions: Assumptions | None = None  # new ones
     plan: IslandPlan | None = None
     channels: list[int] = []  # to examine
-    branches: list[int] = []
+    branches: list[int] = []  # to examine; or, with a threshold, the light ones to give evidence on
     turn: float | None = None  # radians to add to every angle
+    retreat: float = 0.0  # the share of the last step to go back
     oldest: int = BEGINNING  # some area has forgotten the scans before this
 
 
@@ -146,6 +157,12 @@ class Schedule(Wire):
 class SuspectMeter(Wire):
     score: float  # its normalised residual, squared
     channel: int
+    branch: int = -1  # that it is on
+
+
+class LightBranch(Wire):
+    load: float  # its largest reading, in sigmas
+    branch: int
 
 
 class BranchCandidate(Wire):
@@ -197,4 +214,6 @@ class WlsReply(Wire):
     schedule: Schedule | None = None
     pieces: list[IslandPiece] = []
     branch_ends: list[BranchEnd] = []
+    light: list[LightBranch] = []
+    on_light: Floats | None = None  # (evidence, scans); see `light_branches`
     restart: bool = False  # an area's data changed under it

@@ -5,7 +5,14 @@ import math
 import msgspec
 
 from node_agent.algorithms.grid.maths.data import BEGINNING
-from node_agent.algorithms.grid.wls.messages import Assumptions, BranchCandidate, Fault, Schedule
+from node_agent.algorithms.grid.wls.messages import (
+    Assumptions,
+    BranchCandidate,
+    Fault,
+    Rival,
+    Schedule,
+    SuspectMeter,
+)
 from node_agent.algorithms.grid.wls.schedule import MAX_BATCH
 from node_agent.arrays import NO_VALUES, Floats
 
@@ -23,12 +30,14 @@ class Steps(msgspec.Struct):
 
 
 class Retrial(msgspec.Struct):
-    """New assumptions that stand only if they blind no bus, and bring the cost below `cost`."""
+    """New assumptions that stand only if they bring the cost below `cost`. A rejection must blind no bus."""
 
     fallback: Assumptions
     cost: float = math.inf
     kept: list[int] = []  # the channels that it rejects
-    alternatives: list[Assumptions] = []  # to try next, and to prefer if they fit better
+    alternatives: list[tuple[int, Assumptions]] = []  # to try next, each with the branch that it blames
+    branch: int = -1  # that the assumptions in hand blame
+    fits: list[tuple[float, Rival]] = []  # the costs of those tried
 
 
 class Inquiry(msgspec.Struct):
@@ -39,11 +48,16 @@ class Inquiry(msgspec.Struct):
     restarted: bool = False  # so the islands and what is observable are those of its assumptions
     tried: list[tuple[int, Fault]] = []
     kept: list[int] = []  # channels that cannot be spared
+    remembered: int = 0  # states
+    rivals: list[Rival] = []
+    without_forecasts: Rival | None = None
     angles_doubted: bool = False
     may_examine: bool = True  # before the descent has ended
     satisfied: bool = False  # the suspects that remain are to be kept
     tap_passes: int = 0  # left before the taps found count as fitted
+    suspects: list[SuspectMeter] = []  # being examined
     candidates: list[BranchCandidate] | None = None  # being examined; None while taps are being fitted
+    wild: bool = False  # some readings had lost weight
     cost: float = 0.0  # when the examination began
 
 
@@ -59,6 +73,8 @@ class WlsProgress(msgspec.Struct):
     blind: int = 0
     schur: Floats = NO_VALUES
     has_covariance: bool = False
+    light: list[int] = []  # branches
+    light_weights: Floats = NO_VALUES  # for the factorisation in use
     freedom: float = 0.0
     descent: Steps = msgspec.field(default_factory=Steps)
     inquiry: Inquiry = msgspec.field(default_factory=Inquiry)

@@ -5,7 +5,7 @@ import numpy as np
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix, SchurComplement
 from node_agent.algorithms.grid.maths.model import Linearisation
 from node_agent.algorithms.grid.maths.pattern import as_complex, states_of
-from node_agent.algorithms.grid.wls import schedule, screening
+from node_agent.algorithms.grid.wls import light_branches, schedule, screening
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Basis
 from node_agent.algorithms.grid.wls.messages import Do, Observability, WlsCommand, WlsReply
@@ -38,22 +38,27 @@ def reduced_equations(
     if renewed:
         total.schur = SchurComplement(frontal.layout.ids, frontal.layout.ties, packed(frontal.factor.schur()))
 
-    direct: Floats | float = 0.0
+    tested = None
     if Do.BATCH in do:
         own = _batch(equations, memory, command, total)
     elif linear is None:
         own = _observing(equations, memory, frontal)
-    elif Do.EXAMINE in do:
-        own, direct = _examining(equations, memory, command, linear, total)
     else:
         own = _descending(memory, linear, Do.PROBE in do)
+        tested = _tested(equations, memory, command, linear, total)
+    steps = own.shape[1]
+    if tested is not None:  # with the factorisation's own J, or S would not be a covariance
+        own = np.hstack([own, frontal.transposed_times(tested)])
     rhs = np.zeros((frontal.layout.size, own.shape[1]))
     rhs[frontal.layout.own] = own
     for places, child in zip(frontal.layout.children, children, strict=True):
         assert child.rhs is not None
         rhs[places] += child.rhs
-    memory.partial, total.rhs, gains = frontal.factor.reduce(rhs, separately=Do.BATCH in do)
-    total.gains = gains - direct
+    partial, total.rhs, total.gains = frontal.factor.reduce(rhs, separately=Do.BATCH in do)
+    memory.partial = partial[:, :steps]
+    if tested is not None and linear is not None:  # less Aᵀr and AᵀA, the gains are −g and −S
+        total.gains[0, steps:] -= linear.residual @ tested
+        total.gains[steps:, steps:] -= tested.T @ tested
     return total
 
 
@@ -66,6 +71,10 @@ def include(total: WlsReply, child: WlsReply) -> None:
         total.gains = total.gains + child.gains
     if total.evidence is not None and child.evidence is not None:
         total.evidence = total.evidence + child.evidence
+    if total.on_light is not None and child.on_light is not None:
+        total.on_light = total.on_light + child.on_light
+    if child.light:
+        total.light = light_branches.merged(total.light + child.light)
     if total.schedule and child.schedule:
         schedule.merge(total.schedule, child.schedule)
     if total.screening and child.screening:
@@ -108,15 +117,23 @@ def _descending(memory: AreaMemory, linear: Linearisation, probing: bool) -> Flo
     return own
 
 
-def _examining(
+def _tested(
     equations: Equations, memory: AreaMemory, command: WlsCommand, linear: Linearisation, total: WlsReply
-) -> tuple[Floats, Floats]:
-    """JᵀA and AᵀA, where A is r and then the columns to test. Taken from `gains`, the second leaves −S."""
-    tested, total.evidence = screening.columns(
-        linear, equations.scan(memory.setup), command.channels, command.branches
-    )
-    both = np.column_stack([linear.residual, tested])
-    return np.hstack([_descending(memory, linear, False), linear.jacobian().T @ tested]), both.T @ both
+) -> Floats | None:
+    """The columns A (rows, columns) whose covariance is asked for. The evidence on them goes into `total`."""
+    scan = equations.scan(memory.setup)
+    if Do.EXAMINE in command.do:
+        tested, total.evidence = screening.columns(linear, scan, command.channels, command.branches)
+        return tested
+    if not command.branches:
+        return None
+    light = equations.light(memory.basis, command.branches)
+    total.on_light = light.evidence(linear.residual[:, None], scan.value[:, None])
+    if Do.WEIGH not in command.do:
+        return None
+    tested, total.evidence = np.zeros((len(scan.sigma), len(light.columns))), (light.columns**2).sum(axis=1)
+    tested[light.rows] = light.columns.T
+    return tested
 
 
 def _batch(equations: Equations, memory: AreaMemory, command: WlsCommand, total: WlsReply) -> Floats:
@@ -129,4 +146,6 @@ def _batch(equations: Equations, memory: AreaMemory, command: WlsCommand, total:
     )
     if command.threshold:
         total.evidence[SUSPECTS] = batch.suspects(residual, memory.redundancy, command.threshold)
+    if command.branches:
+        total.on_light = equations.light(memory.basis, command.branches).evidence(residual, batch.value)
     return gradient

@@ -51,7 +51,10 @@ def screen(memory: AreaMemory, linear: Linearisation, scan: Scan, threshold: flo
     memory.suspect = data.channel[large]
     found = Screening(float(redundancy[used].sum()), forecasts=int((data.pseudo & used).sum()), wild=wild)
     worst = large[np.lexsort((data.channel[large], -score[large]))[:MAX_SUSPECTS]]
-    found.suspects = list(map(SuspectMeter, score[worst].tolist(), data.channel[worst].tolist()))
+    found.suspects = [
+        SuspectMeter(float(score[row]), int(data.channel[row]), int(data.branch[at // 2]) if at >= 0 else -1)
+        for row, at in zip(worst, data.terminal[worst], strict=True)
+    ]
     notable = np.flatnonzero(score > max(0, threshold - HINT_MARGIN) ** 2)
     hinted = hinted_branches(data, notable, scan.value / scan.sigma, residual[notable])
     if len(large) or len(hinted):

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from node_agent.algorithms.grid.wls.identification import Examination
+from node_agent.algorithms.grid.wls.messages import SuspectMeter
+from node_agent.algorithms.grid.wls.residuals import Residuals
 from tests.node_agent.algorithms.grid.oracle import Oracle, pypower_case
 
 
@@ -24,10 +26,9 @@ def test_three_gross_errors_are_found_and_clean_runs_are_left_alone(estimate):
 def test_suspects_that_noise_could_have_swapped_go_together():
     def identified(*residuals):
         covariance = np.array([[1.0, 0.99], [0.99, 1.0]])
-        found = Examination(np.array(residuals), covariance, [0, 1], [], np.empty((0, 6))).identify(
-            4.0, [], []
-        )
-        return found.bad, found.may_blind
+        suspects, both = [SuspectMeter(0, 0), SuspectMeter(0, 1)], Residuals(np.array(residuals), covariance)
+        found = Examination(both, suspects, [], np.empty((0, 6)), 4.0).identify([], [])
+        return sorted(found.bad), found.may_blind
 
     assert identified(8.0, 8.1) == ([0, 1], True)
     assert identified(98.5, 100.0) == ([1], False)
