@@ -112,26 +112,18 @@ def _on_rows(rows: Columns, threshold: float, screened: bool) -> list[str]:
             cause = (
                 "The forecasts (pseudo-measurements) disagree with the real meters, and may not outvote them"
             )
-        notes.append(
-            f"Suspect, but kept: row {listing(rows['suspect'], 10)}. {cause}. The standard errors allow for it."
-        )
+        kept = listing(rows["suspect"], 10)
+        notes.append(f"Suspect, but kept: row {kept}. {cause}. The standard errors allow for it.")
     if (rows["critical"] & read).any():
         notes.append(
             f"Critical, so that an error in it cannot be detected: row {listing(rows['critical'], 10)}."
         )
     normalised = rows["normalised_residual"]
-    with np.errstate(invalid="ignore"):
-        weak = UNSEEN_SIGMAS * abs(rows["residual"]) < threshold * abs(normalised)
-    if (
-        screened
-        and (
-            weak := weak & read & ~rows.get("pseudo", weak & False) & ~rows["rejected"] & ~rows["suspect"]
-        ).any()
-    ):
-        notes.append(
-            f"Weakly checked, so that an error of {UNSEEN_SIGMAS} sigmas may go unseen: row {listing(weak, 10)}."
-        )
     used = ~rows["rejected"] & ~rows["suspect"] & np.isfinite(normalised)
+    weak = used & read & (UNSEEN_SIGMAS * abs(rows["residual"]) < threshold * abs(normalised))
+    if screened and (weak := weak & ~rows["pseudo"] if "pseudo" in rows else weak).any():
+        rest = f"an error of {UNSEEN_SIGMAS} sigmas may go unseen: row {listing(weak, 10)}"
+        notes.append(f"Weakly checked, so that {rest}.")
     if screened and used.sum() > 30 and (excess := np.sqrt(np.mean(normalised[used] ** 2))) > 1.5:
         notes.append(
             f"The residuals are {excess:.1f} times what sigmas imply: the standard errors are too small."

@@ -17,6 +17,7 @@ from node_agent.arrays import Floats, Ints, Mask
 if TYPE_CHECKING:
     from scipy.sparse.linalg import SuperLU
 
+MAX_DENSE = 260  # points, up to which dense elimination is the quicker
 MANY_COLUMNS = 16  # beyond this, the boundary's influence on the rest is worth working out once
 
 
@@ -52,7 +53,8 @@ class Ordering:
         self.right = np.arange(len(self.left)) + shift[self.left]
         keys, block = np.unique(bus[self.right] * size + bus[self.left], return_inverse=True)
         column, row = np.divmod(keys, max(size, 1))
-        turn = factorise(_laplacian(row, column, size), "MMD_AT_PLUS_A").perm_c
+        self.is_small = self.size <= MAX_DENSE
+        turn = 0 if self.is_small else factorise(_laplacian(row, column, size), "MMD_AT_PLUS_A").perm_c
         self.place: Ints = np.argsort(np.argsort(np.where(boundary, size, turn), kind="stable"))
         order = np.argsort(self.place[column] * size + self.place[row])
         self.row, self.column, self.block = (
@@ -67,10 +69,21 @@ class Ordering:
         #: Where each block's entries are among G's, by its column and then its row.
         self.positions = np.column_stack([first, first + 1, second, second + 1])
         self.diagonal = self.positions[self.row == self.column, ::3].ravel()
-        indices = np.empty(4 * len(keys), np.int32)
-        indices[self.positions] = 2 * self.row[:, None] + (0, 1, 0, 1)
-        pointers = np.append(self.positions[starts[:-1], ::2], len(indices)).astype(np.int32)
-        self.matrix = sparse.csc_array((np.zeros(len(indices)), indices, pointers), (2 * size, 2 * size))
+        #: Each of G's entries in the whole matrix, column by column.
+        self.dense_positions = np.empty(4 * len(keys), np.int64)
+        self.dense_positions[self.positions] = (4 * size * self.column + 2 * self.row)[:, None] + (
+            0,
+            1,
+            2 * size,
+            2 * size + 1,
+        )
+
+    @cached_property
+    def matrix(self) -> sparse.csc_array:
+        size = 2 * self.size
+        column, row = np.divmod(self.dense_positions, max(size, 1))
+        pointers = column.searchsorted(np.arange(size + 1)).astype(np.int32)
+        return sparse.csc_array((np.zeros(len(row)), row.astype(np.int32), pointers), (size, size))
 
     @cached_property
     def fill(self) -> "_Fill":

@@ -1,11 +1,14 @@
 """One area's share of the normal equations: its own rows, and what its children could not eliminate."""
 
+from contextlib import suppress
+
 import msgspec
 import numpy as np
 
+from node_agent.algorithms.grid.maths.dense import DenseFactor
 from node_agent.algorithms.grid.maths.elimination import Factor, Ordering
 from node_agent.algorithms.grid.maths.model import REFERENCE_WEIGHT, SWITCH_WEIGHT, MeterModel
-from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, states_of
+from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, as_complex, states_of
 from node_agent.arrays import Floats, Ints
 from node_agent.triangles import symmetric
 
@@ -62,6 +65,13 @@ class FrontalLayout:
         )
 
 
+def _factor(ordering: Ordering, entries: Floats) -> DenseFactor | Factor:
+    if ordering.is_small:
+        with suppress(np.linalg.LinAlgError):  # the sparse one goes on past a pivot that is lost in rounding
+            return DenseFactor(ordering, entries)
+    return Factor(ordering, entries)
+
+
 class FrontalMatrix:
     """The equations at one linearisation, factorised.
 
@@ -92,17 +102,32 @@ class FrontalMatrix:
         entries[diagonal[layout.own[model.held_angles]]] += REFERENCE_WEIGHT
         for positions, child in zip(layout.child_positions, children, strict=True):
             entries[positions] += symmetric(child.triangle).ravel()
-        self.factor = Factor(layout.ordering, entries)
+        self.factor = _factor(layout.ordering, entries)
 
-    def transposed_times(self, columns: Floats) -> Floats:
-        """Jᵀ × columns (rows, k), which are zero in most rows."""
-        pattern, result = self._pattern, np.zeros((self._pattern.points, 2, columns.shape[1]))
-        entries = np.flatnonzero(columns.any(axis=1)[pattern.entry_row])
-        terms = (
-            self.jacobian[entries, None].view(float)[:, :, None] * columns[pattern.entry_row[entries], None]
+    def times(self, change: Floats) -> Floats:
+        """J × a change of state."""
+        pattern = self._pattern
+        terms = self.jacobian.conj() * as_complex(change.ravel())[pattern.entry_point]
+        return np.bincount(pattern.entry_row, terms.real, pattern.rows).astype(float, copy=False)
+
+    def transposed_times(self, rows: Ints, columns: Floats) -> Floats:
+        """Jᵀ × columns, which are given by these rows alone."""
+        pattern, place = self._pattern, np.full(self._pattern.rows, -1)
+        place[rows] = np.arange(len(rows))
+        entries, dense = (
+            np.flatnonzero(place[pattern.entry_row] >= 0),
+            np.zeros((len(rows), pattern.points), complex),
         )
-        np.add.at(result, pattern.entry_point[entries], terms)
-        return result.reshape(2 * pattern.points, columns.shape[1])
+        dense[place[pattern.entry_row[entries]], pattern.entry_point[entries]] = self.jacobian[entries]
+        return dense.view(float).T @ columns
+
+    def reduce_sparse(self, rhs: Floats) -> tuple[Floats, Floats, Floats]:
+        """As the factor's `reduce`, where most columns are zero."""
+        used, columns = np.flatnonzero(rhs.any(axis=0)), rhs.shape[1]
+        found = self.factor.reduce(rhs[:, used])
+        partial, passed, gains = (np.zeros((rows, columns)) for rows in (*map(len, found[:2]), columns))
+        partial[:, used], passed[:, used], gains[used[:, None], used] = found
+        return partial, passed, gains
 
     def covariances(self, boundary: Floats) -> tuple[Floats, Floats, list[Floats]]:
         """From the boundary's covariance: the own states' variances, rows' redundancies, children's blocks.

@@ -7,16 +7,14 @@ from node_agent.algorithms.grid.maths.data import BEGINNING, NO_INDICES, AreaDat
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix
 from node_agent.algorithms.grid.maths.observability import TRACE, new_probe, undetermined_flows, unusable_rows
 from node_agent.algorithms.grid.wls import islands, light_branches, replies, schedule
+from node_agent.algorithms.grid.wls.diagnostics import diagnose
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import (
     AreaMemory,
-    Diagnostics,
     ScanSetup,
     assumed_topology,
-    own_findings,
-    rejected_rows,
 )
-from node_agent.algorithms.grid.wls.messages import BranchFinding, Do, ScanOutcome, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.messages import Do, ScanOutcome, WlsCommand, WlsReply
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.triangles import packed, symmetric
 
@@ -60,15 +58,19 @@ class Area:
             if command.covariance is not None:
                 _take_covariance(memory, frontal, command.covariance, forward)
             if command.step is not None:
-                whole = frontal.factor.extend(memory.partial, command.step)
+                partial = memory.partial if command.blend is None else memory.partial @ command.blend
+                whole = frontal.factor.extend(partial, command.step)
                 for onward, places in zip(forward, frontal.layout.children, strict=True):
                     onward.step = whole[places]
-                self._step(memory, whole[frontal.layout.own])
+                own = whole[frontal.layout.own]
+                if command.blend is not None:
+                    own, memory.downdate = own[:, :1], own[:, 1:]
+                self._step(memory, own)
+        if Do.REMEMBER in do:
+            memory.rivals = [*memory.rivals, memory.state]
         if command.retreat:
             memory.state = memory.state - command.retreat * memory.step
             memory.step = (1 - command.retreat) * memory.step
-        if Do.REMEMBER in do:
-            memory.rivals = [*memory.rivals, memory.state]
         if command.outcomes:
             self._publish(memory, command.outcomes)
         for scan in command.set_aside:
@@ -94,7 +96,11 @@ class Area:
                 total.light = light_branches.lightest(self.data, memory.setup.scan, closed)
         else:
             total = replies.reduced_equations(self.equations, memory, command, children)
-        if Do.BEGIN in do or Do.SCHEDULE in do:
+        if (
+            Do.BEGIN in do
+            or Do.SCHEDULE in do
+            or (memory.batch_scans and command.threshold and not self.data.live)
+        ):
             total.schedule = self._backlog_of(memory).schedule(begun=Do.BEGIN in do)
         for child in children:
             replies.include(total, child)
@@ -125,7 +131,7 @@ class Area:
             )
             memory.signature, memory.edition = schedule.signature(data, setup.scan), self._edition(setup.scan)
             memory.changed, memory.suspect, memory.rivals = memory.signature != before, NO_INDICES, []
-            memory.state = memory.set_aside.pop(setup.scan, memory.state)
+            memory.state, memory.downdate = memory.set_aside.pop(setup.scan, memory.state), NO_VALUES
         if command.assumptions is not None:
             setup = replace(setup, assumptions=command.assumptions)
         if Do.ISLANDS in do:
@@ -145,8 +151,10 @@ class Area:
                 setup, dropped=np.union1d(setup.dropped, memory.unusable) if Do.DROP in do else NO_INDICES
             )
         memory.setup = setup
-        if observing_afresh or Do.ROUGH in do:
+        if observing_afresh or (Do.ROUGH | Do.PROBE) in do:
             memory.probe = new_probe(self.equations.model(setup))
+        if Do.ROUGH in do and Do.PROBE not in do:  # the plan has found it all observable
+            memory.probe, memory.unusable, memory.blind = np.zeros(memory.state.shape), NO_INDICES, 0
 
     def _step(self, memory: AreaMemory, columns: Floats) -> None:
         assert memory.basis is not None
@@ -185,40 +193,7 @@ class Area:
         else:
             states = memory.state[None]
         voltages = self.equations.pattern.polar(states)
-        self._backlog_of(memory).keep(outcomes, voltages, self._diagnostics(memory, outcomes[0]))
-
-    def _diagnostics(self, memory: AreaMemory, outcome: ScanOutcome) -> Diagnostics:
-        status = outcome.status
-        data, setup, model = self.data, memory.setup, self.equations.model(memory.setup)
-        errors, doubt = memory.errors * ~model.unused_points[:, None], abs(memory.probe) > TRACE
-        if outcome.rivals:
-            apart = np.max(
-                [abs(memory.state - memory.rivals[rival.place]) for rival in outcome.rivals], axis=0
-            )
-            errors = np.hypot(errors, apart * ~model.unused_points[:, None])
-        doubted = [channel for channel, _ in setup.assumptions.doubted if channel in data.channel]
-        errors[model.topology.references, 1] = 0
-        errors[doubt[:, 0]], errors[doubt[:, 1], 1] = np.nan, np.nan
-        unknown = undetermined_flows(memory.probe, *model.pattern.ends.T) & model.conducting
-        unknown[data.switches] |= doubt[len(data.bus) :].any(axis=1)
-        findings = own_findings(data, setup)
-        unknown[[each.branch for each in findings if each.fault == "model"]] = True
-        cut = model.topology.closed & (model.topology.dead[model.pattern.ends].sum(axis=1) == 1)
-        findings += [BranchFinding(branch, "open") for branch in np.flatnonzero(cut).tolist()]
-        return Diagnostics(
-            topology=replace(model.topology, closed=model.topology.closed & ~cut),
-            findings=[each for each in findings if status.sound or each.fault == "model"],
-            errors=errors,
-            unknown_flows=np.flatnonzero(unknown),
-            dropped=setup.dropped,
-            redundancy=memory.redundancy,
-            rejected=data.channel[rejected_rows(data, setup)],
-            suspect=np.array(sorted({*memory.suspect.tolist(), *doubted}), np.int64)
-            if status.sound
-            else NO_INDICES,
-            rival_branches=[each.branch for each in outcome.rivals if each.branch in data.branch],
-            blind=bool(doubt[: data.owned].any()),
-        )
+        self._backlog_of(memory).keep(outcomes, voltages, diagnose(self.equations, memory, outcomes[0]))
 
 
 def _take_covariance(

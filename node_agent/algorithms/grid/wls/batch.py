@@ -6,19 +6,16 @@ from scipy import sparse
 from node_agent.algorithms.grid.maths.data import IM, VA, Q, occurrences
 from node_agent.algorithms.grid.maths.model import Linearisation, MeterModel, wrapped
 from node_agent.algorithms.grid.maths.pattern import as_complex
-from node_agent.algorithms.grid.wls.memory import ScanSetup
-from node_agent.algorithms.grid.wls.messages import CRITICAL
-from node_agent.algorithms.grid.wls.screening import HINT_MARGIN, HINT_SIGMAS, hinted_branches
 from node_agent.arrays import Floats, Ints
 
 
 class ScanBatch:
     """P and Q of one bus or terminal share a *site*, where the complex power is worked out once."""
 
-    def __init__(self, model: MeterModel, setup: ScanSetup, scans: list[int]) -> None:
+    def __init__(self, model: MeterModel, sigma: Floats, scans: list[int]) -> None:
         data, pattern, powers = model.data, model.pattern, model.pattern.powers
-        self._model, self._setup, self.scans = model, setup, scans
-        self._weight = 1 / model.scan(setup.scan, setup.dropped).sigma
+        self._model, self.scans = model, scans
+        self._weight = 1 / sigma
         self.value = data.value[data.scan.searchsorted(scans)].T.copy()
         kind = data.kind[:powers]
         self._part = kind % 2
@@ -40,24 +37,25 @@ class ScanBatch:
     def gradient(self, states: Floats) -> tuple[Floats, Floats]:
         """Jᵀr (states, scans) and r (rows, scans)."""
         model = self._model
-        has_currents = (model.data.kind[-1:] >= IM).any()
-        gradient, residual = self._one_by_one(states) if has_currents else self._together(states)
+        if (model.data.kind[-1:] >= IM).any():
+            gradient, residual = self._one_by_one(states)
+        elif (states[:, -1] == states[:, 0]).all() and (states == states[:, :1]).all():
+            gradient, residual = self._from_one_state(states[:, 0])
+        else:
+            gradient, residual = self._together(states)
         model.add_constraints(gradient, states, model.pattern.start[model.topology.references])
         return gradient, residual
 
-    def suspects(self, residual: Floats, redundancy: Floats, threshold: float) -> Ints:
-        """How many rows of each scan call for a closer look."""
-        redundancy = np.where(redundancy > CRITICAL, redundancy, np.inf)
-        rows, scans = np.nonzero(
-            abs(residual) > max(1e-9, threshold - HINT_MARGIN) * np.sqrt(redundancy)[:, None]
+    def _from_one_state(self, state: Floats) -> tuple[Floats, Floats]:
+        model = self._model
+        linear = Linearisation(
+            model, state.reshape(-1, 2), model.scan(self.scans[0], np.flatnonzero(self._weight == 0))
         )
-        found, data = residual[rows, scans], self._model.data
-        counts = np.bincount(scans[found**2 > threshold**2 * redundancy[rows]], minlength=len(self.scans))
-        idle = abs(self.value[rows, scans] * self._weight[rows]) < HINT_SIGMAS
-        for scan in np.unique(scans[idle & (data.terminal[rows] >= 0)]):
-            readings, own = self.value[:, scan] * self._weight, scans == scan
-            counts[scan] += len(hinted_branches(data, rows[own], readings, found[own]))
-        return counts
+        change, angles = self.value - self.value[:, :1], model.pattern.angles
+        change[angles] = wrapped(change[angles])
+        change *= self._weight[:, None]
+        change += linear.residual[:, None]
+        return linear.jacobian().T @ change, change
 
     def _together(self, states: Floats) -> tuple[Floats, Floats]:
         data, powers, count = self._model.data, self._model.pattern.powers, len(self.scans)
@@ -94,7 +92,9 @@ class ScanBatch:
         """How a current enters the fit depends on its reading."""
         model, gradients, residuals = self._model, [], []
         for scan, state in zip(self.scans, states.T, strict=True):
-            linear = Linearisation(model, state.reshape(-1, 2), model.scan(scan, self._setup.dropped))
+            linear = Linearisation(
+                model, state.reshape(-1, 2), model.scan(scan, np.flatnonzero(self._weight == 0))
+            )
             gradients.append(linear.transposed_times(linear.residual))
             residuals.append(linear.residual)
         return np.transpose(gradients), np.transpose(residuals)

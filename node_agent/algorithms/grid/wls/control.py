@@ -14,7 +14,7 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.data import BEGINNING
 from node_agent.algorithms.grid.maths.elimination import products
-from node_agent.algorithms.grid.wls import inquiry, light_branches
+from node_agent.algorithms.grid.wls import downdate, inquiry, light_branches
 from node_agent.algorithms.grid.wls.area import COLD
 from node_agent.algorithms.grid.wls.identification import threshold_of
 from node_agent.algorithms.grid.wls.islands import plan_islands
@@ -54,26 +54,41 @@ class GaussNewtonControl:
             progress.warm = False
             return WlsCommand(Do.SCHEDULE)
         step = _eliminate_the_rest(progress, total, separately=Do.BATCH in asked.do)
+        if Do.BEGIN in asked.do and total.schur:  # it was screened with another factorisation's redundancies
+            total.screening = None
         if Do.WEIGH in asked.do:
             step = _weigh_light_branches(progress, total, step)
+        blend = None
+        if asked.channels and Do.EXAMINE not in asked.do:
+            assert total.gains is not None and step is not None
+            blend, total.gains = downdate.blend_of(np.nan_to_num(total.gains))
+            step = step @ blend
         command = self._choose(progress, asked, total)
+        if command.do & (Do.REFRESH | Do.ISLANDS | Do.BEGIN | Do.SCHEDULE | Do.REST):
+            progress.inquiry.downdated = []
+        command.channels = command.channels or progress.inquiry.downdated
+        progress.set_aside += command.set_aside
+        if Do.BEGIN in command.do and command.scans[0] in progress.set_aside:
+            progress.set_aside.remove(command.scans[0])
+            command.threshold = None if Do.ISLANDS in command.do else self._threshold(total)
         if (
             command.threshold
             and progress.light
-            and (len(progress.light_weights) or Do.BATCH not in command.do)
+            and (len(progress.light_weights) or not (Do.BATCH in command.do or command.channels))
         ):
             command.branches = progress.light
-            if Do.REFRESH in command.do or not len(progress.light_weights):
+            if not len(progress.light_weights):
                 command.do |= Do.WEIGH
         if Do.COVARIANCE in command.do:
             command.covariance = packed(np.linalg.inv(progress.schur).astype(float))
         if Do.STEP in command.do:
-            command.step = step
+            command.step = step[:, :1] if step is not None and Do.EXAMINE in asked.do else step
+            command.blend = blend
         return command
 
     def _choose(self, progress: WlsProgress, asked: WlsCommand, total: WlsReply) -> WlsCommand:
         do = asked.do
-        if total.schedule and (command := _begin(progress, do, total)):
+        if total.schedule and Do.BATCH not in do and (command := _begin(progress, do, total)):
             return command
         if Do.ISLANDS in do or Do.REGROUP in do:
             return _place_references(progress, do, total)
@@ -130,7 +145,9 @@ class GaussNewtonControl:
             return self._finish(
                 progress, total, Status.FAILED if unexplained or (found and found.wild) else Status.CONVERGED
             )
-        near = fall < max(1, 0.01 * total.cost)
+        near = fall < max(1, 0.01 * total.cost) or bool(
+            progress.inquiry.downdated and progress.has_covariance
+        )
         step = Do.STEP | Do.PROBE if descent.probing else Do.STEP
         slow = not done and len(descent.falls) > 1 and fall > SLOW * descent.falls[-2]
         if slow or (descent.cold and not near):
@@ -194,15 +211,30 @@ class GaussNewtonControl:
             Do.STEP | (Do.BATCH if going.any() else Do.SCHEDULE), scans=scans[going].tolist()
         )
         command.set_aside = scans[ended & ~done].tolist()
-        if self.reject and steps > 1:
+        if not going.any():
+            self._leave_batch(progress, command, total, scans[~done].tolist())
+        elif self.reject and steps > 1:
             command.threshold = self._threshold(total)
         command.outcomes = [
             ScanOutcome(scan, Status.CONVERGED, cost, progress.freedom, progress.members)
             for scan, cost in zip(scans[done].tolist(), total.evidence[COST, done].tolist(), strict=True)
         ]
-        if not going.any():
-            progress.batch_size = max(4, 3 * progress.batch_done)
         return command
+
+    def _leave_batch(
+        self, progress: WlsProgress, command: WlsCommand, total: WlsReply, left: list[int]
+    ) -> None:
+        """Save the wave that asks which scan is next, if nothing but these scans has been added to that."""
+        progress.batch_size = max(4, 3 * progress.batch_done)
+        if (
+            (schedule := total.schedule)
+            and schedule.reached is None
+            and schedule.members == [progress.members]
+        ):
+            waiting = left + schedule.waiting
+            command.do, command.scans = (
+                (Do.STEP | Do.BEGIN, [min(waiting)]) if waiting else (Do.STEP | Do.REST, [])
+            )
 
 
 def _rounding(rows: int) -> float:
@@ -224,7 +256,6 @@ def _eliminate_the_rest(progress: WlsProgress, total: WlsReply, separately: bool
     """Points whose ties lead to absent areas are still open at the root. Returns their step."""
     if total.schur:
         progress.schur, progress.has_covariance = symmetric(total.schur.triangle), False
-        progress.light_weights = NO_VALUES
     if total.rhs is None or total.gains is None or not len(total.rhs):
         return total.rhs
     step = np.linalg.solve(progress.schur, total.rhs).astype(float)
@@ -284,10 +315,14 @@ def _begin(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand | None:
 def _place_references(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
     plan = plan_islands(total.pieces, total.branch_ends, progress.inquiry.assumptions)
     progress.regrouped, progress.light = Do.REGROUP in do, [each.branch for each in total.light]
+    progress.light_weights = NO_VALUES
     if progress.regrouped and plan.references == progress.references:
         return WlsCommand(ROUGH)
     progress.references, progress.doubtful = plan.references, False
-    return WlsCommand(OBSERVE, plan=plan, turn=None if progress.regrouped else progress.turn or None)
+    turn = None if progress.regrouped else progress.turn or None
+    return WlsCommand(
+        Do.ROUGH if plan.observable and not progress.regrouped else OBSERVE, plan=plan, turn=turn
+    )
 
 
 def _observe(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
@@ -306,7 +341,7 @@ def _observe(progress: WlsProgress, do: Do, total: WlsReply) -> WlsCommand:
         if undone := inquiry.check_blindness(progress, seen.blind):
             return undone
         progress.descent = Steps()
-        return WlsCommand(Do.STEP | Do.PROBE)
+        return WlsCommand(Do.STEP | do & Do.PROBE)
     descent.steps = descent.steps + 1 if Do.STEP in do else 0
     if not progress.doubtful:
         return WlsCommand(Do.STEP | ROUGH)

@@ -8,6 +8,7 @@ from node_agent.algorithms.grid.maths.model import ROUGH_SCALE, Linearisation, M
 from node_agent.algorithms.grid.maths.observability import decoupled_jacobian
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.wls.batch import ScanBatch
+from node_agent.algorithms.grid.wls.islands import failed_voltmeters
 from node_agent.algorithms.grid.wls.light_branches import LightColumns
 from node_agent.algorithms.grid.wls.memory import Basis, ScanSetup, assumed_topology, loosening, rejected_rows
 from node_agent.algorithms.grid.wls.messages import BranchFinding, Do
@@ -45,10 +46,12 @@ class Equations:
 
     def scan(self, setup: ScanSetup) -> Scan:
         if self._scan is None or self._scan[0] is not setup:
-            without = np.concatenate([rejected_rows(self.data, setup), setup.dropped])
+            without = np.concatenate(
+                [rejected_rows(self.data, setup), failed_voltmeters(self.data, setup), setup.dropped]
+            )
             self._scan = (
                 setup,
-                self.model(setup).scan(setup.scan, without, loosening(self.data, setup.assumptions)),
+                self.model(setup).scan(setup.scan, without, loosening(self.data, setup)),
             )
         return self._scan[1]
 
@@ -72,7 +75,7 @@ class Equations:
 
     def batch(self, setup: ScanSetup, scans: list[int]) -> ScanBatch:
         if self._batch is None or self._batch[0] is not setup:
-            self._batch = setup, ScanBatch(self.model(setup), setup, scans)
+            self._batch = setup, ScanBatch(self.model(setup), self.scan(setup).sigma, scans)
         self._batch[1].narrow(scans)
         return self._batch[1]
 

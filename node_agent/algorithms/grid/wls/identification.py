@@ -13,13 +13,14 @@ from node_agent.algorithms.grid.wls.messages import (
     Fault,
     SuspectMeter,
 )
-from node_agent.algorithms.grid.wls.residuals import Explanation, Residuals
+from node_agent.algorithms.grid.wls.residuals import Explanation, Residuals, whitened
 from node_agent.algorithms.grid.wls.screening import BRANCH_COLUMNS
 from node_agent.arrays import Floats, Ints
 
 CLUSTER = 9.0  # how much more than the meters a branch must explain, unless its own meters accuse it
 CLOSE = 9.0  # explanations whose costs differ by less could have been swapped by noise
-BENDING = 0.01  # the share of a large fall in cost that the linearisation may have wrong
+# The share of a large fall in cost that a linearisation may have wrong: a new one, and an older one.
+BENDING, STALE_BENDING = 0.01, 0.1
 LONGEST_TAP_MOVE = 0.3
 MAX_ALTERNATIVES = 6
 WEAK = 0.05  # rejecting measurements with less redundancy than this may leave a bus unobservable
@@ -40,6 +41,7 @@ class Identified(msgspec.Struct):
 
     hypothesis: Hypothesis | None = None
     bad: list[int] = []  # channels
+    has_rivals: bool = False  # some of them could not be told apart
     may_blind: bool = False
     error: float = 0.0  # if so, the largest that one of them could have, in sigmas
     unexplained: int | None = None  # a branch that the bad meters cluster on
@@ -60,18 +62,20 @@ class Examination:
         candidates: list[BranchCandidate],
         evidence: Floats,
         threshold: float,
+        stale: bool = False,
     ) -> None:
+        self._bending = STALE_BENDING if stale else BENDING
         self._residuals, self._suspects, self._significant = residuals, suspects, threshold**2
         self._candidates, self._evidence = candidates, evidence
 
     def identify(self, kept: list[int], tried: list[tuple[int, Fault]]) -> Identified:
-        """Take out the meter that explains the largest residual, update the rest as a new fit would, and repeat.
+        """Take out the meter that explains the largest residual, update the rest, and repeat.
 
         It stops for a branch that explains more. Meters that explain it about as well cannot be told apart,
         and go together. Those in `kept` are known to be needed.
         """
         found, count, scores = Identified(), len(self._suspects), list[float]()
-        falls = [self._residuals.fall(self._directions(at, _STATUS)) for at in range(len(self._candidates))]
+        falls = self._falls(_STATUS)
         floor = self._significant
         if count == MAX_SUSPECTS:  # below the last suspect, the culprit may be unlisted
             floor = max(floor, self._residuals.scores(count).min())
@@ -88,17 +92,17 @@ class Examination:
             if weak:
                 error = math.sqrt(score.max() / before.covariance[group, group].min())
                 return found if found.bad else Identified(bad=channels, may_blind=True, error=error)
-            found.bad += channels
+            found.bad, found.has_rivals = found.bad + channels, found.has_rivals or len(group) > 1
             scores.append(before.fall(before.directions(group)))
             floor = max(floor, score.max() / 100)  # a large error bends the linearisation; look again after
         if hypothesis:
             return found if found.bad else Identified(hypothesis)
-        if len(scores) > 2 and max(falls, default=0) > scores[0] + 0.8 * sum(scores[1:]):
+        if len(scores) > 2 and falls.max(initial=0) > scores[0] + 0.8 * sum(scores[1:]):
             found.unexplained = self._candidates[int(np.argmax(falls))].branch
         return found
 
     def tap_moves(self) -> tuple[Floats, float]:
-        """The changes of log(ratio) that fit best, for all the branches together, and the fall in cost."""
+        """The changes of log(ratio) that fit best together, and the fall in cost."""
         at = len(self._suspects) + BRANCH_COLUMNS * np.arange(len(self._evidence)) + BRANCH_COLUMNS - 1
         moves = np.linalg.lstsq(self._residuals.covariance[np.ix_(at, at)], self._residuals.value[at])[0]
         return moves.clip(-LONGEST_TAP_MOVE, LONGEST_TAP_MOVE), float(moves @ self._residuals.value[at])
@@ -106,9 +110,9 @@ class Examination:
     def _culprits(self, worst: int) -> list[int]:
         """The plainest error in the best explanation of a residual, and then all that could take its place."""
         residuals, count = self._residuals, len(self._suspects)
-        bending = BENDING * residuals.scores(count)[worst]
+        score = residuals.scores(count)[worst]
         explanations = residuals.explanations(
-            residuals.neighbours(worst, count), self._significant + 2 * bending
+            residuals.neighbours(worst, count), self._significant + 2 * BENDING * score
         )
         explanations = explanations or [Explanation(0.0, [worst])]
         gain, best = explanations[0]
@@ -118,7 +122,7 @@ class Examination:
         rivals = {
             meter
             for each in explanations
-            if each.gain > gain - bending - CLOSE and culprit not in each.meters
+            if each.gain > gain - self._bending * score - CLOSE and culprit not in each.meters
             for meter in each.meters
             if meter not in best and left[meter] < self._significant
         }
@@ -130,12 +134,21 @@ class Examination:
     def _directions(self, index: int, columns: slice) -> Floats:
         return self._residuals.directions(self._columns(index, columns), self._evidence[index, columns])
 
+    def _falls(self, columns: slice) -> Floats:
+        """What each candidate could explain with these of its columns."""
+        at = self._columns(0, columns) + BRANCH_COLUMNS * np.arange(len(self._candidates))[:, None]
+        value, covariance = self._residuals
+        roots = whitened(covariance[at[:, :, None], at[:, None]], self._evidence[:, columns])
+        return np.asarray((np.einsum("bi,bij->bj", value[at], roots) ** 2).sum(axis=1))
+
     def _hypothesis(self, tried: list[tuple[int, Fault]]) -> Hypothesis | None:
         """The untried finding that promises most, if it is a better explanation than bad meters."""
+        falls = zip(self._falls(_STATUS).tolist(), self._falls(_TAP).tolist(), strict=True)
         offers = [
             (promise, index, hypothesis)
-            for index in range(len(self._candidates))
-            for promise, hypothesis in self._offers(index)
+            for index, (by_status, by_tap) in enumerate(falls)
+            if max(by_status, by_tap) >= self._significant or self._candidates[index].is_switch
+            for promise, hypothesis in self._offers(index, by_status, by_tap)
             if promise >= hypothesis.needed
             and (hypothesis.finding.branch, hypothesis.finding.fault) not in tried
         ]
@@ -153,10 +166,10 @@ class Examination:
                 return best
         return None
 
-    def _offers(self, index: int) -> list[tuple[float, Hypothesis]]:
+    def _offers(self, index: int, fall: float, by_tap: float) -> list[tuple[float, Hypothesis]]:
         candidate, (flowing, idle) = self._candidates[index], self._evidence[index, BRANCH_COLUMNS:]
         residuals, significant, offers = self._residuals, self._significant, []
-        shows_open, fall = idle and not flowing, residuals.fall(self._directions(index, _STATUS))
+        shows_open = idle and not flowing
         accused, cleared = (shows_open, flowing) if candidate.closed else (flowing, shows_open)
         scores = residuals.scores(len(self._suspects))
         meter = float(scores.max(initial=0))
@@ -168,7 +181,7 @@ class Examination:
         if candidate.is_switch and candidate.closed:  # its current is a state, so only a trial can tell
             fall = residuals.fall(residuals.directions(np.arange(len(scores)))) if len(scores) else 0.0
             needed, fall = max(meter + CLUSTER, 0.8 * fall), 0.81 * fall
-        by_tap, (at,) = residuals.fall(self._directions(index, _TAP)), self._columns(index, _TAP)
+        (at,) = self._columns(index, _TAP)
         if candidate.ratio and by_tap > max(0, 0.8 * fall - significant):
             move = residuals.value[at] / residuals.covariance[at, at]
             if abs(move) < LONGEST_TAP_MOVE:

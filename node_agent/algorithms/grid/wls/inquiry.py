@@ -1,7 +1,7 @@
 """What the root does when a snapshot's measurements disagree.
 
-1. Forecasts are discounted first, so that only real meters can convict a real meter. Once those agree, the
-   forecasts count again, and whatever disagrees then is flagged and kept.
+1. Forecasts are discounted while suspects are examined, so that only real meters can convict a real meter.
+   Whatever else disagrees is flagged and kept.
 2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
    start. The finding stands if the cost falls as promised, and no other branch does better. The standard
    errors allow for any that does about as well.
@@ -14,6 +14,7 @@ import math
 
 from msgspec.structs import replace
 
+from node_agent.algorithms.grid.wls.downdate import MAX_METERS
 from node_agent.algorithms.grid.wls.identification import CLOSE, Examination, Identified
 from node_agent.algorithms.grid.wls.messages import (
     Assumptions,
@@ -29,7 +30,8 @@ from node_agent.algorithms.grid.wls.residuals import Residuals
 
 EXAMINE = Do.EXAMINE | Do.REFRESH
 MAX_FAILED_TRIALS = 12
-SLIGHT = 50  # a normalised residual, squared
+# Normalised residuals, squared: an older factorisation can settle a close case, or only a plain one.
+SLIGHT, MODERATE = 50, 2500
 TAP_PASSES = 8
 TAP_TOLERANCE = 1e-8
 
@@ -46,37 +48,46 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
         return _compare(progress, trial, cost, found.freedom)
     case.trial = None
     if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
-        if found.forecasts and not case.assumptions.discounted:
-            return _go_on(progress, replace(case.assumptions, discounted=True))
         may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.findings)
         case.candidates, case.cost = found.candidates if may_try else [], cost
         case.may_examine, case.satisfied = False, done
         case.suspects, case.wild = found.suspects, bool(found.wild)
-        return WlsCommand(
-            Do.EXAMINE if _is_slight(case) else EXAMINE,
-            channels=[each.channel for each in case.suspects],
-            branches=[each.branch for each in case.candidates],
-        )
+        refresh = found.forecasts or case.wild or case.downdated or _largest(case) > MODERATE
+        return _examine(case, bool(refresh), discounted=bool(found.forecasts))
     if done and 0 < found.good_angles <= found.bad_angles and not case.angles_doubted:
         case.angles_doubted = True
         return _restart(progress, replace(case.assumptions, without_angles=True), Retrial(case.assumptions))
-    if done and case.assumptions.discounted:
-        command = _go_on(progress, replace(case.assumptions, discounted=False))
-        case.satisfied, case.without_forecasts = True, _remember(case, command)
-        return command
     return None
+
+
+def _examine(case: Inquiry, refresh: bool, discounted: bool = False) -> WlsCommand:
+    return WlsCommand(
+        EXAMINE if refresh else Do.EXAMINE,
+        assumptions=replace(case.assumptions, discounted=True) if discounted else None,
+        channels=[each.channel for each in case.suspects],
+        branches=[each.branch for each in case.candidates or []],
+    )
+
+
+def _largest(case: Inquiry) -> float:
+    return max((suspect.score for suspect in case.suspects), default=0.0)
 
 
 def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold: float) -> WlsCommand | None:
     """Act on an examination. None if too many measurements disagree to be single faults."""
     assert total.gains is not None and total.evidence is not None
     case, residuals = progress.inquiry, Residuals(-total.gains[0, 1:], -total.gains[1:, 1:])
-    examination = Examination(residuals, case.suspects, case.candidates or [], total.evidence, threshold)
+    stale = Do.REFRESH not in asked.do
+    examination = Examination(
+        residuals, case.suspects, case.candidates or [], total.evidence, threshold, stale
+    )
     if case.candidates is None:
         moves, fall = examination.tap_moves()
         fitted = abs(moves).max() < TAP_TOLERANCE or fall < 1e-7 * total.cost
         return _move_taps(progress, {} if fitted else dict(zip(asked.branches, moves.tolist(), strict=True)))
     found = examination.identify(case.kept, case.tried)
+    if stale and _largest(case) > SLIGHT and (found.hypothesis or found.may_blind or found.has_rivals):
+        return _examine(case, refresh=True)
     if found.hypothesis:
         findings = [found.hypothesis.finding, *found.hypothesis.alternatives]
         case.tried += [(finding.branch, finding.fault) for finding in findings]
@@ -88,7 +99,14 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
         )
     if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
         return None
-    return _reject(progress, found) if found.bad else _resume(progress)
+    if found.bad:
+        return _reject(progress, found, may_downdate=asked.assumptions is None and not case.wild)
+    if asked.assumptions is None:
+        return _resume(progress)
+    command = _resume(progress, case.assumptions)  # the forecasts count again, but note the step without them
+    command.do, command.retreat, progress.descent.cold = command.do | Do.STEP, 1.0, False
+    case.without_forecasts = _remember(case, command)
+    return command
 
 
 def check_blindness(progress: WlsProgress, blind: int) -> WlsCommand | None:
@@ -142,7 +160,7 @@ def _with_finding(assumptions: Assumptions, finding: BranchFinding) -> Assumptio
     return replace(assumptions, findings=others if faults == {"open", "closed"} else (*others, finding))
 
 
-def _reject(progress: WlsProgress, found: Identified) -> WlsCommand:
+def _reject(progress: WlsProgress, found: Identified, may_downdate: bool) -> WlsCommand:
     before = progress.inquiry.assumptions
     after = replace(before, rejected=(*before.rejected, *found.bad))
     if found.unexplained is not None:
@@ -151,14 +169,11 @@ def _reject(progress: WlsProgress, found: Identified) -> WlsCommand:
         doubted = [(channel, found.error / 2) for channel in found.bad if not progress.inquiry.wild]
         fallback = replace(before, doubted=(*before.doubted, *doubted))
         return _restart(progress, after, Retrial(fallback, kept=found.bad))
+    may_downdate &= not progress.descent.probing
     command = _go_on(progress, after)
-    progress.descent.cold = not _is_slight(progress.inquiry)
+    if may_downdate and len(found.bad) <= MAX_METERS and after.findings == before.findings:
+        command.do, progress.descent.cold, progress.inquiry.downdated = Do.NOTHING, False, found.bad
     return command
-
-
-def _is_slight(case: Inquiry) -> bool:
-    """Whether the suspects are too small to have moved the state from where it was linearised."""
-    return not case.wild and all(suspect.score < SLIGHT for suspect in case.suspects)
 
 
 def _move_taps(progress: WlsProgress, moves: dict[int, float]) -> WlsCommand:

@@ -18,6 +18,8 @@ from scipy.sparse.csgraph import connected_components
 from node_agent.algorithms.grid.maths.data import (
     IM,
     OTHER_BUS,
+    PF,
+    QF,
     SLACK_BUS,
     VM,
     AreaData,
@@ -79,17 +81,32 @@ def find_pieces(
     dark[data.at[live]] = dark[ends[data.terminal[flow & live] // 2]] = False
 
     closed, inner = assumed_topology(data, setup).closed, (ends < owned).all(axis=1)
-    part = components(owned, ends[closed & inner & determined & (dark[ends[:, 0]] == dark[ends[:, 1]])])
+    joining = closed & inner & determined & (dark[ends[:, 0]] == dark[ends[:, 1]])
+    part = components(owned, ends[joining])
     by_rank = np.lexsort((data.bus[:owned], data.rank))
     best = by_rank[np.unique(part[by_rank], return_index=True)[1]]
-    dead_meters, live_meters, idle_meters, angles = (
+    present = sigma < np.inf
+    dead_meters, live_meters, idle_meters, angles, voltmeters = (
         np.bincount(part[data.at[rows]], minlength=len(best))
-        for rows in (dead, live, idle, is_angle(data.kind) & (sigma < np.inf))
+        for rows in (dead, live, idle, is_angle(data.kind) & present, (data.kind == VM) & live)
+    )
+    metered = np.ones(ends.size, bool)
+    for kind in (PF, QF):
+        metered &= np.bincount(data.terminal[(data.kind == kind) & present], minlength=ends.size) > 0
+    spanning = joining & (metered[0::2] | metered[1::2])
+    spanned = not len(data.switches) and (
+        (spanning == joining).all() or components(owned, ends[spanning]).max() == part.max()
     )
     columns = data.bus[best], data.rank[best], np.bincount(part), live_meters, dead_meters, idle_meters
     pieces = [
         IslandPiece(*row)
-        for row in zip(*(each.tolist() for each in (*columns, dark[best], angles)), strict=True)
+        for row in zip(
+            *(
+                each.tolist()
+                for each in (*columns, dark[best], angles, np.full(len(best), spanned), voltmeters > 0)
+            ),
+            strict=True,
+        )
     ]
 
     label = np.append(data.bus[best][part], np.full(len(data.bus) - owned, -1))
@@ -97,14 +114,36 @@ def find_pieces(
     branch, end = np.nonzero(leaving[:, None] & (ends < owned))
     reported, since = data.reported(setup.scan)
     parts = (
-        data.branch[branch], label[ends[branch, end]], reported.closed[branch], carrying[2 * branch + end],
-        reported.ratio[branch], determined[branch], *since[branch].T,
+        data.branch[branch], label[ends[branch, end]], reported.closed[branch], metered[2 * branch + end],
+        carrying[2 * branch + end], reported.ratio[branch], determined[branch], *since[branch].T,
     )  # fmt: skip
     return (
         label[:owned],
         pieces,
         [BranchEnd(*row) for row in zip(*(each.tolist() for each in parts), strict=True)],
     )
+
+
+def failed_voltmeters(data: AreaData, setup: ScanSetup) -> Ints:
+    """The rows that read no voltage at a bus that is taken as energised. They would only wreck the fit."""
+    value, sigma = data.readings(setup.scan)
+    rows = np.flatnonzero((data.kind == VM) & (value < DEAD_VOLTAGE) & (sigma < np.inf) & data.reject)
+    return rows[~setup.reported.dead[data.at[rows]]]
+
+
+def may_be_dead(data: AreaData, setup: ScanSetup, conducting: Mask, beside: Ints) -> Mask:
+    """The buses that may lie behind a break that nobody reported, given some that are `beside` signs of one.
+
+    They hang together with those, and lead to no source, tie or meter that shows life.
+    """
+    ends, (_, live, _) = data.assets.ends, signs_of_life(data, *data.readings(setup.scan))
+    alive = np.append(data.rank < OTHER_BUS, ~setup.reported.dead[data.owned :])
+    alive[data.at[live]] = alive[ends[data.terminal[live & (data.terminal >= 0)] // 2]] = True
+    hanging, joined = np.zeros(len(alive), bool), np.unique(np.sort(ends[conducting]), axis=0)
+    while (leaves := (np.bincount(joined.ravel(), minlength=len(alive)) == 1) & ~alive).any():
+        hanging, joined = hanging | leaves, joined[~leaves[joined].any(axis=1)]
+    part = components(len(alive), ends[conducting & hanging[ends].all(axis=1)])
+    return hanging & np.isin(part, part[beside])
 
 
 def adopt(data: AreaData, scan: int, plan: IslandPlan, piece: Ints) -> GridTopology:
@@ -130,6 +169,7 @@ class _Link:
         self.ratio = max(ends, key=lambda end: (end.ratio_since, end.ratio)).ratio
         self.closed = found.get(self.branch, self.reported)
         self.determined = all(end.determined for end in ends)
+        self.metered = any(end.metered for end in ends)
         self.carrying = any(end.carrying > 0 for end in ends)
         self.idle = not self.carrying and any(end.carrying < 0 for end in ends)
 
@@ -159,8 +199,8 @@ def plan_islands(
     dead = set() if assumptions.doubt_blackouts else _blacked_out(pieces, closed)
     closed = [link for link in closed if dead.isdisjoint(link.pieces)]
     fed_from_outside = {link.pieces[0] for link in closed if len(link.pieces) == 1}
-    references = []
-    for island in _groups([piece for piece in pieces if piece.label not in dead], closed):
+    references, islands = [], _groups([piece for piece in pieces if piece.label not in dead], closed)
+    for island in islands:
         live = sum(piece.live_readings for piece in island)
         fed = any(piece.rank < OTHER_BUS or piece.label in fed_from_outside for piece in island)
         if sum(piece.dead_voltmeters for piece in island) > live or not (live or fed):
@@ -168,7 +208,16 @@ def plan_islands(
         elif not any(piece.measured_angles for piece in island):
             references.append(_reference(island, closed))
     ties = [setting for link in links if (setting := link.setting(dead))]
-    return IslandPlan(sorted(references), sorted(dead), ties)
+    observable = not dead and not fed_from_outside and all(piece.metered for piece in pieces)
+    if observable:
+        spanning = [link for link in closed if link.metered]
+        groups = islands if len(spanning) == len(closed) else _groups(pieces, spanning)
+        observable = len(groups) == len(islands) and all(
+            any(piece.has_voltmeter for piece in island)
+            and not any(piece.measured_angles for piece in island)
+            for island in islands
+        )
+    return IslandPlan(sorted(references), observable, sorted(dead), ties)
 
 
 def _groups(pieces: list[IslandPiece], links: Iterable[_Link]) -> list[list[IslandPiece]]:

@@ -1,8 +1,8 @@
 """The test of lightly loaded branches, whose outage may leave no one residual large.
 
-The evidence then lies all round the branch's loop. It is summed in g = Cᵀr, where C's columns are an active and
-a reactive flow that bypass the branch, and its charging. The covariance S is worked out once for each
-factorisation. gᵀ S⁻¹ g, less the squares of the branch's own readings, is about the fall in cost from opening it.
+The evidence then lies all round the branch's loop. It is summed in g = Cᵀr, where C's columns are an active
+and a reactive flow that bypass the branch, and its charging. The covariance S is worked out once for each
+cold start. gᵀ S⁻¹ g, less the squares of the branch's own readings, is about what opening it would gain.
 """
 
 import numpy as np
@@ -63,8 +63,8 @@ class LightColumns:
 
 def weights_of(covariance: Floats, squared_lengths: Floats) -> Floats:
     """(branches, COLUMNS, COLUMNS): each branch's W, with W Wᵀ = S⁻¹."""
-    blocks = [slice(at, at + COLUMNS) for at in range(0, len(covariance), COLUMNS)]
-    return np.array([whitened(covariance[at, at], squared_lengths[at]) for at in blocks])
+    at = np.arange(len(covariance)).reshape(-1, COLUMNS)
+    return whitened(covariance[at[:, :, None], at[:, None]], squared_lengths[at])
 
 
 def may_be_open(weights: Floats, evidence: Floats, threshold: float) -> Mask:

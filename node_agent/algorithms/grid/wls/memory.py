@@ -17,7 +17,7 @@ from node_agent.algorithms.grid.wls.messages import Assumptions, BranchFinding, 
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain, convert
 from node_agent.status import Status
 
-DISCOUNT = 100  # a forecast's sigma grows so much while real meters are being judged
+DISCOUNT = 10  # a forecast's sigma grows at least so much while real meters are being judged
 
 
 class ScanSetup(msgspec.Struct, frozen=True):
@@ -57,11 +57,14 @@ def rejected_rows(data: AreaData, setup: ScanSetup) -> Ints:
     )
 
 
-def loosening(data: AreaData, assumptions: Assumptions) -> Floats | float:
-    """What multiplies each row's sigma."""
+def loosening(data: AreaData, setup: ScanSetup) -> Floats | float:
+    """What multiplies each row's sigma. Discounted forecasts may all be wrong by half, at once."""
+    assumptions = setup.assumptions
     if not (assumptions.discounted or assumptions.doubted):
         return 1.0
-    factors = np.where(data.pseudo & assumptions.discounted, DISCOUNT, 1.0)
+    value, sigma = data.readings(setup.scan)
+    discount = np.maximum(DISCOUNT, np.sqrt(data.grid_buses) / 2 * abs(value) / sigma)
+    factors = np.where(data.pseudo & assumptions.discounted, discount, 1.0)
     for channel, factor in assumptions.doubted:
         factors[data.channel == channel] *= factor
     return factors
@@ -122,6 +125,7 @@ class AreaMemory(msgspec.Struct, kw_only=True):
     probe: Floats
     errors: Floats
     redundancy: Floats = NO_VALUES
+    downdate: Floats = NO_VALUES  # (states, meters) for those rejected since the factorisation was made
     unusable: Ints = NO_INDICES  # rows
     blind: int = 0  # own buses that the decoupled model does not determine
     determined: Mask = NO_FLAGS  # the branches whose flows it does

@@ -73,6 +73,8 @@ class IslandPiece(Wire):
     idle_meters: int = 0
     dark: bool = False  # every bus reads dead
     measured_angles: int = 0
+    metered: bool = True  # branches with both flows measured join all its buses
+    has_voltmeter: bool = True
 
 
 class BranchEnd(Wire):
@@ -81,6 +83,7 @@ class BranchEnd(Wire):
     branch: int
     piece: int
     closed: bool = True
+    metered: bool = True  # both its flows are measured at this end
     carrying: int = 0  # by the meters at this end: 1 if it carries a flow, -1 if it is idle
     ratio: float = 0.0
     determined: bool = True  # its flow is
@@ -97,6 +100,7 @@ class TieSetting(Wire):
 
 class IslandPlan(Wire):
     references: list[int]  # bus ids
+    observable: bool = False  # plainly so: in each island, measured flows lead from a voltmeter to every bus
     dead: list[int] = []  # pieces
     ties: list[TieSetting] = []  # those that one end has wrong, or that touch a dead piece
 
@@ -130,9 +134,10 @@ class WlsCommand(Wire):
     set_aside: list[int] = []  # scans that leave a batch fitted but suspect, to begin from that state
     assumptions: Assumptions | None = None  # new ones
     plan: IslandPlan | None = None
-    channels: list[int] = []  # to examine
+    channels: list[int] = []  # to examine; or else those rejected since the factorisation was made
     branches: list[int] = []  # to examine; or, with a threshold, the light ones to give evidence on
     turn: float | None = None  # radians to add to every angle
+    blend: Floats | None = None  # takes the last reply's columns to `step`'s; see `downdate`
     retreat: float = 0.0  # the share of the last step to go back
     oldest: int = BEGINNING  # some area has forgotten the scans before this
 
@@ -158,6 +163,7 @@ class SuspectMeter(Wire):
     score: float  # its normalised residual, squared
     channel: int
     branch: int = -1  # that it is on
+    is_forecast: bool = False
 
 
 class LightBranch(Wire):

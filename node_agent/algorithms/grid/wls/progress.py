@@ -46,6 +46,7 @@ class Inquiry(msgspec.Struct):
     assumptions: Assumptions = Assumptions()
     trial: Retrial | None = None
     restarted: bool = False  # so the islands and what is observable are those of its assumptions
+    downdated: list[int] = []  # the channels rejected since the factorisation was made
     tried: list[tuple[int, Fault]] = []
     kept: list[int] = []  # channels that cannot be spared
     remembered: int = 0  # states
@@ -74,10 +75,11 @@ class WlsProgress(msgspec.Struct):
     schur: Floats = NO_VALUES
     has_covariance: bool = False
     light: list[int] = []  # branches
-    light_weights: Floats = NO_VALUES  # for the factorisation in use
+    light_weights: Floats = NO_VALUES
     freedom: float = 0.0
     descent: Steps = msgspec.field(default_factory=Steps)
     inquiry: Inquiry = msgspec.field(default_factory=Inquiry)
+    set_aside: list[int] = []  # scans that are fitted, and so can be screened as soon as they are begun
     batch_size: int = MAX_BATCH
     batch_done: int = 0
     batch_falls: Floats = NO_VALUES

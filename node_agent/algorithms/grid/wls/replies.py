@@ -4,12 +4,12 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix, SchurComplement
 from node_agent.algorithms.grid.maths.model import Linearisation
-from node_agent.algorithms.grid.maths.pattern import as_complex, states_of
-from node_agent.algorithms.grid.wls import light_branches, schedule, screening
+from node_agent.algorithms.grid.maths.pattern import states_of
+from node_agent.algorithms.grid.wls import downdate, light_branches, schedule, screening
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Basis
-from node_agent.algorithms.grid.wls.messages import Do, Observability, WlsCommand, WlsReply
-from node_agent.arrays import Floats
+from node_agent.algorithms.grid.wls.messages import CRITICAL, Do, Observability, WlsCommand, WlsReply
+from node_agent.arrays import NO_VALUES, Floats
 from node_agent.triangles import packed
 
 COST, MOVED, SUSPECTS = range(3)  # the rows of a batch's evidence
@@ -24,14 +24,15 @@ def reduced_equations(
     if not (Do.OBSERVE in do or Do.BATCH in do):
         linear, total.cost, wild = equations.linearise(memory.setup, memory.state, Do.ROUGH in do)
         if command.threshold:
-            total.screening = screening.screen(
-                memory, linear, equations.scan(memory.setup), command.threshold, wild
-            )
+            scan, redundancy = equations.scan(memory.setup), downdate.covariances(memory, equations)[1]
+            total.screening = screening.screen(memory, linear, scan, redundancy, command.threshold)
+            total.screening.wild = wild
     if Do.OBSERVE in do or Do.ROUGH in do:
         total.observability = Observability(len(memory.unusable), memory.blind)
 
     renewed = _is_stale(memory, command, sigma) or any(child.schur for child in children)
     if renewed:
+        memory.downdate = NO_VALUES
         blocks = [child.schur or _last_schur(memory, at) for at, child in enumerate(children)]
         memory.basis = Basis(memory.setup, memory.state, sigma, do & (Do.OBSERVE | Do.ROUGH), blocks)
     frontal = equations.frontal(memory.basis, linear if renewed else None)
@@ -46,19 +47,21 @@ def reduced_equations(
     else:
         own = _descending(memory, linear, Do.PROBE in do)
         tested = _tested(equations, memory, command, linear, total)
-    steps = own.shape[1]
-    if tested is not None:  # with the factorisation's own J, or S would not be a covariance
-        own = np.hstack([own, frontal.transposed_times(tested)])
-    rhs = np.zeros((frontal.layout.size, own.shape[1]))
-    rhs[frontal.layout.own] = own
-    for places, child in zip(frontal.layout.children, children, strict=True):
+    steps, layout = own.shape[1], frontal.layout
+    rhs = np.zeros((layout.size, steps + (tested.values.shape[1] if tested else 0)))
+    rhs[layout.own, :steps] = own
+    if tested and len(tested.rows):  # with the factorisation's own J, or S would not be a covariance
+        rhs[layout.own, steps:] = frontal.transposed_times(*tested)
+    for places, child in zip(layout.children, children, strict=True):
         assert child.rhs is not None
         rhs[places] += child.rhs
-    partial, total.rhs, total.gains = frontal.factor.reduce(rhs, separately=Do.BATCH in do)
-    memory.partial = partial[:, :steps]
-    if tested is not None and linear is not None:  # less Aᵀr and AᵀA, the gains are −g and −S
-        total.gains[0, steps:] -= linear.residual @ tested
-        total.gains[steps:, steps:] -= tested.T @ tested
+    if not tested or linear is None:
+        memory.partial, total.rhs, total.gains = frontal.factor.reduce(rhs, separately=Do.BATCH in do)
+        return total
+    partial, total.rhs, total.gains = frontal.reduce_sparse(rhs)
+    memory.partial = partial[:, :steps] if do & (Do.EXAMINE | Do.WEIGH) else partial
+    total.gains[0, steps:] -= linear.residual[tested.rows] @ tested.values  # so that they are −g and −S
+    total.gains[steps:, steps:] -= tested.values.T @ tested.values
     return total
 
 
@@ -88,6 +91,8 @@ def _is_stale(memory: AreaMemory, command: WlsCommand, sigma: Floats) -> bool:
     basis, do = memory.basis, command.do
     if basis is None or basis.stage != do & Do.OBSERVE or Do.REFRESH in do or Do.ROUGH in do:
         return True
+    if command.channels:  # all that has changed is that these are rejected
+        return False
     return sigma is not basis.sigma and not np.array_equal(basis.sigma, sigma)
 
 
@@ -97,10 +102,7 @@ def _last_schur(memory: AreaMemory, child: int) -> SchurComplement:
 
 
 def _observing(equations: Equations, memory: AreaMemory, frontal: FrontalMatrix) -> Floats:
-    pattern, own = equations.pattern, np.zeros((memory.probe.size, 2))
-    rows = np.bincount(
-        pattern.entry_row, (frontal.jacobian.conj() * as_complex(memory.probe)[pattern.entry_point, 0]).real
-    )
+    pattern, own, rows = equations.pattern, np.zeros((memory.probe.size, 2)), frontal.times(memory.probe)
     terms = (frontal.jacobian * rows[pattern.entry_row]).view(float)
     own[:, 1] = -np.bincount(states_of(pattern.entry_point), terms, len(own))
     equations.model(memory.setup).add_constraints(own[:, 1], memory.probe.ravel(), 0.0)
@@ -119,21 +121,19 @@ def _descending(memory: AreaMemory, linear: Linearisation, probing: bool) -> Flo
 
 def _tested(
     equations: Equations, memory: AreaMemory, command: WlsCommand, linear: Linearisation, total: WlsReply
-) -> Floats | None:
-    """The columns A (rows, columns) whose covariance is asked for. The evidence on them goes into `total`."""
+) -> screening.Columns | None:
+    """The columns A whose covariance is asked for. The evidence on them goes into `total`."""
     scan = equations.scan(memory.setup)
     if Do.EXAMINE in command.do:
         tested, total.evidence = screening.columns(linear, scan, command.channels, command.branches)
         return tested
-    if not command.branches:
-        return None
-    light = equations.light(memory.basis, command.branches)
-    total.on_light = light.evidence(linear.residual[:, None], scan.value[:, None])
-    if Do.WEIGH not in command.do:
-        return None
-    tested, total.evidence = np.zeros((len(scan.sigma), len(light.columns))), (light.columns**2).sum(axis=1)
-    tested[light.rows] = light.columns.T
-    return tested
+    if command.branches:
+        light = equations.light(memory.basis, command.branches)
+        total.on_light = light.evidence(linear.residual[:, None], scan.value[:, None])
+        if Do.WEIGH in command.do:
+            total.evidence = (light.columns**2).sum(axis=1)
+            return screening.Columns(light.rows, light.columns.T)
+    return screening.columns(linear, scan, command.channels, [])[0] if command.channels else None
 
 
 def _batch(equations: Equations, memory: AreaMemory, command: WlsCommand, total: WlsReply) -> Floats:
@@ -145,7 +145,8 @@ def _batch(equations: Equations, memory: AreaMemory, command: WlsCommand, total:
         memory.batch_moved**2,
     )
     if command.threshold:
-        total.evidence[SUSPECTS] = batch.suspects(residual, memory.redundancy, command.threshold)
+        limit = command.threshold * np.sqrt(np.where(memory.redundancy > CRITICAL, memory.redundancy, np.inf))
+        total.evidence[SUSPECTS] = (abs(residual) > limit[:, None]).any(axis=0)
     if command.branches:
         total.on_light = equations.light(memory.basis, command.branches).evidence(residual, batch.value)
     return gradient

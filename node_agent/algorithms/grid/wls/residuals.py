@@ -42,7 +42,7 @@ class Residuals(NamedTuple):
 
     def directions(self, columns: Ints | list[int], squared_lengths: Floats | float = 1.0) -> Floats:
         """The combinations of these columns that the measurements can see, each with a variance of one."""
-        found = whitened(self.covariance[np.ix_(columns, columns)], squared_lengths)
+        found = whitened(self.covariance[columns][:, columns], squared_lengths)
         directions = np.zeros((len(self.value), len(columns)))
         directions[columns] = found
         return directions
@@ -74,8 +74,8 @@ class Residuals(NamedTuple):
 
 
 def whitened(covariance: Floats, squared_lengths: Floats | float) -> Floats:
-    """W, with W Wᵀ the inverse of the covariance as far as it can be told from zero."""
-    lengths = np.sqrt(squared_lengths) + np.full(len(covariance), 1e-100)
-    variances, axes = np.linalg.eigh(covariance / np.outer(lengths, lengths))
-    seen = variances > max(1e-9, 1e-5 * variances[-1])
-    return axes * seen / np.sqrt(np.where(seen, variances, 1)) / lengths[:, None]
+    """W, with W Wᵀ the inverse of the covariance as far as it can be told from zero; or a stack of them."""
+    lengths = (np.sqrt(squared_lengths) + np.full(covariance.shape[:-1], 1e-100))[..., None]
+    variances, axes = np.linalg.eigh(covariance / (lengths * lengths.swapaxes(-1, -2)))
+    seen = variances > np.maximum(1e-9, 1e-5 * variances[..., -1:])
+    return axes * (seen / np.sqrt(np.where(seen, variances, 1)))[..., None, :] / lengths

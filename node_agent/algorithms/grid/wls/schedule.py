@@ -59,8 +59,10 @@ class Backlog:
                 del memory.results[old]
 
     def schedule(self, begun: bool) -> Schedule:
-        """`begun` adds what the root needs to know of the scan in hand."""
+        """`begun` adds what the root needs to know of the scan in hand. Those of a batch do not wait."""
         data, memory, waiting = self.data, self.memory, self.waiting()
+        if memory.batch_scans:
+            waiting = waiting[~np.isin(waiting, memory.batch_scans, kind="table")]
         newest = memory.results.get(memory.newest)
         members = [newest.outcome.members if newest else 0]
         own = Schedule([memory.setup.scan] if begun else [], waiting[:2].tolist(), memory.newest, members)

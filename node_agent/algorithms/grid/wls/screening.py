@@ -6,11 +6,13 @@ by a change of tap. Any wrong status lies in the span of the first three.
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import PF, AreaData, is_angle
+from node_agent.algorithms.grid.maths.data import is_angle
 from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, MeterModel, Scan
+from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.algorithms.grid.wls.memory import AreaMemory, rejected_rows
 from node_agent.algorithms.grid.wls.messages import (
@@ -24,41 +26,31 @@ from node_agent.algorithms.grid.wls.messages import (
 from node_agent.arrays import Floats, Ints
 
 BRANCH_COLUMNS = 4
-HINT_SIGMAS = 3.0  # a reading below this shows nothing
-HINT_MARGIN = 1.3  # how far below the threshold a normalised residual is still a hint
 LINES, TRANSFORMERS = 8, 2  # candidates from each area
 
 
-def hinted_branches(data: AreaData, rows: Ints, readings: Floats, residuals: Floats) -> Ints:
-    """The branches whose meters all read nothing, though the estimate has a flow at one of these rows.
+class Columns(NamedTuple):
+    """A matrix, by the few of an area's rows that are not zero."""
 
-    `readings` (all rows) and `residuals` (these rows) are in sigmas. A lightly loaded line can trip without
-    making any one measurement a suspect.
-    """
-    own = readings[rows]
-    rows = rows[(data.kind[rows] // 2 == PF // 2) & (abs(own) < HINT_SIGMAS) & (abs(own - residuals) > 2)]
-    if not len(rows):
-        return rows
-    flowing = data.terminal[(abs(readings) > HINT_SIGMAS) & ~is_angle(data.kind)] // 2
-    return np.setdiff1d(data.terminal[rows] // 2, flowing)
+    rows: Ints
+    values: Floats
 
 
-def screen(memory: AreaMemory, linear: Linearisation, scan: Scan, threshold: float, wild: int) -> Screening:
-    data, residual, redundancy = linear.model.data, linear.residual, memory.redundancy
+def screen(
+    memory: AreaMemory, linear: Linearisation, scan: Scan, redundancy: Floats, threshold: float
+) -> Screening:
+    data, residual = linear.model.data, linear.residual
     used = scan.sigma < np.inf
     score = np.where(redundancy > CRITICAL, residual**2 / np.maximum(redundancy, CRITICAL), 0)
     large = np.flatnonzero(score > threshold**2)
     memory.suspect = data.channel[large]
-    found = Screening(float(redundancy[used].sum()), forecasts=int((data.pseudo & used).sum()), wild=wild)
-    worst = large[np.lexsort((data.channel[large], -score[large]))[:MAX_SUSPECTS]]
-    found.suspects = [
-        SuspectMeter(float(score[row]), int(data.channel[row]), int(data.branch[at // 2]) if at >= 0 else -1)
-        for row, at in zip(worst, data.terminal[worst], strict=True)
-    ]
-    notable = np.flatnonzero(score > max(0, threshold - HINT_MARGIN) ** 2)
-    hinted = hinted_branches(data, notable, scan.value / scan.sigma, residual[notable])
-    if len(large) or len(hinted):
-        found.candidates = _candidates(linear, scan, redundancy, large, hinted)
+    found = Screening(float(redundancy[used].sum()), forecasts=int((data.pseudo & used).sum()))
+    worst = large[np.lexsort((data.channel[large], -score[large], data.pseudo[large]))[:MAX_SUSPECTS]]
+    branch = np.append(data.branch, -1)[data.terminal[worst] // 2] if len(worst) else worst
+    described = score[worst], data.channel[worst], branch, data.pseudo[worst]
+    found.suspects = list(map(SuspectMeter, *(each.tolist() for each in described)))
+    if len(large):
+        found.candidates = _candidates(linear, scan, redundancy, large)
     if len(linear.model.pattern.angles):
         rejected = rejected_rows(data, memory.setup)
         good = np.unique(data.at[is_angle(data.kind) & used])
@@ -72,7 +64,8 @@ def merge(total: Screening, child: Screening) -> None:
     total.good_angles += child.good_angles
     total.bad_angles += child.bad_angles
     total.wild += child.wild
-    total.suspects = sorted(total.suspects + child.suspects, key=lambda one: (-one.score, one.channel))[
+    suspects = total.suspects + child.suspects
+    total.suspects = sorted(suspects, key=lambda one: (one.is_forecast, -one.score, one.channel))[
         :MAX_SUSPECTS
     ]
     candidates = {one.branch: one for one in total.candidates}
@@ -87,7 +80,7 @@ def merge(total: Screening, child: Screening) -> None:
 
 
 def _candidates(
-    linear: Linearisation, scan: Scan, redundancy: Floats, suspects: Ints, hinted: Ints
+    linear: Linearisation, scan: Scan, redundancy: Floats, suspects: Ints
 ) -> list[BranchCandidate]:
     """The branches whose rows' residuals look most like a flow that the model has wrong."""
     model = linear.model
@@ -106,14 +99,12 @@ def _candidates(
     ]
     shown, idle = _meters(model, scan).T
     plausible = np.where(model.conducting, shown == 0, (shown > 0) | (idle == 0))  # as a wrong status
-    chosen = [hinted[:LINES]]
-    if len(suspects):
-        chosen += [
-            ranked[:2],
-            ranked[plausible[ranked]][:LINES],
-            ranked[topology.ratio[ranked] > 0][:TRANSFORMERS],
-            _switches(model, scan, suspects),
-        ]
+    chosen = [
+        ranked[:2],
+        ranked[plausible[ranked]][:LINES],
+        ranked[topology.ratio[ranked] > 0][:TRANSFORMERS],
+        _switches(model, scan, suspects),
+    ]
     return [
         BranchCandidate(
             float(score[at]),
@@ -149,28 +140,36 @@ def _meters(model: MeterModel, scan: Scan) -> Ints:
 
 def columns(
     linear: Linearisation, scan: Scan, channels: list[int], branches: list[int]
-) -> tuple[Floats, Floats]:
-    """The columns (rows, columns) as far as they are in this area's rows, and the evidence on each branch."""
-    model = linear.model
-    data, pattern, meters = model.data, model.pattern, _meters(model, scan)
-    of_branches = np.zeros((pattern.rows, len(branches), BRANCH_COLUMNS))
-    evidence = np.zeros((len(branches), BRANCH_COLUMNS + 2))
-    for index, branch in zip(*np.nonzero(np.array(branches)[:, None] == data.branch), strict=True):
-        terms = np.flatnonzero(pattern.term // 2 == branch)
-        rows, currents = pattern.term_row[terms], _currents(linear, branch)[pattern.term[terms] % 2]
-        of_branches[rows, index] = ((linear.by_phasor * linear.scale)[rows, None] * currents).real
-        evidence[index] = *(of_branches[rows, index] ** 2).sum(axis=0), *meters[branch]
-    of_meters = data.channel[:, None] == np.array(channels, np.int64)
-    return np.hstack([of_meters, of_branches.reshape(pattern.rows, len(branches) * BRANCH_COLUMNS)]), evidence
+) -> tuple[Columns, Floats]:
+    """The columns as far as they are in this area's rows, and the evidence on each branch."""
+    model, evidence = linear.model, np.zeros((len(branches), BRANCH_COLUMNS + 2))
+    data, pattern = model.data, model.pattern
+    meter, of_meter = np.nonzero(data.channel[:, None] == np.array(channels, np.int64))
+    of_branch, branch = np.nonzero(np.array(branches, np.int64)[:, None] == data.branch)
+    which, terms = np.nonzero(branch[:, None] == pattern.term // 2) if len(branch) else (branch, branch)
+    touched = pattern.term_row[terms]
+    rows, place = np.unique(np.append(meter, touched), return_inverse=True)
+    values = np.zeros((len(rows), len(channels) + len(branches) * BRANCH_COLUMNS))
+    values[place[: len(meter)], of_meter] = 1
+    if len(branch):
+        currents = _currents(linear, branch)[which, pattern.term[terms] % 2]
+        at = len(channels) + BRANCH_COLUMNS * of_branch[which, None] + np.arange(BRANCH_COLUMNS)
+        values[place[len(meter) :, None], at] = (
+            (linear.by_phasor * linear.scale)[touched, None] * currents
+        ).real
+        evidence[:, :BRANCH_COLUMNS] = (
+            (values[:, len(channels) :] ** 2).sum(axis=0).reshape(-1, BRANCH_COLUMNS)
+        )
+        evidence[of_branch, BRANCH_COLUMNS:] = _meters(model, scan)[branch]
+    return Columns(rows, values), evidence
 
 
-def _currents(linear: Linearisation, branch: int) -> Floats:
-    """(2, BRANCH_COLUMNS): the changes of current at the branch's two ends."""
-    model = linear.model
-    admittance, voltage = model.branches[branch], linear.voltage[model.pattern.across[branch]]
-    series = (
-        np.array([1, -np.exp(1j * np.diff(model.data.start[model.pattern.ends[branch]])[0])]) * voltage[0]
-    )
-    by_tap = np.array([0, 1] if branch in model.data.tapped_at_to else [-1, 0])  # d log(scale) / d log(ratio)
-    tap = (admittance * (by_tap[:, None] + by_tap)) @ voltage
-    return np.column_stack([series, 1j * series, admittance @ voltage, tap])
+def _currents(linear: Linearisation, branches: Ints) -> Complexes:
+    """(branches, 2, BRANCH_COLUMNS): the changes of current at their two ends."""
+    model, data = linear.model, linear.model.data
+    admittance, voltage = model.branches[branches], linear.voltage[model.pattern.across[branches], None]
+    start = data.start[model.pattern.ends[branches], None]
+    series = np.exp(1j * (start - start[:, :1])) * [[1], [-1]] * voltage[:, :1]
+    by_tap = np.isin(branches, data.tapped_at_to)[:, None] + np.array([-1, 0])  # d log(scale) / d log(ratio)
+    tap = (admittance * (by_tap[:, :, None] + by_tap[:, None])) @ voltage
+    return np.concatenate([series, 1j * series, admittance @ voltage, tap], axis=2)

@@ -1,0 +1,53 @@
+"""What an area says of a finished snapshot, beside its voltages."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from node_agent.algorithms.grid.maths.model import MeterModel
+from node_agent.algorithms.grid.maths.observability import TRACE, undetermined_flows
+from node_agent.algorithms.grid.wls import downdate
+from node_agent.algorithms.grid.wls.equations import Equations
+from node_agent.algorithms.grid.wls.islands import failed_voltmeters, may_be_dead
+from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, own_findings, rejected_rows
+from node_agent.algorithms.grid.wls.messages import BranchFinding, ScanOutcome
+from node_agent.arrays import Floats, Mask
+
+
+def diagnose(equations: Equations, memory: AreaMemory, outcome: ScanOutcome) -> Diagnostics:
+    model, (errors, redundancy) = equations.model(memory.setup), downdate.covariances(memory, equations)
+    data, setup, topology, ends = model.data, memory.setup, model.topology, model.pattern.ends
+    cut = topology.closed & (topology.dead[ends].sum(axis=1) == 1)  # as only voltmeters show
+    failed, doubt = failed_voltmeters(data, setup), abs(memory.probe) > TRACE
+    if len(beside := np.append(ends[cut], data.at[failed])):
+        doubt[: len(data.bus)] |= may_be_dead(data, setup, model.conducting, beside)[:, None]
+    unknown = (undetermined_flows(memory.probe, *ends.T) | doubt[ends, 0].any(axis=1)) & model.conducting
+    unknown[data.switches] |= doubt[len(data.bus) :].any(axis=1)
+    findings = own_findings(data, setup)
+    unknown[[each.branch for each in findings if each.fault == "model"]] = True
+    findings += [BranchFinding(branch, "open") for branch in np.flatnonzero(cut).tolist()]
+    doubted = [channel for channel, _ in setup.assumptions.doubted if channel in data.channel]
+    suspect = sorted({*memory.suspect.tolist(), *doubted}) if outcome.status.sound else []
+    return Diagnostics(
+        topology=replace(topology, closed=topology.closed & ~cut),
+        findings=[each for each in findings if outcome.status.sound or each.fault == "model"],
+        errors=_widened(errors, model, memory, outcome, doubt),
+        unknown_flows=np.flatnonzero(unknown),
+        dropped=setup.dropped,
+        redundancy=redundancy,
+        rejected=data.channel[np.append(rejected_rows(data, setup), failed)],
+        suspect=np.array(suspect, np.int64),
+        rival_branches=[each.branch for each in outcome.rivals if each.branch in data.branch],
+        blind=bool(doubt[: data.owned].any()),
+    )
+
+
+def _widened(
+    errors: Floats, model: MeterModel, memory: AreaMemory, outcome: ScanOutcome, doubt: Mask
+) -> Floats:
+    if outcome.rivals:
+        apart = [abs(memory.state - memory.rivals[rival.place]) for rival in outcome.rivals]
+        errors = np.hypot(errors, np.max(apart, axis=0))
+    errors = errors * ~model.unused_points[:, None]
+    errors[model.topology.references, 1] = 0
+    errors[doubt[:, 0]], errors[doubt[:, 1], 1] = np.nan, np.nan
+    return errors
