@@ -108,7 +108,7 @@ class Examination:
         return moves.clip(-LONGEST_TAP_MOVE, LONGEST_TAP_MOVE), float(moves @ self._residuals.value[at])
 
     def _culprits(self, worst: int) -> list[int]:
-        """The plainest error in the best explanation of a residual, and then all that could take its place."""
+        """The plainest error in the best explanation of a residual, and all that could take its place."""
         residuals, count = self._residuals, len(self._suspects)
         score = residuals.scores(count)[worst]
         explanations = residuals.explanations(
