@@ -108,11 +108,7 @@ def _seconds(column: TimeColumn, day_first: bool | None, lenient: bool) -> tuple
         raise InputError(
             column.problem(0, "has no date, and the times pass midnight; name a date column too")
         )
-    if (
-        are_numbers
-        and "dat" in column.name.lower()
-        and 30_000 < np.nanmin(values) <= np.nanmax(values) < 70_000
-    ):
+    if are_numbers and _are_spreadsheet_days(column.name, values[np.isfinite(values)]):
         return ((values - _SPREADSHEET_1970) * 86_400).round(3), False
     unit = times.unix_unit(float(np.nanmedian(values))) if are_numbers else 1.0
     return values / (unit or 1.0), unit is None
@@ -136,6 +132,13 @@ def _at_once(texts: list[str], are_numbers: bool, day_first: bool | None) -> Flo
             if all(abs(times.parse_time(texts[at], day_first) - values[at]) < 1e-5 for at in checked):
                 return values
     return np.full(len(texts), np.nan)
+
+
+def _are_spreadsheet_days(name: str, values: Floats) -> bool:
+    """The years 1982 to 2091, under a name that says so, or with long fractions that make whole seconds."""
+    seconds, has_long_fractions = values * 86_400, (abs(values - values.round(4)) > 1e-7).any()
+    are_times = has_long_fractions and (abs(seconds - seconds.round()) < 0.01).all()
+    return bool(("dat" in name.lower() or are_times) and ((values > 30_000) & (values < 70_000)).all())
 
 
 def _are_compact_dates(sample: list[str]) -> bool:

@@ -90,9 +90,15 @@ def test_bad_times(load, cells, message):
         load("at,t\n" + "".join(f"{cell},1\n" for cell in cells), columns=["t"], time_column="at")
 
 
-def test_a_spreadsheets_day_numbers(load):
-    readings = load("date,t\n45334.9791666667,1\n", columns=["t"], time_column="date")
+@pytest.mark.parametrize("name", ["date", "time"])
+def test_a_spreadsheets_day_numbers(load, name):
+    readings = load(f"{name},t\n45334.9791666667,1\n", columns=["t"], time_column=name)
     assert (readings.times[0].tolist(), readings.is_counter) == (SECONDS[:1], False)
+
+
+@pytest.mark.parametrize("seconds", ["45334.25", "45334.123456"])
+def test_seconds_since_midnight_are_no_day_numbers(load, seconds):
+    assert load(f"time,t\n{seconds},1\n", columns=["t"], time_column="time").is_counter
 
 
 def test_a_counter_orders_each_node_before_every_thins_it(load):
