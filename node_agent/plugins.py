@@ -16,10 +16,11 @@ from node_agent.errors import InputError, in_words
 class Plugin(NamedTuple):
     module: ModuleType
     sources: dict[Path, bytes]  # its own file first, then those that it imported from its folder
-    helpers: list[str]  # the module names of the latter
 
 
+_NEVER_BESIDE = ("__main__", "consensor", "node_agent", "orchestrator", "broker")
 _loaded: dict[Path, Plugin] = {}
+_helpers: set[str] = set()  # the modules that plug-ins brought in
 
 
 def load_plugin(path: Path) -> Plugin:
@@ -29,45 +30,53 @@ def load_plugin(path: Path) -> Plugin:
         return known
     if not (path.is_file() and path.suffix == ".py"):
         raise InputError(f"{path}: no such Python file")
-    for name in (name for plugin in _loaded.values() for name in plugin.helpers):
-        sys.modules.pop(name, None)  # it may have changed, or this plug-in may have its own of that name
-    code, before = path.read_bytes(), set(sys.modules)
+    code = path.read_bytes()
     module = ModuleType(f"consensor_plugin_{hashlib.sha256(bytes(path) + code).hexdigest()[:12]}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     try:
-        with _importing_from(path.parent):
+        with importing_from(path.parent) as files:
             exec(compile(code, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        for name in _helpers(path.parent, before | {module.__name__}):
-            del sys.modules[name]
         raise InputError(f"{path}: the plug-in failed to load: {in_words(error)}") from error
-    helpers = _helpers(path.parent, before | {module.__name__})
-    sources = {path: code} | {file: file.read_bytes() for file in helpers.values()}
-    _loaded[path] = Plugin(module, sources, list(helpers))
+    _loaded[path] = Plugin(module, {path: code} | {file: file.read_bytes() for file in files})
     return _loaded[path]
 
 
 @contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """No bytecode is written, since Python would take it for current after an edit in the same second."""
+def importing_from(folder: Path) -> Iterator[list[Path]]:
+    """Import from this folder afresh, as an agent would. Afterwards the list holds the files that it took.
+
+    No bytecode is written, since Python would take it for current after an edit in the same second.
+    """
     if "consensor" not in sys.modules and importlib.util.find_spec("consensor") is None:  # on a device
         sys.modules["consensor"] = importlib.import_module("node_agent.public")
+    while _helpers:  # this folder may have its own of that name
+        sys.modules.pop(_helpers.pop(), None)
+    users_own, files = {name: sys.modules.pop(name) for name in _modules_in(folder)}, list[Path]()
     wrote, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.append(str(folder))
     importlib.invalidate_caches()
     try:
-        yield
+        yield files
     finally:
         sys.path.remove(str(folder))
-        sys.dont_write_bytecode = wrote
+        sys.dont_write_bytecode, found = wrote, _modules_in(folder)
+        files += found.values()
+        _helpers.update(found.keys() - users_own.keys())
+        sys.modules.update(users_own)
 
 
-def _helpers(folder: Path, before: set[str]) -> dict[str, Path]:
-    """The files of the modules that have been imported from this folder since `before`."""
-    found = {}
-    for name in sorted(sys.modules.keys() - before):
-        top, file = name.partition(".")[0], Path(getattr(sys.modules[name], "__file__", None) or "")
-        beside = file == folder / f"{top}.py" or file.is_relative_to(folder / top)
-        if beside and top not in before and top not in ("consensor", "orchestrator") and file.suffix == ".py":
-            found[name] = file
+def _modules_in(folder: Path) -> dict[str, Path]:
+    """The files of the modules that have been imported from this folder, unless it holds installed ones."""
+    if folder.name in ("site-packages", "dist-packages"):
+        return {}
+    home = folder.absolute()
+    found, tops = {}, {entry.name.removesuffix(".py") for entry in folder.iterdir()}.difference(_NEVER_BESIDE)
+    for name in sorted(name for name in list(sys.modules) if name.partition(".")[0] in tops):
+        top, file = (
+            name.partition(".")[0],
+            Path(getattr(sys.modules[name], "__file__", None) or "").absolute(),
+        )
+        if file.suffix == ".py" and (file == home / f"{top}.py" or file.is_relative_to(home / top)):
+            found[name] = folder / file.relative_to(home)
     return found

@@ -4,6 +4,7 @@ The script itself cannot serve: loading it would run it again, and a notebook ha
 """
 
 import ast
+import importlib
 import inspect
 import linecache
 import math
@@ -19,16 +20,21 @@ from typing import Any
 import numpy as np
 
 from node_agent.errors import InputError
+from node_agent.plugins import importing_from
 
 _OURS = ("consensor", "node_agent", "orchestrator")
 
 
-def source_of(classes: Iterable[type]) -> str:
-    """Raises `InputError` if a part has no source, or is a value that cannot be written as code."""
+def plugin_of(classes: Iterable[type], name: str) -> dict[Path, bytes]:
+    """A plug-in of this name, and the user's own modules that it imports, by their paths beside it.
+
+    Raises `InputError` if a part has no source, or is a value that cannot be written as code.
+    """
     writer = _Writer()
     for one in classes:
         writer.define(one.__name__, one, _scope_of(one))
-    return "\n".join(["from __future__ import annotations", *writer.statements, ""])
+    code = "\n".join(["from __future__ import annotations", *writer.statements, ""])
+    return writer.helpers | {Path(name): code.encode()}
 
 
 def is_installed(module_name: str) -> bool:
@@ -45,6 +51,7 @@ def is_installed(module_name: str) -> bool:
 class _Writer:
     def __init__(self) -> None:
         self.statements: list[str] = []
+        self.helpers: dict[Path, bytes] = {}
         self._defined: dict[str, object] = {}
 
     def define(self, name: str, value: object, scope: dict[str, object]) -> None:
@@ -66,9 +73,9 @@ class _Writer:
     def _import(self, name: str, module: ModuleType) -> None:
         if not is_installed(module.__name__) and module.__file__:
             depth = module.__name__.count(".") + hasattr(module, "__path__")
-            self.statements.append(
-                f"import sys; sys.path.append({str(Path(module.__file__).parents[depth])!r})"
-            )
+            with importing_from(folder := Path(module.__file__).parents[depth]) as files:
+                importlib.import_module(module.__name__)
+            self.helpers |= {file.relative_to(folder): file.read_bytes() for file in files}
         self.statements.append(f"import {module.__name__} as {name}")
 
     def _copy(self, name: str, value: type | FunctionType, outer: dict[str, object]) -> None:

@@ -22,7 +22,8 @@ from node_agent.algorithm import Algorithm
 from node_agent.arrays import Plain
 from node_agent.custom_problem import CustomProblem
 from node_agent.errors import InputError
-from orchestrator.scenario.exporting import source_of
+from node_agent.plugins import load_plugin
+from orchestrator.scenario.exporting import plugin_of
 
 if TYPE_CHECKING:
     import networkx
@@ -62,7 +63,16 @@ class Inputs:
         return (results / FOLDER / Path(value).name).as_posix() if held else value
 
     def patterns(self) -> list[str]:
-        return [f"{FOLDER}/{file.name}" for file in self.folder.glob("*")]
+        files = (file.relative_to(self.folder) for file in self.folder.rglob("*") if file.is_file())
+        return [(FOLDER / file).as_posix() for file in files]
+
+
+def with_problem_table(table: Mapping[str, object]) -> Mapping[str, object]:
+    """A `CustomProblem` becomes a table, whose `file` is its class until that is written."""
+    if not isinstance(problem := table.get("problem"), CustomProblem):
+        return table
+    keys = {"kind": _name_of(type(problem)), "file": type(problem), **msgspec.to_builtins(problem)}
+    return {**table, "problem": keys}
 
 
 @contextmanager
@@ -72,7 +82,7 @@ def written(
     network: object = None,
     algorithms: Sequence[AlgorithmChoice] | None = None,
 ) -> Iterator[Inputs]:
-    """The three may also stand in the table itself, and its `problem` may be a `CustomProblem`."""
+    """The three may also stand in the table itself."""
     with tempfile.TemporaryDirectory(prefix="consensor-") as temporary:
         inputs = Inputs(dict(table), Path(temporary).resolve())
         try:
@@ -92,16 +102,15 @@ def written(
 
 def _write(inputs: Inputs, data: object, network: object, algorithms: object) -> None:
     table, own_tables = inputs.table, list[Plain]()
-    if isinstance(problem := table.get("problem"), CustomProblem):
-        table["problem"] = {"kind": _name_of(type(problem)), **msgspec.to_builtins(problem)}
-        own_tables.append(table["problem"])
-        inputs.classes.append(type(problem))
-    if isinstance(problem := table.get("problem"), Mapping):
-        data = (
-            problem.get("data") if data is None and not isinstance(problem.get("data"), str | Path) else data
-        )
+    if isinstance(problem := table.get("problem"), dict):
+        table["problem"] = problem = dict(problem)
+        if isinstance(problem.get("file"), type):
+            inputs.classes.append(problem.pop("file"))
+            own_tables.append(problem)
+        if data is None and not isinstance(problem.get("data"), str | Path):
+            data = problem.get("data")
         if data is not None:
-            table["problem"] = _with_data(own_tables[0] if own_tables else dict(problem), data, inputs.folder)
+            _add_data(problem, data, inputs.folder)
     if network is None and not isinstance(table.get("network", {}), Mapping):
         network = table.pop("network")
     if network is not None:
@@ -116,15 +125,16 @@ def _write(inputs: Inputs, data: object, network: object, algorithms: object) ->
         _write_code(inputs, own_tables)
 
 
-def _with_data(problem: Plain, data: "Data", folder: Path) -> Plain:
+def _add_data(problem: Plain, data: "Data", folder: Path) -> None:
     from orchestrator.data.memory import save_in_memory
 
     if isinstance(data, str | Path):
         problem["data"] = str(Path(data).resolve())
-        return problem
+        return
     if str(problem.get("kind")).lower() == "grid":
         problem.pop("data", None)
-        return problem | {"measurements": save_in_memory(data, folder / DATA)["data"]}
+        problem["measurements"] = save_in_memory(data, folder / DATA)["data"]
+        return
     target = [problem["target"]] if problem.get("target") else []
     names = [*problem.get("columns", ()), *target] if problem.get("columns") else []
     if (
@@ -140,7 +150,6 @@ def _with_data(problem: Plain, data: "Data", folder: Path) -> Plain:
         problem |= _frame_keys(problem, data)
     if target and not isinstance(problem.get("columns"), str):
         problem["columns"] = [name for name in problem.get("columns", ()) if name not in target]
-    return problem
 
 
 def _frame_keys(problem: Plain, frame: "pandas.DataFrame") -> Plain:
@@ -226,7 +235,10 @@ def _name_of(kind: type) -> str:
 
 def _write_code(inputs: Inputs, own_tables: list[Plain]) -> None:
     try:
-        (inputs.folder / CODE).write_text(source_of(inputs.classes), encoding="utf-8")
+        for path, code in plugin_of(inputs.classes, CODE).items():
+            (inputs.folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (inputs.folder / path).write_bytes(code)
+        load_plugin(inputs.folder / CODE)  # a module of the user's may need more than code beside it
     except InputError as error:
         inputs.unwritten = f"{error}; put the class in a file, and name that as its `file`"
         return

@@ -131,11 +131,10 @@ def with_objects(
     document: Document, overrides: Mapping[str, object], **objects: Any
 ) -> Iterator[tuple[Document, Inputs]]:
     """The document with its overrides, and with files in the place of `objects` and of any that it holds."""
-    problem_is_object = not isinstance(document.table.get("problem", {}), Mapping)
-    inside = ("algorithms.", "problem.") if problem_is_object else "algorithms."
-    later = {key: value for key, value in overrides.items() if key.startswith(inside)}
+    later = {key: value for key, value in overrides.items() if key.startswith("algorithms.")}
     first = {key: value for key, value in overrides.items() if key not in later}
-    with in_memory.written(overridden(document.table, first, document.folder), **objects) as inputs:
+    table = overridden(in_memory.with_problem_table(document.table), first, document.folder)
+    with in_memory.written(table, **objects) as inputs:
         yield document._replace(table=overridden(inputs.table, later, document.folder)), inputs
 
 

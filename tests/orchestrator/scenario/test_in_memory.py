@@ -1,5 +1,6 @@
 """Frames, graphs and objects give what their files would, on any runner, and are saved with the results."""
 
+import importlib
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 import consensor
 from consensor import Message, NodeAlgorithm, Report, SumOfCosts
+from node_agent.plugins import load_plugin
 
 AVERAGE = {"problem": {"kind": "average"}}
 FRAME = pd.DataFrame({"node": ["north", "south", "north", "east"], "t": [0.1, 1 / 3, 2.0, 7.0], "note": "ok"})
@@ -178,3 +180,39 @@ class Centre(consensor.SumOfCosts, frozen=True, kw_only=True):
 def test_generated_rows_give_an_unknown_for_each_column():
     result = consensor.run({"problem": Centre(), "network": {"nodes": 4}})[0]
     assert result.estimate["solution"] == pytest.approx([1.5] * 3)
+
+
+def test_a_problem_object_takes_a_tables_keys_as_overrides():
+    frame = pd.DataFrame({"site": [1, 2], "y": [1.0, 3.0], "u": [5.0, 7.0]})
+    keys = {"problem.node_column": "site", "problem.target": "y", "problem.dimension": 2}
+    result = consensor.run({"problem": Centre()}, data=frame, overrides=keys)[0]
+    assert result.estimate["solution"] == pytest.approx([6, 2])
+
+
+SHIFTED = """
+import consensor, numpy, own_tools
+
+class Shifted(consensor.SumOfCosts, frozen=True, kw_only=True):
+    name = "shifted"
+    def generate(self, nodes, random): return numpy.zeros((nodes, 1, 1))
+    def loss(self, x, data): return (x - own_tools.SHIFT) @ (x - own_tools.SHIFT) / 2
+    def gradient(self, x, data): return x - own_tools.SHIFT
+"""
+
+
+def test_modules_that_a_notebook_has_imported_already_go_with_its_code(tmp_path, monkeypatch):
+    (work := tmp_path / "work").mkdir()
+    (work / "own_constants.py").write_text("SHIFT = 4.0")
+    (work / "own_tools.py").write_text("from own_constants import SHIFT")
+    (work / "own_problem.py").write_text(SHIFTED)
+    with monkeypatch.context() as notebook:
+        notebook.syspath_prepend(work)
+        module = importlib.import_module("own_problem")
+        names = {file.name for file in load_plugin(work / "own_problem.py").sources}
+        consensor.run({"problem": module.Shifted(), "network": {"nodes": 2}}, out=tmp_path / "out")
+        assert sys.modules["own_tools"] is module.own_tools
+    for name in names:
+        del sys.modules[name.removesuffix(".py")]
+    assert names == {"own_problem.py", "own_tools.py", "own_constants.py"}
+    shutil.rmtree(work)
+    assert consensor.run(tmp_path / "out/scenario.toml")[0].estimate["solution"] == pytest.approx([4])
