@@ -13,6 +13,7 @@ from node_agent.data.alerts import Alert, Kind
 from node_agent.data.baseline import LEAST_ROWS, NetworkModel
 from node_agent.data.plan import StreamPlan
 from node_agent.data.sensor import ScreenedSensor, StreamClock
+from node_agent.data.sketch import Update
 from node_agent.data.summary import Summary
 from node_agent.data.tracker import Influence, Tracker, rate_of, scale_of
 from node_agent.data.window import BlockSums
@@ -80,6 +81,15 @@ class Feed(ScreenedSensor):
             own.rate = self._rate()
         return own
 
+    def sketch_update(self) -> Update:
+        """After `tell`, while the tracker has a forecast."""
+        forecast, network, state = self.tracker.forecast, self.tracker.network, self.state
+        assert forecast
+        assert network
+        reading = not (self.at_rest or state.silent or self.stuck or self.left_out)
+        until, gap = self.clock.now + forecast.horizon, state.usual_gap if reading else 0.0
+        return forecast.offer(self.window, self.left_out, until, gap, self._plan, network)
+
     def hear(
         self,
         network: Summary,
@@ -111,8 +121,10 @@ class Feed(ScreenedSensor):
         return slack if self._plan.replay else min(slack, 1.0)
 
     def lead(self) -> Floats | float:
-        """How far the network's trend has taken its mean since the last refresh."""
+        """How far the estimate has gone since the last refresh, along its course or a mean's trend."""
         tracker = self.tracker
+        if tracker.forecast and tracker.forecast.course:
+            return tracker.forecast.course.at(self.clock.now - tracker.since)
         if tracker.network is None or not tracker.network.rate.any():
             return 0.0
         most = self._plan.window if self._plan.replay else REFRESH_S
@@ -130,6 +142,8 @@ class Feed(ScreenedSensor):
             return True
         if self.left_out:  # now and then, to see whether it fits again
             return len(tracker.told) > 0 or window.changes - tracker.told_changes > len(window)
+        if tracker.forecast and tracker.forecast.course:
+            return tracker.forecast.has_strayed(window, self.clock.now - tracker.since)
         if window.changes == tracker.told_changes and tracker.own and tracker.own.rows == len(window):
             return state.silent and bool(tracker.own.rate.any())
         if state.readings < tracker.pause_until and not state.silent:

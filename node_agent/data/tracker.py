@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats
+from node_agent.data.forecast import Forecast
 from node_agent.data.plan import StreamPlan
 from node_agent.data.summary import Summary
 from node_agent.data.window import BlockSums, Window
@@ -22,8 +23,8 @@ from node_agent.data.window import BlockSums, Window
 #: The summed influence of some rows, given the parameters that the last refresh brought.
 Influence = Callable[[Floats, Floats], Floats]
 
-#: How far a reading that comes or goes is taken to pull, at most, in planning when to look again.
-PULL = 2.0
+#: The most influence that a reading is taken to have as it comes or goes, in planning when to look again.
+MOST_INFLUENCE = 2.0
 #: A trend is measured on this share of the window at each end, and must stand this clear of the noise.
 ENDS, CLEAR = 1 / 32, 4.0
 #: The root aims at a lag of this share of the tolerance at the moment of a refresh.
@@ -46,10 +47,11 @@ class Tracker(msgspec.Struct):
     # What the network made of it.
     network: Summary | None = None
     parameters: Floats = NO_VALUES
-    pull: Floats = NO_VALUES  # the summed influence of `told`
+    told_influence: Floats = NO_VALUES
     since: float = 0.0  # the time from which the network's rate counts
     exact: bool = True  # the estimate is that of all nodes' answers, not just near it
     suspect: bool = False
+    forecast: Forecast | None = None  # while the node sends sketches of its window
     shelf_life: float = math.inf  # how long the window's exact answer stays within the tolerance of itself
     # Since then.
     look_within: int = ALWAYS  # changes, where the estimate forgets sooner than the window does
@@ -68,7 +70,7 @@ class Tracker(msgspec.Struct):
 
     def hear(self, network: Summary, parameters: Floats, influence: Influence) -> None:
         self.network, self.parameters, self.since = network, parameters, self.told_at
-        self.pull = influence(parameters, self.told) if len(parameters) and self.own else NO_VALUES
+        self.told_influence = influence(parameters, self.told) if len(parameters) and self.own else NO_VALUES
         self.waiting = self.exceeded = False
         self.look_after = self.told_changes + 1
 
@@ -91,13 +93,18 @@ class Tracker(msgspec.Struct):
     ) -> bool:
         """A trend moves the estimate on while the window waits `gap` for its next reading."""
         own, network = self.own, self.network
-        if own is None or network is None or not len(self.pull) or bool(own.rows) != bool(len(window)):
+        if (
+            own is None
+            or network is None
+            or not len(self.told_influence)
+            or bool(own.rows) != bool(len(window))
+        ):
             return True
-        pull = partial(influence, self.parameters)
-        forgets = self.look_within < ALWAYS  # so that a row's pull depends on its place
+        summed = partial(influence, self.parameters)
+        forgets = self.look_within < ALWAYS  # so that a row's influence depends on its place
         change = (
-            pull(window.rows) if forgets else sums.over(window, pull, self.parameters.tobytes())
-        ) - self.pull
+            summed(window.rows) if forgets else sums.over(window, summed, self.parameters.tobytes())
+        ) - self.told_influence
         if own.rate.any():  # only a mean has a rate
             foreseen = own.rows * own.rate + (len(window) - own.rows) * network.rate
             change = change - np.outer(
@@ -106,7 +113,9 @@ class Tracker(msgspec.Struct):
         share = (own.rows + network.rows / max(network.nodes, 1)) / 2
         room = network.slack * tolerance * share - np.abs(change).max()
         self.look_after = (
-            window.changes + max(int(min(room / PULL, own.rows / 4, self.look_within)), 1) if room > 0 else 0
+            window.changes + max(int(min(room / MOST_INFLUENCE, own.rows / 4, self.look_within)), 1)
+            if room > 0
+            else 0
         )
         self.exceeded = not room > 0
         return self.exceeded

@@ -51,7 +51,6 @@ class StreamedProblem(Problem):
                 )
             extra = kind.extra_columns(table)
             readings = self.readings = load_readings(table, scenario.folder, extra, keep_invalid=True)
-            self.node_ids, self.rows_used, self.skipped = readings.nodes, readings.rows_used, readings.skipped
             columns = [*readings.columns, *extra]
         self._model, self._valid = kind(table, scenario.folder, columns), table.valid
         self.default_nodes = self._model.default_nodes

@@ -76,3 +76,35 @@ def test_a_regression_follows_a_slope_that_turns(tmp_path, more):
         np.testing.assert_allclose(settled(fleet, "coefficients"), 2, atol=0.03)
         feed(fleet, 100, line(-2))
         np.testing.assert_allclose(settled(fleet, "coefficients"), -2, atol=0.03)
+
+
+@pytest.mark.slow
+def test_a_fleet_follows_a_smooth_mixture_through_a_restart(tmp_path):
+    """Two nodes are in one room, and the third in another, so the components are the rooms."""
+    problem, random = 'kind = "mixture", columns = ["t"], components = 2', np.random.default_rng(4)
+    with MemoryFleet(tmp_path, scenario(3, problem, 'stream = { window = "120s" }')) as fleet:
+        fleet.start()
+        log = []
+
+        def draw(node):
+            now = fleet.clock.time()
+            log.append(
+                (now, node == "2", 20 + 9 * (node == "2") + 2 * np.sin(now / 50) + random.normal(0, 0.01))
+            )
+            return [log[-1][2]]
+
+        feed(fleet, 150, draw)
+        fleet.kill("1")
+        fleet.start("1")
+        feed(fleet, 100, draw)
+        assert all(loop.sensor.feed.tracker.forecast for loop in fleet.loops.values())
+        settled(fleet, "means")
+        times, rooms, values = np.transpose(log)
+        current = [one for one in fleet.estimates() if one["status"] == "current"]
+        assert len(current) > 60
+        for one in current:
+            inside = (times <= one["time"]) & (times > one["time"] - 120)
+            means = [values[inside & (rooms == room)].mean() for room in (0, 1)]
+            np.testing.assert_allclose(
+                np.sort(np.ravel(one["estimate"]["means"])), means, atol=0.05 * values[inside].std()
+            )

@@ -3,6 +3,9 @@
 In a first wave each node freezes its window, and the fit goes on from the last one on those rows. While
 readings come it stops at a share of the stream's tolerance; once they have stopped, it searches again and
 goes to the fixed point. The first wave's answers carry an `Arrivals`, and the final broadcast a `RefitEnd`.
+
+If a refit finds the readings smooth, the next refreshes take one wave each (see `stream_forecast`), until the
+root calls for a refit again. The answers to that call stand for a first wave's.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,14 +14,15 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithm import Tick
+from node_agent.algorithms.mixture.bases import stream_forecast
 from node_agent.algorithms.mixture.bases.tree_fit import FitMemory, TreeData, TreeFit
 from node_agent.algorithms.mixture.maths import streaming
 from node_agent.arrays import NO_VALUES, Floats, Plain
 from node_agent.cooperation.tree import Payload
 from node_agent.data.feed import Feed, feed_of
+from node_agent.data.forecast import Forecast
 from node_agent.data.plan import StreamPlan
 from node_agent.data.summary import Summary
-from node_agent.data.tracker import scale_of
 from node_agent.network.topology import View
 
 #: A refit stops within this share of the tolerance.
@@ -27,6 +31,8 @@ PRECISION = 0.3
 ROUGH = 0.2
 #: One EM step understates how far the fixed point has moved, so a node's slack may fall below 1.
 LEAST_SLACK = 0.3
+#: A broadcast that calls for a refit; and an answer from nodes of which only some sent sketches.
+REFIT = MIXED = (1,)
 
 
 class Arrivals(msgspec.Struct, array_like=True):
@@ -34,12 +40,16 @@ class Arrivals(msgspec.Struct, array_like=True):
     readings: int  # since the last refit
     hops: int  # that they would have travelled, if collected
     moving: bool  # some node's readings are still coming
+    noise: (
+        bytes  # see `noise_in`; then the nodes' gaps between readings, times their rows. In single precision
+    )
 
 
 class RefitEnd(msgspec.Struct, array_like=True):
     summary: bytes
     exact: bool
     pause: int
+    horizon: float  # of the first course; 0 if readings are not to be forecast
 
 
 class StreamData(TreeData):
@@ -69,7 +79,7 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
     def stop_at(self, local: TreeData, memory: FitMemory) -> float:
         if memory.stream is None or memory.stream.exact:
             return self.tolerance
-        return max(PRECISION * _tolerance(local), ROUGH if memory.stream.spaced else self.tolerance)
+        return max(PRECISION * _plan(local).tolerance, ROUGH if memory.stream.spaced else self.tolerance)
 
     def convergecast(
         self,
@@ -79,49 +89,78 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
         answers: Mapping[int, Payload],
         tick: Tick,
     ) -> Payload:
-        if broadcast is not None:
+        if broadcast is not None and broadcast.tags != REFIT:
             return super().convergecast(local, memory, broadcast, answers, tick)
+        feed = _feed(local)
+        forecasts = feed is not None and feed.tracker.forecast is not None
+        if any(one.tags == MIXED or bool(one.tags) != forecasts for one in answers.values()):
+            return Payload(tags=MIXED)
+        if not (isinstance(local, StreamData) and feed and forecasts):
+            return self._arrivals(local, memory, answers, tick)
+        answer = stream_forecast.answer(feed, local.view.node, answers.values())
+        local.freeze(feed.told)
+        return answer
+
+    def _arrivals(
+        self, local: TreeData, memory: FitMemory, answers: Mapping[int, Payload], tick: Tick
+    ) -> Payload:
         parts = [msgspec.msgpack.decode(one.packed, type=Arrivals) for one in answers.values() if one.packed]
         summaries = [Summary.unpack(part.summary, local.dimension) for part in parts]
         readings = sum(part.readings for part in parts)
         hops, moving = readings + sum(part.hops for part in parts), any(part.moving for part in parts)
+        noise = sum((np.frombuffer(part.noise, "<f4") for part in parts), np.zeros(local.dimension + 1))
         if isinstance(local, StreamData) and (feed := local.feed):
             summaries.append(feed.tell())
+            noise += np.append(streaming.noise_in(feed.told), feed.state.usual_gap * len(feed.told))
             readings, moving = readings + feed.tracker.fresh_readings, moving or not feed.at_rest
             local.freeze(feed.told)
         elif parts:
             summaries.append(Summary.of(local.tables[0]))
+            noise += np.inf  # a node without a feed sends no sketch
         answer = super().convergecast(local, memory, None, answers, tick)
         if summaries:
-            arrivals = Arrivals(Summary.merged(summaries).pack(), readings, hops, moving)
+            arrivals = Arrivals(
+                Summary.merged(summaries).pack(), readings, hops, moving, noise.astype("<f4").tobytes()
+            )
             answer.packed = msgspec.msgpack.encode(arrivals)
         return answer
 
     def decide(
         self, local: TreeData, memory: FitMemory, broadcast: Payload | None, total: Payload
     ) -> Payload:
-        if broadcast is None:
-            total = _begin(local, memory, total)
+        if broadcast is None and total.tags:
+            feed = _feed(local)
+            course = feed and total.tags != MIXED and stream_forecast.decide(local, memory, feed, total)
+            return course or Payload(tags=REFIT)
+        if broadcast is None or broadcast.tags == REFIT:
+            broadcast, total = None, _begin(local, memory, total)
         decided, refit = super().decide(local, memory, broadcast, total), memory.stream
         if refit is None:
             return decided
         refit.spend(total.coverage.members, _size(total), _size(decided))
         if not decided.final:
             return decided
-        outcome = msgspec.msgpack.encode(_end(local, memory, refit))
-        return Payload(decided.values, (*decided.tags, len(outcome)), True, outcome + decided.packed)
+        end = msgspec.msgpack.encode(_end(local, memory, refit))
+        return Payload(decided.values, (*decided.tags, len(end)), True, end + decided.packed)
 
     def descend(
         self, local: TreeData, memory: FitMemory, broadcast: Payload, children: Sequence[int]
     ) -> Payload:
-        if len(broadcast.tags) <= 3:
+        feed = _feed(local)
+        if feed and len(broadcast.tags) == 1 and broadcast.final:
+            stream_forecast.descend(local, memory, feed, broadcast)
+        elif feed and feed.tracker.forecast:
+            _leave_course(memory, feed)
+        if len(broadcast.tags) == 1:
+            return broadcast
+        if len(broadcast.tags) == 3:
             return super().descend(local, memory, broadcast, children)
         length = broadcast.tags[-1]
         inner = msgspec.structs.replace(broadcast, tags=broadcast.tags[:-1], packed=broadcast.packed[length:])
         super().descend(local, memory, inner, children)
-        outcome = msgspec.msgpack.decode(broadcast.packed[:length], type=RefitEnd)
+        end = msgspec.msgpack.decode(broadcast.packed[:length], type=RefitEnd)
         summary, parameters, whiteners = (
-            Summary.unpack(outcome.summary, local.dimension),
+            Summary.unpack(end.summary, local.dimension),
             NO_VALUES,
             NO_VALUES,
         )
@@ -129,16 +168,29 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
             memory.estimate = memory.weights = NO_VALUES
         elif len(memory.estimate):
             weights = memory.weights if len(memory.weights) else memory.estimate[:, 0]
-            parameters = streaming.parameters_of(memory.estimate, weights, _scale(summary))
+            parameters = streaming.parameters_of(memory.estimate, weights, streaming.scale_for(summary))
             whiteners = parameters[:, :-3]
-        if isinstance(local, StreamData) and (feed := local.feed):
+        if isinstance(local, StreamData) and feed:
             local.freeze(local.tables[0])  # between refits a device holds only the rows
             feed.hear(summary, parameters, self.influence, whiteners)
             feed.tracker.exact, feed.tracker.pause_until = (
-                outcome.exact,
-                feed.tracker.told_readings + outcome.pause,
+                end.exact,
+                feed.tracker.told_readings + end.pause,
             )
+            feed.tracker.forecast = Forecast(end.horizon) if end.horizon else None
         return broadcast
+
+
+def _leave_course(memory: FitMemory, feed: Feed) -> None:
+    """The estimate stays where the course has taken it."""
+    if feed.tracker.forecast and feed.tracker.forecast.course and len(memory.estimate):
+        lead = np.reshape(feed.lead(), memory.estimate.shape).copy()
+        if len(memory.weights):
+            memory.weights, lead[:, 0] = memory.weights + lead[:, 0], 0
+        memory.estimate = memory.estimate + lead
+    if memory.stream:
+        memory.stream.course = None
+    feed.tracker.forecast = None
 
 
 def _begin(local: TreeData, memory: FitMemory, total: Payload) -> Payload:
@@ -150,34 +202,31 @@ def _begin(local: TreeData, memory: FitMemory, total: Payload) -> Payload:
     refit = memory.stream = memory.stream or streaming.Refit()
     coming_to_rest = not (arrivals.moving or refit.exact)
     refit.summary, refit.exact = arrivals.summary, not arrivals.moving
+    refit.noise, refit.sketches = np.frombuffer(arrivals.noise, "<f4").astype(float), {}
     refit.earn(arrivals.readings, arrivals.hops, total.coverage.contributors, local.dimension)
     return msgspec.structs.replace(total, tags=(1,)) if coming_to_rest else total
 
 
 def _end(local: TreeData, memory: FitMemory, refit: streaming.Refit) -> RefitEnd:
-    summary, lag, progress = Summary.unpack(refit.summary, local.dimension), 0.0, memory.progress
+    summary, progress = Summary.unpack(refit.summary, local.dimension), memory.progress
+    lag, horizon, plan = 0.0, 0.0, _plan(local)
     if summary.rows and progress and progress.selection:
         estimate = local.under(progress.columns).estimate(progress.selection.current.proposal)
-        lag, refit.before = streaming.lag(refit.before, estimate, _scale(summary)), estimate
+        lag, refit.before = streaming.lag(refit.before, estimate, streaming.scale_for(summary)), estimate
+        horizon = 0.0 if refit.exact else stream_forecast.first_horizon(refit, summary, plan)
     feed = _feed(local)
     summary.slack = feed.slack_after(summary, lag, LEAST_SLACK) if feed else 1.0
-    return RefitEnd(
-        summary.pack(),
-        refit.exact,
-        refit.pause(lag > _tolerance(local), summary.rows / max(summary.nodes, 1)),
-    )
+    pause = refit.pause(lag > plan.tolerance, summary.rows / max(summary.nodes, 1))
+    may_pause = plan.replay and not horizon  # a device that publishes `current` has made a promise
+    return RefitEnd(summary.pack(), refit.exact, pause if may_pause else 0, horizon)
 
 
 def _feed(local: TreeData) -> Feed | None:
     return local.feed if isinstance(local, StreamData) else None
 
 
-def _tolerance(local: TreeData) -> float:
-    return (feed.plan if (feed := _feed(local)) else StreamPlan()).tolerance
-
-
-def _scale(summary: Summary) -> Floats:
-    return np.where(summary.spread > 1e-9 * np.abs(summary.mean), scale_of(summary), 1.0)
+def _plan(local: TreeData) -> StreamPlan:
+    return feed.plan if (feed := _feed(local)) else StreamPlan()
 
 
 def _size(payload: Payload) -> int:

@@ -9,6 +9,10 @@ import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.arrays import NO_VALUES, Floats
+from node_agent.data.forecast import Course
+from node_agent.data.sketch import Sketch
+from node_agent.data.summary import Summary
+from node_agent.data.tracker import scale_of
 
 #: In judging readings a component is at least this wide, in the columns' standard deviations.
 LEAST_WIDTH = 0.02
@@ -21,6 +25,26 @@ WAVE_BYTES, FORWARDERS = 45, 0.5
 BUDGET, OVERDRAFT = 0.7, 30
 #: The fit is *jumpy* while more than this share of recent refits found it to have moved past the tolerance.
 JUMPY, RECENT = 0.5, 30
+#: Readings are smooth if their noise is at most these shares of the columns' and the components' variance.
+#: Once they are being forecast, the limits are wider by the last factor.
+OF_COLUMNS, OF_COMPONENTS, STAYING = 0.2, 1.2, 1.5
+
+
+def scale_for(summary: Summary) -> Floats:
+    return np.where(summary.spread > 1e-9 * np.abs(summary.mean), scale_of(summary), 1.0)
+
+
+def noise_in(rows: Floats) -> Floats:
+    """Each column's variance about a smooth curve, times the number of rows."""
+    bends = np.diff(rows[-PIECE:], 2, axis=0)
+    return (bends * bends).sum(axis=0) * len(rows) / (6 * max(len(bends), 1))
+
+
+def is_smooth(noise: Floats, summary: Summary, estimate: Floats, leeway: float = 1.0) -> bool:
+    """Whether a node's next reading is like its last, and no fresh draw from the whole mixture."""
+    weights, _, covariances = moments.from_table(estimate)
+    most = np.minimum(OF_COLUMNS * summary.spread**2, OF_COMPONENTS * weights @ moments.diagonal(covariances))
+    return bool((noise <= leeway * most).all())
 
 
 def whiteners_of(estimate: Floats, scale: Floats) -> Floats:
@@ -62,12 +86,28 @@ def influence(parameters: Floats, rows: Floats) -> Floats:
     return np.hstack([counts - len(rows) * weights, moves / np.maximum(weights, LEAST_WEIGHT)])
 
 
+def leverage(estimate: Floats, whiteners: Floats, scale: Floats, row: Floats) -> float:
+    """How far a change of one standard deviation in a row moves its component, times the number of rows."""
+    weights, means, _ = moments.from_table(estimate)
+    volumes = np.log(moments.diagonal(whiteners[..., :-1])).sum(axis=1)
+    own = int((volumes - 0.5 * np.square(whiteners @ np.append(row, 1.0)).sum(axis=1)).argmax())
+    return float(max(1.0, 2 * np.abs((row - means[own]) / scale).max()) / max(weights[own], LEAST_WEIGHT))
+
+
 def lag(old: Floats, new: Floats, scale: Floats) -> float:
     """How far each component of the new table is from the nearest of the old, at most."""
     if old.shape != new.shape:
         return np.inf
-    units = np.concatenate([[1.0], scale, moments.pack(np.outer(scale, scale))])
-    return float((np.abs(new[:, None] - old) / units).max(axis=2).min(axis=1).max())
+    return float((np.abs(new[:, None] - old) / _units(scale)).max(axis=2).min(axis=1).max())
+
+
+def distance(old: Floats, new: Floats, scale: Floats) -> float:
+    """Between tables whose components stand in the same order."""
+    return float((np.abs(new - old) / _units(scale)).max())
+
+
+def _units(scale: Floats) -> Floats:
+    return np.concatenate([[1.0], scale, moments.pack(np.outer(scale, scale))])
 
 
 class Refit(msgspec.Struct):
@@ -86,6 +126,12 @@ class Refit(msgspec.Struct):
     cost: float = 0.0  # of a recent refit
     missed: float = 0.0  # the share of recent refits
     spaced: bool = False
+    noise: Floats = NO_VALUES  # as in `Arrivals`
+    # While readings are forecast.
+    sketches: dict[int, Sketch] = {}  # by node
+    course: Course | None = None  # from `before`, with the network's weights
+    objective: float = np.inf  # a row, after the last search
+    renewed: float = 0.0  # the share of the window since then
 
     def earn(self, readings: int, hops: int, nodes: int, columns: int) -> None:
         self.credit += BUDGET * 4 * columns * hops
