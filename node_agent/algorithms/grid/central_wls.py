@@ -1,7 +1,7 @@
 """Weighted least squares on the pooled measurements: the reference for every grid algorithm."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from node_agent.algorithm import Message, Report, Tick
 from node_agent.algorithms.grid.bases.least_squares import (
@@ -18,7 +18,7 @@ class CentralWlsState(WlsMemory, kw_only=True):
     command: WlsCommand  # obeyed, and not yet replied to
 
 
-class CentralWls(WeightedLeastSquares, frozen=True, kw_only=True):
+class CentralWls(WeightedLeastSquares[CentralWlsState], frozen=True, kw_only=True):
     """Gauss–Newton on the thesis's cost (5.3), with standard errors, bad data, topology and observability.
 
     Update: x += (JᵀJ)⁻¹ Jᵀr, for residuals r and Jacobian J divided by sigma. It is `tree-wls` on a tree of
@@ -35,7 +35,7 @@ class CentralWls(WeightedLeastSquares, frozen=True, kw_only=True):
         memory = local.area.remember()
         return _start(local, CentralWlsState(memory, command=local.area.first_command(memory)))
 
-    def load(self, local: WlsLocal, saved: Any, format: int) -> CentralWlsState:
+    def load(self, local: WlsLocal, saved: object, format: int) -> CentralWlsState:
         """Format 1's results lack too much, so its job's snapshots are estimated again."""
         return self.init(local) if format == 1 else convert(saved, CentralWlsState)
 

@@ -1,7 +1,7 @@
 """Gossip-based Gauss–Newton."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Ggn(Gossiping[GgnState], frozen=True, kw_only=True):
     def init(self, local: Objective) -> GgnState:
         return GgnState(x=np.zeros(local.size))
 
-    def load(self, local: Objective, saved: Any, format: int) -> GgnState:
+    def load(self, local: Objective, saved: object, format: int) -> GgnState:
         state = convert(saved, GgnState)
         if format == 1:
             state.gossip = reordered_gossip(state.gossip, local.size)

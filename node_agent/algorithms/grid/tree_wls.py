@@ -1,7 +1,7 @@
 """Exact weighted least squares across control areas, on the self-healing tree."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,15 +12,17 @@ from node_agent.algorithms.grid.bases.least_squares import (
     WlsMemory,
     report_of,
 )
-from node_agent.algorithms.grid.wls.area import COLD
-from node_agent.algorithms.grid.wls.messages import Do, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.messages import COLD, Do, WlsCommand, WlsReply
 from node_agent.algorithms.grid.wls.progress import WlsProgress
 from node_agent.arrays import convert
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
+from node_agent.cooperation.tree.state import TreeState
 from node_agent.runtime import wire
 
 
-class TreeWls(WeightedLeastSquares, TreeAlgorithm[WlsLocal, WlsMemory], frozen=True, kw_only=True):
+class TreeWls(
+    WeightedLeastSquares[TreeState[WlsMemory]], TreeAlgorithm[WlsLocal, WlsMemory], frozen=True, kw_only=True
+):
     """Ours. Gauss–Newton by nested elimination, so every step is the centralised step.
 
     Update: each area adds its rows to its children's equations, eliminates the buses that nothing outside its
@@ -35,7 +37,7 @@ class TreeWls(WeightedLeastSquares, TreeAlgorithm[WlsLocal, WlsMemory], frozen=T
     def remember(self, local: WlsLocal) -> WlsMemory:
         return WlsMemory(local.area.remember())
 
-    def load_memory(self, local: WlsLocal, saved: Any, format: int) -> WlsMemory:
+    def load_memory(self, local: WlsLocal, saved: object, format: int) -> WlsMemory:
         """Format 1's results lack too much, so its job's snapshots are estimated again."""
         return self.remember(local) if format == 1 else convert(saved, WlsMemory)
 

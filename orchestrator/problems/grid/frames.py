@@ -1,7 +1,7 @@
 """One scan in a DataFrame, as the rows of a measurement table."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,14 +27,14 @@ _NAMES |= {name_key(name): "quality" for name in QUALITY_COLUMNS} | {
 }
 
 
-def long_frame(scan: Any, tags: Collection[str]) -> "pd.DataFrame":
+def long_frame(scan: object, tags: Collection[str]) -> "pd.DataFrame":
     """With our names for its columns. Values by tag may come as a mapping, a Series or one wide row."""
     import pandas as pd
 
     if isinstance(scan, pd.DataFrame):
         names = [_NAMES.get(name_key(str(name)), name) for name in scan.columns]
-        scan = scan if names == scan.columns.tolist() else scan.set_axis(names, axis=1)
-        scan = scan.iloc[0] if tags and "value" not in scan and len(scan) == 1 else scan
+        frame = scan if names == scan.columns.tolist() else scan.set_axis(names, axis=1)
+        scan = frame.iloc[0] if tags and "value" not in frame and len(frame) == 1 else frame
     if tags and isinstance(scan, Mapping | pd.Series):
         scan = pd.DataFrame(
             [(tag, value) for tag, value in scan.items() if tag != "timestamp"], columns=["tag", "value"]

@@ -1,13 +1,12 @@
 """What `tree-wls` and `central-wls` share: their parameters, their memory and their report."""
 
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
 from node_agent.algorithm import NodeAlgorithm, Report
 from node_agent.algorithms.grid.bases.stored import area_data
 from node_agent.algorithms.grid.bases.traits import GridTraits
-from node_agent.algorithms.grid.maths.model import polar
 from node_agent.algorithms.grid.wls.area import Area
 from node_agent.algorithms.grid.wls.control import GaussNewtonControl
 from node_agent.algorithms.grid.wls.memory import AreaMemory
@@ -29,7 +28,10 @@ class WlsMemory(msgspec.Struct):
     progress: WlsProgress = msgspec.field(default_factory=WlsProgress)  # used only at the root
 
 
-class WeightedLeastSquares(NodeAlgorithm, frozen=True, kw_only=True):
+StateT = TypeVar("StateT")
+
+
+class WeightedLeastSquares(NodeAlgorithm[WlsLocal, StateT], frozen=True, kw_only=True):
     problem: ClassVar[str] = "grid"
     traits: ClassVar[GridTraits] = GridTraits(exact=True)
 
@@ -53,9 +55,7 @@ def report_of(area: Area, memory: AreaMemory) -> Report:
     """
     buses, results = len(area.data.bus), memory.results
     if not results:
-        return Report(
-            NO_VALUES if area.data.live else polar(memory.state[:buses]).ravel(), iterations=memory.steps
-        )
+        return Report(NO_VALUES if area.data.live else area.voltages(memory.state), iterations=memory.steps)
     newest = results[memory.newest]
     report = Report(newest.voltage[:buses].ravel(), Do.REST in memory.obeying, memory.steps)
     if report.settled or area.data.live:

@@ -27,7 +27,9 @@ def voltages(state: Floats) -> Complexes:
 
 def polar(state: Floats) -> Floats:
     """(buses, 2): magnitudes and angles."""
-    return np.column_stack([np.exp(state[:, 0]), state[:, 1]])
+    result = state.copy()
+    result[:, 0] = np.exp(state[:, 0])
+    return result
 
 
 def wrapped(angle: Floats) -> Floats:

@@ -1,10 +1,8 @@
 """What an area says of a snapshot, ready for JSON."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from node_agent.algorithms.grid.maths.data import KINDS, AreaData
 from node_agent.algorithms.grid.maths.model import MeterModel
@@ -22,7 +20,7 @@ from node_agent.status import Status
 FIRST_TIME = 1e8  # seconds; a scan before this is a counter's
 
 
-def listed(column: NDArray[Any]) -> list[Any]:
+def listed(column: np.ndarray) -> list[object]:
     """With None for NaN."""
     cells = column.astype(object)
     if column.dtype == float:

@@ -1,9 +1,6 @@
 """What follows from the voltages, in the operator's units. NaN is what is not determined or not given."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from node_agent.algorithms.grid.maths.data import Assets
 from node_agent.algorithms.grid.maths.model import MeterModel
@@ -11,7 +8,7 @@ from node_agent.algorithms.grid.maths.pattern import Complexes, as_complex
 from node_agent.algorithms.grid.scans.units import base_ka
 from node_agent.arrays import Floats, Ints
 
-Quantities = dict[str, NDArray[Any]]
+Quantities = dict[str, np.ndarray]
 
 
 def branch_flows(model: MeterModel, voltage: Floats, unknown: Ints) -> Complexes:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from node_agent.algorithms.grid.maths.data import BEGINNING, NO_INDICES, AreaData
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix
+from node_agent.algorithms.grid.maths.model import polar
 from node_agent.algorithms.grid.maths.observability import TRACE, new_probe, undetermined_flows, unusable_rows
 from node_agent.algorithms.grid.wls import islands, light_branches, replies, schedule
 from node_agent.algorithms.grid.wls.diagnostics import diagnose
@@ -14,12 +15,11 @@ from node_agent.algorithms.grid.wls.memory import (
     ScanSetup,
     assumed_topology,
 )
-from node_agent.algorithms.grid.wls.messages import Do, ScanOutcome, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.messages import COLD, Do, ScanOutcome, WlsCommand, WlsReply
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.triangles import packed, symmetric
 
 LONGEST_STEP = np.array([0.5, 1e3])
-COLD = Do.BEGIN | Do.ISLANDS
 
 
 class Area:
@@ -28,6 +28,7 @@ class Area:
     def __init__(self, data: AreaData) -> None:
         self.equations = Equations(data)
         self._backlog: schedule.Backlog | None = None
+        self._shown: tuple[Floats, Floats] = NO_VALUES, NO_VALUES
 
     @property
     def data(self) -> AreaData:
@@ -42,6 +43,12 @@ class Area:
         """What the root will most likely ask first: a cold start on the earliest scan that waits."""
         waiting = self._backlog_of(memory).waiting()
         return WlsCommand(COLD, scans=[int(waiting[0]) if len(waiting) else memory.newest])
+
+    def voltages(self, state: Floats) -> Floats:
+        """The buses' magnitudes and angles. They are asked for in every round, and change in few."""
+        if state is not self._shown[0]:
+            self._shown = state, polar(state[: len(self.data.bus)]).ravel()
+        return self._shown[1]
 
     def has_work(self, memory: AreaMemory) -> bool:
         return bool(len(self._backlog_of(memory).waiting()))
@@ -58,12 +65,13 @@ class Area:
             if command.covariance is not None:
                 _take_covariance(memory, frontal, command.covariance, forward)
             if command.step is not None:
-                partial = memory.partial if command.blend is None else memory.partial @ command.blend
+                partial, blend = memory.partial, command.blend
+                partial = partial[:, : command.step.shape[1]] if blend is None else partial @ blend
                 whole = frontal.factor.extend(partial, command.step)
                 for onward, places in zip(forward, frontal.layout.children, strict=True):
                     onward.step = whole[places]
                 own = whole[frontal.layout.own]
-                if command.blend is not None:
+                if blend is not None:
                     own, memory.downdate = own[:, :1], own[:, 1:]
                 self._step(memory, own)
         if Do.REMEMBER in do:
@@ -85,6 +93,7 @@ class Area:
         do = command.do
         if Do.SCHEDULE not in do and (self._is_outdated(memory) or any(child.restart for child in children)):
             return WlsReply(restart=True)
+        children = [replies.with_all_columns(child) for child in children]
         if Do.SCHEDULE in do:
             total = WlsReply()
         elif Do.ISLANDS in do or Do.REGROUP in do:
@@ -96,15 +105,11 @@ class Area:
                 total.light = light_branches.lightest(self.data, memory.setup.scan, closed)
         else:
             total = replies.reduced_equations(self.equations, memory, command, children)
-        if (
-            Do.BEGIN in do
-            or Do.SCHEDULE in do
-            or (memory.batch_scans and command.threshold and not self.data.live)
-        ):
+        if Do.BEGIN in do or Do.SCHEDULE in do or (memory.batch_scans and command.threshold):
             total.schedule = self._backlog_of(memory).schedule(begun=Do.BEGIN in do)
         for child in children:
             replies.include(total, child)
-        return total
+        return replies.without_zeros(total)
 
     def _backlog_of(self, memory: AreaMemory) -> schedule.Backlog:
         if self._backlog is None or self._backlog.memory is not memory or self._backlog.data is not self.data:

@@ -14,11 +14,12 @@ from node_agent.arrays import Floats
 MAX_METERS = 8
 
 
-def blend_of(gains: Floats) -> tuple[Floats, Floats]:
-    """From a reply's gains: the blend, and the gains of the step that it gives."""
-    blend, root = np.eye(len(gains)), whitened(-gains[1:, 1:], 1.0)
-    blend[1:, 0], blend[1:, 1:] = root @ (gains[0, 1:] @ root), root
-    return blend, gains[:1] @ blend[:, :1]
+def blend_of(gains: Floats, meters: list[int]) -> Floats:
+    """From a reply's gains, for these of the columns tested. The meters may still be in the fit, or out."""
+    at, blend = 1 + np.array(meters), np.zeros((len(gains), 1 + len(meters)))
+    root = whitened(-gains[at[:, None], at], 1.0)
+    blend[0, 0], blend[at, 0], blend[at, 1:] = 1, root @ (gains[0, at] @ root), root
+    return blend
 
 
 def covariances(memory: AreaMemory, equations: Equations) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ import math
 
 from msgspec.structs import replace
 
-from node_agent.algorithms.grid.wls.downdate import MAX_METERS
+from node_agent.algorithms.grid.wls.downdate import MAX_METERS, blend_of
 from node_agent.algorithms.grid.wls.identification import CLOSE, Examination, Identified
 from node_agent.algorithms.grid.wls.messages import (
     Assumptions,
@@ -27,6 +27,7 @@ from node_agent.algorithms.grid.wls.messages import (
 )
 from node_agent.algorithms.grid.wls.progress import Inquiry, Retrial, Steps, WlsProgress
 from node_agent.algorithms.grid.wls.residuals import Residuals
+from node_agent.arrays import Floats
 
 EXAMINE = Do.EXAMINE | Do.REFRESH
 MAX_FAILED_TRIALS = 12
@@ -100,7 +101,7 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
     if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
         return None
     if found.bad:
-        return _reject(progress, found, may_downdate=asked.assumptions is None and not case.wild)
+        return _reject(progress, found, None if asked.assumptions or case.wild else total.gains, threshold)
     if asked.assumptions is None:
         return _resume(progress)
     command = _resume(progress, case.assumptions)  # the forecasts count again, but note the step without them
@@ -160,7 +161,8 @@ def _with_finding(assumptions: Assumptions, finding: BranchFinding) -> Assumptio
     return replace(assumptions, findings=others if faults == {"open", "closed"} else (*others, finding))
 
 
-def _reject(progress: WlsProgress, found: Identified, may_downdate: bool) -> WlsCommand:
+def _reject(progress: WlsProgress, found: Identified, gains: Floats | None, threshold: float) -> WlsCommand:
+    """`gains` are the examination's, if its factorisation can be kept."""
     before = progress.inquiry.assumptions
     after = replace(before, rejected=(*before.rejected, *found.bad))
     if found.unexplained is not None:
@@ -169,11 +171,16 @@ def _reject(progress: WlsProgress, found: Identified, may_downdate: bool) -> Wls
         doubted = [(channel, found.error / 2) for channel in found.bad if not progress.inquiry.wild]
         fallback = replace(before, doubted=(*before.doubted, *doubted))
         return _restart(progress, after, Retrial(fallback, kept=found.bad))
-    may_downdate &= not progress.descent.probing
-    command = _go_on(progress, after)
-    if may_downdate and len(found.bad) <= MAX_METERS and after.findings == before.findings:
-        command.do, progress.descent.cold, progress.inquiry.downdated = Do.NOTHING, False, found.bad
-    return command
+    probing, command = progress.descent.probing, _go_on(progress, after)
+    if gains is None or probing or len(found.bad) > MAX_METERS or after.findings != before.findings:
+        return command
+    channels = [suspect.channel for suspect in progress.inquiry.suspects]
+    blend = blend_of(gains, [channels.index(channel) for channel in found.bad])
+    progress.inquiry.downdated = found.bad
+    progress.descent = Steps(cold=False, falls=[float(gains[0, 1:] @ blend[1:, 0])])
+    return WlsCommand(
+        Do.STEP, threshold=threshold if progress.has_covariance else None, assumptions=after, blend=blend
+    )
 
 
 def _move_taps(progress: WlsProgress, moves: dict[int, float]) -> WlsCommand:

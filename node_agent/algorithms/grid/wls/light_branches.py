@@ -55,8 +55,10 @@ class LightColumns:
         self.columns = columns.reshape(COLUMNS * len(branches), len(self.rows)) * self._weight
         self._own = abs(columns[:, :2]).sum(axis=1) * (data.terminal[self.rows] >= 0)
 
-    def evidence(self, residual: Floats, value: Floats) -> Floats:
+    def evidence(self, residual: Floats, value: Floats) -> Floats | None:
         """From (rows, scans): g, and then each branch's own readings in sigmas, squared and summed."""
+        if not len(self.rows):
+            return None
         readings = value[self.rows] * self._weight[:, None]
         return np.vstack([self.columns @ residual[self.rows], self._own @ readings**2])
 

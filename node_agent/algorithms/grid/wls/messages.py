@@ -39,6 +39,9 @@ class Do(Flag):
     SCHEDULE = auto()  # report only which scans wait
 
 
+COLD = Do.BEGIN | Do.ISLANDS
+
+
 class Wire(msgspec.Struct, array_like=True, omit_defaults=True):
     """Sent without the fields' names, or the defaults at its end."""
 
@@ -222,4 +225,7 @@ class WlsReply(Wire):
     branch_ends: list[BranchEnd] = []
     light: list[LightBranch] = []
     on_light: Floats | None = None  # (evidence, scans); see `light_branches`
+    steps: int | None = None  # the columns that come before those tested, if any are
+    tested: int = 0
+    columns: list[int] | None = None  # those that `rhs` and `gains` hold, where the rest are zero
     restart: bool = False  # an area's data changed under it

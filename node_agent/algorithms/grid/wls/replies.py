@@ -1,6 +1,7 @@
 """An area's equations for one wave: its rows added to its children's, with the complete points eliminated."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix, SchurComplement
 from node_agent.algorithms.grid.maths.model import Linearisation
@@ -58,8 +59,8 @@ def reduced_equations(
     if not tested or linear is None:
         memory.partial, total.rhs, total.gains = frontal.factor.reduce(rhs, separately=Do.BATCH in do)
         return total
-    partial, total.rhs, total.gains = frontal.reduce_sparse(rhs)
-    memory.partial = partial[:, :steps] if do & (Do.EXAMINE | Do.WEIGH) else partial
+    memory.partial, total.rhs, total.gains = frontal.reduce_sparse(rhs)
+    total.steps, total.tested = steps, tested.values.shape[1]
     total.gains[0, steps:] -= linear.residual[tested.rows] @ tested.values  # so that they are −g and −S
     total.gains[steps:, steps:] -= tested.values.T @ tested.values
     return total
@@ -70,12 +71,8 @@ def include(total: WlsReply, child: WlsReply) -> None:
     total.cost, total.rows = total.cost + child.cost, total.rows + child.rows
     total.moved = max(total.moved, child.moved)
     total.pieces, total.branch_ends = total.pieces + child.pieces, total.branch_ends + child.branch_ends
-    if total.gains is not None and child.gains is not None:
-        total.gains = total.gains + child.gains
-    if total.evidence is not None and child.evidence is not None:
-        total.evidence = total.evidence + child.evidence
-    if total.on_light is not None and child.on_light is not None:
-        total.on_light = total.on_light + child.on_light
+    total.gains, total.evidence = _sum(total.gains, child.gains), _sum(total.evidence, child.evidence)
+    total.on_light = _sum(total.on_light, child.on_light)
     if child.light:
         total.light = light_branches.merged(total.light + child.light)
     if total.schedule and child.schedule:
@@ -85,6 +82,29 @@ def include(total: WlsReply, child: WlsReply) -> None:
     if total.observability and child.observability:
         total.observability.unusable += child.observability.unusable
         total.observability.blind += child.observability.blind
+
+
+def without_zeros(reply: WlsReply) -> WlsReply:
+    """Most of what is tested lies outside any one subtree, and need not travel from it."""
+    if reply.tested and reply.rhs is not None and reply.gains is not None:
+        used = np.flatnonzero(reply.rhs.any(axis=0) | reply.gains.any(axis=0) | reply.gains.any(axis=1))
+        if len(used) < len(reply.gains):
+            reply.rhs, reply.gains = reply.rhs[:, used], reply.gains[used[:, None], used]
+            reply.columns = used.tolist()
+    return reply
+
+
+def with_all_columns(reply: WlsReply) -> WlsReply:
+    if reply.columns is None or reply.rhs is None:
+        return reply
+    size, used = (reply.steps or 0) + reply.tested, np.array(reply.columns, np.int64)
+    rhs, gains = np.zeros((len(reply.rhs), size)), np.zeros((size, size))
+    rhs[:, used], gains[used[:, None], used] = reply.rhs, reply.gains
+    return replace(reply, rhs=rhs, gains=gains, columns=None)
+
+
+def _sum(one: Floats | None, other: Floats | None) -> Floats | None:
+    return other if one is None else one if other is None else one + other
 
 
 def _is_stale(memory: AreaMemory, command: WlsCommand, sigma: Floats) -> bool:
@@ -131,7 +151,7 @@ def _tested(
         light = equations.light(memory.basis, command.branches)
         total.on_light = light.evidence(linear.residual[:, None], scan.value[:, None])
         if Do.WEIGH in command.do:
-            total.evidence = (light.columns**2).sum(axis=1)
+            total.evidence = (light.columns**2).sum(axis=1) if len(light.rows) else None
             return screening.Columns(light.rows, light.columns.T)
     return screening.columns(linear, scan, command.channels, [])[0] if command.channels else None
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandapower
 import pandas as pd
+from pandapower.auxiliary import pandapowerNet
 from pandapower.converter.pypower import to_ppc
 from pandapower.pypower import idx_brch
 from pandapower.pypower.makeYbus import branch_vectors
@@ -45,7 +46,7 @@ def read_pandapower(path: Path) -> GridCase:
 
 
 class PandapowerGrid:
-    def __init__(self, net: Any, name: str = "the network") -> None:
+    def __init__(self, net: pandapowerNet, name: str = "the network") -> None:
         if "tcsc" in net and net.tcsc.in_service.any():
             raise InputError(f"{name}: a tcsc cannot be modelled; replace it with an impedance")
         self._net = net = copy.deepcopy(net)  # the caller may go on changing its own
@@ -72,7 +73,7 @@ class PandapowerGrid:
             ]
         return self._builder.rows_of(with_unmeasured(found, self._elements()))
 
-    def _rows(self, buses: Any) -> Ints:
+    def _rows(self, buses: pd.Series) -> Ints:
         return self._net.bus.index.get_indexer(buses)
 
     def _elements(self) -> list[tuple[int, str]]:
@@ -188,7 +189,7 @@ class PandapowerGrid:
         return 2 * (self._first[element] + leg * len(table) + place) + min(named[0], 1)
 
 
-def _converted(net: Any) -> tuple[Any, Any]:
+def _converted(net: pandapowerNet) -> tuple[Any, Any]:
     """pandapower's matrices with every bus and branch in service and no buses merged, and where each went."""
     net = copy.deepcopy(net)
     for element in ("bus", *_SIDES):

@@ -1,6 +1,6 @@
 """power-grid-model's JSON input. The library itself gives each branch's admittances."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def read_power_grid_model(path: Path) -> GridCase:
 
 
 class _InputReader:
-    def __init__(self, name: str, data: dict[str, Any]) -> None:
+    def __init__(self, name: str, data: Mapping[str, np.ndarray]) -> None:
         self._data, self._builder = data, CaseBuilder(name, 1.0)
         self._volts: Floats = self._table("node")["u_rated"]
         ids = self._table("node")["id"]
@@ -70,16 +70,16 @@ class _InputReader:
         )
         return builder.case(builder.rows_of(readings) if readings else None)
 
-    def _table(self, component: str) -> Any:
+    def _table(self, component: str) -> np.ndarray:
         return self._data.get(component, pgm.initialize_array("input", component, 0))
 
     def _rows(self, nodes: Ints) -> Ints:
         return np.array([self._row[node] for node in nodes.tolist()], np.int64)
 
-    def _ends(self, table: Any, sides: tuple[str, ...]) -> Ints:
+    def _ends(self, table: np.ndarray, sides: tuple[str, ...]) -> Ints:
         return np.column_stack([self._rows(table[_field(side, "node")]) for side in sides])
 
-    def _note(self, table: Any, branches: Ints) -> None:
+    def _note(self, table: np.ndarray, branches: Ints) -> None:
         self._terminal |= dict(zip(table["id"].tolist(), (2 * branches).tolist(), strict=True))
 
     def _add_branches(self, component: str) -> None:
@@ -169,7 +169,7 @@ class _InputReader:
                     "ia", -1, row["i_angle_measured"], row["i_angle_sigma"], "rad", str(row["id"]), terminal
                 )
 
-    def _power(self, row: Any, kind: str, unit: str) -> Iterator[MeterReading]:
+    def _power(self, row: np.void, kind: str, unit: str) -> Iterator[MeterReading]:
         """A shunt's sensor is passed over: its power follows from the voltage."""
         target, where, tag = int(row["measured_object"]), row["measured_terminal_type"], str(row["id"])
         value, sigma = row[f"{kind}_measured"], row[f"{kind}_sigma"]
@@ -189,7 +189,7 @@ def _field(side: str, name: str) -> str:
     return f"{name}_{side}" if side.isdigit() else f"{side}_{name}"
 
 
-def _admittances(component: str, table: Any, sides: tuple[str, ...], volts: Floats) -> Complexes:
+def _admittances(component: str, table: np.ndarray, sides: tuple[str, ...], volts: Floats) -> Complexes:
     """(branches, sides, sides): each is put between stiff sources of its own, and driven once from each."""
     count, width, alone = len(table), len(sides), table.copy()
     nodes, sources = (pgm.initialize_array("input", name, count * width) for name in ("node", "source"))
@@ -230,7 +230,7 @@ def _star_legs(ports: Complexes) -> Complexes:
     return np.stack([own, to_star, from_star, shares], axis=2).reshape(-1, 2, 2)
 
 
-def _taps(table: Any, volts: Floats) -> dict[str, Any]:
+def _taps(table: np.ndarray, volts: Floats) -> dict[str, Any]:
     sign, nominal = (
         np.where(table["tap_side"] == 0, 1, -1),
         table["u1"] / table["u2"] * volts[:, 1] / volts[:, 0],

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pypowsybl
+from pypowsybl.network.impl.network import Network
 
 from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.arrays import Floats, Ints
@@ -25,7 +26,7 @@ def read_powsybl(path: Path) -> GridCase:
 
 
 class _PowsyblReader:
-    def __init__(self, name: str, network: Any) -> None:
+    def __init__(self, name: str, network: Network) -> None:
         self._network, self._builder = network, CaseBuilder(name, BASE_MVA)
         buses = self._table("bus_breaker_view_buses")
         levels, self._ids = self._table("voltage_levels").loc[buses.voltage_level_id], buses.index
@@ -70,7 +71,12 @@ class _PowsyblReader:
         )
 
     def _add(
-        self, ends: Ints, ohms: Complexes, shunts: tuple[Any, Any], turns: Complexes | None, **rest: Any
+        self,
+        ends: Ints,
+        ohms: Complexes,
+        shunts: tuple[Complexes, Complexes],
+        turns: Complexes | None,
+        **rest: Any,
     ) -> None:
         """`turns` multiplies the from end's voltage; the impedance and shunts (siemens) lie behind it."""
         kv, real = self._builder.bus[ends, columns.BASE_KV], ohms != 0
@@ -120,7 +126,7 @@ class _PowsyblReader:
         self._add(
             np.column_stack([near, far]),
             _complex(lines, "r", "x"),
-            (_complex(lines, "g", "b"), 0),
+            (_complex(lines, "g", "b"), np.zeros(len(lines), complex)),
             None,
             **rest,
         )
@@ -175,4 +181,8 @@ def _complex(table: pd.DataFrame, real: str, imaginary: str) -> Complexes:
 def _winding(table: pd.DataFrame, leg: str) -> dict[str, Any]:
     r, x, g, b = (f"{name}{leg}_at_current_tap" for name in "rxgb")
     turns = table[f"rho{leg}"].to_numpy(float) * np.exp(1j * np.radians(table[f"alpha{leg}"].to_numpy(float)))
-    return {"ohms": _complex(table, r, x), "shunts": (_complex(table, g, b), 0), "turns": turns}
+    return {
+        "ohms": _complex(table, r, x),
+        "shunts": (_complex(table, g, b), np.zeros(len(table), complex)),
+        "turns": turns,
+    }
