@@ -64,7 +64,7 @@ class VectorisedLogistic(costs.Cost):
 def tracking() -> None:
     print("\n| Nodes | `gradient-tracking`, node-rounds a second | Beside tvopt |")
     print("|---|---|---|")
-    for nodes in (20, 100, 1000):
+    for nodes in (20, 50, 100, 1000):
         random = np.random.default_rng(nodes)
         features = random.standard_normal((nodes, ROWS_PER_NODE, DIMENSION))
         labels = (random.logistic(size=features.shape[:2]) < features.sum(axis=2)) * 1.0
@@ -87,7 +87,7 @@ def tracking() -> None:
             max(2000 // nodes, 5),
         )
         peer = nodes * rounds / seconds(partial(distributed_solvers.aug_dgm, problem, 0.01, num_iter=rounds))
-        print(f"| {nodes:,} | {speed:,.0f} | {speed / peer:.0f}× |", flush=True)
+        print(f"| {nodes:,} | {speed:,.0f} | {speed / peer:.1f}× |", flush=True)
 
 
 if __name__ == "__main__":
