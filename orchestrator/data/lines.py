@@ -7,6 +7,7 @@ and those with one cell or too many. Each is judged alone, and then dropped or m
 import csv
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class LineShapes(NamedTuple):
     """What a quick look shows of each line."""
 
     ends: Ints
-    cells: Ints  # how many
+    cells: np.ndarray  # how many
     is_filled: Mask
     is_odd: Mask
 
@@ -38,7 +39,7 @@ class LineShapes(NamedTuple):
 class RegularRows:
     """The rows of data under a header. With `judge_all`, no line passes on a quick look.
 
-    `text` holds them, with `width` cells each. `lines` gives each one's line in the file, and `skipped`
+    `texts` hold them, with `width` cells each. `lines` gives each one's line in the file, and `skipped`
     counts the other lines by reason.
     """
 
@@ -51,7 +52,7 @@ class RegularRows:
         ends, cells, is_row, is_odd = map(
             np.concatenate, zip(*_shapes_by_block(self._content, header), strict=True)
         )
-        self._starts = np.append(0, ends + 1)
+        self._starts, self.has_quotes = np.append(0, ends + 1), b'"' in content
         check_line_length(file, np.diff(self._starts).max() - 1)
         is_row[: header.start] = False
         is_odd[np.flatnonzero(is_row & ~is_odd)[:_FIRST_LINES]] = is_odd[-_LAST_LINES:] = True
@@ -62,7 +63,7 @@ class RegularRows:
         rows.has_short_rows = bool((is_plain & (cells < len(header.names))).any())
         pieces = self._judged(is_row, is_plain)
         self.lines: Ints = np.flatnonzero(is_row) + 1
-        self.text = self._joined(pieces, is_row & is_plain, cells)
+        self.texts = self._joined(pieces, is_row & is_plain, cells)
 
     def _judged(self, is_row: Mask, is_plain: Mask) -> Pieces:
         """The odd lines that are rows, written again. The others are struck from `is_row`."""
@@ -91,7 +92,7 @@ class RegularRows:
         files.refuse(problems)
         return pieces
 
-    def _joined(self, pieces: Pieces, is_plain: Mask, cells: Ints) -> bytes:
+    def _joined(self, pieces: Pieces, is_plain: Mask, cells: Ints) -> list[bytes | memoryview]:
         """The pieces, and between them the plain rows, with empty cells added to their ends or taken off."""
         starts, delimiter = self._starts, self._header.delimiter.encode()
         for at in np.flatnonzero(is_plain & (cells != self.width)).tolist():
@@ -101,7 +102,8 @@ class RegularRows:
         runs = np.flatnonzero(np.diff(is_plain & (cells == self.width), prepend=False, append=False))
         for first, end in runs.reshape(-1, 2).tolist():
             pieces[first] = memoryview(self._content)[starts[first] : starts[end]]
-        return b"".join(pieces[at] for at in sorted(pieces))
+        groups = groupby(map(pieces.__getitem__, sorted(pieces)), lambda piece: len(piece) > _BLOCK_BYTES)
+        return [text for is_long, group in groups for text in (group if is_long else [b"".join(group)])]
 
     def _line(self, at: int) -> str:
         line = self._content[self._starts[at] : self._starts[at + 1]]
@@ -142,19 +144,19 @@ def _shapes(lines: bytes, header: Header, header_start: bytes) -> LineShapes:
     block, width = np.frombuffer(lines, np.uint8), len(header.names)
     marks, misquoted = _cell_ends(block, ord(header.delimiter), b'"' in lines)
     last = np.flatnonzero(block.take(marks) == _NEWLINE)
-    first, ends = np.append(0, last[:-1] + 1), marks.take(last)
+    ends, cells = marks.take(last), np.diff(last, prepend=-1)
     starts, stops = np.append(0, ends[:-1] + 1), ends - (block.take(ends - 1) == _RETURN)
-    cells = last - first + 1
+    is_odd = _starts_oddly(block, starts, header_start)
+    is_odd[ends.searchsorted(misquoted)] = True
+    some = np.flatnonzero((cells != width) | (block.take(stops - 1) == ord(header.delimiter)))
 
     def is_empty_after(count: int) -> Mask:
-        mark = np.minimum(first + count - 1, last)
-        return marks.take(mark) + (last - mark) >= stops
+        later = (cells[some] - count).clip(0)  # cells
+        return marks[last[some] - later] + later >= stops[some]
 
-    is_odd = ~is_empty_after(width) | (is_empty_after(1) & (width > 1))
-    is_odd |= _starts_oddly(block, starts, header_start)
-    is_odd |= (cells != width) & ((block.take(starts) < ord("0")) | (header.delimiter == " "))
-    is_odd[ends.searchsorted(misquoted)] = True
-    return LineShapes(ends, cells, stops - starts >= cells, is_odd)
+    may_be_note = (cells[some] != width) & ((block[starts[some]] < ord("0")) | (header.delimiter == " "))
+    is_odd[some] |= may_be_note | ~is_empty_after(width) | (is_empty_after(1) & (width > 1))
+    return LineShapes(ends, cells.astype(np.int32), stops - starts >= cells, is_odd)
 
 
 def _cell_ends(block: np.ndarray, delimiter: int, has_quotes: bool) -> tuple[Ints, Ints]:

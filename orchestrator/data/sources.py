@@ -93,20 +93,20 @@ def _parse(
     import pyarrow
     from pyarrow import csv
 
-    if not rows.text:
+    if not rows.texts:
         return {at: Labels(rows.lines, []) for at in (*numbers, *texts)}
     label = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
     kinds = {str(at): pyarrow.float64() for at in numbers} | {str(at): label for at in texts}
     gaps = [word for word in (*format.markers, *NO_READING) if not is_number(word)]
     names, mark = list(map(str, range(rows.width))), format.mark or _NO_MARK
-    table = csv.read_csv(
-        pyarrow.BufferReader(rows.text),
+    options = (
         csv.ReadOptions(use_threads=False, block_size=files.HEAD_BYTES, column_names=names),
-        csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in rows.text),
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=rows.has_quotes),
         csv.ConvertOptions(
             column_types=kinds, include_columns=[*kinds], null_values=gaps, decimal_point=mark
         ),
     )
+    table = pyarrow.concat_tables(csv.read_csv(pyarrow.BufferReader(text), *options) for text in rows.texts)
     if len(table) != len(rows.lines):
         raise ValueError("some lines ran together")
     columns: dict[int, Column] = {}

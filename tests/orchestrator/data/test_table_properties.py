@@ -120,7 +120,7 @@ def test_judging_every_line_changes_nothing(path, seed):
         patch.object(lines, "_BLOCK_BYTES", draw.choice([400, 9999])),
     ):
         fast = outcome(path, **keys), as_table(path)
-        with patch.object(lines, "_starts_oddly", lambda *_: True):
+        with patch.object(lines, "_starts_oddly", lambda block, starts, header: starts >= 0):
             assert fast == (outcome(path, **keys), as_table(path))
 
 
