@@ -18,7 +18,7 @@ class Plugin(NamedTuple):
     sources: dict[Path, bytes]  # its own file first, then those that it imported from its folder
 
 
-_NEVER_BESIDE = ("__main__", "consensor", "node_agent", "orchestrator", "broker")
+_OURS = ("__main__", "consensor", "node_agent", "orchestrator", "broker")
 _loaded: dict[Path, Plugin] = {}
 _helpers: set[str] = set()  # the modules that plug-ins brought in
 
@@ -52,31 +52,32 @@ def importing_from(folder: Path) -> Iterator[list[Path]]:
         sys.modules["consensor"] = importlib.import_module("node_agent.public")
     while _helpers:  # this folder may have its own of that name
         sys.modules.pop(_helpers.pop(), None)
-    users_own, files = {name: sys.modules.pop(name) for name in _modules_in(folder)}, list[Path]()
+    present = {path.stem for path in folder.iterdir() if path.suffix == ".py" or any(path.glob("*.py"))}
+    names, files = present - _installed_names(), list[Path]()
+    users_own = {name: sys.modules.pop(name) for name in _loaded_under(names)}
     wrote, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    sys.path.append(str(folder))
+    added = f"{folder}/"
+    sys.path.insert(0 if names == present else len(sys.path), added)  # it must hide no library
     importlib.invalidate_caches()
     try:
         yield files
     finally:
-        sys.path.remove(str(folder))
-        sys.dont_write_bytecode, found = wrote, _modules_in(folder)
-        files += found.values()
-        _helpers.update(found.keys() - users_own.keys())
+        sys.path[:] = [entry for entry in sys.path if entry != added]
+        sys.dont_write_bytecode, home = wrote, folder.absolute()
+        for name, file in _loaded_under(names).items():
+            if file.is_relative_to(home):
+                files.append(folder / file.relative_to(home))
+                _helpers.update({name} - users_own.keys())
         sys.modules.update(users_own)
 
 
-def _modules_in(folder: Path) -> dict[str, Path]:
-    """The files of the modules that have been imported from this folder, unless it holds installed ones."""
-    if folder.name in ("site-packages", "dist-packages"):
-        return {}
-    home = folder.absolute()
-    found, tops = {}, {entry.name.removesuffix(".py") for entry in folder.iterdir()}.difference(_NEVER_BESIDE)
-    for name in sorted(name for name in list(sys.modules) if name.partition(".")[0] in tops):
-        top, file = (
-            name.partition(".")[0],
-            Path(getattr(sys.modules[name], "__file__", None) or "").absolute(),
-        )
-        if file.suffix == ".py" and (file == home / f"{top}.py" or file.is_relative_to(home / top)):
-            found[name] = folder / file.relative_to(home)
-    return found
+def _installed_names() -> set[str]:
+    sites = [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    return {*_OURS, *sys.stdlib_module_names, *(path.stem for site in sites for path in site.glob("*"))}
+
+
+def _loaded_under(names: set[str]) -> dict[str, Path]:
+    """The files of the loaded Python modules that have, or are in a package of, one of these names."""
+    chosen = sorted(name for name in list(sys.modules) if name.partition(".")[0] in names)
+    files = {name: Path(getattr(sys.modules[name], "__file__", None) or "").absolute() for name in chosen}
+    return {name: file for name, file in files.items() if file.suffix == ".py"}

@@ -210,6 +210,8 @@ def test_modules_that_a_notebook_has_imported_already_go_with_its_code(tmp_path,
         module = importlib.import_module("own_problem")
         names = {file.name for file in load_plugin(work / "own_problem.py").sources}
         consensor.run({"problem": module.Shifted(), "network": {"nodes": 2}}, out=tmp_path / "out")
+        saved = {file.name for file in load_plugin(tmp_path / "out/inputs/plugin.py").sources}
+        assert saved == {"plugin.py", "own_tools.py", "own_constants.py"}
         assert sys.modules["own_tools"] is module.own_tools
     for name in names:
         del sys.modules[name.removesuffix(".py")]
