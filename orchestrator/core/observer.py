@@ -30,6 +30,8 @@ class Listener:
 
     #: The least seconds that a round should take, so that a person can follow it.
     pace_s: float = 0.0
+    #: If false, only the round at which the run ends is scored.
+    wants_history: bool = True
 
     def run_started(self, run: RunResult) -> None:
         """`run` has no results yet."""
@@ -125,9 +127,9 @@ class Observer:
         if _has_diverged(snapshot, rows):
             self.status = Status.DIVERGED
         else:
-            groups, group_of = self._groups(snapshot.alive)
-            if len(rows):
-                seen = ScoringInput(snapshot, rows, groups, group_of, bool(self.added_events))
+            self.status = self.ending(snapshot)
+            if len(rows) and (self.status or self.listener.wants_history):
+                seen = ScoringInput(snapshot, rows, *self._groups(snapshot.alive), bool(self.added_events))
                 score = self.scorer.score(seen)
                 score.metrics |= seen.own_metrics(unless=score.metrics)
                 self.scored = seen, score
@@ -136,7 +138,6 @@ class Observer:
             self.history.append(
                 HistoryRow(snapshot.round, *costs, int(snapshot.alive.sum()), score.metrics if score else {})
             )
-            self.status = self.ending(snapshot)
         self.listener.update(snapshot, seen, score)
         self.seconds += time.perf_counter() - began
         return bool(self.status)

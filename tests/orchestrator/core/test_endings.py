@@ -10,6 +10,7 @@ import pytest
 import orchestrator
 from orchestrator.core.dry_run import dry_run
 from orchestrator.core.experiment import Experiment
+from orchestrator.core.observer import Listener
 from orchestrator.scenario import loading
 
 RING = {"network": {"kind": "ring", "nodes": 6}, "problem": {"kind": "average"}}
@@ -120,3 +121,11 @@ def test_beating_the_centralised_msd_on_one_draw_is_put_down_to_luck():
     for result in run:
         lucky = result.metrics["msd_db"] < run["central-em"].metrics["msd_db"] - 0.5
         assert any("luck" in note for note in result.notes) == lucky
+
+
+def test_a_listener_that_wants_no_history_gets_the_same_result():
+    listener, scenario = Listener(), {"problem": {"kind": "average"}, "algorithms": [{"name": "push-sum"}]}
+    listener.wants_history, scenario["rounds"] = False, 20
+    full, brief = orchestrator.run(scenario)[0], orchestrator.run(scenario, listener=listener)[0]
+    assert (brief.metrics, brief.estimate, brief.bytes) == (full.metrics, full.estimate, full.bytes)
+    assert brief.history["msd_db"] == [None] * 20 + full.history["msd_db"][-1:]
