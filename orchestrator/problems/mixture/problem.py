@@ -90,9 +90,7 @@ class MixtureProblem(Problem):
         except InputError as error:
             problems += error.problems
             return []
-        self._tables, self.node_ids = readings.rows, readings.nodes
-        self.readings = readings
-        self.rows_used, self.skipped = readings.rows_used, readings.skipped
+        self._tables, self.readings = readings.rows, readings
         largest = np.max([np.abs(table).max(axis=0, initial=0) for table in readings.rows], axis=0)
         problems += [
             f"{spec.data}: column {name!r} reaches {size:g}, beyond ±{LARGEST_VALUE:g}; "

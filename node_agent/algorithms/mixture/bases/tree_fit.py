@@ -42,8 +42,8 @@ from node_agent.arrays import NO_VALUES, Floats, Plain, convert
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
 from node_agent.network.topology import View
 
-#: The root knows just how a mixture was rounded, so that may be this much coarser than the answers.
-COARSER = 4
+#: The root knows just how a mixture was rounded, so that may be coarser than the answers, up to a limit.
+COARSER, COARSEST = 16, 0.02
 
 
 class FitMemory(msgspec.Struct):
@@ -230,7 +230,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         change = packed_point(
             local.under(progress.columns).inference.point(proposal),
             None if afresh else local.point(memory),
-            tolerance / 30 if progress.done else COARSER * progress.resolution,
+            tolerance / 30 if progress.done else min(COARSER * progress.resolution, COARSEST),
         )
         exponent = floor(log2(2 * progress.resolution / members**0.5))
         on_trial = selection.leader is not None

@@ -18,6 +18,8 @@ from node_agent.arrays import Floats, Ints, Mask
 LEAST_ROWS = 3
 MOST_GROUPS = 16
 FEW_COLUMNS = 4
+#: A cell that is this many times as wide as most is taken to span two clusters.
+MIXED = 2.5
 #: k-means places its centres on a sample of this many rows for each cell.
 SAMPLE_PER_CELL = 6
 TILE_NUMBERS = 50_000
@@ -54,6 +56,13 @@ class Cells(msgspec.Struct, frozen=True):
     @property
     def rows(self) -> float:
         return float(self.statistics[:, 0].sum())
+
+    def unmixed(self) -> "Cells":
+        """Without the small cells that are so long that they must hold a stray row from another cluster."""
+        counts, means, covariances = moments.gaussians_of(self.statistics)
+        lengths = (moments.diagonal(covariances) / cell_units(means, covariances) ** 2).mean(axis=1)
+        kept = (lengths < MIXED**2) | (counts > 2 * np.median(counts))
+        return Cells(self.statistics[kept], self.shares[:, kept])
 
     def merged(self, most: int, least_rows: int = 0) -> "Cells":
         statistics, shares = self.statistics, self.shares

@@ -104,7 +104,7 @@ class MultiStart:
             failures = 0 if self._found[0].score > leader.score + 3 * self._margin else failures + 1
         first, *others = self._found
         plain = self._seeder.best_k_means(len(first.statistics), 3 * self._n_init)
-        if _distinct(np.array([first.statistics, plain]), 0.1)[1]:
+        if not alike(first.statistics, plain):
             others.insert(0, Candidate(plain, first.score - K_MEANS_BEHIND * self._rows))
         return [Candidate(moments.in_order(one.statistics), one.score) for one in (first, *others)]
 
@@ -188,10 +188,7 @@ class MultiStart:
 
     def _keep(self, new: Candidate) -> None:
         for old in self._found:
-            if (
-                old.statistics.shape == new.statistics.shape
-                and not (_distinct(np.array([old.statistics, new.statistics]), 0.1)[1])
-            ):
+            if alike(old.statistics, new.statistics):
                 if new.score > old.score:
                     old.statistics, old.score = new.statistics, new.score
                 break
@@ -199,6 +196,11 @@ class MultiStart:
             self._found.append(new)
         self._found.sort(key=lambda one: -one.score)
         del self._found[self._n_init :]
+
+
+def alike(one: Floats, other: Floats, apart: float = 0.1) -> bool:
+    """Whether two mixtures are on their way to the same optimum."""
+    return one.shape == other.shape and not _distinct(np.array([one, other]), apart)[1]
 
 
 def _distinct(mixtures: Floats, apart: float) -> Mask:

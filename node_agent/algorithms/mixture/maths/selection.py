@@ -13,15 +13,21 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithms.mixture.maths.refinement import Refinement
-from node_agent.algorithms.mixture.maths.search import NEGLIGIBLE, Candidate
+from node_agent.algorithms.mixture.maths.search import NEGLIGIBLE, Candidate, alike
 from node_agent.arrays import Floats
 
 #: A candidate is given up once this many times its next step's gain would not bring it level.
 HORIZON = 10
 LEAST_TRIAL_STEPS, MOST_TRIAL_STEPS = 3, 30
-#: A summary is poor if its first candidate gains this much a row, and needs this many steps to do so, has
-#: wasted a component on a few rows, or has under two rows for each parameter.
+#: A candidate is tried if it could be this much better, for each row.
+WORTH_A_TRIAL = 6e-4
+#: Even a good summary misjudges an optimum by about this much for each parameter.
+CHANCE = 0.25
+#: A summary is poor if its first candidate gains this much a row, and either needs this many steps to do so or
+#: has wasted a component on a few rows.
 POOR, POOR_STEPS = 0.01, 8
+#: It is also poor with fewer rows than this for each parameter, when optima are many and set by chance.
+SCARCE = 6
 #: The surrogate says nothing of the curvature once the first candidate has gained this much a row.
 USELESS = 0.3
 
@@ -65,14 +71,17 @@ class Selection(msgspec.Struct):
         score = current.objective - cost
         hopeful = score + HORIZON * current.gain > self.leading_score or current.steps < LEAST_TRIAL_STEPS
         hopeful &= self.leader is None or self.allowance > 0
+        if self.leader and score < self.leading_score + margin and alike(self.leader.plain, current.plain):
+            hopeful = False
         if hopeful and current.gain > margin and current.steps < MOST_TRIAL_STEPS:
             return
         if self.leader is None:
-            self.waiting = [one for one in self.waiting if -one.score < self.doubt * rows - 3 * margin]
+            reach = max(self.doubt * rows, CHANCE * current.plain.size) - WORTH_A_TRIAL * rows
+            self.waiting = [one for one in self.waiting if -one.score < reach]
             counts, side = current.plain[:, 0], isqrt(2 * current.plain.shape[1])
             starved = bool(((counts > 0.5) & (counts < 2 * side)).any())
-            scarce = rows < 2 * current.plain.size
-            self.poor = self.doubt > POOR and (current.steps >= POOR_STEPS or starved or scarce)
+            scarce = rows < SCARCE * current.plain.size
+            self.poor = scarce or (self.doubt > POOR and (current.steps >= POOR_STEPS or starved))
             if self.poor:
                 self.allowance, self.waiting = self.reserve, self.waiting[:2]
         if self.leader is None or score > self.leading_score + margin:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from node_agent.algorithms.mixture.maths import moments, search
+from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.cells import FEW_COLUMNS, Cells
 from node_agent.algorithms.mixture.maths.curvature import Curvature
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
 from node_agent.algorithms.mixture.maths.refinement import Refinement
+from node_agent.algorithms.mixture.maths.search import Candidate, MultiStart, alike, size_cost
 from node_agent.algorithms.mixture.maths.seeding import Seeder
 from node_agent.algorithms.mixture.maths.selection import USELESS, Selection
 from node_agent.algorithms.mixture.maths.surrogate import Surrogate
@@ -20,10 +21,12 @@ SUMMARY_SHARE, ROOT_FROM = 0.25, 500
 POINTS = 1500
 #: The number of components for which a summary is made when that is still to be chosen.
 USUAL_SIZE = 16
+#: Mixed cells with a smaller share of the rows than this cannot mislead the search by much.
+MANY_MIXED = 0.002
 MOST_STEPS = 3000
 #: E-steps for trials: for each of `n_init` at most, and where nodes have few rows.
 STEPS_PER_START = 25
-FEW_ROWS, FEW_ROWS_STEPS = 300, 30
+FEW_ROWS, ROWS_PER_COLUMN, FEW_ROWS_STEPS = 300, 30, 30
 #: A wave's headers and acknowledgements cost about as much as this many numbers.
 WAVE_OVERHEAD = 40
 #: A centre that is nearer than this to a fixed point gets there quicker than it could make a summary.
@@ -71,23 +74,33 @@ class Solver:
         return self._surrogate
 
     def search(self, known: Sequence[Floats] = ()) -> Selection:
+        """A stray row has to share a cell with far ones, which can mislead. So it also searches without those."""
         assert self.cells
         assert self.surrogate
-        settings = self.fitting.local.settings
-        multi_start = search.MultiStart(self.cells, self.surrogate, self.weight_sets, settings.n_init)
-        return Selection.among(multi_start.candidates(settings.size, known), *self._allowances())
+        local, (allowance, reserve) = self.fitting.local, self._allowances()
+        size, n_init = local.settings.size, local.settings.n_init
+        first, *others = MultiStart(self.cells, self.surrogate, self.weight_sets, n_init).candidates(
+            size, known
+        )
+        unmixed = self.cells.unmixed()
+        if size and allowance and unmixed.rows < (1 - MANY_MIXED) * self.cells.rows:
+            surrogate = Surrogate.fine(self.fitting.inference, unmixed, local.local_weights)
+            rival = MultiStart(unmixed, surrogate, self.weight_sets, n_init).candidates(size)[0].statistics
+            if not alike(first.statistics, rival, 0.2):
+                others.insert(0, Candidate(rival, np.inf))
+        return Selection.among([first, *others], allowance, reserve)
 
     def _allowances(self) -> tuple[int, int]:
         """The E-steps for trials, usually and if the summary proves poor.
 
-        Usually they may cost about a quarter of collecting the rows. A summary can only fail badly with many
-        columns or few rows at a node, and then the best optimum counts for more than the bytes.
+        Usually they may cost about a quarter of collecting the rows. A summary can only fail badly where nodes
+        have few rows for their columns, and then the best optimum counts for more than the bytes.
         """
         local, rows = self.fitting.local, float(self.fitting.columns.count) / self._holders
         most = STEPS_PER_START * (local.settings.n_init - 1)
         wave = (local.settings.size or USUAL_SIZE) * local.features + WAVE_OVERHEAD
         usual = min(FEW_ROWS_STEPS if rows < FEW_ROWS else int(0.6 * rows * local.dimension / wave), most)
-        return usual, most if rows < FEW_ROWS or local.dimension > FEW_COLUMNS else usual
+        return usual, most if rows < max(FEW_ROWS, ROWS_PER_COLUMN * local.dimension) else usual
 
     def follow(self, start: Floats) -> Selection:
         """From where plain EM on the summary takes a start."""
@@ -100,7 +113,7 @@ class Solver:
         return Selection.of(batch.statistics[0])
 
     def size_cost(self, statistics: Floats) -> float:
-        return float(search.size_cost(self.fitting.inference, statistics, self.weight_sets, exact=True))
+        return float(size_cost(self.fitting.inference, statistics, self.weight_sets, exact=True))
 
     def advance(self, selection: Selection, point: Floats, result: Floats, objective: float) -> None:
         """Take in the whole network's E-step under a `point`."""
