@@ -27,7 +27,7 @@ from node_agent.status import Status
 FLOOD_AFTER, STALL_AFTER = 64, 1024
 
 
-class Kind(IntEnum):
+class TokenKind(IntEnum):
     """A message's first tag, and those that follow it."""
 
     TOKEN = 0  # hop
@@ -52,7 +52,9 @@ class RingState(msgspec.Struct, Generic[MemoryT]):
     to_flood: Message | None = None
 
 
-class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_only=True):
+class TokenAlgorithm(
+    NodeAlgorithm[LocalT, RingState[MemoryT]], Generic[LocalT, MemoryT], frozen=True, kw_only=True
+):
     """Write `remember`, `visit`, `finish` and `estimate`. `local` must have a `view`.
 
     `memory` is the node's own plain data; change it in place.
@@ -106,7 +108,7 @@ class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_on
     def emit(
         self, local: LocalT, state: RingState[MemoryT], tick: Tick
     ) -> tuple[RingState[MemoryT], Sequence[Message]]:
-        messages = [Message(tags=(Kind.ACK, hop), to=sender) for sender, hop in state.acks.items()]
+        messages = [Message(tags=(TokenKind.ACK, hop), to=sender) for sender, hop in state.acks.items()]
         state.acks = {}
         if state.holding and not tick.idle:
             self._work(local, state, tick)
@@ -122,9 +124,9 @@ class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_on
     ) -> RingState[MemoryT]:
         for message in inbox:
             kind, hop, *final_hop = message.tags
-            if kind == Kind.FLOOD:
+            if kind == TokenKind.FLOOD:
                 _hear_flood(state, message, local.view)
-            elif kind != Kind.ACK:
+            elif kind != TokenKind.ACK:
                 state.acks[message.sender] = hop
                 _take(state, hop, message.values, final_hop)
             elif hop > state.hop:
@@ -162,10 +164,10 @@ class TokenAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_on
 
 def _pass_on(state: RingState[MemoryT], walk: Ints, now: int) -> Message:
     hop = state.hop + 1
-    tags = (Kind.TOKEN, hop) if state.final_hop < 0 else (Kind.FINAL, hop, state.final_hop)
+    tags = (TokenKind.TOKEN, hop) if state.final_hop < 0 else (TokenKind.FINAL, hop, state.final_hop)
     if state.waited >= state.flood_after:
         state.flood, state.flood_after = (hop, state.waited, False), state.waited + 16 + state.waited // 4
-        state.to_flood = Message(state.token, (Kind.FLOOD, state.waited, *tags))
+        state.to_flood = Message(state.token, (TokenKind.FLOOD, state.waited, *tags))
     gap = gap_after(state.waited)
     state.waited, state.send_at = state.waited + gap, now + gap
     return Message(state.token, tags, int(walk[hop % len(walk)]))
@@ -180,12 +182,14 @@ def _take(state: RingState[MemoryT], hop: int, token: Floats, final_hop: list[in
 def _hear_flood(state: RingState[MemoryT], message: Message, view: View) -> None:
     """Each node repeats a flood once, unless it is meant for that node."""
     _, attempt, kind, hop, *final_hop = message.tags
-    if kind == Kind.ACK and hop == state.hop + 1 and state.passing:
+    if kind == TokenKind.ACK and hop == state.hop + 1 and state.passing:
         state.passing, state.flood_after = False, 4 * ROUND_TRIP  # sooner next time
-    elif (hop, attempt, kind == Kind.ACK) <= state.flood:
+    elif (hop, attempt, kind == TokenKind.ACK) <= state.flood:
         return
-    elif kind != Kind.ACK and view.walk[hop % len(view.walk)] == view.node:
+    elif kind != TokenKind.ACK and view.walk[hop % len(view.walk)] == view.node:
         _take(state, hop, message.values, final_hop)
-        state.flood, state.to_flood = (hop, attempt, True), Message(tags=(Kind.FLOOD, attempt, Kind.ACK, hop))
+        state.flood = hop, attempt, True
+        state.to_flood = Message(tags=(TokenKind.FLOOD, attempt, TokenKind.ACK, hop))
     else:
-        state.flood, state.to_flood = (hop, attempt, kind == Kind.ACK), Message(message.values, message.tags)
+        state.flood = hop, attempt, kind == TokenKind.ACK
+        state.to_flood = Message(message.values, message.tags)

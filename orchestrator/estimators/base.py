@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,10 @@ from node_agent.errors import InputError, RunError
 from node_agent.status import Status
 from orchestrator import api
 from orchestrator.core.results import AlgorithmResult
+from orchestrator.scenario.in_memory import AlgorithmChoice
+
+if TYPE_CHECKING:
+    from networkx import Graph
 
 try:
     from sklearn.base import BaseEstimator
@@ -24,16 +28,19 @@ except ImportError as error:
 
 DEFAULT_NODES = 10
 
+NetworkChoice: TypeAlias = "str | Plain | Graph | None"
+Seed: TypeAlias = int | np.random.RandomState | None
+
 
 class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
     """After `fit`, `bytes_`, `messages_` and `rounds_` are the run's costs, `collect_bytes_` is what sending
     every row to one node would have cost, and `result_` is the whole `AlgorithmResult`."""
 
-    algorithm: Any
-    network: Any
+    algorithm: AlgorithmChoice
+    network: NetworkChoice
     faults: Plain | None
     on: str
-    random_state: Any
+    random_state: Seed
 
     def _run(self, problem: Plain, rows: Floats, nodes: ArrayLike | None) -> AlgorithmResult:
         columns = [f"x{index + 1}" for index in range(rows.shape[1])]
@@ -70,9 +77,7 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
     def _by_node(self, rows: Floats, nodes: ArrayLike | None) -> dict[str, Floats]:
         """Without `nodes`, the rows are shared out in equal runs, over the graph's nodes if there is one."""
         if nodes is None:
-            ids = (
-                self.network if hasattr(self.network, "is_directed") else range(min(DEFAULT_NODES, len(rows)))
-            )
+            ids = getattr(self.network, "nodes", range(min(DEFAULT_NODES, len(rows))))
             return dict(zip(map(str, ids), np.array_split(rows, len(ids)), strict=True))
         owners = np.asarray(nodes)
         if owners.shape != rows.shape[:1]:

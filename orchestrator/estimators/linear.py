@@ -1,6 +1,6 @@
 """Least squares solved inside a network, with the face of scikit-learn's."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
 from orchestrator.core.results import AlgorithmResult
-from orchestrator.estimators.base import DistributedEstimator
+from orchestrator.estimators.base import DistributedEstimator, NetworkChoice, Seed
+from orchestrator.scenario.in_memory import AlgorithmChoice
 
 # isort: split
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -23,11 +24,11 @@ class DistributedLinearRegression(MultiOutputMixin, RegressorMixin, DistributedE
         self,
         *,
         fit_intercept: bool = True,
-        algorithm: Any = "tree-ls",
-        network: Any = None,
+        algorithm: AlgorithmChoice = "tree-ls",
+        network: NetworkChoice = None,
         faults: Plain | None = None,
         on: str = "sim",
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.fit_intercept = fit_intercept
         self.algorithm, self.network, self.faults, self.on, self.random_state = (

@@ -1,6 +1,6 @@
 """A Gaussian mixture fitted inside a network, with the face of scikit-learn's."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from node_agent.status import Status
-from orchestrator.estimators.base import DistributedEstimator
+from orchestrator.estimators.base import DistributedEstimator, NetworkChoice, Seed
+from orchestrator.scenario.in_memory import AlgorithmChoice
 
 # isort: split
 from sklearn.base import DensityMixin
@@ -27,11 +28,11 @@ class DistributedGaussianMixture(DensityMixin, DistributedEstimator):  # type: i
         covariance_type: str = "full",
         n_init: int = 10,
         mixing: str = "shared",
-        algorithm: Any = "tree-em",
-        network: Any = None,
+        algorithm: AlgorithmChoice = "tree-em",
+        network: NetworkChoice = None,
         faults: Plain | None = None,
         on: str = "sim",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.n_components, self.covariance_type, self.n_init, self.mixing = (
             n_components,
@@ -95,7 +96,7 @@ class DistributedGaussianMixture(DensityMixin, DistributedEstimator):  # type: i
     def _rows(self, X: ArrayLike) -> Floats:
         return validate_data(self, X, dtype=np.float64, reset=False)
 
-    def _fitted(self) -> Any:
+    def _fitted(self) -> GaussianMixture:
         """scikit-learn's own mixture, with these parameters."""
         check_is_fitted(self)
         mixture = GaussianMixture(len(self.weights_), random_state=self.random_state)

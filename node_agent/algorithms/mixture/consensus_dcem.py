@@ -3,9 +3,9 @@
 from typing import ClassVar
 
 import numpy as np
+from msgspec.structs import replace
 
-from node_agent.algorithm import BatchState
-from node_agent.algorithms.mixture.consensus_em import ConsensusEM
+from node_agent.algorithms.mixture.consensus_em import ConsensusEM, ConsensusState
 from node_agent.arrays import Floats, Ints, Mask
 
 
@@ -24,11 +24,11 @@ class ConsensusDCEM(ConsensusEM, frozen=True, kw_only=True):
     def chosen(self, phase: Ints, components: int) -> Mask:
         return phase[..., None] % components == np.arange(components)
 
-    def payload(self, state: BatchState, phase: int) -> Floats:
-        average = state["average"]
-        return np.column_stack([average[:, phase % average.shape[1]], state["rows"]])
+    def payload(self, state: ConsensusState, phase: int) -> Floats:
+        average = state.average
+        return np.column_stack([average[:, phase % average.shape[1]], state.rows])
 
-    def taken(self, state: BatchState, phase: int, payload: Floats) -> BatchState:
-        average = state["average"].copy()
+    def taken(self, state: ConsensusState, phase: int, payload: Floats) -> ConsensusState:
+        average = state.average.copy()
         average[:, phase % average.shape[1]] = payload[:, :-1]
-        return {"average": average, "rows": payload[:, -1]}
+        return replace(state, average=average, rows=payload[:, -1])

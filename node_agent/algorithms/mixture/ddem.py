@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
+from msgspec.structs import asdict
 
-from node_agent.algorithm import BatchState, BatchTick, Broadcast
-from node_agent.algorithms.mixture.bases.mesh_em import fitting_of, flat, updated
+from node_agent.algorithm import BatchTick, Broadcast
+from node_agent.algorithms.mixture.bases.mesh_em import MeshState, fitting_of, flat, where
 from node_agent.algorithms.mixture.bases.parameter_mesh import (
     ParameterMesh,
+    Parameters,
     combined,
     common_part,
+    first_parameters,
     own_statistics,
     valid,
 )
@@ -24,7 +27,11 @@ from node_agent.network.inbox import Inbox
 LEAST_ROWS = 1e-6
 
 
-class DDEM(ParameterMesh, frozen=True, kw_only=True):
+class DDEMState(Parameters):
+    own: Floats  # (nodes, J, F): the statistics of the node's last E-step
+
+
+class DDEM(ParameterMesh[DDEMState], frozen=True, kw_only=True):
     """Thesis, section 4.6. An iteration is two rounds: an E-step and one averaging of statistics, then an
     M-step and one averaging of parameters.
 
@@ -35,26 +42,27 @@ class DDEM(ParameterMesh, frozen=True, kw_only=True):
     name: ClassVar[str] = "ddem"
     refuses: ClassVar[Mapping[str, str]] = {"free_running": "its two steps need a common round clock"}
 
-    def state_at(self, local: LocalData, columns: ColumnSummary, statistics: Floats) -> BatchState:
-        return super().state_at(local, columns, statistics) | {"own": np.zeros(statistics.shape)}
+    def state_at(self, local: LocalData, columns: ColumnSummary, common: MeshState) -> DDEMState:
+        return DDEMState(**asdict(first_parameters(columns, common)), own=np.zeros(common.origin.shape))
 
-    def speak(self, local: LocalData, state: BatchState, tick: BatchTick) -> tuple[BatchState, Broadcast]:
+    def speak(self, local: LocalData, state: DDEMState, tick: BatchTick) -> tuple[DDEMState, Broadcast]:
         if tick.round % 2 == 0:
-            return state, Broadcast(common_part(local, state["parameters"]))
+            return state, Broadcast(common_part(local, state.parameters))
         if tick.working.any():
             fitting = fitting_of(local, state)
-            own = own_statistics(fitting, valid(fitting.columns, state["parameters"]))
-            state = updated(state, tick.working, own=own, steps=state["steps"] + 1)
-        return state, Broadcast(flat(state["own"]))
+            own = own_statistics(fitting, valid(fitting.columns, state.parameters))
+            state.own, state.steps = where(tick.working, own, state.own), state.steps + tick.working
+        return state, Broadcast(flat(state.own))
 
-    def listen(self, local: LocalData, state: BatchState, inbox: Inbox, tick: BatchTick) -> BatchState:
+    def listen(self, local: LocalData, state: DDEMState, inbox: Inbox, tick: BatchTick) -> DDEMState:
         weights = local.view.weights * ((tick.round - inbox.sent) % 2 == 0)
         if tick.round % 2 == 0:
-            return state | {"parameters": combined(local, state["parameters"], inbox, weights)}
-        near = inbox.mix(flat(state["own"]), weights).reshape(state["own"].shape)
-        return updated(
-            state, tick.working, parameters=self.maximise(local, state["parameters"], state["own"], near)
-        )
+            state.parameters = combined(local, state.parameters, inbox, weights)
+        else:
+            near = inbox.mix(flat(state.own), weights).reshape(state.own.shape)
+            fitted = self.maximise(local, state.parameters, state.own, near)
+            state.parameters = where(tick.working, fitted, state.parameters)
+        return state
 
     def maximise(self, local: LocalData, parameters: Floats, own: Floats, near: Floats) -> Floats:
         """The M-step, from a node's `own` statistics and its neighbourhood's average."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
@@ -21,7 +21,7 @@ class OwnFit(msgspec.Struct):
     done: bool = False
 
 
-class OwnData(LocalData):
+class LoneData(LocalData):
     @cached_property
     def centre(self) -> Centre:
         centre = Centre(self.alone())
@@ -29,7 +29,7 @@ class OwnData(LocalData):
         return centre
 
 
-class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
+class LocalEM(NodeAlgorithm[LoneData, OwnFit], frozen=True, kw_only=True):
     """The thesis's baseline without cooperation: `tree-em`'s search and refinement on a node's own rows, one
     step a round.
 
@@ -41,19 +41,19 @@ class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
 
     tolerance: Tolerance = 1e-8
 
-    def prepare(self, data: Plain, view: View) -> OwnData:
-        return OwnData.of_nodes([data | {"mixing": "shared"}], view)
+    def prepare(self, data: Plain, view: View) -> LoneData:
+        return LoneData.of_nodes([data | {"mixing": "shared"}], view)
 
-    def init(self, local: OwnData) -> OwnFit:
+    def init(self, local: LoneData) -> OwnFit:
         return OwnFit(local.centre.begin()) if len(local.tables[0]) else OwnFit(done=True)
 
-    def load(self, local: OwnData, saved: Any, format: int) -> OwnFit:
+    def load(self, local: LoneData, saved: Plain, format: int) -> OwnFit:
         if format > 1:
             return convert(saved, OwnFit)
         leader = migration.local_leader(saved)
         return self.init(local) if leader is None else OwnFit(Selection.of(leader))
 
-    def absorb(self, local: OwnData, state: OwnFit, inbox: Sequence[Message], tick: Tick) -> OwnFit:
+    def absorb(self, local: LoneData, state: OwnFit, inbox: Sequence[Message], tick: Tick) -> OwnFit:
         if tick.new_data:
             return self.init(local)
         if state.selection and not (tick.idle or state.done):
@@ -61,10 +61,10 @@ class LocalEM(NodeAlgorithm, frozen=True, kw_only=True):
             state.steps, state.done = state.steps + 1, state.selection.ended(self.tolerance)
         return state
 
-    def wake_at(self, local: OwnData, state: OwnFit, tick: Tick) -> int:
+    def wake_at(self, local: LoneData, state: OwnFit, tick: Tick) -> int:
         return NEVER if state.done else tick.round + 1
 
-    def report(self, local: OwnData, state: OwnFit) -> Report:
+    def report(self, local: LoneData, state: OwnFit) -> Report:
         if state.selection is None:
             return Report(NO_VALUES, True, 0)
         best = state.selection.leader or state.selection.current

@@ -34,7 +34,9 @@ __all__ = ["Coverage", "Payload", "TreeAlgorithm"]
 _EXACT = "its sums must arrive exactly as they were sent"
 
 
-class TreeAlgorithm(NodeAlgorithm, Generic[LocalT, MemoryT], frozen=True, kw_only=True):
+class TreeAlgorithm(
+    NodeAlgorithm[LocalT, TreeState[MemoryT]], Generic[LocalT, MemoryT], frozen=True, kw_only=True
+):
     """Write `remember`, `convergecast`, `decide`, `descend` and `estimate`. `local` must have a `view`.
 
     `memory` is the node's own; change it in place. `broadcast` is None in a first wave. Any wave may be

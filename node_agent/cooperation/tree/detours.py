@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from node_agent.algorithm import EVERYONE, Message
-from node_agent.cooperation.tree.messages import Beacon, Broadcast, Detour, decode, encode
+from node_agent.cooperation.tree.messages import Beacon, Detour, WaveBroadcast, decode, encode
 from node_agent.cooperation.tree.turn import Turn
 
 #: The wait after which every so many calls also ask all neighbours to pass them on.
@@ -28,7 +28,7 @@ def wrap(turn: Turn, messages: Sequence[Message]) -> Iterator[Message]:
         if isinstance(content, Beacon):
             addressees = sorted({*content.replies, *calls})
         else:
-            addressees = list(content.children) if isinstance(content, Broadcast) else [message.to]
+            addressees = list(content.children) if isinstance(content, WaveBroadcast) else [message.to]
         for peer in addressees:
             if peer in turn.state.relays or (peer in calls and is_wanted(turn, peer)):
                 detour = Detour(turn.view.node, peer, turn.now, message.packed)

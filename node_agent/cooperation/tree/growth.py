@@ -11,7 +11,7 @@
 """
 
 from node_agent.cooperation.links import ROUND_TRIP
-from node_agent.cooperation.tree.messages import NOBODY, Beacon, Header, Request
+from node_agent.cooperation.tree.messages import NOBODY, Beacon, Envelope, Request
 from node_agent.cooperation.tree.payload import NOTHING
 from node_agent.cooperation.tree.state import Offer, Phase, Place, Wave
 from node_agent.cooperation.tree.turn import Turn
@@ -77,7 +77,7 @@ def awaited(turn: Turn) -> list[int]:
     ]
 
 
-def hear_better_tree(turn: Turn, sender: int, sent: int, message: Header) -> None:
+def hear_better_tree(turn: Turn, sender: int, sent: int, message: Envelope) -> None:
     state = turn.state
     if message.wave:
         state.offers[sender] = Offer(message.epoch, message.root, 0, False, 0, sent)

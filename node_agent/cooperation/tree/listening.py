@@ -7,11 +7,11 @@ from node_agent.cooperation.tree import detours, growth, waves
 from node_agent.cooperation.tree.messages import (
     NOT_A_CHILD,
     Beacon,
-    Broadcast,
     Convergecast,
     Detour,
     Request,
     TreeMessage,
+    WaveBroadcast,
     WaveKind,
     decode,
 )
@@ -207,7 +207,7 @@ def _break(turn: Turn) -> None:
     turn.hurry()
 
 
-def _hear_payload(turn: Turn, message: Message, content: Broadcast | Convergecast) -> None:
+def _hear_payload(turn: Turn, message: Message, content: WaveBroadcast | Convergecast) -> None:
     place = turn.state.place
     if place.broken:
         return
@@ -219,13 +219,13 @@ def _hear_payload(turn: Turn, message: Message, content: Broadcast | Convergecas
 
 
 def _is_final(content: TreeMessage) -> bool:
-    return isinstance(content, Broadcast) and content.kind is WaveKind.FINAL
+    return isinstance(content, WaveBroadcast) and content.kind is WaveKind.FINAL
 
 
 def _hear_result(turn: Turn, message: Message, content: TreeMessage | Detour) -> None:
     """An initialiser takes the first result that it hears, and gives it to anyone who speaks without one."""
     state = turn.state
-    if isinstance(content, Broadcast) and content.kind is WaveKind.FINAL:
+    if isinstance(content, WaveBroadcast) and content.kind is WaveKind.FINAL:
         if state.phase is not Phase.RETIRED:
             waves.begin(turn, waves.payload_of(message, content, NOTHING))
             state.replies = {message.sender}

@@ -27,7 +27,7 @@ class WaveKind(IntEnum):
     FINAL = 2  # has no convergecast
 
 
-class Header(msgspec.Struct, array_like=True, gc=False):
+class Envelope(msgspec.Struct, array_like=True, gc=False):
     """A tree's name is its epoch and its root. A later epoch is better, and then a lower root."""
 
     epoch: int
@@ -35,7 +35,7 @@ class Header(msgspec.Struct, array_like=True, gc=False):
     wave: int  # 0 while the tree is open to new members
 
 
-class Beacon(Header, tag=0):
+class Beacon(Envelope, tag=0):
     """Where the sender stands. It also serves as a call, a reply and an acknowledgement."""
 
     #: Neighbours that the sender has heard, each with the revision of its answer that the sender holds.
@@ -49,18 +49,18 @@ class Beacon(Header, tag=0):
     echoes: Annotated[int, msgspec.Meta(le=MOST_ECHOES)] = 0
 
 
-class Broadcast(Header, tag=1):
+class WaveBroadcast(Envelope, tag=1):
     """A wave on its way down."""
 
     #: The children that have yet to show that they have it, each with the revision of its last answer.
     children: dict[int, int]
     kind: WaveKind = WaveKind.FIRST
-    coverage: Coverage | None = None  # see `abridged`
+    coverage: Coverage | None = None  # see `compressed`
     tags: tuple[int, ...] = ()
     packed: bytes = b""
 
 
-class Convergecast(Header, tag=2):
+class Convergecast(Envelope, tag=2):
     """A subtree's answer."""
 
     coverage: Coverage | None = None
@@ -79,7 +79,7 @@ class Detour(msgspec.Struct, array_like=True, tag=3, gc=False):
     packed: bytes
 
 
-TreeMessage = Beacon | Broadcast | Convergecast
+TreeMessage = Beacon | WaveBroadcast | Convergecast
 
 _encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(TreeMessage | Detour).decode
@@ -87,7 +87,7 @@ decode = msgspec.msgpack.Decoder(TreeMessage | Detour).decode
 
 def encode(message: TreeMessage | Detour) -> bytes:
     fields = _without_last_defaults(message)
-    if isinstance(message, Broadcast | Convergecast) and (coverage := message.coverage):
+    if isinstance(message, WaveBroadcast | Convergecast) and (coverage := message.coverage):
         if coverage.newest.is_integer():  # at least four bytes fewer
             coverage = msgspec.structs.replace(coverage, newest=int(coverage.newest))
         fields[message.__struct_fields__.index("coverage")] = _without_last_defaults(coverage)
@@ -104,7 +104,7 @@ def _without_last_defaults(struct: msgspec.Struct) -> list[object]:
     return fields
 
 
-def abridged(coverage: Coverage, before: Coverage) -> Coverage | None:
+def compressed(coverage: Coverage, before: Coverage) -> Coverage | None:
     """What must be sent to a peer that holds `before`: nothing, the rows and their time, or all."""
     if coverage == before:
         return None

@@ -8,10 +8,10 @@ from node_agent.cooperation.tree.messages import (
     NOBODY,
     NOT_A_CHILD,
     Beacon,
-    Broadcast,
     Convergecast,
+    WaveBroadcast,
     WaveKind,
-    abridged,
+    compressed,
     encode,
 )
 from node_agent.cooperation.tree.payload import Payload
@@ -152,7 +152,7 @@ def _broadcast(turn: Turn, payload: Payload, children: list[int], to: int) -> Me
     else:
         kind = WaveKind.FINAL if wave.broadcast.final else WaveKind.MIDDLE
     used = {child: wave.used.get(child, 0) for child in children}
-    content = Broadcast(
+    content = WaveBroadcast(
         place.epoch, place.root, wave.number, used, kind, wave.coverage, tuple(payload.tags), payload.packed
     )
     if to == EVERYONE:
@@ -162,7 +162,7 @@ def _broadcast(turn: Turn, payload: Payload, children: list[int], to: int) -> Me
 
 def _convergecast(turn: Turn, answer: Payload) -> Message:
     place, wave = turn.state.place, turn.state.wave
-    coverage, absent = abridged(answer.coverage, place.reported), 0 if wave.number else waves.absent(turn)
+    coverage, absent = compressed(answer.coverage, place.reported), 0 if wave.number else waves.absent(turn)
     content = Convergecast(
         place.epoch,
         place.root,

@@ -76,7 +76,7 @@ class Wave(msgspec.Struct):
     number: int = 0
     broadcast: Payload | None = None
     forward: dict[int, Payload] = {}  # by child, or under NOBODY for all
-    coverage: Coverage | None = None  # the broadcast's, abridged
+    coverage: Coverage | None = None  # the broadcast's, compressed
     used: dict[int, int] = {}  # by child, the revision of its answer to the wave before
     answers: dict[int, Payload] = {}
     revisions: dict[int, int] = {}  # of those answers

@@ -6,11 +6,11 @@ from node_agent.algorithm import Message
 from node_agent.cooperation.tree import growth
 from node_agent.cooperation.tree.messages import (
     NOBODY,
-    Broadcast,
     Convergecast,
     Request,
+    WaveBroadcast,
     WaveKind,
-    abridged,
+    compressed,
     restored,
 )
 from node_agent.cooperation.tree.payload import NOTHING, Coverage, Payload
@@ -26,7 +26,7 @@ MAJORITY_HOPE, MINORITY_HOPE = 3, 8
 _NO_PAYLOAD = Payload()
 
 
-def hear_broadcast(turn: Turn, message: Message, broadcast: Broadcast) -> None:
+def hear_broadcast(turn: Turn, message: Message, broadcast: WaveBroadcast) -> None:
     """From the parent, and meant for this node."""
     state, wave = turn.state, turn.state.wave
     state.replies.add(message.sender)
@@ -42,7 +42,7 @@ def hear_broadcast(turn: Turn, message: Message, broadcast: Broadcast) -> None:
         state.place.broken = True
 
 
-def payload_of(message: Message, broadcast: Broadcast, before: Coverage) -> Payload | None:
+def payload_of(message: Message, broadcast: WaveBroadcast, before: Coverage) -> Payload | None:
     if broadcast.kind is WaveKind.FIRST:
         return None
     final, coverage = broadcast.kind is WaveKind.FINAL, restored(broadcast.coverage, before)
@@ -80,7 +80,7 @@ def begin(turn: Turn, broadcast: Payload | None) -> None:
         return
     forward = turn.algorithm.descend(turn.local, state.memory, broadcast, children)
     wave.forward = {NOBODY: forward} if isinstance(forward, Payload) else dict(forward)
-    wave.coverage = abridged(broadcast.coverage, NOTHING if turn.algorithm.once else place.announced)
+    wave.coverage = compressed(broadcast.coverage, NOTHING if turn.algorithm.once else place.announced)
     place.announced = broadcast.coverage
     state.broadcasts += 1
     # Straight after a first wave, an algorithm may still be going on from the estimate of fewer nodes.

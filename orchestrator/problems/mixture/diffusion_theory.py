@@ -11,7 +11,7 @@ the rate matrix A. The faults of a round kick the estimates by n, which adds Σ_
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from node_agent.runtime.plan import Job
 from orchestrator.problems.mixture.matching import msd_scales
 from orchestrator.problems.mixture.rates import spectral_radius
 from orchestrator.problems.mixture.reference import Reference
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 COVERED_FAULTS = {"link_loss", "sleep", "idle"}
 MOST_UNKNOWNS = 6000
@@ -50,10 +53,10 @@ def steady_state(
         return None
     point = np.tile(moments.to_table(fitting.inference.gaussians(reference.statistics)), (nodes, 1, 1))
     point[..., 0] = reference.weights
-    return _Network(algorithm, fitting, job, point.shape).settle(point.ravel(), msd_scales(fitting.columns))
+    return _Mixing(algorithm, fitting, job, point.shape).settle(point.ravel(), msd_scales(fitting.columns))
 
 
-class _Network:
+class _Mixing:
     """Vectors hold all nodes' tables, flat."""
 
     def __init__(self, algorithm: DiffusionEM, fitting: Fitting, job: Job, shape: tuple[int, ...]) -> None:
@@ -85,7 +88,7 @@ class _Network:
                 return SteadyState(point.reshape(self._shape), rate, wander) if np.isfinite(wander) else None
         return None
 
-    def _round(self, awake: Floats, works: Floats, delivers: Floats) -> tuple[Any, Any]:
+    def _round(self, awake: Floats, works: Floats, delivers: Floats) -> tuple["csr_array", "csr_array"]:
         """M and D of a round θ ← θ + M θ + D δ, given who takes part or their chances of it."""
         from scipy.sparse import csr_array, diags_array, kron
 
@@ -99,7 +102,7 @@ class _Network:
     def _steps(self, point: Floats) -> Floats:
         return self._algorithm.adapt(self._fitting, point.reshape(self._shape)).ravel() - point
 
-    def _slopes(self, point: Floats, steps: Floats) -> Any:
+    def _slopes(self, point: Floats, steps: Floats) -> "csr_array":
         """The Jacobian of δ, which has a block for each node."""
         from scipy.sparse import bsr_array
 
@@ -121,7 +124,7 @@ class _Network:
             mixing, adapting = self._round(*drawn)
             yield (mixing - expected[0]) @ point + (adapting - expected[1]) @ steps
 
-    def _wander(self, matrix: Any, rate: float, point: Floats, scales: Floats) -> float:
+    def _wander(self, matrix: "csr_array", rate: float, point: Floats, scales: Floats) -> float:
         """The sum's tail, once the slowest mode has begun to fade, is taken as geometric."""
         if not 0 < rate < 1 - 1e-6:
             return np.inf

@@ -71,7 +71,7 @@ def msd_scales(columns: ColumnSummary) -> Floats:
     return columns.table_units**2 * copies
 
 
-class Truth:
+class TrueMixture:
     """The mixture that generated each node's rows, as `tables` (nodes, J, F) in standard units."""
 
     def __init__(self, gaussians: moments.Gaussians, fitting: Fitting) -> None:

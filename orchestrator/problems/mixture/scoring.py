@@ -15,7 +15,7 @@ from node_agent.runtime.plan import Job
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput, decibels
 from orchestrator.problems.mixture import diagnostics
 from orchestrator.problems.mixture.likelihood import LikelihoodCache
-from orchestrator.problems.mixture.matching import Truth, lined_up, matched, pooled, stacked, widened
+from orchestrator.problems.mixture.matching import TrueMixture, lined_up, matched, pooled, stacked, widened
 from orchestrator.problems.mixture.reference import Reference, References
 from orchestrator.problems.mixture.theory import Analysis
 
@@ -70,7 +70,7 @@ class MixtureScorer(Scorer):
         self._prior = traits_of(algorithm).prior(references.settings.beside(references.tables[0]))
         self._whole = whole = references.centre(references.everyone, self._prior).fitting
         self._standard, self._local = whole.columns.standard_tables, whole.local.local_weights
-        self._truth = None if truth is None else Truth(truth, whole)
+        self._truth = None if truth is None else TrueMixture(truth, whole)
         self._analysis, self._likelihoods = (
             Analysis(algorithm, job, whole, with_rates),
             LikelihoodCache(whole.rows),

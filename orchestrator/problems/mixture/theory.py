@@ -16,7 +16,7 @@ from node_agent.runtime.snapshot import Snapshot
 from orchestrator.problem import Metrics, decibels
 from orchestrator.problems.mixture import rates
 from orchestrator.problems.mixture.diffusion_theory import steady_state
-from orchestrator.problems.mixture.matching import Truth, lined_up
+from orchestrator.problems.mixture.matching import TrueMixture, lined_up
 from orchestrator.problems.mixture.reference import Reference
 
 LONGEST_TRAIL = 5000
@@ -41,7 +41,7 @@ class Analysis:
         else:
             self._steps.append(int(snapshot.iterations.max()))
 
-    def metrics(self, reference: Reference, truth: Truth | None) -> Metrics:
+    def metrics(self, reference: Reference, truth: TrueMixture | None) -> Metrics:
         if self._theory is Theory.DIFFUSION and (self._with_rates or truth):
             return self._diffusion(reference, truth)
         if self._theory is Theory.CENTRAL and self._with_rates:
@@ -52,7 +52,7 @@ class Analysis:
             return self._rates(rates.ring_rate(ring, self._fitting, reference, walk), self._gaps)
         return {}
 
-    def _diffusion(self, reference: Reference, truth: Truth | None) -> Metrics:
+    def _diffusion(self, reference: Reference, truth: TrueMixture | None) -> Metrics:
         steady = steady_state(cast(DiffusionEM, self._algorithm), self._fitting, reference, self._job)
         found: Metrics = {}
         if steady and truth:

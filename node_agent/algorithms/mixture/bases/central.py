@@ -22,7 +22,7 @@ class Iterate(msgspec.Struct):
     settled: bool = False
 
 
-class Central(NodeAlgorithm, MixtureTraits, frozen=True, kw_only=True):
+class Central(NodeAlgorithm[Fitting, Iterate], MixtureTraits, frozen=True, kw_only=True):
     """With local weights, the estimate has the pooled ones, and `details["weights"]` every node's."""
 
     problem: ClassVar[str] = "mixture"

@@ -1,7 +1,7 @@
 """Finds the start from which the mixture algorithms without a tree run."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 import numpy as np
@@ -48,7 +48,7 @@ class Initialiser(TreeAlgorithm[LocalData, Start], frozen=True, kw_only=True):
     def remember(self, local: LocalData) -> Start:
         return Start()
 
-    def load_memory(self, local: LocalData, saved: Any, format: int) -> Start:
+    def load_memory(self, local: LocalData, saved: Plain, format: int) -> Start:
         return convert(migration.initialiser(saved) if format == 1 else saved, Start)
 
     def convergecast(

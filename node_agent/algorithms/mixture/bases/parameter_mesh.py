@@ -1,9 +1,12 @@
 """What `diffusion-em` and `ddem` share: each node averages its parameters with its neighbours'."""
 
-import numpy as np
+from typing import TypeVar
 
-from node_agent.algorithm import BatchReport, BatchState
-from node_agent.algorithms.mixture.bases.mesh_em import MeshEM, flat
+import numpy as np
+from msgspec.structs import asdict
+
+from node_agent.algorithm import BatchReport
+from node_agent.algorithms.mixture.bases.mesh_em import MeshEM, MeshState, flat
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.inference import Likelihood
@@ -13,17 +16,23 @@ from node_agent.arrays import Floats
 from node_agent.network.inbox import Inbox
 
 
-class ParameterMesh(MeshEM, frozen=True, kw_only=True):
-    """`state["parameters"]` is a table (nodes, J, F) in standard units."""
+class Parameters(MeshState):
+    parameters: Floats  # (nodes, J, F): a table in standard units
 
-    def state_at(self, local: LocalData, columns: ColumnSummary, statistics: Floats) -> BatchState:
-        parameters = moments.to_table(Likelihood(columns).gaussians(statistics))
-        return {"parameters": parameters, "steps": np.zeros(len(statistics), np.int64)}
 
-    def report(self, local: LocalData, state: BatchState) -> BatchReport:
-        columns = ColumnSummary(state["columns"])
-        estimates = moments.to_table(columns.to_data_units(valid(columns, state["parameters"])))
-        return BatchReport(flat(estimates), iterations=state["steps"])
+ParametersT = TypeVar("ParametersT", bound=Parameters)
+
+
+def first_parameters(columns: ColumnSummary, common: MeshState) -> Parameters:
+    table = moments.to_table(Likelihood(columns).gaussians(common.origin))
+    return Parameters(**asdict(common), parameters=table)
+
+
+class ParameterMesh(MeshEM[ParametersT], frozen=True, kw_only=True):
+    def report(self, local: LocalData, state: Parameters) -> BatchReport:
+        columns = ColumnSummary(state.columns)
+        estimates = moments.to_table(columns.to_data_units(valid(columns, state.parameters)))
+        return BatchReport(flat(estimates), iterations=state.steps)
 
 
 def valid(columns: ColumnSummary, parameters: Floats) -> Gaussians:

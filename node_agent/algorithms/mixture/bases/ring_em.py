@@ -6,7 +6,7 @@ that was split during the initialiser has several. The first node of the walk
 ends the run when a lap changes almost nothing.
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 import numpy as np
@@ -51,7 +51,7 @@ class RingEM(TokenAlgorithm[LocalData, RingMemory], MixtureTraits, frozen=True, 
     def remember(self, local: LocalData) -> RingMemory:
         return RingMemory()
 
-    def load_memory(self, local: LocalData, saved: Any, format: int) -> RingMemory:
+    def load_memory(self, local: LocalData, saved: Plain, format: int) -> RingMemory:
         return convert(migration.renamed(saved) if format == 1 else saved, RingMemory)
 
     def begin(self, local: LocalData, memory: RingMemory, initialiser: Report) -> None:

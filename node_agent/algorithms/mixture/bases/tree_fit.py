@@ -14,7 +14,7 @@ wave comes again, and the fit goes on from the estimate, with no second wave unl
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import floor, log2
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 import numpy as np
@@ -22,19 +22,19 @@ import numpy as np
 from node_agent.algorithm import Report, Tick
 from node_agent.algorithms.mixture.bases import migration
 from node_agent.algorithms.mixture.bases.tree_messages import (
-    Request,
+    WaveRequest,
     absolute_sums,
     packed_point,
     relative_sums,
     unpacked_point,
 )
-from node_agent.algorithms.mixture.bases.tree_root import Progress
+from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from node_agent.algorithms.mixture.bases.tree_summary import summed_cells, summed_columns
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, Tolerance
-from node_agent.algorithms.mixture.maths.moments import Point, Whitening
+from node_agent.algorithms.mixture.maths.moments import Components, Whitening
 from node_agent.algorithms.mixture.maths.solver import Solver
 from node_agent.algorithms.mixture.maths.streaming import Refit
 from node_agent.algorithms.mixture.traits import MixtureTraits
@@ -61,7 +61,7 @@ class FitMemory(msgspec.Struct):
     fingerprint: float = 0.0  # of the rows in the last answer
     changed: bool = False  # they differ from those in the answer before
     # At the root.
-    progress: Progress | None = None
+    progress: FitProgress | None = None
     leading: bool = False  # the coming broadcast is this node's
     stream: Refit | None = None
 
@@ -69,20 +69,20 @@ class FitMemory(msgspec.Struct):
 class TreeData(LocalData):
     """With what is dear to work out again from the memory."""
 
-    held: Point | None = None
+    held: Components | None = None
     _solver: Solver | None = None
 
     @cached_property
     def fingerprint(self) -> float:
         return len(self.tables[0]) + float(self.tables[0].sum())
 
-    def point(self, memory: FitMemory) -> Point:
+    def point(self, memory: FitMemory) -> Components:
         counts, back = memory.point
         if self.held is None or self.held.whitening.back is not back:
-            self.held = Point(counts, Whitening(back))
+            self.held = Components(counts, Whitening(back))
         return self.held
 
-    def solver(self, progress: Progress, cells: Cells | None) -> Solver:
+    def solver(self, progress: FitProgress, cells: Cells | None) -> Solver:
         fitting = self.under(progress.columns)
         if self._solver is None or self._solver.fitting is not fitting or self._solver.cells is not cells:
             self._solver = Solver(fitting, cells, progress.holders)
@@ -105,7 +105,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
     def remember(self, local: TreeData) -> FitMemory:
         return FitMemory(estimate=NO_VALUES if local.settings.start is None else local.settings.start)
 
-    def load_memory(self, local: TreeData, saved: Any, format: int) -> FitMemory:
+    def load_memory(self, local: TreeData, saved: Plain, format: int) -> FitMemory:
         return convert(migration.tree_fit(saved) if format == 1 else saved, FitMemory)
 
     def row_count(self, local: TreeData, memory: FitMemory) -> int:
@@ -123,7 +123,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
     def descend(
         self, local: TreeData, memory: FitMemory, broadcast: Payload, children: Sequence[int]
     ) -> Payload:
-        request = Request.of(broadcast)
+        request = WaveRequest.of(broadcast)
         memory.progress, memory.leading = memory.progress if memory.leading else None, False
         if len(request.columns):
             memory.columns = request.columns
@@ -131,7 +131,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
             self._take_mixture(local, memory, request, broadcast.final)
         return broadcast
 
-    def _take_mixture(self, local: TreeData, memory: FitMemory, request: Request, final: bool) -> None:
+    def _take_mixture(self, local: TreeData, memory: FitMemory, request: WaveRequest, final: bool) -> None:
         fitting, old = local.under(memory.columns), None if request.afresh else local.point(memory)
         point = local.held = unpacked_point(request.change, old, request.components, local.features)
         memory.point = point.counts, point.whitening.back
@@ -161,7 +161,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         if broadcast is None:
             memory.fingerprint = local.fingerprint
             return Payload(summed_columns(local, answers.values()))
-        request = Request.of(broadcast)
+        request = WaveRequest.of(broadcast)
         if not request.components:
             return summed_cells(local.under(memory.columns), answers.values(), memory.progress is not None)
         step, objective, changed = 2.0**request.exponent, memory.objective, memory.changed
@@ -177,14 +177,14 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
     def decide(
         self, local: TreeData, memory: FitMemory, broadcast: Payload | None, total: Payload
     ) -> Payload:
-        progress = memory.progress = memory.progress or Progress(memory.columns)
+        progress = memory.progress = memory.progress or FitProgress(memory.columns)
         memory.leading, members = True, total.coverage.members
         if broadcast is None:
             return self._after_columns(local, memory, progress, total)
-        request = Request.of(broadcast)
+        request = WaveRequest.of(broadcast)
         if not request.components:
             if not total.packed:  # the rows have gone since the first wave
-                return Request().payload(final=True)
+                return WaveRequest().payload(final=True)
             progress.take_cells(local.solver(progress, Cells.decoded(total.packed, local.dimension)))
             return self._ask(local, memory, progress, members, afresh=True)
         point, step, before = local.point(memory), 2.0**request.exponent, progress.current
@@ -194,29 +194,29 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         statistics = solver.fitting.inference.statistics_of(point.counts, *point.whitening.moments())
         objective, changed = float(total.values[0]), bool(total.tags)
         if progress.take_sums(solver, statistics, result, objective, changed, self.stop_at(local, memory)):
-            return Request().payload()
+            return WaveRequest().payload()
         afresh = progress.current is not before or progress.current.change > 1
         return self._ask(local, memory, progress, members, afresh)
 
     def _after_columns(
-        self, local: TreeData, memory: FitMemory, progress: Progress, total: Payload
+        self, local: TreeData, memory: FitMemory, progress: FitProgress, total: Payload
     ) -> Payload:
         columns, progress.holders = ColumnSummary(total.values), total.coverage.contributors
         if not columns.count:
-            return Request().payload(final=True)
+            return WaveRequest().payload(final=True)
         same = len(progress.columns) and columns.matches(ColumnSummary(progress.columns))
         if total.tags or not (same and progress.selection) or progress.disturbed:
             estimate = memory.estimate if memory.chosen else NO_VALUES
             progress.take_columns(local.under(columns.values), estimate, search=bool(total.tags))
         if progress.selection is None:
-            return Request(progress.columns).payload()
+            return WaveRequest(progress.columns).payload()
         return self._ask(local, memory, progress, total.coverage.members, True, progress.columns)
 
     def _ask(
         self,
         local: TreeData,
         memory: FitMemory,
-        progress: Progress,
+        progress: FitProgress,
         members: int,
         afresh: bool,
         columns: Floats = NO_VALUES,
@@ -227,21 +227,24 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         if afresh:
             progress.sums = np.zeros(proposal.shape)
         progress.resolution = tolerance / 30 if progress.done else selection.current.resolution(tolerance)
-        change = packed_point(
-            local.under(progress.columns).inference.point(proposal),
-            None if afresh else local.point(memory),
-            tolerance / 30 if progress.done else min(COARSER * progress.resolution, COARSEST),
-        )
+        fitting = local.under(progress.columns)
+        point = fitting.inference.point(proposal)
+        precision = progress.resolution if progress.done else min(COARSER * progress.resolution, COARSEST)
+        # On the floor the objective has a slope, so rounding there would hide a step's gain.
+        precisions = np.where(point.whitening.clears(fitting.columns.floor), precision, precision / 100)
+        change = packed_point(point, None if afresh else local.point(memory), precisions)
         exponent = floor(log2(2 * progress.resolution / members**0.5))
         on_trial = selection.leader is not None
-        request = Request(columns, len(proposal), exponent, change, afresh, not selection.decided, on_trial)
+        request = WaveRequest(
+            columns, len(proposal), exponent, change, afresh, not selection.decided, on_trial
+        )
         return request.payload(progress.done)
 
 
 def _on_floor(fitting: Fitting, whitening: Whitening) -> list[int]:
     """So that a device, with no orchestrator to remark on it, names such components too."""
     floor = fitting.columns.floor
-    if whitening.clears(floor):
+    if whitening.clears(floor).all():
         return []
     gaussians = moments.Gaussians(NO_VALUES, *whitening.moments())
     return np.flatnonzero(moments.floored_columns(gaussians, floor).any(axis=1)).tolist()

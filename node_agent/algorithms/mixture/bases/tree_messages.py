@@ -12,12 +12,12 @@ import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.curvature import DYING
-from node_agent.algorithms.mixture.maths.moments import GHOST_ROWS, Point, Whitening
+from node_agent.algorithms.mixture.maths.moments import GHOST_ROWS, Components, Whitening
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.cooperation.tree import Payload
 
 
-class Request(msgspec.Struct):
+class WaveRequest(msgspec.Struct):
     """A broadcast. One without `components` asks for the cells."""
 
     columns: Floats = NO_VALUES  # only the first after a first wave has them
@@ -33,15 +33,15 @@ class Request(msgspec.Struct):
         return Payload(self.columns, (self.components, flags, -self.exponent), final, self.change)
 
     @classmethod
-    def of(cls, payload: Payload) -> "Request":
+    def of(cls, payload: Payload) -> "WaveRequest":
         components, flags, digits = payload.tags
         return cls(
             payload.values, components, -digits, payload.packed, flags & 1 > 0, flags & 2 > 0, flags & 4 > 0
         )
 
 
-def packed_point(new: Point, old: Point | None, precision: float) -> bytes:
-    """To a `precision` in the new components' own standard deviations.
+def packed_point(new: Components, old: Components | None, precision: Floats) -> bytes:
+    """Each component to a `precision` (J,) in its own standard deviations.
 
     With no `old` mixture, the size of each count and spread leads the bytes, and the change is from those.
     """
@@ -56,27 +56,27 @@ def packed_point(new: Point, old: Point | None, precision: float) -> bytes:
     return lead + packing.packed_to(change, precision / np.sqrt((inverse**2).sum(axis=2).max(axis=1)))
 
 
-def unpacked_point(raw: bytes, old: Point | None, components: int, features: int) -> Point:
+def unpacked_point(raw: bytes, old: Components | None, components: int, features: int) -> Components:
     if old is None:
         side = isqrt(2 * features)
         old, raw = _of_sizes(raw, components, side), raw[components * side :]
     change, back = packing.unpacked_from(raw, components, features), old.whitening.back
-    return Point(old.counts * np.exp(change[:, 0]), Whitening(back + back @ moments.factor_part(change)))
+    return Components(old.counts * np.exp(change[:, 0]), Whitening(back + back @ moments.factor_part(change)))
 
 
-def _of_sizes(raw: bytes, components: int, side: int) -> Point:
+def _of_sizes(raw: bytes, components: int, side: int) -> Components:
     sizes = np.ldexp(1.0, np.frombuffer(raw, np.int8, components * side)).reshape(components, side)
     back = sizes[:, None] * moments.identity(side)
     back[:, 0, 0] = 1
-    return Point(sizes[:, 0], Whitening(back))
+    return Components(sizes[:, 0], Whitening(back))
 
 
-def relative_sums(point: Point, statistics: Floats) -> Floats:
+def relative_sums(point: Components, statistics: Floats) -> Floats:
     """Sufficient statistics in the form in which they are sent."""
     return moments.transformed(point.whitening.forward, statistics) / (point.counts + DYING)[:, None]
 
 
-def absolute_sums(point: Point, relative: Floats, rounding: float) -> Floats:
+def absolute_sums(point: Components, relative: Floats, rounding: float) -> Floats:
     """The inverse, with no count or variance below the `rounding`, lest a component lose its rows."""
     values, axes = np.linalg.eigh(moments.unpack(relative))
     lift = axes * np.maximum(rounding - values, 0)[:, None] @ axes.mT

@@ -1,7 +1,7 @@
 """What the root of the tree decides: when to search, which mixture to evaluate next, and when to stop.
 
-Its `Progress` outlasts repairs of the tree, so a fit goes on from where it was. A new root goes on from the
-estimate that it holds like any other node.
+Its `FitProgress` outlasts repairs of the tree, so a fit goes on from where it was. A new root goes on from
+the estimate that it holds like any other node.
 """
 
 import msgspec
@@ -36,7 +36,7 @@ class Baseline(msgspec.Struct):
     objective: float = -np.inf  # for each row
 
 
-class Progress(msgspec.Struct):
+class FitProgress(msgspec.Struct):
     columns: Floats = NO_VALUES
     holders: int = 0  # nodes with rows
     cells: Cells | None = None

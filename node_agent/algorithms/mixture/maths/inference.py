@@ -12,7 +12,7 @@ import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
-from node_agent.algorithms.mixture.maths.moments import NEXT_TO_NO_ROWS, Gaussians, Point, Whitening
+from node_agent.algorithms.mixture.maths.moments import NEXT_TO_NO_ROWS, Components, Gaussians, Whitening
 from node_agent.arrays import Floats
 
 
@@ -48,17 +48,17 @@ class Likelihood:
     def statistics_of(self, counts: Floats, means: Floats, covariances: Floats) -> Floats:
         return moments.statistics_of(counts, means, covariances)
 
-    def point(self, statistics: Floats) -> Point:
+    def point(self, statistics: Floats) -> Components:
         with suppress(np.linalg.LinAlgError):
-            if (whitening := self._unfloored_whitening(statistics)).clears(self.columns.floor):
-                return Point(statistics[..., 0], whitening)
-        return Point(statistics[..., 0], Whitening.of(*self.gaussians(statistics)[1:]))
+            if (whitening := self._unfloored_whitening(statistics)).clears(self.columns.floor).all():
+                return Components(statistics[..., 0], whitening)
+        return Components(statistics[..., 0], Whitening.of(*self.gaussians(statistics)[1:]))
 
     def _unfloored_whitening(self, statistics: Floats) -> Whitening:
         sums = moments.with_ghost_rows(statistics)
         return Whitening(np.asarray(np.linalg.cholesky(sums / sums[..., :1, :1]), np.float64))
 
-    def coefficients(self, point: Point) -> Floats:
+    def coefficients(self, point: Components) -> Floats:
         """Of each component's log-density, without its weight."""
         return point.whitening.coefficients()
 
@@ -154,7 +154,7 @@ class Variational(Likelihood):
         second = moments.pack(scatter) + strengths * moments.pack(moments.outer(means))
         return np.concatenate([counts, strengths * means - self._strength * self._mean, second], axis=-1)
 
-    def coefficients(self, point: Point) -> Floats:
+    def coefficients(self, point: Components) -> Floats:
         counts, coefficients = point.counts, super().coefficients(point)
         doubt = self.columns.dimension / (self._strength + counts)
         coefficients[..., 0] += 0.5 * (self._volume_gap(counts) - doubt)

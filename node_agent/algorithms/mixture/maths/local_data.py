@@ -12,7 +12,7 @@ from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.inference import Likelihood, Variational
 from node_agent.algorithms.mixture.maths.local_weights import profiled_e_step
-from node_agent.algorithms.mixture.maths.moments import Point
+from node_agent.algorithms.mixture.maths.moments import Components
 from node_agent.algorithms.mixture.maths.rows import Rows
 from node_agent.arrays import Floats, Plain, convert
 from node_agent.network.topology import View
@@ -126,7 +126,7 @@ class Fitting:
             gaussians = gaussians._replace(weights=self.weights(statistics, counts))
         return moments.to_table(self.columns.to_data_units(gaussians))
 
-    def table(self, point: Point) -> Floats:
+    def table(self, point: Components) -> Floats:
         """A mixture as a table in the data's units."""
         scaled = point.whitening.back[:, 1:] * self.columns.scale[:, None]
         means, roots = self.columns.centre + scaled[..., 0], scaled[..., 1:]
@@ -142,7 +142,7 @@ class Fitting:
         coefficients = self.inference.coefficients(self.inference.point(statistics))
         return self.rows.expect(moments.weighted(coefficients, log_weights))[0]
 
-    def evaluate(self, point: Point, guess: Floats | None = None, error: float = 1e-12) -> Expectation:
+    def evaluate(self, point: Components, guess: Floats | None = None, error: float = 1e-12) -> Expectation:
         """An E-step in which each node first solves for any local weights, from a `guess` at its counts."""
         inference = self.inference
         coefficients = inference.coefficients(point)

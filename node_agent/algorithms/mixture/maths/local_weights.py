@@ -61,8 +61,8 @@ def best_counts(
     return counts
 
 
-def _newton(curvature: Floats, stiffness: Floats, weights: Floats, wanted: Floats, pull: Floats) -> Floats:
-    """The step in the counts, where an EM step would `pull` them to `wanted`."""
+def _newton(curvature: Floats, stiffness: Floats, weights: Floats, wanted: Floats, plain: Floats) -> Floats:
+    """The step in the counts, where an EM step would add `plain` to them, and make them `wanted`."""
     diagonal = curvature.reshape(len(curvature), -1)[:, :: weights.shape[-1] + 1]
-    diagonal += np.maximum(stiffness - wanted, 1e-100) + np.maximum(pull, 0) * weights + 1e-10 * diagonal
-    return stiffness * np.linalg.solve(curvature, pull[..., None])[..., 0]
+    diagonal += np.maximum(stiffness - wanted, 1e-100) + np.maximum(plain, 0) * weights + 1e-10 * diagonal
+    return stiffness * np.linalg.solve(curvature, plain[..., None])[..., 0]

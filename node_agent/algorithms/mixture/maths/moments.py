@@ -161,10 +161,10 @@ class Whitening:
         factors = self.back[..., 1:, 1:]
         return self.back[..., 1:, 0], factors @ factors.mT
 
-    def clears(self, floor: Floats) -> bool:
-        """A quick test that no component is on the floor or near it."""
+    def clears(self, floor: Floats) -> Mask:
+        """(..., J): a quick test that a component is neither on the floor nor near it."""
         least = floor + CANCELLATION * (self.back[..., 1:, :] ** 2).sum(axis=-1)
-        return bool((self.forward[..., 1:, 1:] ** 2 @ least[..., None]).sum(axis=-2).max() < 0.9)
+        return (self.forward[..., 1:, 1:] ** 2 @ least[..., None]).sum(axis=(-2, -1)) < 0.9
 
     def coefficients(self) -> Floats:
         """c (..., J, F) with log N(y | μ, Σ) = c · [1, y, upper triangle of y yᵀ]."""
@@ -174,7 +174,7 @@ class Whitening:
         return coefficients
 
 
-class Point(NamedTuple):
+class Components(NamedTuple):
     """A mixture as an E-step needs it: the rows (..., J) that each component holds, and its shape."""
 
     counts: Floats

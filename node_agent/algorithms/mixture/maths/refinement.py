@@ -19,9 +19,9 @@ MOST_LANCZOS_STEPS, LANCZOS_NUMBERS = 25, 6000
 MOST_SHRINKAGE = 0.7
 #: Where rounding or a flat ridge bars the tolerance, it ends after this many steps that neither
 #: raise the objective nor halve EM's step.
-PATIENCE = 20
+MOST_IDLE_STEPS = 20
 #: The surrogate cannot tell curvatures apart that are below this share of its error, within these bounds.
-DAMPING, LEAST_DAMPING, MOST_DAMPING = 0.1, 1e-3, 0.04
+DAMPING, LEAST_DAMPING, MOST_DAMPING = 0.25, 1e-3, 0.1
 #: Past steps further off than this say less of the curvature here than a surrogate with no error does.
 NEAR = 0.03
 #: A step below this is judged by the slopes at its ends.
@@ -55,7 +55,7 @@ class Refinement(msgspec.Struct):
 
     @property
     def stalled(self) -> bool:
-        return self.stuck >= PATIENCE
+        return self.stuck >= MOST_IDLE_STEPS
 
     def resolution(self, tolerance: float) -> float:
         """The rounding in the next E-step's sums, for each row, that would not slow it down."""
@@ -88,9 +88,9 @@ class Refinement(msgspec.Struct):
             elif self.lost:
                 self.radius = 0.7 * self.leap
             self.best, self.objective, self.plain = -1, objective, result
-        if self.stuck >= PATIENCE // 2 and not self.cautious:
+        if self.stuck >= MOST_IDLE_STEPS // 2 and not self.cautious:
             self.cautious, self.stuck, self.mark = True, 0, (self.objective, np.inf)
-        if self.stuck >= PATIENCE - 3:
+        if self.stuck >= MOST_IDLE_STEPS - 3:
             self.radius = 0.0  # plain steps, which cannot fail unless it has arrived
         self._propose(metric, model.hessian(metric))
 

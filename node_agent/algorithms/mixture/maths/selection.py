@@ -23,8 +23,8 @@ LEAST_TRIAL_STEPS, MOST_TRIAL_STEPS = 3, 30
 WORTH_A_TRIAL = 6e-4
 #: Even a good summary misjudges an optimum by about this much for each parameter.
 CHANCE = 0.25
-#: A summary is poor if its first candidate gains this much a row, and either needs this many steps to do so or
-#: has wasted a component on a few rows.
+#: A summary is poor if its first candidate gains this much a row, and either needs this many steps to do so
+#: or has wasted a component on a few rows.
 POOR, POOR_STEPS = 0.01, 8
 #: It is also poor with fewer rows than this for each parameter, when optima are many and set by chance.
 SCARCE = 6

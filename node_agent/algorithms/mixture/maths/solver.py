@@ -74,27 +74,38 @@ class Solver:
         return self._surrogate
 
     def search(self, known: Sequence[Floats] = ()) -> Selection:
-        """A stray row has to share a cell with far ones, which can mislead. So it also searches without those."""
         assert self.cells
         assert self.surrogate
-        local, (allowance, reserve) = self.fitting.local, self._allowances()
-        size, n_init = local.settings.size, local.settings.n_init
-        first, *others = MultiStart(self.cells, self.surrogate, self.weight_sets, n_init).candidates(
-            size, known
+        first, *others = self._candidates(self.cells, self.surrogate, known)
+        rival = self._best_without_strays(self.cells)
+        if rival is not None and not alike(first.statistics, rival, 0.2):
+            others.insert(0, Candidate(rival, np.inf))
+        return Selection.among([first, *others], *self._allowances())
+
+    def _candidates(
+        self, cells: Cells, surrogate: Surrogate, known: Sequence[Floats] = ()
+    ) -> list[Candidate]:
+        settings = self.fitting.local.settings
+        return MultiStart(cells, surrogate, self.weight_sets, settings.n_init).candidates(
+            settings.size, known
         )
-        unmixed = self.cells.unmixed()
-        if size and allowance and unmixed.rows < (1 - MANY_MIXED) * self.cells.rows:
-            surrogate = Surrogate.fine(self.fitting.inference, unmixed, local.local_weights)
-            rival = MultiStart(unmixed, surrogate, self.weight_sets, n_init).candidates(size)[0].statistics
-            if not alike(first.statistics, rival, 0.2):
-                others.insert(0, Candidate(rival, np.inf))
-        return Selection.among([first, *others], allowance, reserve)
+
+    def _best_without_strays(self, cells: Cells) -> Floats | None:
+        """A small node's one or two rows of a cluster must share a cell with far ones, which can mislead."""
+        local = self.fitting.local
+        if not local.settings.size or local.settings.n_init == 1 or cells.rows >= FEW_ROWS * self._holders:
+            return None
+        unmixed = cells.unmixed()
+        if unmixed.rows > (1 - MANY_MIXED) * cells.rows:
+            return None
+        surrogate = Surrogate.fine(self.fitting.inference, unmixed, local.local_weights)
+        return self._candidates(unmixed, surrogate)[0].statistics
 
     def _allowances(self) -> tuple[int, int]:
         """The E-steps for trials, usually and if the summary proves poor.
 
-        Usually they may cost about a quarter of collecting the rows. A summary can only fail badly where nodes
-        have few rows for their columns, and then the best optimum counts for more than the bytes.
+        Usually they may cost about a quarter of collecting the rows. A summary can only fail badly where
+        nodes have few rows for their columns, and then the best optimum counts for more than the bytes.
         """
         local, rows = self.fitting.local, float(self.fitting.columns.count) / self._holders
         most = STEPS_PER_START * (local.settings.n_init - 1)

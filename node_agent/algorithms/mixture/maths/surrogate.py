@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.inference import Likelihood
-from node_agent.algorithms.mixture.maths.moments import Point
+from node_agent.algorithms.mixture.maths.moments import Components
 from node_agent.algorithms.mixture.maths.rows import (
     expanded,
     log_densities,
@@ -146,7 +146,7 @@ class Surrogate:
         densities *= weights.mT @ ratios
         return self._sums(densities, coefficients.shape[-1]), counts, objectives
 
-    def sensitivity(self, point: Point) -> tuple[Callable[[Floats], Floats], Floats]:
+    def sensitivity(self, point: Components) -> tuple[Callable[[Floats], Floats], Floats]:
         """How one mixture's sufficient statistics (k, J, F) respond to small changes of its coefficients.
 
         That is the missing information. Local weights follow their optimum. Also returns those statistics.
@@ -171,8 +171,8 @@ class Surrogate:
             means = squared * (weights @ moved)
             shares = moved * total
             if self.local_weights:
-                pulls = weights * (ratios @ moved.mT - means @ densities.T)
-                shifts = weights * (compliance @ pulls[..., None])[..., 0]
+                gradients = weights * (ratios @ moved.mT - means @ densities.T)
+                shifts = weights * (compliance @ gradients[..., None])[..., 0]
                 means += squared * (shifts @ densities)
                 shares += densities * (shifts.mT @ ratios)
             shares -= densities * (weights.T @ means)

@@ -8,7 +8,7 @@ from sklearn.mixture import GaussianMixture
 
 import orchestrator
 from node_agent.algorithms.mixture import Mixture, e_step, m_step
-from node_agent.algorithms.mixture.bases.tree_root import Progress
+from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
@@ -112,8 +112,8 @@ def test_a_full_window_that_drifts_is_searched_again(share):
 
 @pytest.mark.parametrize("who", ["root", "another"])
 def test_a_fit_outlasts_a_node_that_keeps_rebooting(monkeypatch, who):
-    searches, take_cells = [], Progress.take_cells
-    monkeypatch.setattr(Progress, "take_cells", lambda *given: searches.append(1) or take_cells(*given))
+    searches, take_cells = [], FitProgress.take_cells
+    monkeypatch.setattr(FitProgress, "take_cells", lambda *given: searches.append(1) or take_cells(*given))
     source = scenario("tree-em", {"name": "diffusion-em"}, problem=ONE_D, nodes=10, rounds=600)
     ranks = Experiment(loading.load(source, {})).first.topology.ranks
     node = [int(ranks.argmin() if who == "root" else ranks.argmax())]
@@ -159,6 +159,6 @@ def lead_over_scikit_learn(seed):
 
 @pytest.mark.slow
 def test_varied_fits_are_as_likely_as_ten_starts_of_scikit_learn():
-    leads = np.array([lead_over_scikit_learn(seed) for seed in range(1000, 1200)])
+    leads = np.array([lead_over_scikit_learn(seed) for seed in range(2000, 2200)])
     assert np.nanmin(leads) > -0.02
     assert (leads < -0.001).mean() <= 0.02
