@@ -131,23 +131,17 @@ def _look(series: Series) -> Plain:
         case Bars():
             return {"type": "bar", "width": series.width, "marker": {"color": series.colour}}
         case Spans():
-            lengths = {"base": series.x, "x": _floats(series.end) - series.x}
-            return lengths | {
-                "type": "bar",
-                "orientation": "h",
-                "width": 0.55,
-                "marker": {"color": series.colours},
-            }
+            bars = {"type": "bar", "orientation": "h", "width": 0.55, "marker": {"color": series.colours}}
+            return bars | {"base": series.x, "x": _floats(series.end) - series.x}
         case Squares():
-            sides = {
+            grid = {"x0": series.x[0], "y0": series.y[0], "dx": series.side, "dy": series.side}
+            return grid | {
+                "type": "heatmap",
                 "x": None,
                 "y": None,
-                "x0": series.x[0],
-                "y0": series.y[0],
-                "dx": series.side,
-                "dy": series.side,
+                "z": series.powers,
+                "coloraxis": "coloraxis",
             }
-            return sides | {"type": "heatmap", "z": series.powers, "coloraxis": "coloraxis"}
 
 
 def _points(series: Points) -> Plain:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -18,6 +19,7 @@ from orchestrator.figures.charts import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from plotly import graph_objects
 
 FORMATS = ("svg", "pdf", "png")
 _LONGEST_NAME = 60  # letters, each of up to four bytes in a file's name
@@ -51,7 +53,7 @@ class Figures(Mapping[str, "Figure"]):
     def __repr__(self) -> str:
         return f"<figures: {', '.join(self)}>"
 
-    def plotly(self, name: str) -> Any:
+    def plotly(self, name: str) -> "graph_objects.Figure":
         """The same figure as a `plotly.graph_objects.Figure`."""
         from plotly.graph_objects import Figure
 
@@ -85,7 +87,7 @@ class Figures(Mapping[str, "Figure"]):
         return self.charts[name]
 
 
-def _paper() -> Any:
+def _paper() -> ModuleType:
     if find_spec("matplotlib") is None:
         raise InputError("figures need matplotlib; install it with `pip install 'consensor[figures]'`")
     from orchestrator.figures import paper

@@ -18,7 +18,7 @@ from orchestrator.figures.tables import TextTable
 
 Tone = Literal["good", "fair", "bad"]
 #: None stands for a block that has nothing to show.
-Block: TypeAlias = "Note | Heading | Code | Bullets | Banner | TextTable | Gallery | Folded | Section | None"
+Block: TypeAlias = "Note | Heading | Code | Bullets | Banner | TextTable | Gallery | Folded | Chapter | None"
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Folded:
 
 
 @dataclass
-class Section:
+class Chapter:
     heading: str
     blocks: Sequence[Block]
 
@@ -92,8 +92,8 @@ class Page:
         return render("page.html", page=self)
 
 
-def section(heading: str, *blocks: Block) -> Section | None:
-    return Section(heading, blocks) if any(blocks) else None
+def section(heading: str, *blocks: Block) -> Chapter | None:
+    return Chapter(heading, blocks) if any(blocks) else None
 
 
 def gallery(charts: Iterable[Chart | None]) -> Gallery | None:
@@ -111,7 +111,7 @@ def charts_of(blocks: Iterable[Block]) -> Iterator[Chart]:
     for block in blocks:
         if isinstance(block, Gallery):
             yield from block.charts
-        elif isinstance(block, Section | Folded):
+        elif isinstance(block, Chapter | Folded):
             yield from charts_of(block.blocks)
 
 

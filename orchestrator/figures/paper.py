@@ -20,7 +20,7 @@ from orchestrator.figures import charts
 from orchestrator.figures.charts import Axis, Band, Bars, Chart, Line, Points, Series, Spans, Squares, Values
 
 POINTS_A_PIXEL = 0.75
-_DASHES: dict[str, Any] = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-.", "longdash": (0, (8, 3))}
+_DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-.", "longdash": (0, (8, 3))}
 _SYMBOLS = {"dot": "o", "ring": "o", "square": "s", "cross": "X", "plus": "+", "triangle": "v", "stroke": "_"}
 _SIDES = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (0.9, 0.8), (-0.9, 0.8), (0.9, -0.8), (-0.9, -0.8)])
 _SCALE = LinearSegmentedColormap.from_list("error", charts.SCALE)
@@ -37,16 +37,16 @@ class NotebookFigure(Figure):
 def draw(chart: Chart) -> Figure:
     figure = NotebookFigure((9.0 if chart.wide else 6.4, chart.height / 96 + 0.5), layout="constrained")
     axes = figure.add_subplot()
-    axes.set_title(_text(textwrap.fill(printable(chart.title), 70)), loc="left", fontsize=11, weight="bold")
+    axes.set_title(textwrap.fill(_text(chart.title), 70), loc="left", fontsize=11, weight="bold")
     norm = Normalize(*chart.powers or (0, 1))
     artists = [(one, _series(axes, one, _places(one.x, chart.x), norm)) for one in chart.series]
     for x, word in chart.marks:
         axes.axvline(x, color=charts.GREY, linewidth=0.8, linestyle=":", zorder=0)
         side = "left" if chart.is_at_left(x) else "right"
-        place = {"xycoords": ("data", "axes fraction"), "rotation": 90, "ha": side, "va": "top"}
-        axes.annotate(_text(printable(word)), (x, 1), color=charts.GREY, fontsize=8, **place)  # type: ignore[arg-type]
+        mark = axes.annotate(_text(word), (x, 1), xycoords=("data", "axes fraction"))
+        mark.set(rotation=90, ha=side, va="top", color=charts.GREY, fontsize=8)
     _frame(axes, chart)
-    if named := {_text(printable(one.name)): artist for one, artist in artists if one.legend}:
+    if named := {_text(one.name): artist for one, artist in artists if one.legend}:
         columns = max(1, min(4, 64 // (6 + max(map(len, named)))))
         figure.legend(
             named.values(), named, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
@@ -74,16 +74,9 @@ def _arrange_names(axes: Axes, named: list[Points]) -> None:
     scale, names, taken = figure.dpi / 72, [], []
     for one in named:
         colour, radius = "#fff" if one.labels_inside else charts.INK, POINTS_A_PIXEL * one.size / 2
-        style: dict[str, Any] = {
-            "ha": "center",
-            "va": "center",
-            "fontsize": 7.5,
-            "color": colour,
-            "zorder": 4,
-        }
         for label, place in zip(one.labels, zip(one.x, one.y, strict=True), strict=True):
-            name = axes.annotate(_text(printable(label)), place, (0, 0), textcoords="offset points", **style)
-            name.set_in_layout(False)
+            name = axes.annotate(_text(label), place, (0, 0), textcoords="offset points")
+            name.set(ha="center", va="center", fontsize=7.5, color=colour, zorder=4, in_layout=False)
             taken.append([centre := axes.transData.transform(place) / scale, np.full(2, radius)])
             if not one.labels_inside:
                 names.append((name, centre, radius))
@@ -100,7 +93,7 @@ def _arrange_names(axes: Axes, named: list[Points]) -> None:
 
 def _text(words: str) -> str:
     """Matplotlib reads mathematics between dollar signs."""
-    return words.replace("$", r"\$")
+    return printable(words).replace("$", r"\$")
 
 
 def _places(values: Values, axis: Axis | None) -> Floats:
@@ -124,13 +117,11 @@ def _frame(axes: Axes, chart: Chart) -> None:
 
 
 def _axis(axes: Axes, side: str, axis: Axis) -> None:
-    axes.set(
-        **{f"{side}label": _text(printable(axis.title)), f"{side}scale": "log" if axis.log else "linear"}
-    )
+    axes.set(**{f"{side}label": _text(axis.title), f"{side}scale": "log" if axis.log else "linear"})
     drawn = axes.xaxis if side == "x" else axes.yaxis
     low, high = axis.range or drawn.get_view_interval()
     if axis.ticks:
-        drawn.set_ticks([at for at, _ in axis.ticks], [_text(printable(label)) for _, label in axis.ticks])
+        drawn.set_ticks([at for at, _ in axis.ticks], [_text(label) for _, label in axis.ticks])
         drawn.set_minor_locator(ticker.NullLocator())
     elif axis.dates:
         drawn.set_major_locator(locator := dates.AutoDateLocator())  # type: ignore[no-untyped-call]
@@ -146,10 +137,8 @@ def _axis(axes: Axes, side: str, axis: Axis) -> None:
 def _series(axes: Axes, series: Series, x: Floats, norm: Normalize) -> Artist:
     y = np.asarray(series.y, float)
     look: dict[str, Any] = {"color": series.colour, "alpha": series.opacity, "label": _text(series.name)}
-    if series.x_errors is not None or series.y_errors is not None:
-        xerr, yerr = (
-            own if own is None else np.asarray(own, float) for own in (series.x_errors, series.y_errors)
-        )
+    xerr, yerr = (own if own is None else np.array(own, float) for own in (series.x_errors, series.y_errors))
+    if xerr is not None or yerr is not None:
         axes.errorbar(x, y, yerr, xerr, "none", ecolor=series.colour, elinewidth=1)
     match series:
         case Line():
@@ -173,7 +162,7 @@ def _series(axes: Axes, series: Series, x: Floats, norm: Normalize) -> Artist:
 def _points(
     axes: Axes, series: Points, x: Floats, y: Floats, look: dict[str, Any], norm: Normalize
 ) -> Artist:
-    fill: Any = _SCALE(norm(series.powers)) if series.powers is not None else series.colours or series.colour
+    fill = _SCALE(norm(series.powers)) if series.powers is not None else series.colours or series.colour
     if series.symbol in ("ring", "square"):
         look |= {"color": "none", "edgecolors": fill, "linewidths": 1.2}
     else:

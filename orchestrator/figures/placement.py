@@ -47,6 +47,6 @@ def _relaxed(positions: Floats, hops: Floats) -> Floats:
     inverse = np.linalg.inv(np.diag(weights.sum(1)) - weights + 1.0)
     points = positions[:, 0] + 1j * positions[:, 1]
     for _ in range(50):
-        pull = weights * hops / np.maximum(np.abs(points[:, None] - points), 1e-9)
-        points = inverse @ (pull.sum(1) * points - pull @ points)
+        ratios = weights * hops / np.maximum(np.abs(points[:, None] - points), 1e-9)
+        points = inverse @ (ratios.sum(1) * points - ratios @ points)
     return np.column_stack([points.real, points.imag])

@@ -11,6 +11,7 @@ from node_agent.arrays import Floats, Ints
 from orchestrator.figures import charts, maps, names
 from orchestrator.figures.charts import Axis, Chart, Points, Series
 
+ALERT_COLUMNS = ("time", "node", "kind", "column", "score")
 _LOOKS: dict[str, tuple[str, charts.Symbol]] = {
     "anomaly": (charts.RED, "ring"),
     "invalid": ("#6a4fc2", "cross"),
@@ -62,10 +63,8 @@ def alerts_by_node(alerts: Alerts, beside: Chart) -> Chart | None:
 def _marks(alerts: Alerts, heights: Floats, lanes: Ints, span: float) -> list[Series]:
     """Of the alerts that would fall on one spot, the first stands for all."""
     marks: list[Series] = []
-    spots, kinds = (
-        np.column_stack([alerts.times // (span * _RESOLUTION or 1.0), lanes]),
-        np.array(alerts.kinds),
-    )
+    spots = np.column_stack([alerts.times // (span * _RESOLUTION or 1.0), lanes])
+    kinds = np.array(alerts.kinds)
     for kind, (colour, symbol) in _LOOKS.items():
         if len(rows := (kinds == kind).nonzero()[0]):
             _, firsts, counts = np.unique(spots[rows], axis=0, return_index=True, return_counts=True)

@@ -1,6 +1,6 @@
 """Results in Jupyter, and as pandas DataFrames."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
@@ -10,8 +10,11 @@ from orchestrator.core.storage import history_table
 from orchestrator.figures import page
 from orchestrator.report import pictures, progress, stream, summary, verdict
 
+if TYPE_CHECKING:
+    import pandas
 
-def dataframe(run: RunResult, history: bool) -> Any:
+
+def dataframe(run: RunResult, history: bool) -> "pandas.DataFrame":
     """A row for each algorithm, indexed by label, or for each recorded round."""
     import pandas
 

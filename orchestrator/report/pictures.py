@@ -20,5 +20,4 @@ def findings(run: RunResult) -> list[page.Finding]:
 
 
 def _figures_of(run: RunResult) -> ModuleType:
-
     return importlib.import_module(f"orchestrator.problems.{package_of(run[0].problem)}.figures")

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from orchestrator.common.formatting import number
-from orchestrator.core.results import AlgorithmResult, RunResult, Table
+from orchestrator.core.results import RunResult
 from orchestrator.figures import charts, names, page, through_time
 from orchestrator.figures.charts import Line, Series
 from orchestrator.figures.choosing import Shown, estimates
@@ -15,7 +15,7 @@ from orchestrator.figures.page import Finding
 from orchestrator.figures.tables import listing
 from orchestrator.figures.through_time import Alerts
 
-_OPEN_QUANTITIES, _MOST_QUANTITIES, _MOST_SUSPECTS = 3, 24, 5
+_OPEN_CHARTS, _MOST_QUANTITIES, _MOST_SUSPECTS = 4, 24, 5
 
 
 class Stream(msgspec.Struct):
@@ -38,18 +38,10 @@ def section(run: RunResult) -> page.Block:
         through_time.estimate(name, _lines(shown, name), alerts, stream.dated)
         for name in stream.quantities[:_MOST_QUANTITIES]
     ]
-    headings = {name: name for name in ("time", "node", "kind", "column", "score")}
-    folded = drawn[_OPEN_QUANTITIES:]
-    return page.section(
-        "Through time",
-        page.gallery([*drawn[:_OPEN_QUANTITIES], through_time.alerts_by_node(alerts, drawn[0])]),
-        page.Folded(f"{len(folded)} more", [page.gallery(folded)]) if folded else None,
-        page.Folded(
-            f"{first.label}: {names.counted(len(alerts.times), 'alert')}", [listing(table, headings, 4)]
-        )
-        if len(alerts.times)
-        else None,
-    )
+    drawn[1:1] = filter(None, [through_time.alerts_by_node(alerts, drawn[0])])
+    listed = listing(table, {name: name for name in through_time.ALERT_COLUMNS}, 4)
+    folded = page.Folded(f"{first.label}: {names.counted(len(alerts.times), 'alert')}", [listed])
+    return page.section("Through time", *page.album(drawn, _OPEN_CHARTS), folded if listed.rows else None)
 
 
 def findings(run: RunResult) -> Iterator[Finding]:
@@ -72,7 +64,8 @@ def findings(run: RunResult) -> Iterator[Finding]:
 
 
 def suspects(run: RunResult) -> Iterator[Finding]:
-    table: Table = next((one.tables["suspects"] for one in run if _has_suspects(one)), {})
+    tables = (one.tables.get("suspects", {}) for one in run)
+    table = next((own for own in tables if own.get("node")), {})
     reasons: dict[str, list[str]] = {}
     for node, column, reason in zip(
         *(table.get(name, []) for name in ("node", "column", "reason")), strict=True
@@ -85,10 +78,6 @@ def suspects(run: RunResult) -> Iterator[Finding]:
     if named:
         subject = f"{len(named):,} nodes do" if named[1:] else "One node does"
         yield Finding(f"{subject} not fit the others: {names.listed(named, _MOST_SUSPECTS)}.", "fair")
-
-
-def _has_suspects(one: AlgorithmResult) -> bool:
-    return bool(one.tables.get("suspects", {}).get("node"))
 
 
 def _streamed(run: RunResult) -> list[Shown]:

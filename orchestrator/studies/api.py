@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from node_agent.errors import InputError
 from orchestrator.common.interrupts import uninterrupted
@@ -18,17 +18,22 @@ from orchestrator.studies import workers as worker_pools
 from orchestrator.studies.comparison import compare
 from orchestrator.studies.folder import Result
 from orchestrator.studies.result import StudyResult
-from orchestrator.studies.runs import Run, Setup
+from orchestrator.studies.runs import PlannedRun, Setup
 from orchestrator.studies.thesis.reproduction import Reproduction
 from orchestrator.studies.thesis.trial_results import QUICK, Scale
 from orchestrator.studies.workers import Progress
+
+if TYPE_CHECKING:
+    import networkx
+
+    from orchestrator.scenario.in_memory import Data
 
 
 @dataclass(frozen=True)
 class Plan:
     """What a study runs, and what it makes of the runs."""
 
-    runs: Sequence[Run]
+    runs: Sequence[PlannedRun]
     conclude: Callable[[store.Store], Result | None]  # from those that have finished
     files: Sequence[str]  # that it writes
     to_check: Sequence[Setup] = ()
@@ -40,12 +45,12 @@ class Plan:
 def study(
     source: Source,
     *,
-    data: Any = None,
-    network: Any = None,
+    data: "Data | None" = None,
+    network: "networkx.Graph | None" = None,
     algorithms: Sequence[AlgorithmChoice] | None = None,
-    sweep: Mapping[str, Any] = {},
+    sweep: Mapping[str, object] = {},
     trials: int | None = None,
-    overrides: Mapping[str, Any] = {},
+    overrides: Mapping[str, object] = {},
     quick: bool = False,
     out: str | Path | None = None,
     force: bool = False,
@@ -88,7 +93,7 @@ def _sweep_plan(study: definition.Study, out: Path | None, held: Inputs) -> Plan
     """A study's own file is never replaced, even where it is the folder's study.toml."""
     setups = [Setup.of(point.scenario) for point in study.points]
     by_point = [
-        [Run(setup, label, trial) for trial in range(setup.table["trials"]) for label in setup.labels]
+        [PlannedRun(setup, label, trial) for trial in range(setup.table["trials"]) for label in setup.labels]
         for setup in setups
     ]
     read = list(dict.fromkeys(file for point in study.points for file in point.scenario.files()))

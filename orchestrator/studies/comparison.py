@@ -15,17 +15,17 @@ from orchestrator.core.expectations import COSTS
 from orchestrator.core.results import AlgorithmResult, Table
 from orchestrator.figures.curves import curve
 from orchestrator.studies import ranking
-from orchestrator.studies.definition import CompareSpec, Point, Study, metric_names
+from orchestrator.studies.definition import CompareSpec, Study, SweepPoint, metric_names
 from orchestrator.studies.intervals import difference, interval
 from orchestrator.studies.result import StudyResult, cells, table_of
 from orchestrator.studies.rows import Row
-from orchestrator.studies.runs import Run
+from orchestrator.studies.runs import PlannedRun
 from orchestrator.studies.store import Store
 
 MOST_NOTES = 3
 
 
-def compare(study: Study, runs: Sequence[Sequence[Run]], store: Store) -> StudyResult | None:
+def compare(study: Study, runs: Sequence[Sequence[PlannedRun]], store: Store) -> StudyResult | None:
     """`runs` follow the study's points. Only one point's outcomes are in memory at a time.
 
     Runs that are not in the store are left out. None if that is all of them.
@@ -93,7 +93,7 @@ def _judged(result: AlgorithmResult) -> AlgorithmResult:
 
 
 def _row(
-    point: Point,
+    point: SweepPoint,
     results: list[AlgorithmResult],
     trials: Mapping[str, Table],
     compare: CompareSpec,
@@ -112,10 +112,10 @@ def _row(
         {"round": mean.x.astype(int), "mean": mean.mean, "p5": mean.low, "p95": mean.high} if mean else {}
     )
     expect = point.scenario.spec.expect | entry.expect
-    if failed := [one for one in results if one.status == Status.FAILED and "status" not in expect]:
-        failures = [": ".join([f"{len(failed):,} of {len(results):,} runs failed", *failed[0].notes[:1]])]
-    else:
-        failures = []
+    failed = [one for one in results if one.status == Status.FAILED and "status" not in expect]
+    failures = [
+        ": ".join([f"{len(failed):,} of {len(results):,} runs failed", *one.notes[:1]]) for one in failed[:1]
+    ]
     if len(failed) < len(results):  # divergence or a stall is a finding, unless the study expects a status
         failures += expectations.failures(combined, {"status": combined.status, **expect})
     return Row(

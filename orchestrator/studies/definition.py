@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -30,7 +30,7 @@ class CompareSpec(Section, frozen=True):
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepPoint:
     """One combination of the swept values."""
 
     values: Plain
@@ -44,7 +44,7 @@ class Study:
     file: Path | None
     folder: Path  # what its paths are relative to
     compare: CompareSpec
-    points: list[Point]
+    points: list[SweepPoint]
 
 
 def read(source: loading.Source) -> loading.Document:
@@ -53,8 +53,8 @@ def read(source: loading.Source) -> loading.Document:
 
 def load(
     source: loading.Source | loading.Document,
-    sweep: Mapping[str, Any] = {},
-    overrides: Mapping[str, Any] = {},
+    sweep: Mapping[str, object] = {},
+    overrides: Mapping[str, object] = {},
 ) -> Study:
     """A study or a plain scenario. `sweep` adds to its grid; an override takes its key out of the grid."""
     document = source if isinstance(source, loading.Document) else read(source)
@@ -91,7 +91,7 @@ def _saved_from(path: Path | None) -> str:
         return "."
 
 
-def parse_axis(text: str) -> tuple[str, list[Any]]:
+def parse_axis(text: str) -> tuple[str, list[object]]:
     """`KEY=A,B,C`, where the values are TOML or bare strings. Brackets round them are optional."""
     key, _, listed = (part.strip() for part in text.partition("="))
     if not (key and listed):
@@ -102,7 +102,7 @@ def parse_axis(text: str) -> tuple[str, list[Any]]:
     return key, [loading.parse_override(f"{key}={item.strip() or ' '}")[1] for item in listed.split(",")]
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """A swept value as a table shows it."""
     if isinstance(value, dict):
         return ", ".join(f"{key}={shown(item)}" for key, item in value.items()) or "none"
@@ -113,7 +113,7 @@ def caption(values: Plain) -> str:
     return ", ".join(f"{key} = {shown(value)}" for key, value in values.items())
 
 
-def _flat(table: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flat(table: object, prefix: str = "") -> Iterator[tuple[str, object]]:
     """TOML reads an unquoted `faults.sleep = […]` as a table in a table."""
     if not isinstance(table, dict):
         yield prefix[:-1], table
@@ -148,9 +148,9 @@ def _axis_problems(axes: Plain) -> list[str]:
     return found + [f"sweep: {one} is swept twice" for one, other in combinations(keys, 2) if one == other]
 
 
-def _points(table: Plain, axes: Plain, origin: str, folder: Path) -> list[Point]:
+def _points(table: Plain, axes: Plain, origin: str, folder: Path) -> list[SweepPoint]:
     """A problem that several points share is reported for the first."""
-    points: list[Point] = []
+    points: list[SweepPoint] = []
     found: dict[str, str] = {}
     for chosen in product(*axes.values()):
         values = dict(zip(axes, chosen, strict=True))
@@ -158,7 +158,7 @@ def _points(table: Plain, axes: Plain, origin: str, folder: Path) -> list[Point]
         outer_first = dict(sorted(changes.items(), key=lambda change: change[0].count(".")))
         where = f"{origin} at {caption(values)}" if values else origin
         try:
-            points.append(Point(values, loading.load(table, outer_first, folder, origin=where)))
+            points.append(SweepPoint(values, loading.load(table, outer_first, folder, origin=where)))
         except InputError as error:
             for problem in error.problems:
                 found.setdefault(problem.removeprefix(where), problem)
@@ -167,7 +167,7 @@ def _points(table: Plain, axes: Plain, origin: str, folder: Path) -> list[Point]
     return points
 
 
-def _study_problems(points: list[Point], compare: CompareSpec) -> Iterator[str]:
+def _study_problems(points: list[SweepPoint], compare: CompareSpec) -> Iterator[str]:
     scenarios = [point.scenario for point in points]
     if (runs := sum(one.spec.trials * len(one.entries) for one in scenarios)) > MAX_RUNS:
         yield f"needs {runs:,} runs, past the limit of {MAX_RUNS:,}"
@@ -180,5 +180,5 @@ def _study_problems(points: list[Point], compare: CompareSpec) -> Iterator[str]:
         yield f"compare.baseline: unknown algorithm {compare.baseline!r}; {suggest(compare.baseline, labels)}"
 
 
-def metric_names(points: list[Point]) -> list[str]:
+def metric_names(points: list[SweepPoint]) -> list[str]:
     return list(dict.fromkeys(name for point in points for name in point.scenario.problem_class.metric_names))

@@ -35,9 +35,8 @@ def _sweeps(rows: Sequence[Row], columns: Sequence[str], labels: list[str]) -> I
     across = max(rows[0].point, key=lambda axis: len({shown(row.point[axis]) for row in rows}))
     panels: dict[str, list[Row]] = {}
     for row in rows:
-        panels.setdefault(caption({key: row.point[key] for key in row.point if key != across}), []).append(
-            row
-        )
+        others = {key: value for key, value in row.point.items() if key != across}
+        panels.setdefault(caption(others), []).append(row)
     for metric in columns:
         for rest, own in islice(panels.items(), MOST_PANELS):
             title = f"{names.heading(metric)} at {rest}" if rest else names.heading(metric)
@@ -57,11 +56,8 @@ def _sweep(title: str, measured: Sequence[Row], across: str, metric: str, labels
         x.ticks = [(at, name) for name, at in places.items()]
     floor = rounding.floor(metric)
     means = np.maximum([row.figures[metric].mean for row in rows], floor)
-    y = Axis(
-        names.title(metric),
-        log=0 < WIDE * means.min() <= means.max(),
-        unit="B" if metric.endswith("bytes") else None,
-    )
+    unit = "B" if metric.endswith("bytes") else None
+    y = Axis(names.title(metric), log=0 < WIDE * means.min() <= means.max(), unit=unit)
     if means.max() <= floor:
         y.ticks = [(floor, "exact")]
     series: list[Series] = []
@@ -76,27 +72,13 @@ def _sweep(title: str, measured: Sequence[Row], across: str, metric: str, labels
             0 if one.mean <= floor or (y.log and (one.low or 0) <= 0) else one.margin or 0 for one in figures
         ]
         hover = [f"{label}: {plus_minus(metric, one)}" for one in figures]
+        colour, dash = charts.colour(at), charts.dash(at)
         if own and numeric:
-            series.append(
-                Line(
-                    label,
-                    xs,
-                    ys,
-                    charts.colour(at),
-                    hover=hover,
-                    y_errors=bars,
-                    dash=charts.dash(at),
-                    dots=True,
-                )
-            )
+            series.append(Line(label, xs, ys, colour, hover=hover, y_errors=bars, dash=dash, dots=True))
         elif own:
             dodged = np.add(xs, 0.3 * ((at + 0.5) / len(labels) - 0.5))
-            series.append(Points(label, dodged, ys, charts.colour(at), hover=hover, y_errors=bars, size=8))
-    notes = [
-        "Bars are confidence intervals, where the axis can hold them."
-        if y.log
-        else "Bars are confidence intervals."
-    ]
+            series.append(Points(label, dodged, ys, colour, hover=hover, y_errors=bars, size=8))
+    notes = [f"Bars are confidence intervals{', where the axis can hold them' if y.log else ''}."]
     if means.min() <= floor:
         notes.append("The lowest points are exact to rounding.")
     if len(rows) < len(measured):

@@ -66,12 +66,8 @@ def _chart(figure: Plain) -> Chart:
 
 
 def _series(trace: Plain, place: int, count: int, legend: bool) -> Series:
-    name, x, y, legend = (
-        html.unescape(trace["name"]),
-        trace["x"],
-        trace["y"],
-        legend and trace.get("showlegend", True),
-    )
+    name, x, y = html.unescape(trace["name"]), trace["x"], trace["y"]
+    legend = legend and trace.get("showlegend", True)
     if "fill" in trace:
         half = len(x) // 2
         return Band(

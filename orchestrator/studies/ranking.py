@@ -94,7 +94,7 @@ def _standing(rows: Sequence[Row], columns: Sequence[str]) -> Standing:
     if losers:
         words += f", and {names.listed(losers, 8)} {'are' if losers[1:] else 'is'} clearly worse"
     for other, label in product(columns[1:], leaders):
-        if all(label in beaten[rival].get(other, []) for rival in leaders if rival != label):
+        if all(label in beaten[second].get(other, []) for second in leaders if second != label):
             return Standing(
                 f"{words}; of the leaders, {label} is clearly best in {names.title(other)}", label
             )

@@ -21,20 +21,27 @@ def render(result: StudyResult) -> str:
     runs = names.counted(sum(sum(row.statuses.values()) for row in result.rows), "run")
     lead = f"{runs} over {', '.join(result.axes)}." if result.axes else f"{runs}."
     notes = names.merged(((row.label, note) for row in result.rows for note in row.notes), alike=True)
+    settings = page.Folded("The study's settings", [page.Code(tomli_w.dumps(result.study))])
     blocks = [
         verdict(result),
         page.section("Comparison", result.text_table().head(MOST_ROWS)),
         *drawing.sections(result.rows, result.columns, result.curve_metric),
         page.section("Notes", page.Bullets(notes[:MOST_REMARKS]) if notes else None),
-        page.section(
-            "To repeat this study",
-            page.Code("consensor study study.toml --out again"),
-            page.Note(", ".join(f"{name} {version}" for name, version in result.versions.items())),
-            page.Folded("The study's settings", [page.Code(tomli_w.dumps(result.study))]),
-        ),
+        recipe("consensor study study.toml --out again", result.versions, settings),
     ]
     description = result.study.get("description", "")
     return page.Page(result.name, description, f"{lead} {names.dated(result.date)}", blocks).html()
+
+
+def recipe(command: str, versions: dict[str, str], settings: page.Block) -> page.Block:
+    used = page.Note(", ".join(f"{name} {version}" for name, version in versions.items()))
+    return page.section("To repeat this study", page.Code(command), used, settings)
+
+
+def cut_short(unfinished: int, what_is_shown: str) -> Iterator[Finding]:
+    if unfinished:
+        runs = names.counted(unfinished, "run")
+        yield Finding(f"The study was cut short with {runs} to go; {what_is_shown}.", "fair")
 
 
 def verdict(result: StudyResult) -> Banner:
@@ -43,9 +50,7 @@ def verdict(result: StudyResult) -> Banner:
     if failures := result.failures:
         findings.append(Finding(f"{names.counted(len(failures), 'check')} failed.", "bad"))
         findings += [Finding(failure, "bad") for failure in failures[:MOST_REMARKS]]
-    if result.unfinished:
-        words = f"The study was cut short with {names.counted(result.unfinished, 'run')} to go"
-        findings.append(Finding(f"{words}; these results cover the finished ones.", "fair"))
+    findings += cut_short(result.unfinished, "these results cover the finished ones")
     if all(sum(row.statuses.values()) == 1 for row in result.rows):
         findings.append(
             Finding("One trial at each point cannot rank the algorithms; raise `trials`.", "fair")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,6 +14,9 @@ from orchestrator.studies import drawing
 from orchestrator.studies.definition import caption, shown
 from orchestrator.studies.intervals import Interval, plus_minus
 from orchestrator.studies.rows import Row
+
+if TYPE_CHECKING:
+    import pandas
 
 #: The one figure that differs from one run of a study to the next.
 TIMING = "seconds"
@@ -99,7 +102,7 @@ class StudyResult(msgspec.Struct, kw_only=True, tag="sweep", tag_field="kind"):
         """The report's figures by name, as matplotlib figures."""
         return Figures(drawing.sections(self.rows, self.columns, self.curve_metric))
 
-    def to_dataframe(self, trials: bool = False) -> Any:
+    def to_dataframe(self, trials: bool = False) -> "pandas.DataFrame":
         """A pandas DataFrame of the comparison, or with a row for each run."""
         return dataframe(self.trials if trials else self.comparison())
 
@@ -107,7 +110,7 @@ class StudyResult(msgspec.Struct, kw_only=True, tag="sweep", tag_field="kind"):
         return self.text_table().markdown()
 
 
-def dataframe(table: Table) -> Any:
+def dataframe(table: Table) -> "pandas.DataFrame":
     import pandas
 
     return pandas.DataFrame(table)

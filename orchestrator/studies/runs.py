@@ -68,7 +68,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Run:
+class PlannedRun:
     setup: Setup
     label: str
     trial: int
@@ -101,7 +101,7 @@ def check(setup: Setup) -> tuple[str, ...]:
     return ()
 
 
-def perform(runs: Sequence[Run]) -> list[Encoded]:
+def perform(runs: Sequence[PlannedRun]) -> list[Encoded]:
     """The runs share a scenario and a trial. Whatever goes wrong in one is its outcome."""
     experiment = _experiment(runs[0].setup)
     trial = cache(partial(experiment.trial, runs[0].trial))

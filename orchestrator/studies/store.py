@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from node_agent.errors import InputError, RunError
-from orchestrator.studies.runs import Encoded, Outcome, Run
+from orchestrator.studies.runs import Encoded, Outcome, PlannedRun
 
 FILE = "runs.sqlite"
 FORMAT = 1
@@ -24,7 +24,7 @@ class Store:
     def finished(self) -> set[str]:
         return {key for (key,) in self._database.execute("SELECT key FROM runs")} | self._broken.keys()
 
-    def add(self, runs: Iterable[Run], outcomes: Iterable[Encoded]) -> None:
+    def add(self, runs: Iterable[PlannedRun], outcomes: Iterable[Encoded]) -> None:
         with self._database:
             for run, (outcome, whole) in zip(runs, outcomes, strict=True):
                 if whole:
@@ -36,7 +36,7 @@ class Store:
         with self._database:
             self._database.executemany("DELETE FROM runs WHERE key = ?", [(key,) for key in keys])
 
-    def outcome(self, run: Run) -> Outcome:
+    def outcome(self, run: PlannedRun) -> Outcome:
         found = self._database.execute("SELECT outcome FROM runs WHERE key = ?", [run.key]).fetchone()
         return msgspec.json.decode(found[0] if found else self._broken[run.key], type=Outcome)
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 from node_agent.errors import InputError, RunError
 from node_agent.processes import serve_parent
 from orchestrator.studies import runs
-from orchestrator.studies.runs import Run, Setup
+from orchestrator.studies.runs import PlannedRun, Setup
 from orchestrator.studies.store import Store
 
 Job = TypeVar("Job")
@@ -44,7 +44,7 @@ class Pool:
         if causes:
             raise InputError(*sorted(causes.values()))
 
-    def complete(self, wanted: Sequence[Run], store: Store, progress: Progress) -> None:
+    def complete(self, wanted: Sequence[PlannedRun], store: Store, progress: Progress) -> None:
         """Perform the runs that the store lacks."""
         unique = {run.key: run for run in wanted}
         finished = store.finished()
@@ -56,7 +56,7 @@ class Pool:
             done += len(batch)
             progress(done, len(unique))
 
-    def _batches(self, missing: Sequence[Run]) -> list[list[Run]]:
+    def _batches(self, missing: Sequence[PlannedRun]) -> list[list[PlannedRun]]:
         """A trial's algorithms share a job and its data, but the last are split, to idle no worker."""
         trials = [list(batch) for _, batch in groupby(missing, lambda run: (run.setup, run.trial))]
         return trials[: -self.size] + [[run] for batch in trials[-self.size :] for run in batch]

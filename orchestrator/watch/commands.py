@@ -15,14 +15,14 @@ from orchestrator.network.names import Names
 from orchestrator.watch.stage import Stage
 
 
-class Command(msgspec.Struct, forbid_unknown_fields=True):
+class FaultRequest(msgspec.Struct, forbid_unknown_fields=True):
     stage: int  # which algorithm's run the user was looking at
     kind: Literal["cut", "sleep", "heal"]
     nodes: Annotated[list[str], Meta(max_length=2)] = []
     rounds: float | None = 50  # as typed
 
 
-def event_for(command: Command, stage: Stage, waiting: Sequence[Event]) -> Event:
+def event_for(command: FaultRequest, stage: Stage, waiting: Sequence[Event]) -> Event:
     """Raises `InputError` unless the command would change something once those `waiting` are carried out.
 
     The runner gives the event its round.
@@ -51,7 +51,7 @@ def event_for(command: Command, stage: Stage, waiting: Sequence[Event]) -> Event
     return Event(0, "cut", [nodes])
 
 
-def _live_nodes(command: Command, stage: Stage) -> list[int]:
+def _live_nodes(command: FaultRequest, stage: Stage) -> list[int]:
     ids = stage.task.trial.network.ids
     if len(command.nodes) != (2 if command.kind == "cut" else 1) or not all(command.nodes):
         raise InputError(

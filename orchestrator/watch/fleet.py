@@ -9,7 +9,7 @@ import numpy as np
 
 from node_agent.arrays import Floats
 from node_agent.transport.protocol import Currency
-from orchestrator.common.formatting import number, printable
+from orchestrator.common.formatting import figure, number, printable
 from orchestrator.figures import charts, maps, names, page
 from orchestrator.figures.charts import Chart, Points, Series
 from orchestrator.figures.placement import place
@@ -106,13 +106,7 @@ def _alerts(health: FleetHealth) -> list[page.Block]:
         (alert for device in health.devices for alert in device.alerts), key=lambda one: -one.time
     )
     rows = [
-        [
-            f"{_span(time.time() - one.time)} ago",
-            one.node,
-            one.kind,
-            one.column,
-            "–" if one.score is None else number(one.score),
-        ]
+        [f"{_span(time.time() - one.time)} ago", one.node, one.kind, one.column, figure("score", one.score)]
         for one in alerts[:MOST_ALERTS]
     ]
     table = TextTable(["when", "device", "kind", "column", "score"], rows, 4)

@@ -21,7 +21,7 @@ from cheroot import wsgi
 from node_agent.arrays import to_json
 from node_agent.errors import InputError
 from orchestrator.figures import page
-from orchestrator.watch.commands import Command
+from orchestrator.watch.commands import FaultRequest
 from orchestrator.watch.state import State
 from orchestrator.watch.watcher import Speed, Watcher
 
@@ -58,7 +58,7 @@ def live_view(address: str, patience_s: float | None = None) -> Iterator[Watcher
         return watcher.state(query.get("stage", default=0, type=int), query.get("page", "")[:40])
 
     actions: Actions = {
-        "command": lambda: watcher.submit(_body(Command)),
+        "command": lambda: watcher.submit(_body(FaultRequest)),
         "speed": lambda: watcher.set_speed(_body(Speed)),
         "leave": lambda: watcher.leave(_body(str)),
     }
@@ -101,7 +101,7 @@ def _split(address: str) -> tuple[str, int]:
     raise InputError(f"--watch-at {address}: expected HOST:PORT, such as 127.0.0.1:8765")
 
 
-def _application(host: str, template: str, state: Callable[[], State], actions: Actions) -> Any:
+def _application(host: str, template: str, state: Callable[[], State], actions: Actions) -> bottle.Bottle:
     app, request = bottle.Bottle(), bottle.request
     names = {*_LOOPBACK, host} - set(_EVERYWHERE)
 
@@ -141,5 +141,5 @@ def _body(kind: Any) -> Any:
         raise _refusal(400, str(error)) from error
 
 
-def _refusal(status: int, reason: str) -> Any:
+def _refusal(status: int, reason: str) -> bottle.HTTPResponse:
     return bottle.HTTPResponse(reason, status, {"Content-Type": "text/plain; charset=utf-8"})

@@ -51,7 +51,7 @@ class Layout(msgspec.Struct):
     scale: Sequence[tuple[float, str]] = charts.SCALE
 
 
-class Frame(msgspec.Struct):
+class StageFrame(msgspec.Struct):
     label: str
     round: int
     bytes: str
@@ -59,7 +59,7 @@ class Frame(msgspec.Struct):
     parts: int
     nodes: str  # a letter each: awake (w), asleep (s), dead (d) or yet to join (n)
     links: str  # up (u), dropping (l), cut (c) or off (o)
-    troubled: list[tuple[str, str, float, float]]  # dead or cut off, shown or not: which, id, x and y
+    troubled: list[tuple[str, str, Floats]]  # dead or cut off, shown or not: which, id and position
     positions: Floats | None  # if they move
     powers: Floats  # of ten, of each node's error
     range: tuple[float, float]  # of the colour scale
@@ -98,7 +98,7 @@ class Stage:
             note=" ".join(notes),
         )
 
-    def frame(self) -> Frame | None:
+    def frame(self) -> StageFrame | None:
         if self.latest is None:
             return None
         snapshot, seen, score = self.latest
@@ -107,11 +107,7 @@ class Stage:
             self._timeline.add(event)
             self._added_seen += 1
         self._timeline.advance(round)
-        awake = (
-            alive & self._node_faults.awake(round) & (self._timeline.asleep_until <= round)
-            if round
-            else alive
-        )
+        awake = alive & (self._timeline.asleep_until <= round) & (not round or self._node_faults.awake(round))
         absent = ~alive & self.absent()
         parts, cut_off = self._split(alive, seen)
         masks = {
@@ -124,7 +120,7 @@ class Stage:
         moved = positions_at(job.faults.movement, job.seed, round) if job.faults.movement else None
         positions, powers = self._positions if moved is None else moved, self._powers(seen, score)
         top = max(self._top_power, math.log10(maps.LEAST) + DECADES)
-        return Frame(
+        return StageFrame(
             label=printable(self.task.entry.label),
             round=round,
             bytes=size(int(snapshot.meter.bytes.sum())),
@@ -133,12 +129,7 @@ class Stage:
             nodes="".join(np.select([awake, alive, absent], ["w", "s", "n"], "d")[self._shown]),
             links=self._link_states(round, awake),
             troubled=[
-                (
-                    kind,
-                    printable(self._network.ids[node]),
-                    positions[node, 0].item(),
-                    positions[node, 1].item(),
-                )
+                (kind, printable(self._network.ids[node]), positions[node])
                 for kind in ("cut-off", "dead")
                 for node in maps.spread(masks[kind], MOST_NODES)
             ],

@@ -71,7 +71,7 @@ class StreamTrail:
         rows = [
             [moment(one.time, dated), node, one.kind, one.column, number(one.score)] for node, one in newest
         ]
-        table = TextTable(["time", "node", "kind", "column", "score"], rows, 4)
+        table = TextTable(through_time.ALERT_COLUMNS, rows, 4)
         heading = f"{names.counted(total, 'alert')} up to time {moment(self._latest.time, dated)}"
         return [page.Heading(heading), table if rows else None]
 

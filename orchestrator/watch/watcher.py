@@ -13,8 +13,8 @@ from orchestrator.core.observer import Listener
 from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.problem import Score, ScoringInput
 from orchestrator.watch.audience import Audience
-from orchestrator.watch.commands import Command, event_for
-from orchestrator.watch.stage import Frame, Latest, Layout, Stage
+from orchestrator.watch.commands import FaultRequest, event_for
+from orchestrator.watch.stage import Latest, Layout, Stage, StageFrame
 from orchestrator.watch.state import State, panels
 from orchestrator.watch.story import Story
 
@@ -32,7 +32,7 @@ class RunState(State, kw_only=True):
     commands: list[str]  # those that are pending, or were never carried out
     stage: int = 0
     layout: Layout | None = None  # left out if the page has this stage's already
-    frames: list[Frame] = []  # the running algorithm's; at the end every algorithm's, the best first
+    frames: list[StageFrame] = []  # the running algorithm's; at the end every algorithm's, the best first
 
 
 class Watcher(Listener):
@@ -122,7 +122,7 @@ class Watcher(Listener):
         with self._changed:
             self._audience.left(page)
 
-    def submit(self, command: Command) -> None:
+    def submit(self, command: FaultRequest) -> None:
         """Raises `InputError`, with a message for the user."""
         with self._changed:
             stage = self._story.running
@@ -138,11 +138,8 @@ class Watcher(Listener):
     def state(self, known_stage: int, page: str = "") -> RunState:
         with self._changed:
             self._audience.asked(page)
-            story, stage, paused = (
-                self._story.copy(),
-                self._stage,
-                self._speed == "paused" and self._runner_listens,
-            )
+            story, stage = self._story.copy(), self._stage
+            paused = self._speed == "paused" and self._runner_listens
             when = "Pending until the run goes on" if paused else "Pending"
             state = RunState(
                 title=story.title,
@@ -159,10 +156,8 @@ class Watcher(Listener):
         with self._drawing:
             state = msgspec.structs.replace(state, html=story.html(), panels=panels(story.charts()))
             if stage:
-                state.stage, state.layout = (
-                    stage.number,
-                    stage.layout() if known_stage != stage.number else None,
-                )
+                state.stage = stage.number
+                state.layout = stage.layout() if known_stage != stage.number else None
                 shown = story.best_first() if story.finished else [stage]
                 state.frames = [frame for one in shown if (frame := one.frame())]
         return state

@@ -29,7 +29,7 @@ def command(
     """Run a sweep with trials and write its comparison. The same command resumes an interrupted one."""
     from orchestrator.studies import api, console, definition
 
-    out = out or Path("results") / f"study-{Path(study).stem}{'-quick' * quick}"
+    out = out or Path("results") / f"study-{Path(study).stem}{'-quick' if quick else ''}"
     axes = [definition.parse_axis(text) for text in sweep or ()]
     if len(dict(axes)) < len(axes):
         raise InputError("--sweep: a key is given twice; list its values once, as KEY=A,B")

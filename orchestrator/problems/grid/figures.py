@@ -10,22 +10,19 @@ from orchestrator.figures.page import Finding
 from orchestrator.figures.tables import listing
 from orchestrator.problems.grid import figures_charts
 
-_PLACE = {
-    "snapshot": "snapshot",
-    "row": "row",
-    "tag": "tag",
-    "kind": "kind",
-    "bus": "bus",
-    "to_bus": "to bus",
-    "area": "area",
+_PLACE = {name: names.title(name) for name in ("snapshot", "row", "tag", "kind", "bus", "to_bus", "area")}
+_READING = {name: name for name in ("value", "estimated", "sigma", "unit")} | {
+    "residual": "residual, in sigmas"
 }
-_READING = {
-    "value": "value",
-    "estimated": "estimated",
-    "sigma": "sigma",
-    "unit": "unit",
-    "residual": "residual, in sigmas",
-}
+_SNAPSHOT = (
+    "snapshot",
+    "status",
+    "rejected",
+    "suspect_branches",
+    "unobservable",
+    "de_energised",
+    "violations",
+)
 _SUSPICIONS = {"open": "seems to be open", "closed": "seems to be closed", "tap": "seems to have another tap"}
 
 
@@ -121,14 +118,5 @@ def _tables(tables: dict[str, Table]) -> Iterator[page.Block]:
         shown = listing(violations, {name: names.title(name) for name in violations})
         yield page.Folded(names.counted(len(violations["kind"]), "violated limit"), [shown])
     if len((snapshots := tables.get("snapshots", {})).get("status", [])) > 1:
-        columns = (
-            "snapshot",
-            "status",
-            "rejected",
-            "suspect_branches",
-            "unobservable",
-            "de_energised",
-            "violations",
-        )
-        shown = listing(snapshots, {name: names.title(name) for name in columns}, 2, most=500)
+        shown = listing(snapshots, {name: names.title(name) for name in _SNAPSHOT}, 2, most=500)
         yield page.Folded(names.counted(len(snapshots["status"]), "snapshot"), [shown])

@@ -1,7 +1,6 @@
 """A power grid's charts: its areas, the voltage profile and the residuals."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +30,7 @@ class _Latest:
     def __getitem__(self, name: str) -> Floats:
         return np.array(self._table[name][self._start :], float)
 
-    def text(self, name: str) -> NDArray[Any]:
+    def text(self, name: str) -> NDArray[np.str_]:
         return np.array(self._table[name][self._start :], str)
 
     def flags(self, name: str, otherwise: bool) -> Mask:
@@ -112,10 +111,8 @@ def _buses(buses: _Latest, positions: Floats, owners: Ints) -> Points:
         )
     ]
     points = Points("", positions[:, 0], positions[:, 1], legend=False, hover=hover, labels_inside=True)
-    points.colours, points.size = (
-        [charts.colour(area) for area in owners],
-        maps.marker_size(len(owners)) * 0.8,
-    )
+    points.colours = [charts.colour(area) for area in owners]
+    points.size = 0.8 * maps.marker_size(len(owners))
     if len(owners) <= _MOST_LABELLED:
         points.labels, points.size = [f"{bus:.0f}" for bus in buses["bus"]], 19
     return points
@@ -134,19 +131,14 @@ def _profile(buses: _Latest, name: str, title: str, unit: str, colour: str) -> C
     if few:
         series = [Points("estimate", x, values, colour, hover=hover, y_errors=errors, size=5)]
         if f"true_{name}" in buses:
-            series.append(
-                Points(
-                    "truth", x, buses[f"true_{name}"][order], symbol="stroke", size=10 if len(x) < 60 else 5
-                )
-            )
+            truth = buses[f"true_{name}"][order]
+            series.append(Points("truth", x, truth, symbol="stroke", size=10 if len(x) < 60 else 5))
         ticks = x[:: 1 if len(x) <= 20 else math.ceil(len(x) / 10)].tolist()
         axis = Axis("bus", ticks=[(at, f"{numbers[at]:.0f}") for at in ticks])
     else:
         band = Band("estimate", x + 1, values - errors, colour, top=values + errors)
-        series, axis = (
-            [band, Line("estimate", x + 1, values, colour, hover=hover)],
-            Axis("buses, from the lowest up"),
-        )
+        series = [band, Line("estimate", x + 1, values, colour, hover=hover)]
+        axis = Axis("buses, from the lowest up")
     widest = np.fmax.reduce(errors) / 2
     caption = f"{'Bars span' if few else 'The band spans'} two standard errors each way. "
     caption += f"The largest standard error is {number(widest, 2)} {unit}."

@@ -125,12 +125,7 @@ def _stations(result: AlgorithmResult) -> list[page.Block]:
         for name in table
         if name.startswith("share_")
     }
-    headings = {
-        "node": "node",
-        "rows": "readings",
-        "anomalies": "anomalies",
-        "log_likelihood": "log-likelihood",
-    }
+    headings = {name: names.title(name) for name in ("node", "rows", "anomalies", "log_likelihood")}
     headings |= {name: name.replace("share_", "in component ") for name in shares}
     counts = {name: [f"{count:,}" for count in table[name]] for name in ("rows", "anomalies")}
     shown, count = listing(table | shares | counts, headings, most=500), len(table["node"])
@@ -146,11 +141,7 @@ def _anomalies(result: AlgorithmResult) -> list[page.Block]:
         return []
     order = np.argsort(np.nan_to_num(np.array(table["log_density"], float), nan=-np.inf))
     values = [name for name in table if name.startswith("value_")][:_MOST_COLUMNS]
-    headings = {
-        "node": "node",
-        "reading": "reading",
-        **{name: name.removeprefix("value_") for name in values},
-    }
+    headings = {name: name.removeprefix("value_") for name in ("node", "reading", *values)}
     headings |= {"component": "nearest component", "log_density": "log-density"}
     ranked = {name: [table[name][row] for row in order] for name in headings}
     return [

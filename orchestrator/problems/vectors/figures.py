@@ -38,10 +38,8 @@ def section(run: RunResult) -> page.Block:
     ]
     if not shown:
         return None
-    note, count = (
-        "Each algorithm's row gives the middle of its live nodes' range, ± half that range.",
-        len(shown[0][1].columns),
-    )
+    note = "Each algorithm's row gives the middle of its live nodes' range, ± half that range."
+    count = len(shown[0][1].columns)
     if count > _MOST_LISTED:
         note += f" The table has the first {_MOST_LISTED} of {count:,}, and summary.json all."
     if shown[0][0].result.parts > 1:
@@ -75,24 +73,12 @@ def _deviations(shown: list[tuple[Shown, VectorPicture]]) -> Chart | None:
             np.abs([low - target, high - target]).max() > 100 * rounding.EXACT * np.abs(target).max()
         )
         lanes = np.arange(len(low)) + 0.7 * ((at + 0.5) / len(shown) - 0.5)
-        series.append(
-            Points(
-                one.result.label,
-                (low + high) / 2 - target,
-                lanes,
-                one.colour,
-                x_errors=(high - low) / 2,
-                size=7,
-            )
-        )
+        middle, half = (low + high) / 2 - target, (high - low) / 2
+        series.append(Points(one.result.label, middle, lanes, one.colour, x_errors=half, size=7))
+    if not strays:
+        return None
     columns = shown[0][1].columns[:_MOST_DRAWN]
     x, y = Axis(f"estimate − {guides[-1]}"), charts.lanes(names.shortened(columns, 24))
-    caption, height = (
-        "A bar runs from the lowest live node to the highest.",
-        110 + len(columns) * max(20, 9 * len(shown)),
-    )
-    return (
-        Chart("How far the nodes stray", series, x, y, caption, height, wide=True, marks=[(0, "")])
-        if strays
-        else None
-    )
+    caption = "A bar runs from the lowest live node to the highest."
+    height = 110 + len(columns) * max(20, 9 * len(shown))
+    return Chart("How far the nodes stray", series, x, y, caption, height, wide=True, marks=[(0, "")])

@@ -39,19 +39,9 @@ def claim(
 ) -> Claim:
     """`why` is shown only if a check fails."""
     verdict = verdict_of(checks)
-    reasons = {
-        HOLDS: "",
-        UNDECIDED: "The confidence interval spans the threshold; more trials may settle it.",
-    }
-    return Claim(
-        where=where,
-        claim=claim,
-        source=source,
-        test=test,
-        ours=ours,
-        verdict=verdict,
-        why=reasons.get(verdict, why),
-    )
+    spanned = "The confidence interval spans the threshold; more trials may settle it."
+    why = {HOLDS: "", UNDECIDED: spanned}.get(verdict, why)
+    return Claim(where=where, claim=claim, source=source, test=test, ours=ours, verdict=verdict, why=why)
 
 
 def verdict_of(checks: Sequence[Check]) -> str:
@@ -77,9 +67,9 @@ def excess(values: Floats, other: Floats | float, metric: str = "") -> Interval:
         found = difference(metric, values.tolist(), np.resize(other, len(values)).tolist())
         assert found is not None
         return found
-    own, rival = interval(metric, values.tolist()), interval(metric, other.tolist())
-    assert own and rival
-    return Interval(own.mean - rival.mean, float(np.hypot(own.margin or 0, rival.margin or 0)), own.trials)
+    own, second = interval(metric, values.tolist()), interval(metric, other.tolist())
+    assert own and second
+    return Interval(own.mean - second.mean, float(np.hypot(own.margin or 0, second.margin or 0)), own.trials)
 
 
 def mean(values: Floats, metric: str = "") -> str:

@@ -7,16 +7,7 @@ import numpy as np
 from node_agent.arrays import Floats, Plain
 from orchestrator.figures.charts import Axis, Chart
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.claims import (
-    Claim,
-    Findings,
-    always,
-    below,
-    claim,
-    lead,
-    mean,
-    means,
-)
+from orchestrator.studies.thesis.claims import Claim, Findings, always, below, claim, lead, mean, means
 from orchestrator.studies.thesis.mixtures import EXACT, LINE, asynchronous, field
 from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
@@ -50,7 +41,7 @@ def cases(scale: Scale) -> dict[str, Case]:
     return found
 
 
-class _Network:
+class _NetworkRuns:
     """The runs on one size of network."""
 
     def __init__(self, results: CaseResults, size: str) -> None:
@@ -66,7 +57,7 @@ class _Network:
 
 
 def conclude(results: CaseResults) -> Findings:
-    small, large = _Network(results, "small"), _Network(results, "large")
+    small, large = _NetworkRuns(results, "small"), _NetworkRuns(results, "large")
     rounds = small.runs["ddem"].scenario["rounds"]
     return Findings(
         title="Diffusion in one dimension",
@@ -87,10 +78,9 @@ def conclude(results: CaseResults) -> Findings:
     )
 
 
-def _smoother(where: str, network: _Network) -> Claim:
-    msd = {label: trials.final(MSD) for label, trials in network.faulty[0.8].items()} | network.msd(
-        "local-em"
-    )
+def _smoother(where: str, network: _NetworkRuns) -> Claim:
+    msd = {label: trials.final(MSD) for label, trials in network.faulty[0.8].items()}
+    msd |= network.msd("local-em")
     return claim(
         where,
         f"Diffusion at p = q = 0.8 is far less noisy than each of {network.nodes} nodes alone",
@@ -102,7 +92,7 @@ def _smoother(where: str, network: _Network) -> Claim:
     )
 
 
-def _against_others(where: str, network: _Network) -> list[Claim]:
+def _against_others(where: str, network: _NetworkRuns) -> list[Claim]:
     msd = network.msd("diffusion-em", CONSENSUS, METROPOLIS, "ddem", "tree-em")
     own = msd["diffusion-em"]
     return [
@@ -129,7 +119,7 @@ def _against_others(where: str, network: _Network) -> list[Claim]:
     ]
 
 
-def _same_rate(network: _Network) -> Claim:
+def _same_rate(network: _NetworkRuns) -> Claim:
     runs = network.diffusion()
     level = runs[1].final(MSD) + 3
     rounds = {chance: trials.until(MSD, level, "round") for chance, trials in runs.items()}
@@ -145,7 +135,7 @@ def _same_rate(network: _Network) -> Claim:
     )
 
 
-def _slight_loss(network: _Network) -> Claim:
+def _slight_loss(network: _NetworkRuns) -> Claim:
     msd = {chance: trials.final(MSD) for chance, trials in network.diffusion().items()}
     return claim(
         "Fig. 4.4b",
@@ -158,7 +148,7 @@ def _slight_loss(network: _Network) -> Claim:
     )
 
 
-def _larger_is_better(small: _Network, large: _Network) -> Claim:
+def _larger_is_better(small: _NetworkRuns, large: _NetworkRuns) -> Claim:
     labels = ("diffusion-em", CONSENSUS, "ddem")
     before, after = small.msd(*labels, "tree-em"), large.msd(*labels, "tree-em")
     return claim(
@@ -172,7 +162,7 @@ def _larger_is_better(small: _Network, large: _Network) -> Claim:
     )
 
 
-def _tree_is_exact(small: _Network, large: _Network) -> Claim:
+def _tree_is_exact(small: _NetworkRuns, large: _NetworkRuns) -> Claim:
     cases = [runs for one in (small, large) for runs in (one.runs, *one.faulty.values()) if "tree-em" in runs]
     gaps = np.concatenate([runs["tree-em"].final("reference_gap") for runs in cases])
     diffusion = small.faulty[0.8]["diffusion-em"].final("reference_gap")
@@ -187,7 +177,7 @@ def _tree_is_exact(small: _Network, large: _Network) -> Claim:
     )
 
 
-def _figures(number: int, network: _Network) -> list[Chart]:
+def _figures(number: int, network: _NetworkRuns) -> list[Chart]:
     runs, nodes = network.runs, f"{network.nodes} nodes"
     fits = {"local-em": runs["local-em"]} | network.faulty[0.8]
     means, variances = zip(*(LINE.by_node(trials.first) for trials in fits.values()), strict=True)
@@ -217,9 +207,7 @@ def _figures(number: int, network: _Network) -> list[Chart]:
     ]
     for panel, shown, against, caption in panels:
         named = {label: trials.curve(MSD, against) for label, trials in shown.items()}
-        x, title = (
-            Axis(against, log=against != "round", unit="B" if against == "bytes" else None),
-            f"Figure 4.{number + 1}{panel}, {nodes}",
-        )
+        x = Axis(against, log=against != "round", unit="B" if against == "bytes" else None)
+        title = f"Figure 4.{number + 1}{panel}, {nodes}"
         figures.append(drawing.curves(title, named, x, Axis("MSD (dB)"), caption))
     return figures

@@ -9,7 +9,7 @@ from orchestrator.figures import charts, rounding
 from orchestrator.figures.charts import Axis, Band, Chart, Line, Points, Series
 from orchestrator.figures.curves import Curve
 from orchestrator.studies.runs import Outcome
-from orchestrator.studies.thesis.mixtures import Truth
+from orchestrator.studies.thesis.mixtures import TrueMixture
 
 
 def colour(label: str, place: int) -> str:
@@ -59,7 +59,9 @@ def by_node(title: str, values: Mapping[str, Floats], truth: Floats, axis: str, 
     return Chart(title, series, Axis("node"), Axis(axis), caption)
 
 
-def means_by_node(title: str, truth: Truth, outcomes: Mapping[str, Outcome], caption: str = "") -> Chart:
+def means_by_node(
+    title: str, truth: TrueMixture, outcomes: Mapping[str, Outcome], caption: str = ""
+) -> Chart:
     """Every coordinate of every mean."""
     means = {label: truth.by_node(outcome)[0] for label, outcome in outcomes.items()}
     flat = {label: own.reshape(len(own), -1) for label, own in means.items()}

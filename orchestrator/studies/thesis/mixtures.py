@@ -21,7 +21,7 @@ THESIS_NODES = 100
 
 
 @dataclass(frozen=True)
-class Truth:
+class TrueMixture:
     means: list[list[float]]
     variances: list[float]
     groups: list[tuple[float, list[float]]]  # a share of the nodes, and their weights
@@ -60,18 +60,18 @@ class Truth:
 
 
 _MIDDLE, _LAST = [0.1, 0.4, 0.3, 0.1, 0.1], [0.1, 0.1, 0.1, 0.4, 0.3]
-SEPARATED = Truth(
+SEPARATED = TrueMixture(
     [[0.2, 0.7], [0.7, 0.2], [0.3, 0.3], [0.5, 0.5], [0.8, 0.8]],
     [0.07**2] * 5,
     [(0.4, [0.6, 0.1, 0.1, 0.1, 0.1]), (0.3, _MIDDLE), (0.3, _LAST)],
 )
-OVERLAPPING = Truth(
+OVERLAPPING = TrueMixture(
     [[0.2, 0.6], [0.6, 0.2], [0.3, 0.3], [0.5, 0.5], [0.7, 0.7]],
     [0.075**2] * 5,
     [(0.3, [0.8, 0.05, 0.05, 0.05, 0.05]), (0.4, _MIDDLE), (0.3, _LAST)],
 )
-LINE = Truth([[5.0], [10.0]], [1.0, 4.0], [(0.5, [0.6, 0.4]), (0.5, [0.3, 0.7])])
-PLANE = Truth(
+LINE = TrueMixture([[5.0], [10.0]], [1.0, 4.0], [(0.5, [0.6, 0.4]), (0.5, [0.3, 0.7])])
+PLANE = TrueMixture(
     [[0.7, 0.7], [0.5, 0.5], [0.3, 0.3]],
     [0.06**2] * 3,
     [(0.4, [0.6, 0.2, 0.2]), (0.3, [0.15, 0.7, 0.15]), (0.3, [0.2, 0.2, 0.6])],

@@ -2,6 +2,7 @@
 
 from orchestrator.figures import names, page
 from orchestrator.figures.tables import Cell, TextTable
+from orchestrator.studies.report import cut_short, recipe
 from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, Findings
 from orchestrator.studies.thesis.result import HEADINGS, MARGINS, ThesisResult
 
@@ -20,12 +21,7 @@ def render(result: ThesisResult) -> str:
         _verdict(result),
         page.Note(f"{MARGINS} A band round a curve holds nine trials in ten."),
         *map(_section, result.findings),
-        page.section(
-            "To repeat this study",
-            page.Code(result.command),
-            page.Note(", ".join(f"{name} {version}" for name, version in result.versions.items())),
-            page.Folded("Trials", [trials]),
-        ),
+        recipe(result.command, result.versions, page.Folded("Trials", [trials])),
     ]
     size = "A quick run: smaller, and with few trials." if result.quick else "At the sources' sizes."
     return page.Page("The sources, rerun", _SOURCES, f"{size} {names.dated(result.date)}", blocks).html()
@@ -40,9 +36,7 @@ def _verdict(result: ThesisResult) -> page.Banner:
     findings = [
         page.Finding(f"A run failed, so its experiment is left out: {one}.", "bad") for one in result.failures
     ]
-    if result.unfinished:
-        words = f"The study was cut short with {names.counted(result.unfinished, 'run')} to go"
-        findings.append(page.Finding(f"{words}; these are the experiments that had finished.", "fair"))
+    findings += cut_short(result.unfinished, "these are the experiments that had finished")
     findings.append(page.Finding(result.headline, "fair" if misses else "good"))
     return page.Banner.of([*findings, *map(page.Finding, misses)])
 

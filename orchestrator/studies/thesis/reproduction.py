@@ -9,7 +9,7 @@ from orchestrator.api import versions
 from orchestrator.scenario import loading
 from orchestrator.studies.comparison import figures_of, now
 from orchestrator.studies.result import table_of
-from orchestrator.studies.runs import Run, Setup
+from orchestrator.studies.runs import PlannedRun, Setup
 from orchestrator.studies.store import Store
 from orchestrator.studies.thesis import (
     diffusion_line,
@@ -45,7 +45,7 @@ class Reproduction:
         finished = store.finished()
         results = {
             name: {
-                label: Trials(own[0].table, [store.outcome(Run(setup, label, 0)) for setup in own])
+                label: Trials(own[0].table, [store.outcome(PlannedRun(setup, label, 0)) for setup in own])
                 for label in own[0].labels
             }
             for name, own in self._setups.items()
@@ -73,8 +73,8 @@ class Reproduction:
             trials=table_of(records),
         )
 
-    def _runs_of(self, case: str) -> list[Run]:
-        return [Run(setup, label, 0) for setup in self._setups[case] for label in setup.labels]
+    def _runs_of(self, case: str) -> list[PlannedRun]:
+        return [PlannedRun(setup, label, 0) for setup in self._setups[case] for label in setup.labels]
 
 
 def _setups(name: str, case: Case, trials: int) -> list[Setup]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -12,6 +12,9 @@ from orchestrator.figures.export import Figures
 from orchestrator.figures.tables import TextTable
 from orchestrator.studies.result import dataframe, table_of
 from orchestrator.studies.thesis.claims import FAILS, HOLDS, IN_PART, UNDECIDED, Claim, Findings
+
+if TYPE_CHECKING:
+    import pandas
 
 HEADINGS = ["where", "claim", "source", "ours", "verdict", "why"]
 MARGINS = "Figures are means over trials, ± half their 95% confidence interval."
@@ -61,7 +64,7 @@ class ThesisResult(msgspec.Struct, kw_only=True, tag="thesis", tag_field="kind")
         """The report's figures by name, as matplotlib figures."""
         return Figures(page.gallery(findings.figures) for findings in self.findings)
 
-    def to_dataframe(self, trials: bool = False) -> Any:
+    def to_dataframe(self, trials: bool = False) -> "pandas.DataFrame":
         """A pandas DataFrame of the claims, or with a row for each run."""
         return dataframe(self.trials if trials else self.table())
 

@@ -8,7 +8,7 @@ from node_agent.arrays import Plain
 from orchestrator.figures.charts import Axis, Chart
 from orchestrator.studies.thesis import drawing
 from orchestrator.studies.thesis.claims import Claim, Findings, always, below, claim, mean, means
-from orchestrator.studies.thesis.mixtures import CLOSE, OVERLAPPING, SEPARATED, Truth
+from orchestrator.studies.thesis.mixtures import CLOSE, OVERLAPPING, SEPARATED, TrueMixture
 from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
 RING = ("dem", "demm", "dcem")
@@ -17,7 +17,7 @@ TOLERANCE = 1e-5
 
 
 def cases(scale: Scale) -> dict[str, Case]:
-    def scenario(truth: Truth, seed: int) -> Plain:
+    def scenario(truth: TrueMixture, seed: int) -> Plain:
         return {
             "rounds": MOST_CYCLES * scale.ring_nodes,
             "record_every": scale.ring_nodes,
@@ -59,7 +59,7 @@ def conclude(results: CaseResults) -> Findings:
     )
 
 
-def _accurate(where: str, kind: str, truth: Truth, runs: dict[str, Trials]) -> Claim:
+def _accurate(where: str, kind: str, truth: TrueMixture, runs: dict[str, Trials]) -> Claim:
     worst = {label: runs[label].each(truth.worst_mean) for label in ("dcem", "tree-em")}
     return claim(
         where,
@@ -135,7 +135,7 @@ def _same_answer(runs: dict[str, Trials]) -> Claim:
     )
 
 
-def _figures(number: int, kind: str, truth: Truth, runs: dict[str, Trials]) -> list[Chart]:
+def _figures(number: int, kind: str, truth: TrueMixture, runs: dict[str, Trials]) -> list[Chart]:
     best = np.max([trials.final("log_likelihood") for trials in runs.values()], axis=0)
     shortfalls = {
         label: trials.curve("log_likelihood", "iterations", lambda at, own: np.maximum(best[at] - own, 1e-10))

@@ -9,16 +9,7 @@ from orchestrator.figures import names
 from orchestrator.figures.charts import Axis, Chart
 from orchestrator.figures.tables import TextTable
 from orchestrator.studies.thesis import drawing
-from orchestrator.studies.thesis.claims import (
-    Claim,
-    Findings,
-    always,
-    below,
-    claim,
-    lead,
-    mean,
-    means,
-)
+from orchestrator.studies.thesis.claims import Claim, Findings, always, below, claim, lead, mean, means
 from orchestrator.studies.thesis.trial_results import Case, CaseResults, Scale, Trials
 
 AREAS = [[1, 2, 5], [3, 4, 7, 8], [6, 11, 12, 13], [9, 10, 14]]

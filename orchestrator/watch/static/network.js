@@ -74,7 +74,7 @@ window.networkMap = (svg, { onNode, onLink }) => {
   function mark() {
     scene.marks.replaceChildren();
     const least = frame?.counts["cut-off"] <= 20 ? 7 : 0; // a few must stand out, and many must not merge
-    for (const [kind, id, ...position] of frame?.troubled ?? []) {
+    for (const [kind, id, position] of frame?.troubled ?? []) {
       const [x, y] = project(position), r = kind === "dead" ? Math.max(0.7 * scene.radius, 4.5) : Math.max(1.3 * scene.radius + 0.5, least);
       const outline = kind === "dead" ? `l${2 * r} ${2 * r}m0 ${-2 * r}l${-2 * r} ${2 * r}` : `h${2 * r}v${2 * r}h${-2 * r}z`;
       shape(scene.marks, "path", { class: kind, d: `M${x - r} ${y - r}${outline}`, "aria-label": `node ${id}: ${kind}` });

@@ -60,8 +60,8 @@ def test_the_verdict_names_a_leader_only_where_the_trials_show_one(result):
     trials = result.to_dataframe(trials=True).groupby(["faults.link_loss", "network.kind", "algorithm"])
     gaps = trials["reference_gap"].apply(list)
     for row in result.rows:
-        rival = gaps[*row.point.values(), NASTY if row.label != NASTY else "tree-average"]
-        test = stats.ttest_rel(*np.log(np.maximum([gaps[*row.point.values(), row.label], rival], 1e-14)))
+        second = gaps[*row.point.values(), NASTY if row.label != NASTY else "tree-average"]
+        test = stats.ttest_rel(*np.log(np.maximum([gaps[*row.point.values(), row.label], second], 1e-14)))
         assert row.leads == (test.confidence_interval().high < 0)
 
 

@@ -10,7 +10,7 @@ import orchestrator
 from node_agent.errors import InputError
 from orchestrator.core.observer import Listener
 from orchestrator.watch import live_view
-from orchestrator.watch.commands import Command
+from orchestrator.watch.commands import FaultRequest
 from orchestrator.watch.watcher import Watcher
 
 OURS = {"X-Consensor": "1"}
@@ -85,7 +85,11 @@ def test_a_large_network_is_sampled_but_its_dead_and_cut_off_nodes_are_all_there
 
 
 def test_commands_do_what_the_same_events_in_a_scenario_do():
-    commands = {5: Command(1, "cut", ["0", "1"]), 8: Command(1, "sleep", ["3"], 4), 15: Command(1, "heal")}
+    commands = {
+        5: FaultRequest(1, "cut", ["0", "1"]),
+        8: FaultRequest(1, "sleep", ["3"], 4),
+        15: FaultRequest(1, "heal"),
+    }
     spy = Spy(lambda spy, snapshot: snapshot.round in commands and spy.submit(commands[snapshot.round]))
     events = [
         {"round": 6, "cut": [["0", "1"]]},
@@ -107,17 +111,17 @@ def test_commands_do_what_the_same_events_in_a_scenario_do():
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        (Command(1, "cut", ["0", "4"]), "no link between 0 and 4"),
-        (Command(1, "cut", ["0", "0"]), "no link between 0 and 0"),
-        (Command(1, "cut", ["0"]), "two ends"),
-        (Command(1, "cut", ["", ""]), "two ends"),
-        (Command(1, "cut", ["5", "4"]), "already cut"),
-        (Command(1, "sleep", ["99"]), "No node is called '99'"),
-        (Command(1, "sleep", ["2"]), "Node 2 is dead"),
-        (Command(1, "sleep", ["3"]), "Node 3 has not joined yet"),
-        (Command(1, "sleep", ["0"], None), "how many rounds"),
-        (Command(1, "sleep", ["0"], 0.5), "how many rounds"),
-        (Command(7, "heal"), "no longer running"),
+        (FaultRequest(1, "cut", ["0", "4"]), "no link between 0 and 4"),
+        (FaultRequest(1, "cut", ["0", "0"]), "no link between 0 and 0"),
+        (FaultRequest(1, "cut", ["0"]), "two ends"),
+        (FaultRequest(1, "cut", ["", ""]), "two ends"),
+        (FaultRequest(1, "cut", ["5", "4"]), "already cut"),
+        (FaultRequest(1, "sleep", ["99"]), "No node is called '99'"),
+        (FaultRequest(1, "sleep", ["2"]), "Node 2 is dead"),
+        (FaultRequest(1, "sleep", ["3"]), "Node 3 has not joined yet"),
+        (FaultRequest(1, "sleep", ["0"], None), "how many rounds"),
+        (FaultRequest(1, "sleep", ["0"], 0.5), "how many rounds"),
+        (FaultRequest(7, "heal"), "no longer running"),
     ],
 )
 def test_a_bad_command_is_refused_with_its_cause(command, cause):
@@ -129,14 +133,18 @@ def test_a_bad_command_is_refused_with_its_cause(command, cause):
 
 
 def test_a_command_that_the_run_outlives_is_not_passed_off_as_done():
-    spy = Spy(lambda spy, snapshot: snapshot.round == 30 and spy.submit(Command(1, "cut", ["0", "1"])))
+    spy = Spy(lambda spy, snapshot: snapshot.round == 30 and spy.submit(FaultRequest(1, "cut", ["0", "1"])))
     assert orchestrator.run(RING, listener=spy)[0].details.events == []
     assert spy.state(0).commands == ["Not done, since atc-lms ended first: link 0–1 cut"]
 
 
 def test_a_command_given_twice_is_done_once():
     def twice(spy, snapshot):
-        for command in (Command(1, "cut", ["0", "1"]), Command(1, "sleep", ["3"]), Command(1, "heal")):
+        for command in (
+            FaultRequest(1, "cut", ["0", "1"]),
+            FaultRequest(1, "sleep", ["3"]),
+            FaultRequest(1, "heal"),
+        ):
             if snapshot.round == 5:
                 spy.submit(command)
                 with pytest.raises(InputError, match=r"already|nothing to heal"):
