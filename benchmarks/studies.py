@@ -13,7 +13,7 @@ from pathlib import Path
 import orchestrator
 from orchestrator.studies import definition
 
-STUDY, TRIALS = "average-loss", 20
+STUDY, TRIALS = "average-loss", 4
 
 
 def command(workers: int, out: Path) -> float:
