@@ -23,9 +23,10 @@ from node_agent.algorithms.grid.scans.rows import TEXT_COLUMNS, Placement
 from node_agent.algorithms.grid.tree_wls import TreeWls
 from node_agent.algorithms.grid.wls.in_process import Waves
 from node_agent.algorithms.grid.wls.memory import SnapshotResult
-from node_agent.arrays import Ints, Plain
+from node_agent.arrays import Ints
 from node_agent.errors import InputError
 from node_agent.status import Status
+from orchestrator.problem import Columns
 from orchestrator.problems.grid import areas as partitions
 from orchestrator.problems.grid.diagnosis import check_conventions
 from orchestrator.problems.grid.division import Division
@@ -40,6 +41,8 @@ from orchestrator.problems.grid.tables import FixedColumns, SnapshotTables, chos
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from orchestrator.problems.grid.formats.pandapower_nets import PandapowerGrid
 
 _KEYS = ("bad_data", "zero_injections", "tags", "good_quality", "load_sign")
 
@@ -113,11 +116,13 @@ class GridEstimator:
     factorisations, and every status and tap that it has been told.
     """
 
-    def __init__(self, case: Any, areas: int | str | Path | Sequence[Sequence[int]] = 1, **keys: Any) -> None:
+    def __init__(
+        self, case: object, areas: int | str | Path | Sequence[Sequence[int]] = 1, **keys: object
+    ) -> None:
         known = (*_KEYS, *TreeWls.__struct_fields__)
         if unknown := keys.keys() - known:
             raise TypeError(f"GridEstimator has no keyword {min(unknown)!r}; it has {', '.join(known)}")
-        plain: Plain = {
+        plain = {
             key: str(value) if isinstance(value, Path) else value
             for key, value in {**keys, "areas": areas}.items()
         }
@@ -137,6 +142,7 @@ class GridEstimator:
         self._conventions = self._spec.conventions(self._case, Path())
         self._scans, self._switching = 0, Switching()
         self._placed: tuple[dict[str, np.ndarray], Placement] | None = None
+        self._last: tuple[Placement, Measurements] | None = None
         self._running: tuple[Measurements, Waves] | None = None
 
     def update(self, scan: "pd.DataFrame | pd.Series | Mapping[str, float] | None" = None) -> GridState:
@@ -180,7 +186,9 @@ class GridEstimator:
             )
         else:
             export, place = self._placed_rows(long_frame(scan, self._conventions.tags))
-        series = measured_series(export, self._case, conventions, place=place)
+        like = self._last[1] if self._last and self._last[0] is place else None
+        series = measured_series(export, self._case, conventions, place=place, like=like)
+        self._last = (place, series.measurements) if place else None
         return series.measurements, series.skipped
 
     def _placed_rows(self, frame: "pd.DataFrame") -> tuple[Export, Placement]:
@@ -216,7 +224,7 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
     return one.tolist() == other.tolist() if one.dtype == object else one.tobytes() == other.tobytes()
 
 
-def _pandapower_grid(net: Any) -> Any:
+def _pandapower_grid(net: object) -> "PandapowerGrid":
     if not (isinstance(net, Mapping) and "bus" in net and "trafo" in net):
         raise TypeError(f"a case is a path, a bundled name or a pandapower net, not {type(net).__name__}")
     return optional_format("pandapower_nets", "the network").PandapowerGrid(net)
@@ -234,7 +242,7 @@ def _spanning_tree(count: int, links: Ints) -> tuple[list[int], list[list[int]]]
     return order, children
 
 
-def _frame(columns: Plain) -> "pd.DataFrame":
+def _frame(columns: Columns) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(columns, copy=False)

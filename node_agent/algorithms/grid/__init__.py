@@ -17,8 +17,8 @@ from node_agent.status import Status
 
 
 def intake(data: Plain, model: bytes | None = None) -> ScanFeed:
-    """What an agent hands its area's own records to."""
-    return ScanFeed(data)
+    """What an agent hands its area's own records to. `model` is the network that its operator added."""
+    return ScanFeed(data, model)
 
 
 def describe(data: Plain, report: Report) -> Plain:

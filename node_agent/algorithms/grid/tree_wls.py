@@ -49,6 +49,7 @@ class TreeWls(
         answers: Mapping[int, Payload],
         tick: Tick,
     ) -> Payload:
+        memory.area = local.area.of_this_model(memory.area)
         if broadcast is None:  # a tree's first wave is that of a cold start
             command = local.area.first_command(memory.area)
             local.area.obey(memory.area, command)
@@ -70,13 +71,14 @@ class TreeWls(
     def descend(
         self, local: WlsLocal, memory: WlsMemory, broadcast: Payload, children: Sequence[int]
     ) -> Payload | Mapping[int, Payload]:
+        memory.area = local.area.of_this_model(memory.area)
         forward = local.area.obey(memory.area, wire.decode(broadcast.packed, WlsCommand))
         if isinstance(forward, WlsCommand):
             return _payload(forward)
         return dict(zip(children, map(_payload, forward), strict=True))
 
     def estimate(self, local: WlsLocal, memory: WlsMemory) -> Report:
-        return report_of(local.area, memory.area)
+        return report_of(local.area, local.area.of_this_model(memory.area))
 
     def row_count(self, local: WlsLocal, memory: WlsMemory) -> int:
         """The measurements of the area's newest scan."""

@@ -34,10 +34,15 @@ def assign(case: GridCase, areas: int | str | list[list[int]], folder: Path) -> 
         rows = bus_places(Categories.of(table.texts("bus")), case.assets)  # by number or by name
         buses = case.numbers[rows].astype(float) if (rows >= 0).all() else table.numbers("bus")
         names = _listed(case, buses, table.ids("area"), table.file)
+    return owners(case, names)
+
+
+def owners(case: GridCase, names: list[str]) -> tuple[list[str], Ints]:
+    """As `assign`, from the area of each bus in service."""
     ids = sorted(set(names), key=lambda name: (len(name) if name.isdigit() else np.inf, name))
     place = {name: index for index, name in enumerate(ids)}
     owner = np.full(len(case.bus), -1)
-    owner[live] = [place[name] for name in names]
+    owner[case.connected] = [place[name] for name in names]
     ends = case.ends[case.usable]
     while (reaching := (owner[ends] < 0) & (owner[ends[:, ::-1]] >= 0)).any():  # behind open branches
         owner[ends[reaching]] = owner[ends[:, ::-1][reaching]]

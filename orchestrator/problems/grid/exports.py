@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 QUALITY_COLUMNS = ("quality", "quality_flag", "flag", "validity")
 #: What the table `measurements` adds to its input, so that it can be read back.
 _OURS = ("row", "area", "estimated", "residual", "normalised_residual", "rejected", "suspect", "critical")
-_NUMERAL = re.compile(r"[-+]?\d[^#]*$")
+_NUMERAL = re.compile(r"[-+(]?\d[^#]*$")
 _MAP_COLUMNS = ("to_bus", "circuit", "sigma", "unit", "element", "pseudo")
 
 
@@ -47,6 +47,8 @@ def read_tag_map(path: Path) -> dict[str, dict[str, str]]:
     cells = {name: table.texts(name) for name in ("kind", "bus", *_MAP_COLUMNS) if name in table}
     cells["sigma"] = [text_of(sigma) for sigma in table.numbers("sigma").tolist()]
     tags = table.texts("tag")
+    if not any(tags):
+        raise InputError(f"{table.file}, column 'tag': it lists no tag")
     if twice := [
         tag for tag, count in zip(*np.unique(tags, return_counts=True), strict=True) if tag and count > 1
     ]:

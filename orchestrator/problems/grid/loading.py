@@ -1,6 +1,7 @@
 """Finds a case by its name, and reads it by its kind of file."""
 
 import importlib.util
+import logging
 from pathlib import Path
 from types import ModuleType
 
@@ -49,6 +50,7 @@ def read_case(path: Path) -> GridCase:
         if suffix == ".mat":
             return matpower.read_mat(path)
         if suffix in _POWSYBL:
+            logging.getLogger("powsybl").setLevel(logging.ERROR)  # its import warns of unused extras
             return optional_format("powsybl", path).read_powsybl(path)
         if _is_pandapower(path):
             return optional_format("pandapower_nets", path).read_pandapower(path)

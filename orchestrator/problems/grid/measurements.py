@@ -6,7 +6,7 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.data import Conventions
 from node_agent.algorithms.grid.scans.checks import CheckedRows
-from node_agent.algorithms.grid.scans.meters import Measurements, assemble
+from node_agent.algorithms.grid.scans.meters import Measurements, assemble, with_readings
 from node_agent.algorithms.grid.scans.rows import Placement
 from node_agent.errors import InputError
 from orchestrator.problems.grid.case import GridCase, some
@@ -26,8 +26,9 @@ def measured_series(
     conventions: Conventions,
     interval: float | None = None,
     place: Placement | None = None,
+    like: Measurements | None = None,
 ) -> MeasuredSeries:
-    """`place` is that of an earlier export with the same rows. Raises `InputError`."""
+    """`place` and `like` are those of an earlier scan with the same rows. Raises `InputError`."""
     place = place or Placement(export.raw, case.assets, conventions)
     rows = CheckedRows(export.raw, place, case.assets, conventions)
     snapshot, labels = snapshots_of(export, place, interval)
@@ -39,11 +40,16 @@ def measured_series(
     for faulty, column, cause in rows.faults:
         cell = rows.cell(column, faulty[0])[:40]
         where = f"{export.file}, {export.place} {some(np.unique(export.lines[faulty]))}, column {column!r}"
+        if conventions.tags and column in place.columns and column not in export.raw.texts:
+            tags = [place.tag.names[code] for code in np.unique(place.tag.codes[faulty])]
+            where = f"the tag map, tag {some(tags)}, column {column!r}"
         problems.append(f"{where}: {repr(cell) if cell else 'it'} {cause}")
     if problems:
         raise InputError(*problems)
+    buses = int(case.connected.sum())
     try:
-        measurements = assemble(rows, snapshot, len(labels), int(case.connected.sum()), conventions)
+        measurements = like and with_readings(like, rows, buses)
+        measurements = measurements or assemble(rows, snapshot, len(labels), buses, conventions)
     except InputError as error:
         raise InputError(f"{export.file}: {error}") from None
     return MeasuredSeries(measurements, labels, rows.skipped)

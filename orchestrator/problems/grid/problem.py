@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from node_agent.algorithm import Algorithm
 from node_agent.algorithms.grid.bases.stored import plain_data
 from node_agent.algorithms.grid.scans.feed import without_scans
-from node_agent.algorithms.grid.scans.meters import with_zero_injections, without_repeats
+from node_agent.algorithms.grid.scans.meters import no_measurements, with_zero_injections, without_repeats
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
@@ -19,6 +19,7 @@ from orchestrator.problems.grid.case import some
 from orchestrator.problems.grid.diagnosis import check_conventions
 from orchestrator.problems.grid.division import Division
 from orchestrator.problems.grid.exports import read_export, rows_export
+from orchestrator.problems.grid.formats.tie_table import read_ties
 from orchestrator.problems.grid.loading import BUILT_IN, load_case
 from orchestrator.problems.grid.measurements import measured_series, require_readings
 from orchestrator.problems.grid.preconditions import refusals
@@ -33,9 +34,27 @@ class GridProblem(Problem):
     metric_names = ("reference_gap", "mse_vm", "mse_va", "cost", "msd_db", "disagreement")
 
     def __init__(self, spec: GridSpec, folder: Path, seed: int) -> None:
-        self._spec, self._case = spec, load_case(spec.case, folder)
+        self._spec, self._labels, self._notes = spec, list[str](), list[str]()
         self._truth: list[Floats] | None = None
-        self._labels, self._notes, problems = list[str](), list[str](), list[str]()
+        if spec.ties is None:
+            self._load(folder, seed)
+        else:
+            self._load_ties(folder / spec.ties)
+        self.links = areas.tie_links(self._case, self._owner)
+        summed = self._measurements.summed.values()
+        self.rows_used = int(np.count_nonzero(self._measurements.row)) + sum(map(len, summed))
+
+    def _load_ties(self, path: Path) -> None:
+        if keys := self._spec.changed_keys() - {"ties", "bad_data", "scan_interval", "wait"}:
+            raise InputError(
+                f"problem.{min(keys)}: with `ties`, that is each area's own; see `consensor area`"
+            )
+        self._case, names = read_ties(path)
+        self.node_ids, self._owner = areas.owners(self._case, names)
+        self._conventions, self._measurements = self._spec.conventions(self._case, Path()), no_measurements()
+
+    def _load(self, folder: Path, seed: int) -> None:
+        spec, self._case, problems = self._spec, load_case(self._spec.case, folder), list[str]()
         try:
             self.node_ids, self._owner = areas.assign(self._case, spec.areas, folder)
         except InputError as error:
@@ -50,14 +69,10 @@ class GridProblem(Problem):
             problems += error.problems
         if problems:
             raise InputError(*problems)
-        self.links = areas.tie_links(self._case, self._owner)
-        self.rows_used = int(np.count_nonzero(self._measurements.row)) + sum(
-            map(len, self._measurements.summed.values())
-        )
 
     @classmethod
     def path_keys(cls, spec: GridSpec) -> list[str]:
-        is_file = {"measurements": True, "tags": True, "case": spec.case not in BUILT_IN}
+        is_file = {"measurements": True, "tags": True, "ties": True, "case": spec.case not in BUILT_IN}
         is_file["areas"] = isinstance(spec.areas, str) and spec.areas != "case"
         return [key for key in is_file if is_file[key]]
 
@@ -75,7 +90,7 @@ class GridProblem(Problem):
         division = Division(
             self._case, given, self._owner, reject, self.node_ids or (), self._labels, self._conventions
         )
-        return GridInstance(division, self._truth, planted, self._notes)
+        return GridInstance(division, self._truth, planted, self._notes, spec.ties is not None)
 
     def _read(self, folder: Path) -> None:
         spec, case, conventions = self._spec, self._case, self._conventions
@@ -114,8 +129,9 @@ class GridProblem(Problem):
 
 class GridInstance(Instance):
     def __init__(
-        self, division: Division, truth: list[Floats] | None, planted: Ints, notes: list[str]
+        self, division: Division, truth: list[Floats] | None, planted: Ints, notes: list[str], only_ties: bool
     ) -> None:
+        self._only_ties = only_ties
         self.division, self._truth, self._planted, self._notes = division, truth, planted, notes
         self._references = CentralEstimates(division)
 
@@ -124,12 +140,14 @@ class GridInstance(Instance):
 
     def sensor_data(self, node: int) -> Plain:
         """For an area that takes its own scans: its model and ties, and no measurement."""
-        return plain_data(without_scans(self.division.area(node)))
+        return plain_data(replace(without_scans(self.division.area(node)), only_ties=self._only_ties))
 
     def pooled_data(self) -> Plain:
         return plain_data(self.division.pooled())
 
     def scorer(self, algorithm: Algorithm, job: Job) -> Scorer:
+        if self._only_ties:
+            raise InputError("problem.ties: there is no network to run; use `consensor provision --data`")
         return GridScorer(self._references, algorithm, self._truth, self._planted, self._notes)
 
     def value_counts(self, nodes: int, rounds: int) -> Ints:

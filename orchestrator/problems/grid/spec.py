@@ -16,6 +16,7 @@ class GridSpec(Section, frozen=True, kw_only=True):
     case: str = "ieee14"
     measurements: str | None = None
     areas: int | str | list[list[int]] = "case"
+    ties: str | None = None  # in place of those three, where each area keeps its own network
     bad_data: Literal["reject", "keep"] = "reject"
     zero_injections: bool = False
     # These say how exports are read.
@@ -35,10 +36,14 @@ class GridSpec(Section, frozen=True, kw_only=True):
     snapshots: Count = 1
     load_change: Annotated[float, Meta(ge=0, le=1)] = 0.02
 
+    def changed_keys(self) -> set[str]:
+        defaults = GridSpec()
+        return {key for key in self.__struct_fields__ if getattr(self, key) != getattr(defaults, key)}
+
     def generating_keys(self) -> list[str]:
         """The keys for generated measurements that are not at their defaults."""
-        keys, defaults = self.__struct_fields__, GridSpec()
-        return [key for key in keys[keys.index("sensors") :] if getattr(self, key) != getattr(defaults, key)]
+        keys = self.__struct_fields__
+        return [key for key in keys[keys.index("sensors") :] if key in self.changed_keys()]
 
     def conventions(self, case: GridCase, folder: Path) -> Conventions:
         return Conventions(

@@ -68,3 +68,16 @@ def test_a_bad_scan_is_refused_and_leaves_no_trace(change, message):
     with pytest.raises(InputError, match=message):
         estimator.update(change(scan))
     assert estimator.update(scan).status == "converged"
+
+
+def test_a_meter_that_drops_out_and_returns_is_noticed():
+    scan, estimator = frame(solved("ieee14"), seed=0), GridEstimator("ieee14")
+    scans = [
+        scan,
+        scan.assign(sigma=scan.sigma * 2),
+        scan.assign(value=scan.value.mask(scan.index == 5)),
+        scan,
+    ]
+    found = [estimator.update(each).summary for each in scans]
+    assert [each["measurements"] for each in found] == [82, 82, 81, 82]
+    assert found[1]["chi_square"] == pytest.approx(found[0]["chi_square"] / 4)

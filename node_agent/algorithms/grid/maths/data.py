@@ -62,6 +62,7 @@ class Live(msgspec.Struct):
     edition: int = 0  # changes when the meters do
     due: int = BEGINNING  # scans up to this one have waited long enough for other areas
     oldest: int = BEGINNING  # earlier ones are forgotten
+    model: int = 0  # a checksum of the operator's own network
 
 
 class Conventions(msgspec.Struct):
@@ -111,6 +112,7 @@ class AreaData(msgspec.Struct, kw_only=True):
     conventions: Conventions = msgspec.field(default_factory=Conventions)
     live: Live | None = None
 
+    only_ties: bool = False  # its operator is to add the network
     grid_buses: int
     typical_sigma: float
     reject: bool  # whether to look for bad data and wrong topology

@@ -102,7 +102,7 @@ class ArrivingScan:
         self.raw = RawRows(texts, value, sigma, lambda column, row: rows[row].get(column, ""))
         checked = area_rows(data, self.raw)
         self.raw = self.raw._replace(value=np.where(checked.place.kind == STATUS, checked.value, value))
-        measurements, time = checked.used & (checked.place.kind < STATUS), np.array(times)
+        measurements, time = checked.used & (checked.place.kind < STATUS), np.array(times, float)
         self.measures, self.changed, self.handed_at = (
             bool(measurements.any()),
             False,

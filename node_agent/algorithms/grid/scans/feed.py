@@ -19,6 +19,7 @@ from node_agent.algorithms.grid.maths.data import BEGINNING, AreaData, Live, Swi
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.arrivals import ArrivingScan, area_rows, joined, rows_in, with_meters
 from node_agent.algorithms.grid.scans.meters import assemble, followed_by, latest_settings
+from node_agent.algorithms.grid.scans.own_model import with_own_model
 from node_agent.algorithms.grid.scans.publishing import snapshot_message
 from node_agent.algorithms.grid.scans.rows import STATUS
 from node_agent.algorithms.grid.wls.memory import results_in
@@ -42,13 +43,17 @@ class TimedRecord(Protocol):
 def without_scans(data: AreaData) -> AreaData:
     empty = assemble(area_rows(data, joined([])), np.empty(0, np.int64), 0, data.owned, data.conventions)
     return replace(
-        with_meters(data, empty), scan=np.empty(0, np.int64), switching=Switching(), labels=[], live=Live()
+        with_meters(data, empty),
+        scan=np.empty(0, np.int64),
+        switching=Switching(),
+        labels=[],
+        live=data.live or Live(),
     )
 
 
 class ScanFeed:
-    def __init__(self, data: Plain) -> None:
-        self._data = without_scans(area_data(data))
+    def __init__(self, data: Plain, model: bytes | None = None) -> None:
+        self._data = without_scans(with_own_model(area_data(data), model))
         self._pattern = Pattern(self._data)
         self.columns: Sequence[str] = ("timestamp",) if self._data.conventions.tags else ("value",)
         self.skipped: Counter[str] = Counter()

@@ -5,6 +5,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from node_agent.algorithms.grid.maths.data import (
+    NO_FLAGS,
+    NO_INDICES,
     PF,
     VM,
     Assets,
@@ -17,7 +19,7 @@ from node_agent.algorithms.grid.maths.data import (
 )
 from node_agent.algorithms.grid.scans.checks import CheckedRows
 from node_agent.algorithms.grid.scans.rows import STATUS, TAP
-from node_agent.arrays import Floats, Ints, Mask
+from node_agent.arrays import NO_VALUES, Floats, Ints, Mask
 from node_agent.errors import InputError
 
 MAX_READINGS = 20_000_000  # scans × meters
@@ -105,6 +107,30 @@ def assemble(rows: CheckedRows, scan: Ints, scans: int, buses: int, conventions:
     return with_zero_injections(found, conventions.empty_buses)
 
 
+def with_readings(like: Measurements, rows: CheckedRows, buses: int) -> Measurements | None:
+    """One scan with the placement of an earlier one, unless other rows of it are in use."""
+    read = like.row[0] > 0
+    at = like.row[0, read] - 1
+    if like.summed or not (
+        np.count_nonzero(rows.used & (rows.place.kind < STATUS)) == len(at) and rows.used[at].all()
+    ):
+        return None
+    found = msgspec.structs.replace(like, value=like.value.copy(), sigma=like.sigma.copy())
+    found.value[0, read], found.sigma[0, read] = rows.value[at], rows.sigma[at]
+    found.switching = switching_of(rows, np.zeros(len(rows.used), np.int64))
+    found.pseudo = like.pseudo if rows.place.marks_pseudo else _forecasts(found, buses)
+    return found
+
+
+def no_measurements() -> Measurements:
+    """One scan, of no meters."""
+    none, readings = NO_INDICES, np.empty((1, 0))
+    return Measurements(
+        kind=none, bus=none, terminal=none, pseudo=NO_FLAGS, zero_sigma=NO_VALUES, tag=[], unit=[],
+        scale=NO_VALUES, is_total=NO_FLAGS, value=readings, sigma=readings, row=none[None],
+    )  # fmt: skip
+
+
 def default_units(kind: Ints) -> np.ndarray:
     return np.where(is_angle(kind), "deg", "pu")
 
@@ -176,10 +202,11 @@ def _sum_elements(
 
 def _forecasts(found: Measurements, buses: int) -> Mask:
     """Where nothing marks them: the loose injections, if flows and voltages are scarcely metered."""
+    if np.count_nonzero(found.kind > Q) >= buses:
+        return np.zeros(len(found.kind), bool)
     present = found.sigma < np.inf
     loose = (found.sigma >= LOOSE * abs(found.value)) & (found.value != 0) & present
-    loose = (2 * loose.sum(axis=0) > present.sum(axis=0)) & (found.kind <= Q)
-    return loose & (np.count_nonzero(found.kind > Q) < buses)
+    return np.asarray((2 * loose.sum(axis=0) > present.sum(axis=0)) & (found.kind <= Q))
 
 
 def with_zero_injections(found: Measurements, buses: Ints) -> Measurements:

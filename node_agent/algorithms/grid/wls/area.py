@@ -37,7 +37,18 @@ class Area:
     def remember(self) -> AreaMemory:
         state = self.equations.pattern.flat()
         setup, nothing = ScanSetup(BEGINNING, self.data.reported(BEGINNING)[0]), np.zeros(state.shape)
-        return AreaMemory(setup=setup, state=state, step=nothing, probe=nothing, errors=nothing)
+        return AreaMemory(
+            model=self.data.live.model if self.data.live else 0,
+            setup=setup,
+            state=state,
+            step=nothing,
+            probe=nothing,
+            errors=nothing,
+        )
+
+    def of_this_model(self, memory: AreaMemory) -> AreaMemory:
+        """Nothing that was remembered of another network is of use."""
+        return self.remember() if self.data.live and memory.model != self.data.live.model else memory
 
     def first_command(self, memory: AreaMemory) -> WlsCommand:
         """What the root will most likely ask first: a cold start on the earliest scan that waits."""

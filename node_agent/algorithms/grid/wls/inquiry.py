@@ -177,7 +177,7 @@ def _reject(progress: WlsProgress, found: Identified, gains: Floats | None, thre
     channels = [suspect.channel for suspect in progress.inquiry.suspects]
     blend = blend_of(gains, [channels.index(channel) for channel in found.bad])
     progress.inquiry.downdated = found.bad
-    progress.descent = Steps(cold=False, falls=[float(gains[0, 1:] @ blend[1:, 0])])
+    progress.descent = Steps(cold=False)
     return WlsCommand(
         Do.STEP, threshold=threshold if progress.has_covariance else None, assumptions=after, blend=blend
     )

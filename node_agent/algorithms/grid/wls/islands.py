@@ -98,12 +98,20 @@ def find_pieces(
         (spanning == joining).all() or components(owned, ends[spanning]).max() == part.max()
     )
     columns = data.bus[best], data.rank[best], np.bincount(part), live_meters, dead_meters, idle_meters
+    precedence = data.owner[best] if data.live and data.live.model else np.zeros(len(best), np.int64)
     pieces = [
         IslandPiece(*row)
         for row in zip(
             *(
                 each.tolist()
-                for each in (*columns, dark[best], angles, np.full(len(best), spanned), voltmeters > 0)
+                for each in (
+                    *columns,
+                    dark[best],
+                    angles,
+                    np.full(len(best), spanned),
+                    voltmeters > 0,
+                    precedence,
+                )
             ),
             strict=True,
         )
@@ -256,12 +264,12 @@ def _blacked_out(pieces: list[IslandPiece], closed: list[_Link]) -> set[int]:
 def _reference(island: list[IslandPiece], closed: list[_Link]) -> int:
     """The best bus of the largest part whose angles are determined among themselves."""
 
-    def best(group: list[IslandPiece]) -> tuple[int, int]:
-        return min((piece.rank, piece.label) for piece in group)
+    def best(group: list[IslandPiece]) -> tuple[int, int, int]:
+        return min((piece.rank, piece.precedence, piece.label) for piece in group)
 
-    def merit(group: list[IslandPiece]) -> tuple[int, tuple[int, int]]:
+    def merit(group: list[IslandPiece]) -> tuple[int, tuple[int, int, int]]:
         size = sum(piece.size for piece in group)
         return -size * (SLACK_PREFERENCE if best(group)[0] == SLACK_BUS and size > 1 else 1), best(group)
 
     determined = [link for link in closed if link.determined]
-    return best(island if len(determined) == len(closed) else min(_groups(island, determined), key=merit))[1]
+    return best(island if len(determined) == len(closed) else min(_groups(island, determined), key=merit))[2]

@@ -119,6 +119,7 @@ class SnapshotResult(msgspec.Struct):
 
 class AreaMemory(msgspec.Struct, kw_only=True):
     setup: ScanSetup
+    model: int = 0  # the checksum of the network that it is of
     edition: tuple[int, int] = (0, 0)  # of the meters and the scan that `setup` refers to
     state: Floats  # (points, 2), as are the next three
     step: Floats

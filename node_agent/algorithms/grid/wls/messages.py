@@ -78,6 +78,7 @@ class IslandPiece(Wire):
     measured_angles: int = 0
     metered: bool = True  # branches with both flows measured join all its buses
     has_voltmeter: bool = True
+    precedence: int = 0  # among the slacks of areas that each have their own case
 
 
 class BranchEnd(Wire):

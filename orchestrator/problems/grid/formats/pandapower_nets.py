@@ -197,7 +197,14 @@ def _converted(net: pandapowerNet) -> tuple[Any, Any]:
     net.switch["closed"], net.switch["z_ohm"] = True, 1.0  # with an impedance, a switch merges nothing
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        sourceless = not (net.ext_grid.in_service.any() or (net.gen.slack & net.gen.in_service).any())
+        if sourceless:  # as one area's part of a grid may be, but the converter insists on a slack
+            pandapower.create_ext_grid(net, net.bus.index[np.argmin(net.bus.index.isin(net.gen.bus))])
         ppc = to_ppc(net, check_connectivity=False, init="flat", mode="pf")
+    if sourceless:
+        slack = ppc["bus"][:, columns.TYPE] == columns.SLACK
+        ppc["bus"][slack, columns.TYPE] = columns.LOAD
+        ppc["gen"] = ppc["gen"][~slack[ppc["gen"][:, columns.GEN_BUS].real.astype(int)]]
     branch = np.zeros((len(ppc["branch"]), idx_brch.branch_cols))
     branch[:, : columns.STATUS + 1] = ppc["branch"][:, : columns.STATUS + 1].real
     for name in ("r_asym", "x_asym", "g", "g_asym", "b_asym"):  # it hands these over apart

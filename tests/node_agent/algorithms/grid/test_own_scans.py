@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,18 +11,22 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import orchestrator
 from node_agent.agent.checkpoints import unseal
 from node_agent.algorithms.grid.central_wls import CentralWls
 from node_agent.algorithms.grid.scans import feed
+from node_agent.errors import InputError
 from node_agent.transport.protocol import Assign
+from orchestrator.cli.commands.area import command as give_network
 from orchestrator.core.experiment import Experiment
 from orchestrator.scenario import loading
 from tests.node_agent.agent.rig import MemoryFleet
-from tests.node_agent.algorithms.grid.power_flows import scan_of, solved
+from tests.node_agent.algorithms.grid.oracle import pypower_case
+from tests.node_agent.algorithms.grid.power_flows import scan_of, solved, write_case
 
 AREAS = {"1": [1, 2, 5], "2": [3, 4, 7, 8], "3": [6, 11, 12, 13], "4": [9, 10, 14]}
 SCENARIO = """
-problem = { kind = "grid", case = "ieee14", scan_interval = 900, wait = 2 %s }
+problem = { kind = "grid", scan_interval = 900, wait = 2 %s }
 runtime = { round_s = %s }
 """
 MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
@@ -42,8 +47,36 @@ def day(count, switched_at):
             time = MIDNIGHT + timedelta(
                 seconds=900 * at + (0 if row["kind"] == "status" else random.uniform(0, 3))
             )
+            if row["kind"][0] in "pq":
+                unit = "MW" if row["kind"][0] == "p" else "MVAr"
+                row |= {"value": 100 * row["value"], "sigma": 100 * row["sigma"], "unit": unit}
             rows.append(row | {"timestamp": time.isoformat(), "scan": at})
     return pd.DataFrame(rows)
+
+
+def write_own_files(home):
+    """The table of ties, and a case for each area. Returns the scenario's key.
+
+    Area 2 draws its ties and their far ends, area 3 has another base power, and area 4 a slack of its own.
+    """
+    whole = pypower_case("ieee14")
+    area_of = {bus: area for area, buses in AREAS.items() for bus in buses}
+    branches = pd.DataFrame(
+        whole["branch"][:, [0, 1, 2, 3, 4, 8]], columns=["bus", "to_bus", *"rxb", "ratio"]
+    )
+    branches = branches.assign(area=branches.bus.map(area_of), to_area=branches.to_bus.map(area_of))
+    branches.query("area != to_area").to_csv(home / "ties.csv", index=False)
+    for area, buses in AREAS.items():
+        inside = np.isin(whole["branch"][:, :2], buses)
+        branch = whole["branch"][inside.any(axis=1) if area == "2" else inside.all(axis=1)]
+        bus, gen = whole["bus"][np.isin(whole["bus"][:, 0], branch[:, :2])], whole["gen"]
+        bus[0, 1] = 3 if area == "4" else bus[0, 1]
+        branch[:, 2:5] *= (0.1, 0.1, 10) if area == "3" else 1
+        path = write_case(
+            home / f"area-{area}.m", {"bus": bus, "gen": gen[np.isin(gen[:, 0], buses)], "branch": branch}
+        )
+        path.write_text(path.read_text().replace("= 100;", "= 10;" if area == "3" else "= 100;"))
+    return ', ties = "ties.csv"'
 
 
 def append(path, rows, area):
@@ -83,14 +116,19 @@ def check_against_central(found, rows, estimate, tmp_path):
             assert ours == pytest.approx(expected[scan, np.subtract(AREAS[area], 1)], abs=1e-5)
     last = found[max(found)]
     assert last["4"]["rejected"] == [{"kind": "p", "bus": 10}]
-    assert last["1"]["branches"]["in_service"][2] is False
+    branches = pd.DataFrame(last["1"]["branches"]).query("not in_service")
+    assert branches[["from_bus", "to_bus"]].to_numpy().tolist() == [[2, 3]]
 
 
 class Areas(MemoryFleet):
-    def __init__(self, home, more=""):
-        super().__init__(home, SCENARIO % (more, 0.25), data="scans.csv")
+    def __init__(self, home, more="", own_files=False):
+        super().__init__(
+            home, SCENARIO % (write_own_files(home) if own_files else more, 0.25), data="scans.csv"
+        )
         for area in AREAS:
             (self.kit(area) / "scans.csv").touch()
+            if own_files:
+                give_network(self.kit(area), str(home / f"area-{area}.m"))
         self.start(pushed=False)
 
     def file(self, area):
@@ -111,11 +149,13 @@ def until():
     return _until
 
 
-def test_areas_follow_a_switching_go_on_without_a_late_one_and_revise(estimate, until, tmp_path):
+@pytest.mark.parametrize("own_files", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_areas_follow_a_switching_go_on_without_a_late_one_and_revise(estimate, until, tmp_path, own_files):
     rows = day(8, switched_at=3)
-    with Areas(tmp_path) as fleet:
+    with Areas(tmp_path, own_files=own_files) as fleet:
         kit = unseal((fleet.kit("4") / "job.bin").read_bytes(), Assign).data[0]
-        assert (kit["assets"]["number"].tolist(), kit["value"].size) == ([9, 10, 14, 4, 7, 11, 13], 0)
+        assert (sorted(kit["assets"]["number"]), kit["value"].size) == ([4, 7, 9, 10, 11, 13, 14], 0)
+        assert len(kit["branch"]) == (4 if own_files else 6)
         for area in AREAS:
             append(fleet.file(area), rows if area != "3" else rows[rows.scan < 5], area)
         fleet.run_until(until, lambda: len(by_snapshot(fleet.snapshots()).get(6, ())) == 4)
@@ -133,7 +173,7 @@ def test_areas_follow_a_switching_go_on_without_a_late_one_and_revise(estimate, 
 @pytest.mark.slow
 def test_an_area_that_restarts_takes_up_its_file_again(estimate, until, tmp_path):
     rows = day(6, switched_at=1)
-    with Areas(tmp_path) as fleet:
+    with Areas(tmp_path, own_files=True) as fleet:
         for area in AREAS:
             append(fleet.file(area), rows[rows.scan < 4], area)
         fleet.run_until(until, lambda: 1 in by_snapshot(fleet.snapshots()))
@@ -143,6 +183,22 @@ def test_an_area_that_restarts_takes_up_its_file_again(estimate, until, tmp_path
             append(fleet.file(area), rows[rows.scan >= 4], area)
         fleet.run_until(until, lambda: is_whole(by_snapshot(fleet.snapshots()), range(6)))
         check_against_central(by_snapshot(fleet.snapshots()), rows, estimate, tmp_path)
+
+
+def test_a_kit_of_ties_needs_the_network_that_was_made_for_them(tmp_path):
+    with MemoryFleet(tmp_path, SCENARIO % (write_own_files(tmp_path), 0.25), data="scans.csv") as fleet:
+        kit, other = (unseal((fleet.kit(area) / "job.bin").read_bytes(), Assign).data[0] for area in "12")
+        with pytest.raises(InputError, match="only its ties; run `consensor area`"):
+            feed.ScanFeed(kit)
+        with pytest.raises(InputError, match=r"area-4\.m: it has no bus 2, 5, where a tie of area 1 ends"):
+            give_network(fleet.kit("1"), str(tmp_path / "area-4.m"))
+        give_network(fleet.kit("1"), "ieee14")  # what lies beyond the ties is left out
+        model = (fleet.kit("1") / "model.bin").read_bytes()
+        assert feed.ScanFeed(kit, model).update([], 0)["assets"]["number"].tolist() == [1, 2, 5, 3, 4, 6]
+        with pytest.raises(InputError, match="made for other ties"):
+            feed.ScanFeed(other, model)
+    with pytest.raises(InputError, match="no network to run"):
+        orchestrator.run(tmp_path / "site.toml")
 
 
 def test_a_failed_snapshot_is_published_as_failed(until, tmp_path):
@@ -203,7 +259,7 @@ def test_four_agents_follow_a_day_over_mqtt(estimate, until, tmp_path):
     from tests.orchestrator.fleet.rig import Reader
 
     rows = day(96, switched_at=40)
-    with Fleet(tmp_path, SCENARIO % ("", 0.05), "--data", "scans.csv") as fleet:
+    with Fleet(tmp_path, SCENARIO % (write_own_files(tmp_path), 0.05), "--data", "scans.csv") as fleet:
         fleet.start_broker()
         reader = Reader(fleet.folder, fleet.ports)
         fleet.callback(reader.close)
@@ -220,6 +276,7 @@ def test_four_agents_follow_a_day_over_mqtt(estimate, until, tmp_path):
         for area in AREAS:
             device = shutil.copytree(fleet.kit(area), tmp_path / f"device-{area}")
             (device / "scans.csv").touch()
+            subprocess.run([BIN / "consensor", "area", device, tmp_path / f"area-{area}.m"], check=True)
             fleet.start(f"agent-{area}", [BIN / "consensor-agent", "--config", "agent.toml"], device)
         until(lambda: sum(leaf == "availability" for _, _, leaf in list(reader.latest)) == 4, "the agents")
         for scans in (range(30), [30], [31], range(32, 60)):

@@ -144,3 +144,16 @@ def test_planted_errors_are_listed_with_their_areas(estimate):
 def test_a_column_of_numbers_that_cannot_be_read_is_no_set_of_dead_meters(run, readings):
     with pytest.raises(InputError, match="column 'value'"):
         run(readings.assign(value=readings.value.astype(str).where(readings.kind != "p", "12.5 MW")))
+
+
+def test_negatives_in_brackets_are_not_skipped_as_dead_meters(run, readings):
+    export = readings[["timestamp", "tag"]].assign(value=[f"({-x})" if x < 0 else x for x in readings.value])
+    with pytest.raises(InputError, match=r"export\.csv, line .*column 'value': '\("):
+        run(export)
+
+
+def test_a_fault_of_the_tag_map_is_not_laid_to_the_export(estimate, readings, tmp_path):
+    readings[["timestamp", "tag", "value"]].to_csv(tmp_path / "export.csv", index=False)
+    (tmp_path / "tags.csv").write_text("tag,kind,bus,sigma\nRTU.0,volts,1,0.004\n")
+    with pytest.raises(InputError, match=r"the tag map, tag RTU\.0, column 'kind': 'volts'"):
+        estimate(measurements=tmp_path / "export.csv", tags=tmp_path / "tags.csv")

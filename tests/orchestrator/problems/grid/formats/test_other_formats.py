@@ -178,8 +178,12 @@ subtitle
 1,'NORTH',220.0,3,1,1,1,1.02,0.0,1.1,0.9,1.1,0.9
 2,'MID',220.0,1,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9
 7,'TOWN',66.0,1,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9
+9,'WORKS',21.0,1,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9
+8,'VILLAGE',66.0,1,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9
 0 / END OF BUS DATA
 7,'1',1,1,1,40.0,10.0,0,0,0,0,1,1,0
+8,'1',1,1,1,20.0,5.0,0,0,0,0,1,1,0
+9,'1',1,1,1,8.0,3.0,0,0,0,0,1,1,0
 0 / END OF LOAD DATA
 2,'1',1,0.0,5.0
 0 / END OF FIXED SHUNT DATA
@@ -191,6 +195,11 @@ subtitle
 0.004,0.12,100.0
 0.975,0.0,3.0,80,80,80,0,0,1.1,0.9,1.1,0.9,33,0,0,0,0
 1.0,0.0
+2,8,9,'1',1,1,1,0.001,-0.003,2,'T3',1,1,1.0
+0.003,0.10,100.0,0.004,0.07,100.0,0.005,0.15,100.0,1.0,0.0
+1.025,0.0,0.0,60,60,60,0,0,1.1,0.9,1.1,0.9,33,0,0,0,0
+0.99,0.0,0.0,40,40,40,0,0,1.1,0.9,1.1,0.9,33,0,0,0,0
+1.0,0.0,30.0,20,20,20,0,0,1.1,0.9,1.1,0.9,33,0,0,0,0
 0 / END OF TRANSFORMER DATA
 """
     + "0\n" * 12
@@ -206,6 +215,8 @@ subtitle
         "create_ieee57",
         "create_eurostag_tutorial_example1_network",
         "create_four_substations_node_breaker_network",
+        "create_micro_grid_be_network.xiidm",  # three windings, and boundary lines
+        "create_eurostag_tutorial_example1_with_tie_lines_and_areas.xiidm",
     ],
 )
 def test_powsybls_files_agree_with_its_load_flow(estimate, tmp_path, source):
@@ -216,12 +227,19 @@ def test_powsybls_files_agree_with_its_load_flow(estimate, tmp_path, source):
         (tmp_path / "seed.raw").write_text(RAW)
         path = tmp_path / "grid.raw"
         pypowsybl.network.load(str(tmp_path / "seed.raw")).save(str(path), "PSS/E")
+    elif source.endswith(".xiidm"):  # its CGMES export of these does not load again, or joins the ties
+        path = tmp_path / source
+        getattr(pypowsybl.network, path.stem)().save(str(path), "XIIDM")
     else:
         path = tmp_path / "grid.zip"
         path.write_bytes(getattr(pypowsybl.network, source)().save_to_binary_buffer("CGMES").getvalue())
     network = pypowsybl.network.load(str(path))
     pypowsybl.loadflow.run_ac(
-        network, pypowsybl.loadflow.Parameters(provider_parameters={"newtonRaphsonConvEpsPerEq": "1e-9"})
+        network,
+        pypowsybl.loadflow.Parameters(
+            voltage_init_mode=pypowsybl.loadflow.VoltageInitMode.DC_VALUES,
+            provider_parameters={"newtonRaphsonConvEpsPerEq": "1e-9"},
+        ),
     )
     case, buses = read_case(path), network.get_bus_breaker_view_buses()
     voltage = (
@@ -261,10 +279,10 @@ def test_powsybls_files_agree_with_its_load_flow(estimate, tmp_path, source):
     assert result.estimate["vm"][: len(buses)] == pytest.approx(abs(voltage), abs=1e-6)
     if source == "raw":
         assert (result.estimate["bus"], result.tables["buses"]["name"]) == (
-            [1, 2, 7],
-            ["NORTH", "MID", "TOWN"],
+            [1, 2, 7, 8, 9, 10],
+            ["NORTH", "MID", "TOWN", "VILLAGE", "WORKS", "T3"],
         )
-        assert estimate(case=path).tables["buses"]["true_vm"] == pytest.approx(abs(voltage), abs=1e-6)
+        assert estimate(case=path).tables["buses"]["true_vm"][:5] == pytest.approx(abs(voltage), abs=1e-6)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
