@@ -11,6 +11,7 @@ from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError, RunError
 from node_agent.status import Status
 from orchestrator import api
+from orchestrator.core.observer import Listener
 from orchestrator.core.results import AlgorithmResult
 from orchestrator.scenario.in_memory import AlgorithmChoice
 
@@ -32,9 +33,13 @@ NetworkChoice: TypeAlias = "str | Plain | Graph | None"
 Seed: TypeAlias = int | np.random.RandomState | None
 
 
+class _AnswerOnly(Listener):
+    wants_history = False
+
+
 class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
     """After `fit`, `bytes_`, `messages_` and `rounds_` are the run's costs, `collect_bytes_` is what sending
-    every row to one node would have cost, and `result_` is the whole `AlgorithmResult`."""
+    every row to one node would have cost, and `result_` is the `AlgorithmResult`, scored only at its end."""
 
     algorithm: AlgorithmChoice
     network: NetworkChoice
@@ -54,7 +59,7 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
             "faults": self.faults or {},
         }
         data = self._by_node(rows, nodes)
-        run = api.run(scenario, self.on, data=data, algorithms=[self.algorithm])
+        run = api.run(scenario, self.on, data=data, algorithms=[self.algorithm], listener=_AnswerOnly())
         result = run[0]
         if run.interrupted:
             raise KeyboardInterrupt
