@@ -166,6 +166,8 @@ class Connection:
         """Hang up with no DISCONNECT, so that the broker publishes the will."""
         if self.socket:
             self.socket.close()
+        client = self._client  # with no cycle, its buffers are freed at once
+        client.on_connect = client.on_message = client.on_subscribe = client.on_unsubscribe = None
 
     def _wait(self, deadline: float) -> bool:
         poller, left_s = select.poll(), deadline - time.monotonic()
