@@ -15,7 +15,7 @@ from node_agent.agent.lockstep import Lockstep
 from node_agent.agent.session import Context, Session, log
 from node_agent.agent.standing import StandingJob
 from node_agent.data.feed import Feed
-from node_agent.data.sources import Record
+from node_agent.data.sources import InputRecord
 from node_agent.errors import InputError, in_words
 from node_agent.runtime import wire
 from node_agent.status import Status
@@ -44,7 +44,7 @@ RETRY_S = 30.0
 _ORDER: Any = Order
 
 
-class OwnData(Protocol):
+class OwnSensor(Protocol):
     """The device's own data: readings in a `feed`, or else records."""
 
     @property
@@ -53,14 +53,14 @@ class OwnData(Protocol):
     def follow(self, assign: Assign) -> None:
         """Read as this stored job asks."""
 
-    def records(self) -> list[Record]: ...
+    def records(self) -> list[InputRecord]: ...
 
 
 class Controller:
     """Building one raises if the `stored` job cannot run. `estimate` is the last that it gave."""
 
     def __init__(
-        self, context: Context, stored: Assign | None, inputs: OwnData | None, estimate: Estimate | None
+        self, context: Context, stored: Assign | None, inputs: OwnSensor | None, estimate: Estimate | None
     ) -> None:
         self._context, self.stored, self._inputs, self.estimate = context, stored, inputs, estimate
         self._orders, self._joiner = context.topics.order(context.config.agent_name), Joiner()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from node_agent.arrays import Plain
-from node_agent.data.alerts import Kind
+from node_agent.data.alerts import AlertKind
 from node_agent.transport.protocol import Estimate
 from node_agent.transport.topics import Topics, level
 from node_agent.version import __version__
@@ -30,7 +30,7 @@ def discovery(topics: Topics, fleet: str, estimate: Estimate) -> Plain:
             "platform": "event",
             "name": "Alert",
             "state_topic": topics.alert(node),
-            "event_types": [kind.value for kind in Kind],
+            "event_types": [kind.value for kind in AlertKind],
             "value_template": _ALERT,
         },
     }

@@ -10,7 +10,7 @@ from node_agent import registry
 from node_agent.agent.config import Config
 from node_agent.algorithm import Report
 from node_agent.arrays import Plain
-from node_agent.data.sources import Record
+from node_agent.data.sources import InputRecord
 from node_agent.errors import InputError
 from node_agent.transport.protocol import Assign
 
@@ -21,7 +21,7 @@ class RecordFeed(Protocol):
     columns: Sequence[str]  # that every record has
     skipped: Counter[str]
 
-    def update(self, records: list[Record], now: float) -> Plain | None:
+    def update(self, records: list[InputRecord], now: float) -> Plain | None:
         """Called each round. Returns the node's data if they have changed."""
 
     def results(self, report: Report) -> Sequence[Plain]:

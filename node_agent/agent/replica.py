@@ -28,7 +28,7 @@ class Kit(msgspec.Struct, tag=True):
     fresh: bool  # False for a container that was restarted during the run, which keeps its checkpoints
 
 
-class Command(msgspec.Struct, tag=True):
+class ReplicaCommand(msgspec.Struct, tag=True):
     verb: Literal["start", "kill"]
 
 
@@ -81,7 +81,7 @@ def main(address: str) -> None:
         send(connection, token.read_text())
         agent = HostedAgent(connection)
         for line in connection.makefile("rb"):
-            order = msgspec.json.decode(line, type=Kit | Command)
+            order = msgspec.json.decode(line, type=Kit | ReplicaCommand)
             if isinstance(order, Kit):
                 _unpack(order)
             elif order.verb == "start":

@@ -17,10 +17,10 @@ from node_agent.agent.journal import ReadingJournal
 from node_agent.agent.records import record_feed
 from node_agent.agent.session import log
 from node_agent.agent.state_folder import StateFolder
-from node_agent.data.alerts import Alert, Kind
+from node_agent.data.alerts import Alert, AlertKind
 from node_agent.data.feed import Feed
 from node_agent.data.plan import StreamPlan
-from node_agent.data.sources import Intake, Program, Record, Source, SourceState, StandardInput
+from node_agent.data.sources import InputRecord, Intake, Program, Source, SourceState, StandardInput
 from node_agent.data.window import HISTORY
 from node_agent.errors import InputError
 from node_agent.transport.protocol import Assign, SensorHealth
@@ -70,7 +70,7 @@ class DeviceSensor:
         if self.feed:
             self._follow(assign)
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[InputRecord]:
         return self._intake.take_records()
 
     def push(self, values: Mapping[str, object] | Sequence[object], at: float | None) -> list[Alert]:
@@ -92,7 +92,7 @@ class DeviceSensor:
         self._take()
         alerts, self._alerts = self._alerts + self.feed.advance(now), []
         self._flush_if_due(self.feed)
-        return [one for one in alerts if not (self._is_finished_table and one.kind is Kind.SILENT)]
+        return [one for one in alerts if not (self._is_finished_table and one.kind is AlertKind.SILENT)]
 
     def tend(self) -> None:
         """Once a second: restart what has stopped, and log what has gone wrong."""

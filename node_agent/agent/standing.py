@@ -10,7 +10,7 @@ from node_agent.agent.session import Context, log
 from node_agent.algorithm import Report
 from node_agent.arrays import Plain, to_json
 from node_agent.data.feed import Feed
-from node_agent.data.sources import Record
+from node_agent.data.sources import InputRecord
 from node_agent.transport.base import Publication
 from node_agent.transport.frames import Received
 from node_agent.transport.protocol import HEARTBEAT_S, Assign, Health, Heartbeat
@@ -34,7 +34,7 @@ class StandingJob(FreeRunning):
         assign: Assign,
         context: Context,
         feed: Feed | None = None,
-        records: Callable[[], list[Record]] | None = None,
+        records: Callable[[], list[InputRecord]] | None = None,
     ) -> None:
         super().__init__(assign, context, feed)
         self.watched_until = -math.inf

@@ -5,7 +5,7 @@ from enum import StrEnum
 import msgspec
 
 
-class Kind(StrEnum):
+class AlertKind(StrEnum):
     ANOMALY = "anomaly"
     INVALID = "invalid"
     STUCK = "stuck"
@@ -18,7 +18,7 @@ class Alert(msgspec.Struct, frozen=True, gc=False):
     sensor, and the time since the last reading for a silent one. An invalid reading's is 0."""
 
     time: float
-    kind: Kind
+    kind: AlertKind
     column: str
     score: float
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from node_agent.arrays import NO_VALUES, Floats, Plain
-from node_agent.data.alerts import Alert, Kind
+from node_agent.data.alerts import Alert, AlertKind
 from node_agent.data.baseline import LEAST_ROWS, NetworkModel
 from node_agent.data.plan import StreamPlan
 from node_agent.data.sensor import ScreenedSensor, StreamClock
@@ -110,7 +110,9 @@ class Feed(ScreenedSensor):
         if network.nodes + self.left_out >= LEAST_NODES and len(self.window) >= LEAST_ROWS // 2:
             score, column = misfit or self._misfit(network)
             if score > SUSPECT and not tracker.suspect:
-                self.state.unsaid.append(Alert(self.clock.now, Kind.SUSPECT, self.columns[column], score))
+                self.state.unsaid.append(
+                    Alert(self.clock.now, AlertKind.SUSPECT, self.columns[column], score)
+                )
             tracker.suspect = score > (SUSPECT / 2 if tracker.suspect else SUSPECT)
         elif network.nodes < LEAST_NODES - 1:
             tracker.suspect = False

@@ -30,7 +30,7 @@ SOONEST, LATEST = 12, 64
 #: Those readings may be spread among this many times more.
 SPARSEST = 5
 #: An erratic change needs this many times more readings, among at most `REMEMBERED` times more.
-PATIENCE, REMEMBERED = 3, 8
+ERRATIC, REMEMBERED = 3, 8
 #: Anomalies this many readings apart belong to different events.
 APART = 30
 #: An erratic change of more standard deviations than this is never accepted.
@@ -49,13 +49,13 @@ class Mark(IntEnum):
     STUCK = 4
 
 
-class Verdict(NamedTuple):
+class Screening(NamedTuple):
     mark: Mark
     column: int = 0
     score: float = 0.0
 
 
-ORDINARY = Verdict(Mark.LEARNT)
+ORDINARY = Screening(Mark.LEARNT)
 
 
 class Screen(msgspec.Struct):
@@ -73,27 +73,27 @@ class Screen(msgspec.Struct):
     def of(cls, columns: int) -> "Screen":
         return cls(Window.empty(columns), Repeats.of(columns))
 
-    def judge(self, number: int, values: Sequence[float], prompt: bool) -> Verdict:
+    def judge(self, number: int, values: Sequence[float], prompt: bool) -> Screening:
         """The values are finite and within their ranges. A `prompt` reading follows no pause."""
         score, repeats = self._score(values), self.repeats
         if (score or self.window.end < LEAST_ROWS) and (column := self._code_in(values)) is not None:
-            return Verdict(Mark.INVALID, column)
+            return Screening(Mark.INVALID, column)
         if repeats.count(number, values) >= RUN and repeats.stuck is None:
             repeats.stuck = next((column for column in range(len(values)) if self._is_stuck(column)), None)
         if repeats.stuck is not None:
-            return Verdict(Mark.STUCK, repeats.stuck, repeats.runs[repeats.stuck])
+            return Screening(Mark.STUCK, repeats.stuck, repeats.runs[repeats.stuck])
         baseline, leaps, self.leaps = self.baseline, self.leaps, 0
         if baseline is None:
             return ORDINARY
         if (score or self.shared) and self._is_lasting(baseline, number, values):
-            return Verdict(Mark.ACCEPTED)
+            return Screening(Mark.ACCEPTED)
         self.shared = False
         if score:
-            return Verdict(Mark.HELD, baseline.column_of(values), score)
+            return Screening(Mark.HELD, baseline.column_of(values), score)
         watching = baseline.leaps and prompt and leaps == self.streak
         if watching and (leap := baseline.leap(self.window.last_row, values)):
             self.leaps = leaps + 1
-            return Verdict(Mark.HELD, *leap) if self.leaps <= LONGEST_SPIKE else Verdict(Mark.ACCEPTED)
+            return Screening(Mark.HELD, *leap) if self.leaps <= LONGEST_SPIKE else Screening(Mark.ACCEPTED)
         return ORDINARY
 
     def hold(self, entry: list[float]) -> None:
@@ -215,7 +215,7 @@ class Screen(msgspec.Struct):
                     return False  # it may yet prove to be stuck
         standard = (rows - baseline.centre) / baseline.scale
         distances = np.linalg.norm(standard, axis=1)
-        if (self.shared or count >= PATIENCE * needed) and np.median(distances) < INCREDIBLE:
+        if (self.shared or count >= ERRATIC * needed) and np.median(distances) < INCREDIBLE:
             return True
         first, later = np.array_split(distances, 2)
         steady = len(rows) >= needed and (np.median(np.abs(np.diff(standard, axis=0)), axis=0) < 3).all()

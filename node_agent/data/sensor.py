@@ -10,18 +10,18 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import numpy as np
 
-from node_agent.data.alerts import Alert, Kind, Log
+from node_agent.data.alerts import Alert, AlertKind, Log
 from node_agent.data.baseline import LEAST_ROWS
 from node_agent.data.plan import StreamPlan
 from node_agent.data.repeats import RUN
-from node_agent.data.screen import ORDINARY, Mark, Screen, Verdict
+from node_agent.data.screen import ORDINARY, Mark, Screen, Screening
 from node_agent.data.tables.codes import HUGE
 from node_agent.data.window import NUMBER, TIME, VALUES, Window
 
 #: A sensor is silent after this many times its longest recent gap, and on a device at least `SILENT_S`.
 SILENT_GAPS, SILENT_S = 5, 30.0
 
-_KINDS = {Mark.HELD: Kind.ANOMALY, Mark.STUCK: Kind.STUCK, Mark.INVALID: Kind.INVALID}
+_KINDS = {Mark.HELD: AlertKind.ANOMALY, Mark.STUCK: AlertKind.STUCK, Mark.INVALID: AlertKind.INVALID}
 
 
 class StreamClock(msgspec.Struct):
@@ -75,7 +75,7 @@ class ScreenedSensor:
         was_stuck = screen.repeats.stuck is not None
         for column, low, high in self._ranges:
             if not low <= values[column] <= high:
-                verdict = Verdict(Mark.INVALID, column)
+                verdict = Screening(Mark.INVALID, column)
                 break
         else:
             verdict = screen.judge(state.readings, values, time - state.last_at <= 3 * state.usual_gap)
@@ -107,7 +107,7 @@ class ScreenedSensor:
         state.screen.window.trim(now - self._plan.window, self._plan.keep_rows)
         if not state.silent and now >= self._silent_at:
             state.silent = True
-            state.unsaid.append(Alert(now, Kind.SILENT, "", now - state.last_at))
+            state.unsaid.append(Alert(now, AlertKind.SILENT, "", now - state.last_at))
         if not state.unsaid:
             return []
         alerts, state.unsaid = state.unsaid, []
@@ -170,7 +170,7 @@ class ScreenedSensor:
             history = self.window.history
             entry = history[history[:, NUMBER] == number][0]
             column = np.argmax(np.abs(entry[VALUES] - np.median(history[:, VALUES], axis=0)))
-            self.state.unsaid.append(Alert(float(entry[TIME]), Kind.INVALID, self.columns[column], 0.0))
+            self.state.unsaid.append(Alert(float(entry[TIME]), AlertKind.INVALID, self.columns[column], 0.0))
             self._note(self.window.retract(number, number), learnt=False)
             self.state.jolted = True
 

@@ -76,7 +76,7 @@ def plan_scenario(request: ProvisionRequest, earlier: Manifest | None) -> FleetP
         reading=_reading(scenario, options, None if to_come else experiment),
         generated=not (options.has_sensors or _has_own_data(scenario)),
     )
-    live = options.has_sensors and (options.data in ("", "-") or "stream" in scenario.resolved())
+    live = options.has_sensors and (options.data in ("", "-") or scenario.spec.stream is not None)
     entry, reasons = standing_entry(scenario, options.algorithm, live)
     job = StandingScenario()
     if entry:
@@ -184,7 +184,7 @@ def _options(scenario: Scenario, earlier: FleetOptions, given: Mapping[str, Any]
     if own and (not scenario.problem.data or len(own) != len(earlier.columns)):
         lapsed["columns"] = []
     options = earlier.with_given({**lapsed, **given})
-    if "stream" in scenario.resolved() and not options.has_sensors:
+    if scenario.spec.stream is not None and not options.has_sensors:
         options = options.with_given({"data": "-"})
     if given.get("columns") and not options.has_sensors:
         raise InputError("--columns needs --data, --sensor or --topic")

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 import broker
-from node_agent.agent.replica import Command, Kit, send
+from node_agent.agent.replica import Kit, ReplicaCommand, send
 from node_agent.errors import InputError, RunError
 from orchestrator.deploy.launcher import Launcher
 from orchestrator.deploy.testbed import HOST, PORT, Testbed
@@ -65,13 +65,13 @@ class Replicas(Launcher):
             self._wanted.add(name)
             if name in self._connections:
                 self._endings.pop(name, None)
-                send(self._connections[name], Command("start"))
+                send(self._connections[name], ReplicaCommand("start"))
 
     def kill(self, name: str) -> None:
         with self._changed:
             self._wanted.discard(name)
             if name in self._connections:
-                send(self._connections[name], Command("kill"))
+                send(self._connections[name], ReplicaCommand("kill"))
 
     def exited(self, name: str) -> str | None:
         """On Ctrl-C compose stops the agents first. Its later signal must not cut the saving short."""

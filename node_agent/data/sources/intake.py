@@ -25,7 +25,7 @@ _BURST = 16  # so many lines are worth making a pattern for
 _FAILURES_TO_RELEARN = 5  # a garbled first line must not fix the decimal mark for good
 
 
-class Record(msgspec.Struct, frozen=True):
+class InputRecord(msgspec.Struct, frozen=True):
     time: float  # Unix seconds: the input's own stamp, or else `received`
     received: float
     fields: Fields  # by header name or dotted JSON path
@@ -70,7 +70,7 @@ class Intake:
         self._lock = threading.RLock()
         self._room = threading.Condition(self._lock)
         self._readings: deque[Reading] = deque(maxlen=capacity)
-        self._records: deque[Record] = deque(maxlen=capacity)
+        self._records: deque[InputRecord] = deque(maxlen=capacity)
         self._skipped: Counter[str] = Counter()
         self._failures = 0
         self._last_fields: Fields = {}
@@ -148,7 +148,7 @@ class Intake:
             self._room.notify_all()
             return [self._readings.popleft() for _ in range(len(self._readings))]
 
-    def take_records(self) -> list[Record]:
+    def take_records(self) -> list[InputRecord]:
         with self._lock:
             self._room.notify_all()
             return [self._records.popleft() for _ in range(len(self._records))]
@@ -244,7 +244,7 @@ class Intake:
         if self._numeric:
             self._readings.append(Reading(time, now, numbers, position))
         else:
-            self._records.append(Record(time, now, fields, position))
+            self._records.append(InputRecord(time, now, fields, position))
         if not had_room:
             self.count("queue full")
         self.accepted, self.last_arrival, self._failures = self.accepted + 1, now, 0
