@@ -1,4 +1,4 @@
-"""What a device costs: traffic, disk writes and CPU at one reading a second, and the speed of its inputs.
+"""What a device costs: traffic, disk writes and CPU at one reading a second.
 
 Eight averaging agents run from provisioned kits on Mosquitto with TLS, with a window of an hour that starts
 full. Traffic is what `ss` counts on a device's sockets, plus 52 bytes of TCP and IP for each segment,
@@ -20,11 +20,9 @@ import numpy as np
 
 from benchmarks.mqtt import cpu_s, peak_mb
 from broker.local import find_mosquitto, free_port
-from node_agent import Agent
 
 NODES, WINDOW_S, DAY_S, HEADER_BYTES = 8, 3600, 86_400, 52
 WARM_UP_S, MEASURED_S = 300, 600
-READINGS = 1_000_000
 BIN = Path(sys.executable).parent
 SCENARIO = f"""
 network = {{ kind = "ring", nodes = {NODES} }}
@@ -97,48 +95,18 @@ def a_day(fleet: Path, port: int) -> None:
         print(f"| Memory | {max(peak_mb(agent.pid) for agent in agents):.0f} MB |")
 
 
-def pushes(fleet: Path) -> None:
-    """With no broker, which the readings do not wait for."""
-    rows = random.normal((20, 55), 1, (1000, 2)).tolist()
-    with Agent(fleet / "devices/0/agent.toml", state=str(fleet / "pushed")) as agent:
-        began = time.process_time()
-        for index in range(READINGS // 10):
-            agent.push(rows[index % len(rows)])
-        print(f"| `Agent.push` | {READINGS // 10 / (time.process_time() - began):,.0f} a CPU second |")
-
-
-def lines(fleet: Path) -> None:
-    block = b"".join(b"%.3f,%.3f\n" % tuple(row) for row in random.normal((20, 55), 1, (10_000, 2)))
-    command: list[str | Path] = [
-        BIN / "consensor-agent",
-        "--config",
-        "agent.toml",
-        "--state",
-        fleet / "piped",
-    ]
-    with ExitStack() as stack:
-        agent = start(stack, command, fleet / "devices/0")
-        assert agent.stdin
-        for _ in range(READINGS // 10_000):
-            agent.stdin.write(block)
-        time.sleep(2)
-        rate, memory = READINGS / cpu_s(agent.pid), peak_mb(agent.pid)
-        print(f"| Standard input | {rate:,.0f} lines a CPU second; {memory:.0f} MB after {READINGS:,} |")
-
-
-def main(day: bool) -> None:
+def main() -> None:
     with tempfile.TemporaryDirectory() as home:
-        fleet, port = Path(home, "fleet"), free_port()
+        port = free_port()
         Path(home, "site.toml").write_text(SCENARIO)
         provision = ["provision", "site.toml", "--out=fleet", "--data=-", f"--broker=127.0.0.1:{port}"]
         subprocess.run([BIN / "consensor", *provision], cwd=home, check=True, capture_output=True)
         print("| A device | Measured |\n|---|---|")
-        if day:
-            a_day(fleet, port)
-        else:
-            pushes(fleet)
-            lines(fleet)
+        a_day(Path(home, "fleet"), port)
 
 
 if __name__ == "__main__":
-    main(day=sys.argv[1:] == ["day"])
+    if sys.argv[1:] == ["day"]:
+        main()
+    else:
+        print("This takes a quarter of an hour: python -m benchmarks.fleet day")

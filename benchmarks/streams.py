@@ -4,6 +4,8 @@ Times are CPU seconds. The real logs are those in ../shared/data, and are left o
 `python -m benchmarks.streams all` adds mixtures on them, which take some minutes.
 """
 
+import json
+import os
 import subprocess
 import sys
 import time
@@ -44,8 +46,23 @@ def agent_costs(kit: Path, count: int) -> tuple[float, float]:
         return count / (time.process_time() - began), peak_mb()
 
 
-def peak_mb() -> float:
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+def piped_costs(kit: Path, count: int) -> tuple[float, float]:
+    """The same for `consensor-agent`, fed JSON lines. Its start-up is included."""
+    lines = (json.dumps(dict(zip(COLUMNS, np.round(row, 3), strict=True))) for row in readings(10_000))
+    block, command = "\n".join([*lines, ""]).encode(), [sys.executable, "-m", "node_agent", "--config", kit]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as agent:
+        assert agent.stdin
+        for _ in range(count // 10_000):
+            agent.stdin.write(block)
+        agent.stdin.flush()
+        time.sleep(3)
+        peak = peak_mb(agent.pid)
+        agent.terminate()
+    return count / sum(os.times()[2:4]), peak
+
+
+def peak_mb(process: int | str = "self") -> float:
+    return int(Path(f"/proc/{process}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def provisioned(home: Path, keys: str) -> Path:
@@ -116,13 +133,20 @@ def telos_f1(alerts: dict[str, list[Any]]) -> float:
 
 
 def speeds() -> None:
+    """River is timed before and after each, since a shared machine's speed varies."""
+    print("| | Readings a second | Beside River | Peak after a million |\n|---|---|---|---|")
     river, alone = river_speed(20_000), feed_speed(100_000)
-    print(f"| | Readings a second | Beside River's {river:,.0f} | Peak after a million |\n|---|---|---|---|")
     print(f"| Scoring and learning | {alone:,.0f} | {alone / river:.1f}× | |")
-    for name, keys in {"a mean": 'kind = "average"', "a mixture": 'kind = "mixture", components = 3'}.items():
+    mean, mixture = 'kind = "average"', 'kind = "mixture", components = 3'
+    for name, costs, keys in (
+        ("`Agent.push`, a mean", agent_costs, mean),
+        ("`Agent.push`, a mixture", agent_costs, mixture),
+        ("Standard input, a mean", piped_costs, mean),
+    ):
         with TemporaryDirectory() as home, ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            speed, peak = pool.submit(agent_costs, provisioned(Path(home), keys), 1_000_000).result()
-        print(f"| A whole agent, {name} | {speed:,.0f} | {speed / river:.1f}× | {peak:.0f} MB |", flush=True)
+            speed, peak = pool.submit(costs, provisioned(Path(home), keys), 1_000_000).result()
+        before, river = river, river_speed(20_000)
+        print(f"| {name} | {speed:,.0f} | {2 * speed / (before + river):.1f}× | {peak:.0f} MB |", flush=True)
 
 
 def logs(names: list[str]) -> None:

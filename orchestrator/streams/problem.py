@@ -121,7 +121,8 @@ class StreamedInstance(Instance):
         replay, window = self._replay, min(self._plan.window, self._replay.end - self._replay.start)
         share = (window + replay.step) / (replay.end - replay.start + replay.step)
         values = share * sum(rows.size for rows in self._recording.tables) + 100 * job.topology.size
-        records = min(self._model.records, max(SCORED_VALUES / values, 100))
+        longest = max(map(len, self._recording.times))
+        records = min(self._model.records, max(min(SCORED_VALUES / values, 3 * longest), 100))
         every = math.ceil((replay.rounds / records - 3) / 10) * 10 + 3
         interval = min(
             max(int(window / replay.step / 2), job.topology.beacon_interval), LONGEST_BEACON_INTERVAL
