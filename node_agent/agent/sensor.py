@@ -77,12 +77,12 @@ class DeviceSensor:
         if at is not None and not -math.inf < at < self._clock.time() + WARM_UP_S:
             raise InputError(f"time: {at!r} is not a Unix time in seconds that has come")
         feed, journal = self.feed, self._journal
-        if feed and (reading := self._intake.reading_of(values, at)):
-            own_time = at is not None or self._own_times
-            entry = self._learn(feed, reading.time if own_time else reading.received, reading.values)
-            if journal and journal.add(entry, "", self._clock.monotonic()):
-                self._flush_if_due(feed)
-        alerts, self._alerts = self._alerts, []
+        if not (feed and (reading := self._intake.reading_of(values, at))):
+            return []
+        at = reading.time if at is not None or self._own_times else reading.received
+        alerts = feed.push(at, reading.values)
+        if journal and journal.add(journal.pack(at, feed.mark, *reading.values), "", self._clock.monotonic()):
+            self._flush_if_due(feed)
         return alerts
 
     def advance(self, now: float) -> list[Alert]:
@@ -172,7 +172,7 @@ class DeviceSensor:
 
     def _read_journal(self, feed: Feed, names: list[str]) -> ReadingJournal:
         name = f"journal-{hashlib.sha256(repr(names).encode()).hexdigest()[:8]}"
-        folder, tail = self._state.path / name, self._state.volatile / f"{name}.tail"
+        folder, tail = self._state.path / name, self._state.volatile / f"{name}.pending"
         journal = ReadingJournal(folder, tail, len(names), self._config.flush_s)
         for entries in journal.read():
             feed.refill(entries["time"], entries["values"], entries["mark"])
@@ -193,21 +193,17 @@ class DeviceSensor:
         )
 
     def _take(self) -> None:
-        if (feed := self.feed) and (readings := self._intake.take()):
-            self._is_finished_table, own_times = False, self._own_times
-            entries = [
-                self._learn(feed, one.time if own_times else one.received, one.values) for one in readings
-            ]
-            if self._journal and self._journal.add(
-                b"".join(entries), readings[-1].position, self._clock.monotonic()
-            ):
-                self._flush_if_due(feed)
-
-    def _learn(self, feed: Feed, at: float, values: Sequence[float]) -> bytes:
-        """Returns the reading's entry in the journal."""
-        if alerts := feed.push(at, values):
-            self._alerts += alerts
-        return self._journal.pack(at, feed.mark, *values) if self._journal else b""
+        feed, journal, entries = self.feed, self._journal, []
+        if not (feed and (readings := self._intake.take())):
+            return
+        self._is_finished_table = False
+        for reading in readings:
+            at = reading.time if self._own_times else reading.received
+            self._alerts += feed.push(at, reading.values)
+            if journal:
+                entries.append(journal.pack(at, feed.mark, *reading.values))
+        if journal and journal.add(b"".join(entries), readings[-1].position, self._clock.monotonic()):
+            self._flush_if_due(feed)
 
     def _flush_if_due(self, feed: Feed) -> None:
         if self._journal and (now := self._clock.monotonic()) >= self._journal.due:
@@ -217,8 +213,7 @@ class DeviceSensor:
     def _settle(self) -> None:
         self._take()
         if self._journal:
-            self._journal.flush(self._clock.monotonic())
-            self._journal.close()
+            self._journal.close(self._clock.monotonic())
 
     def _new_intake(self, columns: Sequence[str], numeric: bool = True) -> Intake:
         config = self._config

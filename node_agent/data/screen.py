@@ -68,6 +68,7 @@ class Screen(msgspec.Struct):
     model: NetworkModel = msgspec.field(default_factory=NetworkModel)
     baseline: Expected | None = None
     made_at: int = 0  # the window's `changes` when the baseline was made
+    good_until: int = 0  # and until when it may pass readings
 
     @classmethod
     def of(cls, columns: int) -> "Screen":
@@ -142,7 +143,7 @@ class Screen(msgspec.Struct):
     def _score(self, values: Sequence[float]) -> float:
         """A baseline that is a little old will do to pass a reading, but not to refuse one."""
         baseline = self.baseline
-        recent = baseline and self.window.changes - self.made_at < len(baseline.rows)
+        recent = baseline and self.window.changes < self.good_until
         if baseline and recent and (baseline.is_near(values) or not baseline.score(values)):
             return 0.0
         baseline = self._fresh_baseline()
@@ -152,6 +153,7 @@ class Screen(msgspec.Struct):
         window = self.window
         if window.end and not (self.baseline and self.made_at == window.changes):
             self.baseline, self.made_at = Expected.of(window.history[:, VALUES], self.model), window.changes
+            self.good_until = window.changes + max(len(self.baseline.rows), len(window) // 4)
         return self.baseline if window.end else None
 
     def _code_in(self, values: Sequence[float]) -> int | None:

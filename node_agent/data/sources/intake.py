@@ -21,6 +21,7 @@ from node_agent.data.tables.stream import UNREADABLE, LineReader, SkippedError
 from node_agent.errors import InputError
 
 JOIN_S = 900  # how long a value from one topic waits for those from the others
+_ZEROS, _CONTAINERS = repeat(0), (dict, list, tuple)
 _BURST = 16  # so many lines are worth making a pattern for
 _FAILURES_TO_RELEARN = 5  # a garbled first line must not fix the decimal mark for good
 
@@ -124,11 +125,11 @@ class Intake:
         self, values: Mapping[str, object] | Iterable[object], time: float | None = None
     ) -> Reading | None:
         """As `push`, without the queue. A bad value gives None, and an absent column an `InputError`."""
+        if plain := self._plain(values):
+            self.accepted += 1
+            self.last_arrival = now = self._clock()
+            return Reading(now if time is None else time, now, plain)
         with self._lock:
-            if plain := self._plain(values):
-                self.accepted += 1
-                self.last_arrival = now = self._clock()
-                return Reading(now if time is None else time, now, plain)
             try:
                 fields = self._pushed(values)
                 cells = self._cells(fields)
@@ -173,15 +174,11 @@ class Intake:
 
     def _plain(self, values: object) -> tuple[float, ...]:
         """Pushed values that are just the columns' and need no closer look; else nothing."""
-        if (
-            not self._are_bare
-            or not isinstance(values, (dict, list, tuple))
-            or len(values) != len(self.columns)
-        ):
+        if not self._are_bare or not isinstance(values, _CONTAINERS) or len(values) != len(self.columns):
             return ()
         cells: Iterable[Any] = map(values.get, self.columns) if isinstance(values, dict) else values
         try:
-            numbers = tuple(map(math.ldexp, cells, repeat(0)))  # unlike `float`, it refuses text
+            numbers = tuple(map(math.ldexp, cells, _ZEROS))  # unlike `float`, it refuses text
         except (TypeError, OverflowError):
             return ()
         codes = self._reader.format.codes
