@@ -38,7 +38,9 @@ def test_introduced_events_are_found_and_ordinary_weather_is_not(shared, model):
 
 
 @pytest.mark.slow
-def test_the_labs_mean_is_followed_on_a_quarter_of_collectings_bytes(shared):
-    (result,) = orchestrator.run(scenarios()["Intel Lab, mean"])
+@pytest.mark.parametrize(("model", "share"), [("mean", 1 / 4), ("three components", 1)])
+def test_the_lab_is_followed_on_fewer_bytes_than_collecting(shared, model, share):
+    (result,) = orchestrator.run(scenarios()[f"Intel Lab, {model}"])
     assert result.metrics["tracking_gap"] <= 0.05
-    assert result.bytes <= result.collect_bytes / 4
+    assert result.bytes <= share * result.collect_bytes
+    assert result.metrics["disagreement"] < 1e-9
