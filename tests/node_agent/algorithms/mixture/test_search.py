@@ -8,6 +8,7 @@ from sklearn.mixture import GaussianMixture
 
 import orchestrator
 from node_agent.algorithms.mixture import Mixture, e_step, m_step
+from node_agent.algorithms.mixture.bases.tree_messages import packed_point, unpacked_point
 from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.cells import Cells
@@ -73,6 +74,21 @@ def test_cells_are_bounded_and_add_up_to_the_rows(seed, dimension, size, most):
     assert len(statistics) <= most
     assert statistics[:, 0].min() >= 3
     np.testing.assert_allclose(moments.unpack(statistics.sum(axis=0)), lifted.T @ lifted, atol=1e-8)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(SEEDS, st.integers(1, 6), st.sampled_from([0.02, 1e-4, 1e-8]))
+def test_a_mixture_arrives_to_the_precision_asked_however_narrow_it_is(seed, dimension, precision):
+    random, held = np.random.default_rng(seed), None
+    for _ in range(3):
+        roots = random.normal(size=(3, dimension, 2 * dimension)) * 10 ** random.uniform(-4, 0, (3, 1, 1))
+        shapes = moments.Whitening.of(random.normal(size=(3, dimension)), roots @ roots.mT)
+        sent = moments.Components(10 ** random.uniform(-9, 5, 3), shapes)
+        raw = packed_point(sent, held, np.full(3, precision))
+        held = unpacked_point(raw, held, 3, moments.feature_count(dimension))
+        np.testing.assert_allclose(held.counts, sent.counts, rtol=precision)
+        errors = shapes.forward @ held.whitening.back - np.eye(1 + dimension)
+        assert np.abs(errors).max() < precision * (1 + dimension) ** 0.5
 
 
 def test_the_kit_takes_a_textbook_step():
@@ -151,14 +167,17 @@ def lead_over_scikit_learn(seed):
     tables, components = varied(seed)
     rows = np.concatenate(tables)
     peer = GaussianMixture(components, n_init=10, random_state=0).fit(rows)
-    if np.linalg.eigvalsh(peer.covariances_).min() < 2 * peer.reg_covar:
-        return np.nan  # it has collapsed a component onto a few rows, which we refuse to do
     model = Network(tables, components).fit()
     return oracle.log_likelihood(rows, model.weights, model.means, model.covariances) - peer.score(rows)
+
+
+@pytest.mark.parametrize("seed", [288, 619])
+def test_a_stray_row_in_a_small_node_does_not_mislead_the_search(seed):
+    assert lead_over_scikit_learn(seed) > -0.001
 
 
 @pytest.mark.slow
 def test_varied_fits_are_as_likely_as_ten_starts_of_scikit_learn():
     leads = np.array([lead_over_scikit_learn(seed) for seed in range(2000, 2200)])
-    assert np.nanmin(leads) > -0.02
+    assert leads.min() > -0.02
     assert (leads < -0.001).mean() <= 0.02

@@ -216,17 +216,8 @@ def test_real_data_fit_as_well_as_ten_starts_of_scikit_learn(shared, name, compo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("components", "share", "mixing"),
-    [
-        (3, 0.5, "shared"),
-        (3, 0.5, "local"),
-        ("auto", 3, "shared"),
-        pytest.param(
-            "auto", 3, "local", marks=pytest.mark.xfail(reason="it takes nearly four times as much")
-        ),
-    ],
-)
+@pytest.mark.parametrize("mixing", ["shared", "local"])
+@pytest.mark.parametrize(("components", "share"), [(3, 0.5), ("auto", 3)])
 def test_molene_against_collecting(shared, components, share, mixing):
     result = orchestrator.run(real(shared, "molene", components=components, mixing=mixing))[0]
     assert result.metrics["reference_gap"] < 1e-6
