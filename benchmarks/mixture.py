@@ -4,7 +4,9 @@ import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -18,6 +20,7 @@ PASSES = ((100_000, 2, 5), (1_000_000, 2, 5), (100_000, 16, 10))
 #: Nodes, rows, columns and components.
 CALLS = (
     (20, 10_000, 2, 3),
+    (20, 10_000, 4, 4),
     (20, 25_000, 2, 3),
     (20, 25_000, 2, 5),
     (20, 25_000, 4, 4),
@@ -31,7 +34,7 @@ MOLENE = {
     "columns": ["t", "u", "ff"],
     "missing": ["mq"],
 }
-REAL = {
+REAL: dict[str, Plain] = {
     "Molene": MOLENE | {"components": 3},
     "Molene, auto": MOLENE,
     "Intel Lab": {"data": "intel-lab/subsfin.txt.gz", "wide": True, "every": 10, "components": 3},
@@ -108,22 +111,34 @@ def generated(nodes: int, rows: int, dimension: int, components: int) -> Plain:
     }
 
 
-def whole_call(nodes: int, rows: int, dimension: int, components: int) -> str:
-    """`tree-em`, with every message simulated and the scoring, against ten of scikit-learn's starts."""
+def saved(folder: Path, nodes: int, rows: int, dimension: int, components: int) -> Plain:
+    """The `[problem]` of a CSV file of clusters."""
+    path, columns = folder / "rows.csv", [f"x{column}" for column in range(dimension)]
+    table = np.column_stack([np.arange(rows) % nodes, clusters(rows, dimension, components)[0]])
+    np.savetxt(
+        path, table, ["%d", *["%.5f"] * dimension], ",", header=",".join(["node", *columns]), comments=""
+    )
+    return {"data": str(path), "node_column": "node", "columns": columns, "components": components}
+
+
+def whole_call(name: str, problem: Plain) -> str:
+    """`tree-em`, with reading, every message and the scoring, against ten starts on rows in memory."""
     from sklearn.mixture import GaussianMixture
 
     from orchestrator.core.experiment import Experiment
     from orchestrator.scenario import loading
 
-    scenario, shared = generated(nodes, rows, dimension, components), {"problem.mixing": "shared"}
+    scenario = {"problem": problem | {"kind": "mixture"}}
     data = Experiment(loading.load(scenario, {})).first.instance.pooled_data()["rows"]
-    peer, results = GaussianMixture(components, n_init=10, random_state=0), []
-    theirs = least_seconds(lambda: peer.fit(data), 2)
-    ours = least_seconds(lambda: results.append(orchestrator.run(scenario, overrides=shared)[0]), 2)
-    local = least_seconds(lambda: orchestrator.run(scenario), 1)
-    lead = results[0].metrics["log_likelihood"] - peer.score(data)
-    times = f"{theirs:.2f} | {theirs / ours:.1f} | {theirs / local:.1f} | {results[0].iterations}"
-    return f"| {nodes} | {rows:,} | {dimension} | {components} | {times} | {lead:+.5f} |"
+    peer = GaussianMixture(problem["components"], n_init=10, random_state=0)
+    theirs, cells = least_seconds(partial(peer.fit, data)), []
+    for mixing in ("shared", "local"):
+        call = partial(orchestrator.run, scenario, overrides={"problem.mixing": mixing})
+        result = call()[0]
+        cells += [f"{theirs / least_seconds(call):.1f}", str(result.iterations)]
+        if mixing == "shared":
+            lead = result.metrics["log_likelihood"] - peer.score(data)
+    return f"| {name} | {theirs:.2f} | {' | '.join(cells)} | {lead:+.4f} |"
 
 
 def bytes_sent(name: str, scenario: Plain) -> str:
@@ -134,6 +149,10 @@ def bytes_sent(name: str, scenario: Plain) -> str:
         result = orchestrator.run(faulty, overrides={"problem.mixing": mixing})[0]
         cells.append(f"{result.bytes / result.collect_bytes:.2f} | {result.iterations}")
     return f"| {name} | {result.collect_bytes / 1000:,.0f} | {' | '.join(cells)} |"
+
+
+def located(problem: Plain) -> Plain:
+    return problem | {"kind": "mixture", "data": str(SHARED / problem["data"])}
 
 
 def heading(*names: str) -> None:
@@ -147,17 +166,20 @@ def main() -> None:
         for variational in (False, True):
             print(one_pass(*shape, variational), flush=True)
     heading(
-        "nodes", "rows", "d", "J", "scikit-learn, s", "ratio", "with local weights", "waves", "our lead a row"
+        "data", "scikit-learn, s", "ratio, shared weights", "waves", "ratio, local weights", "waves", "lead"
     )
-    for call in CALLS:
-        print(whole_call(*call), flush=True)
+    for nodes, rows, dimension, components in CALLS:
+        name = f"{nodes} nodes, {rows:,} rows, d = {dimension}, J = {components}"
+        with TemporaryDirectory() as folder:
+            print(whole_call(name, saved(Path(folder), nodes, rows, dimension, components)), flush=True)
+    if SHARED.exists():
+        print(whole_call("Molene", located(REAL["Molene"])), flush=True)
     heading("data", "collecting, kB", "share, shared weights", "waves", "share, local weights", "waves")
-    for dimension, components in ((2, 3), (4, 4), (8, 6), (16, 10)):
+    for dimension, components in ((2, 3), (2, 5), (4, 4), (8, 6), (16, 10)):
         name = f"20 nodes of 500 rows, d = {dimension}, J = {components}"
         print(bytes_sent(name, generated(20, 10_000, dimension, components)), flush=True)
     for name, problem in REAL.items() if SHARED.exists() else ():
-        located = problem | {"kind": "mixture", "data": str(SHARED / str(problem["data"]))}
-        print(bytes_sent(name, {"problem": located}), flush=True)
+        print(bytes_sent(name, {"problem": located(problem)}), flush=True)
 
 
 if __name__ == "__main__":
