@@ -9,6 +9,8 @@ import numpy as np
 
 from node_agent.algorithms.grid.scans.checks import TOLERATED
 from node_agent.algorithms.grid.scans.rows import (
+    QUALITY_COLUMNS,
+    QUALITY_SUFFIXES,
     TEXT_COLUMNS,
     TIME_COLUMNS,
     Categories,
@@ -24,7 +26,6 @@ from orchestrator.problems.grid.case import some
 if TYPE_CHECKING:
     from orchestrator.data.formats import Source
 
-QUALITY_COLUMNS = ("quality", "quality_flag", "flag", "validity")
 #: What the table `measurements` adds to its input, so that it can be read back.
 _OURS = ("row", "area", "estimated", "residual", "normalised_residual", "rejected", "suspect", "critical")
 _NUMERAL = re.compile(r"[-+(]?\d[^#]*$")
@@ -141,7 +142,7 @@ def _wide(
             f"{source.name}: no column is called `value` or named as a tag; it has {listing(header.names)}"
         )
     found = dict(sorted(found.items(), key=lambda pair: pair[1]))
-    flags = {f"{tag}{mark}quality": tag for tag in found for mark in (".", "_", ":")}
+    flags = {tag + suffix: tag for tag in found for suffix in QUALITY_SUFFIXES}
     flagged = {flags[name]: places[name_key(name)] for name in flags if name_key(name) in places}
     known = {role: at for role, at in known.items() if at not in (*found.values(), *flagged.values())}
     columns = (

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from node_agent.algorithms.grid.scans.rows import (
+    COLUMN_NAMES,
     TEXT_COLUMNS,
-    TIME_COLUMNS,
     Categories,
     RawRows,
     number_of,
@@ -16,15 +16,9 @@ from node_agent.algorithms.grid.scans.rows import (
 from node_agent.arrays import Floats
 from node_agent.data.tables.header import name_key
 from node_agent.errors import InputError
-from orchestrator.problems.grid.exports import QUALITY_COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_NAMES = {name_key(name): name for name in (*TEXT_COLUMNS, "value", "sigma", "snapshot")}
-_NAMES |= {name_key(name): "quality" for name in QUALITY_COLUMNS} | {
-    name_key(name): "timestamp" for name in TIME_COLUMNS
-}
 
 
 def long_frame(scan: object, tags: Collection[str]) -> "pd.DataFrame":
@@ -32,7 +26,7 @@ def long_frame(scan: object, tags: Collection[str]) -> "pd.DataFrame":
     import pandas as pd
 
     if isinstance(scan, pd.DataFrame):
-        names = [_NAMES.get(name_key(str(name)), name) for name in scan.columns]
+        names = [COLUMN_NAMES.get(name_key(str(name)), name) for name in scan.columns]
         frame = scan if names == scan.columns.tolist() else scan.set_axis(names, axis=1)
         scan = frame.iloc[0] if tags and "value" not in frame and len(frame) == 1 else frame
     if tags and isinstance(scan, Mapping | pd.Series):

@@ -13,10 +13,11 @@ from node_agent.algorithms.grid.maths.data import NO_FLAGS, AreaData, Convention
 from node_agent.algorithms.grid.scans.checks import CheckedRows
 from node_agent.algorithms.grid.scans.meters import Measurements
 from node_agent.algorithms.grid.scans.rows import (
+    COLUMN_NAMES,
     LATE_SETTING_S,
+    QUALITY_SUFFIXES,
     STATUS,
     TEXT_COLUMNS,
-    TIME_COLUMNS,
     Categories,
     Placement,
     RawRows,
@@ -24,17 +25,10 @@ from node_agent.algorithms.grid.scans.rows import (
     text_of,
 )
 from node_agent.arrays import Ints
+from node_agent.data.tables.header import name_key
 from node_agent.data.times import parse_time
 
 Cells = dict[str, str]
-
-
-def _key(name: str) -> str:
-    return name.casefold().replace("_", "").replace(" ", "")
-
-
-_COLUMNS = {_key(name): name for name in (*TEXT_COLUMNS, "value", "sigma", "snapshot")}
-_COLUMNS |= {_key(name): "timestamp" for name in TIME_COLUMNS}
 _IDENTITY = tuple(name for name in TEXT_COLUMNS if name != "quality")
 
 
@@ -42,7 +36,9 @@ def rows_in(
     fields: Mapping[str, object], time: float, conventions: Conventions
 ) -> tuple[int, float, list[Cells]]:
     """A record's scan, its time, and its row; or a row for each tag, if it is wide. Raises `ValueError`."""
-    cells = {column: text_of(cell) for name, cell in fields.items() if (column := _COLUMNS.get(_key(name)))}
+    cells = {
+        column: text_of(cell) for name, cell in fields.items() if (column := COLUMN_NAMES.get(name_key(name)))
+    }
     if cells.get("timestamp"):
         time = parse_time(cells["timestamp"], conventions.day_first)
     elif cells.get("snapshot"):
@@ -57,16 +53,12 @@ def rows_in(
     scan = round(time / conventions.scan_interval)
     if "value" in cells:
         return scan, time, [cells]
-    quality = cells.get("quality", "")
-    return (
-        scan,
-        time,
-        [
-            {"tag": tag, "value": text_of(cell), "quality": text_of(fields.get(f"{tag}.quality", quality))}
-            for tag, cell in fields.items()
-            if tag in conventions.tags
-        ],
-    )
+    rows = []
+    for tag in filter(conventions.tags.__contains__, fields):
+        flags = (fields[tag + suffix] for suffix in QUALITY_SUFFIXES if tag + suffix in fields)
+        quality = text_of(next(flags, cells.get("quality")))
+        rows.append({"tag": tag, "value": text_of(fields[tag]), "quality": quality})
+    return scan, time, rows
 
 
 class ArrivingScan:

@@ -73,9 +73,9 @@ class CheckedRows:
                 return 1
             return 0 if listed or flag.startswith(_BAD) or (is_opc and flag.isdigit()) else -1
 
-        verdict = flags.numbers(meaning)
-        self.skip(verdict == 0, "bad quality")
-        self.blame(verdict < 0, "quality", "may mean good or bad; list the good flags in `good_quality`")
+        meant = flags.numbers(meaning)
+        self.skip(meant == 0, "bad quality")
+        self.blame(meant < 0, "quality", "may mean good or bad; list the good flags in `good_quality`")
 
     def _check_settings(self, assets: Assets) -> None:
         place, value, is_tap = self.place, self.value, self.place.kind == TAP

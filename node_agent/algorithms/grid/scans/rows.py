@@ -8,26 +8,24 @@ import numpy as np
 from node_agent.algorithms.grid.maths.data import KINDS, Assets, Conventions, Q, is_flow
 from node_agent.algorithms.grid.scans.units import ALLOWED_UNITS, base_of, unit_sizes
 from node_agent.arrays import Floats, Ints, Mask
+from node_agent.data.tables.header import name_key
 
 STATUS, TAP = len(KINDS), len(KINDS) + 1
 ROW_KINDS = (*KINDS, "status", "tap")
 LATE_SETTING_S = 2.0  # a status or tap stamped so soon after a scan's last reading belongs to that scan
 TIME_COLUMNS = ("timestamp", "time", "datetime", "date_time", "date")
 TEXT_COLUMNS = ("kind", "bus", "to_bus", "circuit", "unit", "quality", "tag", "element", "pseudo")
-
-_TRUTH = {
-    "1": 1,
-    "true": 1,
-    "yes": 1,
-    "y": 1,
-    "x": 1,
-    "pseudo": 1,
-    "": 0,
-    "0": 0,
-    "false": 0,
-    "no": 0,
-    "n": 0,
-}
+QUALITY_COLUMNS = ("quality", "quality_flag", "flag", "validity")
+QUALITY_SUFFIXES = (".quality", "_quality", ":quality")  # of a tag, in a wide export
+#: Our name for a column, by the `name_key` of any of its spellings.
+COLUMN_NAMES = (
+    {name_key(name): name for name in (*TEXT_COLUMNS, "value", "sigma", "snapshot")}
+    | dict.fromkeys(map(name_key, QUALITY_COLUMNS), "quality")
+    | dict.fromkeys(map(name_key, TIME_COLUMNS), "timestamp")
+)
+_TRUTH = dict.fromkeys(("1", "true", "yes", "y", "x", "pseudo"), 1) | dict.fromkeys(
+    ("", "0", "false", "no", "n"), 0
+)
 
 
 class Categories(NamedTuple):

@@ -14,7 +14,9 @@ import pytest
 import orchestrator
 from node_agent.agent.checkpoints import unseal
 from node_agent.algorithms.grid.central_wls import CentralWls
+from node_agent.algorithms.grid.maths.data import Conventions
 from node_agent.algorithms.grid.scans import feed
+from node_agent.algorithms.grid.scans.arrivals import rows_in
 from node_agent.errors import InputError
 from node_agent.transport.protocol import Assign
 from orchestrator.cli.commands.area import command as give_network
@@ -228,6 +230,13 @@ def test_an_area_reads_a_wide_export_by_its_own_part_of_the_tag_map(estimate, un
         message = by_snapshot(fleet.snapshots())[0]["4"]
     assert message["rejected"] == [{"kind": "p", "bus": 10, "tag": "T28"}]
     assert message["vm"] == pytest.approx(solved("ieee14")["bus"][[8, 9, 13], 7], abs=1e-6)
+
+
+def test_an_agent_knows_the_same_names_for_quality_as_a_run():
+    conventions = Conventions(tags={"A": {}, "B": {}})
+    assert rows_in({"value": 1, "Validity": "bad"}, 0, conventions)[2] == [{"value": "1", "quality": "bad"}]
+    wide = rows_in({"A": 1, "A_quality": "bad", "B": 2}, 0, conventions)[2]
+    assert [row["quality"] for row in wide] == ["bad", ""]
 
 
 def test_old_scans_are_forgotten_but_not_the_statuses_that_they_set(monkeypatch):
