@@ -1,6 +1,5 @@
 """The files of a run's results: writing them, and reading them back."""
 
-import csv
 import re
 import tomllib
 from collections.abc import Sequence
@@ -25,6 +24,7 @@ FILES = (
 )
 #: A file that changed this long after the summary was not written with it.
 SAVING_S = 10
+ROWS_AT_ONCE = 4096
 _APART = ("scenario", "network", "out")
 _BULKY = ("history", "details", "journals", "node_estimates", "tables")
 
@@ -49,21 +49,30 @@ def written_in_format_1(folder: Path) -> list[str]:
 
 def write_csv(path: Path, table: Table) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-
-    def cell(value: object) -> object:
-        risky = isinstance(value, str) and re.match(r"\s*[=+@]|\s*-(?![\d.]+$)|[\t\r]", value)
-        return f"'{value}" if risky else value
-
-    def cells(column: Sequence[object]) -> Sequence[object]:
-        if str not in set(map(type, column)):
-            return column
-        safe: dict[object, object] = {text: cell(text) for text in set(column) if isinstance(text, str)}
-        return [safe.get(value, value) for value in column]
-
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(cell, table))
-        writer.writerows(zip(*map(cells, table.values()), strict=True))
+        file.write(",".join(map(_cell, table)) + "\r\n")
+        for first in range(0, max(map(len, table.values()), default=0), ROWS_AT_ONCE):
+            columns = [_cells(column[first : first + ROWS_AT_ONCE]) for column in table.values()]
+            file.writelines([(",".join(row) or '""') + "\r\n" for row in zip(*columns, strict=True)])
+
+
+def _cells(column: Sequence[object]) -> list[str]:
+    """msgspec writes numbers ten times as fast as the `csv` module, but has no infinity."""
+    kinds = set(map(type, column)) - {type(None)}
+    if kinds <= {float, int} and (text := msgspec.json.encode(column).decode()).count("null") == column.count(
+        None
+    ):
+        return text[1:-1].replace("null", "").split(",")
+    if kinds in ({str}, {bool}):
+        return list(map({value: _cell(value) for value in set(column)}.__getitem__, column))
+    return list(map(_cell, column))
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else str(value)
+    if isinstance(value, str) and re.match(r"\s*[=+@]|\s*-(?![\d.]+$)|[\t\r]", text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",\r\n]', text) else text
 
 
 def write_json(path: Path, value: object, indent: int = -1) -> None:

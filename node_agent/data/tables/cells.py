@@ -27,7 +27,7 @@ _NUMBER = {
     for mark, other in _OTHER.items()
 }
 _WHOLE = re.compile(r"\d{1,40}([.,]0+)?", re.ASCII)
-_ORDINARY = re.compile(r"-?\d{1,20}(\.\d+)?", re.ASCII)
+_ORDINARY = re.compile(r"-?\d{1,20}(\.\d+)?([eE][-+]?\d\d?)?", re.ASCII)
 
 
 class NotANumberError(ValueError):

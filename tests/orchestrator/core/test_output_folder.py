@@ -1,5 +1,6 @@
 """Nothing of the user's is replaced or removed, and finished work is saved whatever ends the run."""
 
+import csv
 import shutil
 import signal
 from pathlib import Path
@@ -135,3 +136,19 @@ def test_junit_fails_a_scenario_that_never_ran(consensor, project):
     suites = ElementTree.parse(project / "junit.xml").getroot()
     assert [(suite.get("name"), suite.get("failures")) for suite in suites] == [("mine", "0"), ("bad", "1")]
     assert len(names_in(project / "results")) == 1
+
+
+def test_a_table_is_written_as_the_csv_module_reads_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "ROWS_AT_ONCE", 2)
+    table = {
+        "numbers": [0.1 + 0.2, None, 7, 1.0, float("-inf")],
+        'a "name"': ["a,b", "=1+1", None, "two\nlines", "-3.5"],
+        "mixed": [True, 1, "null", None, [1, 2]],
+    }
+    storage.write_csv(tmp_path / "table.csv", table)
+    with (tmp_path / "table.csv").open(newline="") as file:
+        assert list(zip(*csv.reader(file), strict=True)) == [
+            ("numbers", "0.30000000000000004", "", "7", "1.0", "-inf"),
+            ('a "name"', "a,b", "'=1+1", "", "two\nlines", "-3.5"),
+            ("mixed", "True", "1", "null", "", "[1, 2]"),
+        ]
