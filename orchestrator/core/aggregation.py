@@ -29,7 +29,7 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
         if last and last is not seen.snapshot:
             observer.scorer.see_unscored(last)
         evaluation = observer.scorer.conclude(seen)
-        if detailed:
+        if detailed and observer.listener.wants_history:
             task.trial.inspection.add_to(evaluation)
         score.metrics.update(evaluation.metrics)
         metrics = {name: float(value) for name, value in score.metrics.items() if math.isfinite(value)}

@@ -30,7 +30,7 @@ class Listener:
 
     #: The least seconds that a round should take, so that a person can follow it.
     pace_s: float = 0.0
-    #: If false, only the round at which the run ends is scored.
+    #: If false, only the round at which the run ends is scored, and no suspects are sought.
     wants_history: bool = True
 
     def run_started(self, run: RunResult) -> None:

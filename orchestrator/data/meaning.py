@@ -63,8 +63,11 @@ def mark_invalid(pile: Pile) -> list[str]:
     for index, (low, high) in enumerate(_bounds(pile)):
         values, is_open = pile.values[index], np.isnan(low)
         if not is_open.all():
-            pile.invalid[index] |= (values < low[pile.owners]) | (values > high[pile.owners])
-            values = np.where(is_open[pile.owners], values, np.nan)
+            each = pile.owners if pile.spec.wide else 0
+            pile.invalid[index] |= (values < low[each]) | (values > high[each])
+            if not is_open.any():
+                continue
+            values = np.where(is_open[each], values, np.nan)
         is_code = sentinels.coded(values, ends)
         pile.invalid[index] |= is_code
         for code in np.unique(values[is_code])[: MAX_PROBLEMS + 1].tolist():
@@ -75,7 +78,7 @@ def mark_invalid(pile: Pile) -> list[str]:
 def _bounds(pile: Pile) -> Floats:
     """(columns, low or high, nodes), NaN where `valid` is silent. A wide table's keys may be sensors."""
     columns, nodes = Header.of(pile.columns), Header.of(pile.reader.nodes)
-    bounds = np.full((len(pile.columns), 2, len(nodes.names) if pile.spec.valid else 1), np.nan)
+    bounds = np.full((len(pile.columns), 2, len(nodes.names) if pile.spec.wide else 1), np.nan)
     for name, limits in pile.spec.valid.items():
         if places := columns.find(name):
             bounds[places] = np.reshape(limits, (2, 1))
