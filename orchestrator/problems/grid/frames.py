@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from node_agent.algorithms.grid.scans.rows import (
-    COLUMN_NAMES,
     TEXT_COLUMNS,
     Categories,
     RawRows,
+    column_named,
     number_of,
     text_of,
 )
 from node_agent.arrays import Floats
-from node_agent.data.tables.header import name_key
 from node_agent.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def long_frame(scan: object, tags: Collection[str]) -> "pd.DataFrame":
     import pandas as pd
 
     if isinstance(scan, pd.DataFrame):
-        names = [COLUMN_NAMES.get(name_key(str(name)), name) for name in scan.columns]
+        names = [column_named(str(name)) or name for name in scan.columns]
         frame = scan if names == scan.columns.tolist() else scan.set_axis(names, axis=1)
         scan = frame.iloc[0] if tags and "value" not in frame and len(frame) == 1 else frame
     if tags and isinstance(scan, Mapping | pd.Series):

@@ -13,7 +13,6 @@ from node_agent.algorithms.grid.maths.data import NO_FLAGS, AreaData, Convention
 from node_agent.algorithms.grid.scans.checks import CheckedRows
 from node_agent.algorithms.grid.scans.meters import Measurements
 from node_agent.algorithms.grid.scans.rows import (
-    COLUMN_NAMES,
     LATE_SETTING_S,
     QUALITY_SUFFIXES,
     STATUS,
@@ -21,11 +20,11 @@ from node_agent.algorithms.grid.scans.rows import (
     Categories,
     Placement,
     RawRows,
+    column_named,
     number_of,
     text_of,
 )
 from node_agent.arrays import Ints
-from node_agent.data.tables.header import name_key
 from node_agent.data.times import parse_time
 
 Cells = dict[str, str]
@@ -36,9 +35,7 @@ def rows_in(
     fields: Mapping[str, object], time: float, conventions: Conventions
 ) -> tuple[int, float, list[Cells]]:
     """A record's scan, its time, and its row; or a row for each tag, if it is wide. Raises `ValueError`."""
-    cells = {
-        column: text_of(cell) for name, cell in fields.items() if (column := COLUMN_NAMES.get(name_key(name)))
-    }
+    cells = {column: text_of(cell) for name, cell in fields.items() if (column := column_named(name))}
     if cells.get("timestamp"):
         time = parse_time(cells["timestamp"], conventions.day_first)
     elif cells.get("snapshot"):

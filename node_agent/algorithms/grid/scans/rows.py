@@ -8,7 +8,6 @@ import numpy as np
 from node_agent.algorithms.grid.maths.data import KINDS, Assets, Conventions, Q, is_flow
 from node_agent.algorithms.grid.scans.units import ALLOWED_UNITS, base_of, unit_sizes
 from node_agent.arrays import Floats, Ints, Mask
-from node_agent.data.tables.header import name_key
 
 STATUS, TAP = len(KINDS), len(KINDS) + 1
 ROW_KINDS = (*KINDS, "status", "tap")
@@ -17,12 +16,13 @@ TIME_COLUMNS = ("timestamp", "time", "datetime", "date_time", "date")
 TEXT_COLUMNS = ("kind", "bus", "to_bus", "circuit", "unit", "quality", "tag", "element", "pseudo")
 QUALITY_COLUMNS = ("quality", "quality_flag", "flag", "validity")
 QUALITY_SUFFIXES = (".quality", "_quality", ":quality")  # of a tag, in a wide export
-#: Our name for a column, by the `name_key` of any of its spellings.
-COLUMN_NAMES = (
-    {name_key(name): name for name in (*TEXT_COLUMNS, "value", "sigma", "snapshot")}
-    | dict.fromkeys(map(name_key, QUALITY_COLUMNS), "quality")
-    | dict.fromkeys(map(name_key, TIME_COLUMNS), "timestamp")
+_COLUMNS = (
+    {name: name for name in (*TEXT_COLUMNS, "value", "sigma", "snapshot")}
+    | dict.fromkeys(QUALITY_COLUMNS, "quality")
+    | dict.fromkeys(TIME_COLUMNS, "timestamp")
 )
+_SEPARATORS = str.maketrans("", "", " _-\ufeff")
+_BY_KEY = {spelling.translate(_SEPARATORS): name for spelling, name in _COLUMNS.items()}
 _TRUTH = dict.fromkeys(("1", "true", "yes", "y", "x", "pseudo"), 1) | dict.fromkeys(
     ("", "0", "false", "no", "n"), 0
 )
@@ -42,6 +42,11 @@ class Categories(NamedTuple):
 
     def numbers(self, convert: Callable[[str], float]) -> Floats:
         return np.array([convert(name) for name in self.names], float)[self.codes]
+
+
+def column_named(spelling: str) -> str | None:
+    """Our name for a column of an export."""
+    return _BY_KEY.get(spelling.casefold().translate(_SEPARATORS))
 
 
 def text_of(cell: object) -> str:
