@@ -154,6 +154,7 @@ class Area:
             setup = replace(setup, reported=data.reported(setup.scan)[0], dropped=NO_INDICES)
             memory.state, memory.set_aside = self.equations.pattern.flat(), {}
             memory.step, memory.redundancy = np.zeros(memory.state.shape), np.zeros(len(data.kind))
+            memory.downdate = NO_VALUES
         if command.plan is not None:
             setup = replace(setup, reported=islands.adopt(data, setup.scan, command.plan, memory.piece))
             memory.basis = None

@@ -34,6 +34,7 @@ class Hypothesis(msgspec.Struct):
     needed: float
     blacked_out: bool = False  # the branch was only taken as open because of the voltmeters behind it
     alternatives: list[BranchFinding] = []  # that promise about as much, as branches in series do
+    meter: int | None = None  # the place of a suspect elsewhere that does so too
 
 
 class Identified(msgspec.Struct):
@@ -163,6 +164,7 @@ class Examination:
                     if 0.9 * most - CLOSE < promise <= most and other is not best and not other.blacked_out
                 ]
                 best.alternatives = close[:MAX_ALTERNATIVES]
+                best.meter = self._close_meter(best.finding.branch, self._directions(index, columns))
                 return best
         return None
 
@@ -192,6 +194,15 @@ class Examination:
             finding = BranchFinding(candidate.branch, "open" if candidate.closed else "closed")
             offers.append((fall, Hypothesis(finding, max(significant, needed), candidate.blacked_out)))
         return offers
+
+    def _close_meter(self, branch: int, directions: Floats) -> int | None:
+        """A suspect on another branch or bus that would explain the same residuals, about as well."""
+        count, elsewhere = len(self._suspects), np.array([each.branch != branch for each in self._suspects])
+        shared = (
+            self._residuals.scores(count) - self._residuals.without(directions).scores(count)
+        ) * elsewhere
+        close = shared.max(initial=0) > max(0, self._residuals.fall(directions) - CLOSE)
+        return int(shared.argmax()) if close else None
 
     def _fall_of_rival_meters(self, branch: Floats) -> float:
         """What a branch must explain, to beat several bad meters where it would leave fewer."""

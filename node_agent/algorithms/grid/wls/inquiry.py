@@ -95,9 +95,14 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
         if found.hypothesis.blacked_out:
             return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
         each = [(one.branch, _with_finding(case.assumptions, one)) for one in findings]
-        return _try_next(
-            progress, Retrial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
-        )
+        trial = Retrial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
+        command = _try_next(progress, trial)
+        if (meter := found.hypothesis.meter) is not None and case.trial:  # note the step without that meter
+            command.do, command.blend = command.do | Do.STEP, blend_of(total.gains, [meter])
+            case.trial.fits = [
+                (case.cost - float(residuals.scores(meter + 1)[meter]), _remember(case, command))
+            ]
+        return command
     if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
         return None
     if found.bad:
@@ -145,7 +150,9 @@ def _compare(progress: WlsProgress, trial: Retrial, cost: float, freedom: float)
     _remember(case, command)
     if not trial.alternatives:
         close = CLOSE + 2 * math.sqrt(max(0, trial.cost - freedom))  # errors still to be found blur the costs
-        case.rivals += [rival for each, rival in trial.fits if trial.cost < each < trial.cost + close]
+        case.rivals += [
+            rival for each, rival in trial.fits if each != trial.cost and each < trial.cost + close
+        ]
     return command
 
 

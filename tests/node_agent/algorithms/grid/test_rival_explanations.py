@@ -65,6 +65,13 @@ def test_a_branch_that_fits_about_as_well_is_named_and_allowed_for(areas):
     assert standard_errors_out(state, truth) < 4
 
 
+def test_a_bad_meter_that_fits_as_well_as_the_branch_named_is_allowed_for(areas):
+    truth = solved("ieee57")
+    state = update("ieee57", areas, spoilt(truth, 1188, 3)[0])
+    assert state.suspect_branches == [[18, 19]]
+    assert standard_errors_out(state, truth) < 4
+
+
 def test_a_light_line_is_found_open_though_no_residual_is_large(areas):
     scan = pd.DataFrame(scan_of(solved("ieee118", [110])))
     plain = GridEstimator("ieee118", bad_data="keep").update(scan)
