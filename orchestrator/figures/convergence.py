@@ -97,7 +97,8 @@ def _ticks(low: float, high: float, powers: bool) -> list[tuple[float, str]]:
 def _series(track: Track, metric: str, floor: float, foot: float, log_x: bool, last: float) -> list[Series]:
     own, colour = track.curve, charts.colour(track.place)
     kept = own.x > 0 if log_x and own.x[-1] > 0 else slice(None)
-    x, mean, low, high = own.x[kept], *(np.maximum(one[kept], foot) for one in (own.mean, own.low, own.high))
+    x, values = own.x[kept], np.array([own.mean, own.low, own.high])[:, kept]
+    mean, low, high = np.where(values <= floor, foot, values)
     series: list[Series] = [Line(track.label, x, mean, colour, dash=charts.dash(track.place))]
     if not np.array_equal(low, high):
         series.insert(0, Band(track.label, x, low, colour, top=high))

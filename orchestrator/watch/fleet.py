@@ -64,7 +64,8 @@ def _condition(device: DeviceHealth) -> str:
 
 
 def _devices(health: FleetHealth) -> TextTable:
-    """Those in trouble come first."""
+    """Those in trouble come first. A device is slow to notice that it no longer hears a dead one."""
+    online = {device.id for device in health.devices if device.online}
 
     def row(device: DeviceHealth) -> list[str | Cell]:
         if not device.online:
@@ -76,7 +77,7 @@ def _devices(health: FleetHealth) -> TextTable:
             _estimate(device),
             device.sensor if device.sensor_ok else Cell("failing", "bad", note=device.sensor),
             Cell(
-                names.listed(device.hears),
+                names.listed([other for other in device.hears if other in online]),
                 note=f"not {names.listed(device.deaf_to)}" if device.deaf_to else "",
             ),
             f"{device.contributors:,} of {device.expected:,}",

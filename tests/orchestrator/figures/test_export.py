@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import orchestrator
-from orchestrator.figures import names, page
+from orchestrator.figures import convergence, names, page
 from orchestrator.figures.charts import Axis, Band, Bars, Chart, Line, Points, Spans, Squares
+from orchestrator.figures.curves import Curve
 from orchestrator.figures.export import Figures
 from orchestrator.report import render
 
@@ -101,3 +102,13 @@ def test_notes_are_said_once():
     notes = [("a", "Off by 0.25."), ("a", "Off by 1e-05."), ("a", "Late."), ("b", "Late.")]
     assert names.merged(notes, alike=True) == ["a: Off by 0.25. (And 1 more like it.)", "a and b: Late."]
     assert len(names.merged(notes)) == 3
+
+
+@pytest.mark.parametrize("least", [1e-2, 2e-14])
+def test_rounding_noise_is_drawn_level_at_the_tick_called_exact(least):
+    gaps = np.array([1, least, 9e-15, 2e-16, 0])
+    track = convergence.Track("tree", 0, Curve(np.arange(5.0), gaps, gaps, gaps), None)
+    chart = convergence.chart([track], "reference_gap")
+    (foot, word), (lowest, _), *_ = chart.y.ticks
+    assert (word, chart.series[-1].y.tolist()) == ("exact", [1, least, foot, foot, foot])
+    assert foot < lowest <= least

@@ -123,7 +123,7 @@ def test_a_study_puts_what_broke_first_and_shows_its_winner(open_report, tmp_pat
     assert page.inner_text(".headline") == "consensus-lms diverged in 3 of 3 runs."
     assert "tree-ls is clearly best in gap to centralised." in page.inner_text(".verdict")
     assert page.locator(".ytick text").first.text_content() == "exact"
-    assert min(y for trace in traces(page, "against rounds") for y in trace["y"]) >= 1e-14
+    assert len({y for trace in traces(page, "against rounds") for y in trace["y"] if y < 1e-14}) <= 1
 
 
 def test_a_plug_in_that_raises_gets_a_report_beside_the_others(tmp_path):
