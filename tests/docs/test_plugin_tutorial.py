@@ -34,8 +34,8 @@ def test_it_conforms(scenario):
 
 def test_conformance_catches_state_that_is_kept_outside_the_node(scenario):
     plugin = scenario.with_name("admm_average.py")
-    cheat = "        SEEN.append(1)\n        mean = self.mean(local, pulls) + len(SEEN)\n"
-    text = plugin.read_text().replace("        mean = self.mean(local, pulls)\n", cheat)
+    cheat = "        SEEN.append(1)\n        mean = self.mean(local, duals) + len(SEEN)\n"
+    text = plugin.read_text().replace("        mean = self.mean(local, duals)\n", cheat)
     plugin.write_text(text + "\nSEEN = []\n")
     with pytest.raises(AssertionError, match="three hosts"):
         check_conformance(scenario, rounds=10, on=())
