@@ -79,6 +79,9 @@ class Monitor(AbstractContextManager["Monitor"]):
         manifest, heard = self._manifest, dict(self._connection.heard)
         nodes = sorted(manifest.neighbours, key=lambda node: (len(node) if node.isdigit() else 99, node))
         devices = [_device(node, heard.get(node), manifest) for node in nodes]
+        offline = {device.id for device in devices if not device.online}
+        for device in devices:  # a device learns of a neighbour's death only from missing beacons
+            device.hears = [node for node in device.hears if node not in offline]
         problems = [] if self._connection.connected else [self._failure or self._connection.problem]
         problems += _fleet_problems(devices, manifest)
         current = sum(device.status == Currency.CURRENT for device in devices)
