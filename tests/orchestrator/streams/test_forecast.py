@@ -88,3 +88,13 @@ def test_a_mixture_over_mqtt_equals_the_simulator_through_a_kill_and_replays(tmp
     assert_same_result(simulated, live)
     assert_same_tables(simulated, live)
     rig.assert_replays()
+
+
+@pytest.mark.slow
+def test_a_signal_that_turns_into_independent_draws_is_no_longer_forecast(tmp_path):
+    frame, table = scenario(tmp_path, 170)
+    late = frame.step > 110
+    frame.loc[late, "t"] += np.random.default_rng(1).choice([0, 30], late.sum())
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    (result,) = orchestrator.run(table | {"stream": {"window": WINDOW, "round": 0.01}, "record_every": 503})
+    assert max(result.tables["timeline"]["gap"][-8:]) < 0.1

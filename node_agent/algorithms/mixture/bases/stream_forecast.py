@@ -13,6 +13,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from node_agent.algorithms.mixture.bases.stream_messages import StreamTag
 from node_agent.algorithms.mixture.bases.tree_fit import FitMemory, TreeData
 from node_agent.algorithms.mixture.maths import stream_course, streaming
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
@@ -60,15 +61,17 @@ def answer(feed: Feed, node: int, answers: Iterable[Payload]) -> Payload:
     feed.sketch_update().write(bits)
     records = [bits.packed()]
     for child in answers:
-        tags += child.tags
+        tags += child.tags[1:]
         records.append(child.packed)
     moving, holding, checksum = tags.tolist()
-    return Payload(tags=(min(moving, 1), holding, checksum % 2**16), packed=b"".join(records))
+    return Payload(
+        tags=(StreamTag.SKETCHES.value, min(moving, 1), holding, checksum % 2**16), packed=b"".join(records)
+    )
 
 
 def decide(local: TreeData, memory: FitMemory, feed: Feed, total: Payload) -> Payload | None:
     """At the root. None if an exact refit is called for."""
-    (moving, holding, checksum), refit, tracker = total.tags, memory.stream, feed.tracker
+    (_, moving, holding, checksum), refit, tracker = total.tags, memory.stream, feed.tracker
     forecast, network, tolerance = tracker.forecast, tracker.network, feed.plan.tolerance
     if not (refit and len(refit.before) and forecast and network and moving):
         return None
@@ -93,7 +96,9 @@ def decide(local: TreeData, memory: FitMemory, feed: Feed, total: Payload) -> Pa
     summary.holding, summary.slack = holding, 1.0
     head = summary.pack()
     course = stream_course.packed(knots, Summary.unpack(head, local.dimension), tolerance)
-    return Payload(tags=(0,), final=True, packed=_HEAD.pack(horizon, len(head)) + head + course)
+    return Payload(
+        tags=(StreamTag.COURSE.value,), final=True, packed=_HEAD.pack(horizon, len(head)) + head + course
+    )
 
 
 def _updated_sketches(
@@ -162,8 +167,12 @@ def _checksum(sketch: Sketch) -> int:
 
 
 def _noise(sketches: list[Sketch]) -> Floats:
-    """Each column's variance about the pieces."""
-    pieces = np.concatenate([one.pieces for one in sketches])
-    scatters = pieces[:, 1 + 2 * (pieces.shape[1] // 3) :]
-    noise: Floats = pieces[:, 0] @ scatters**2 / pieces[:, 0].sum()
+    """Each column's variance about all the pieces, or about the nodes' last ones if that is more."""
+    every, last = (
+        np.concatenate([one.pieces for one in sketches]),
+        np.array([one.pieces[-1] for one in sketches]),
+    )
+    first_scatter = 1 + 2 * (every.shape[1] // 3)
+    variances = (one[:, 0] @ one[:, first_scatter:] ** 2 / (one[:, 0] - 2).sum() for one in (every, last))
+    noise: Floats = np.maximum(*variances)
     return noise

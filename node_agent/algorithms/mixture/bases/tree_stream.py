@@ -15,6 +15,7 @@ import numpy as np
 
 from node_agent.algorithm import Tick
 from node_agent.algorithms.mixture.bases import stream_forecast
+from node_agent.algorithms.mixture.bases.stream_messages import Arrivals, RefitEnd, StreamTag
 from node_agent.algorithms.mixture.bases.tree_fit import FitMemory, TreeData, TreeFit
 from node_agent.algorithms.mixture.maths import streaming
 from node_agent.arrays import NO_VALUES, Floats, Plain
@@ -31,25 +32,6 @@ PRECISION = 0.3
 ROUGH = 0.2
 #: One EM step understates how far the fixed point has moved, so a node's slack may fall below 1.
 LEAST_SLACK = 0.3
-#: A broadcast that calls for a refit; and an answer from nodes of which only some sent sketches.
-REFIT = MIXED = (1,)
-
-
-class Arrivals(msgspec.Struct, array_like=True):
-    summary: bytes
-    readings: int  # since the last refit
-    hops: int  # that they would have travelled, if collected
-    moving: bool  # some node's readings are still coming
-    noise: (
-        bytes  # see `noise_in`; then the nodes' gaps between readings, times their rows. In single precision
-    )
-
-
-class RefitEnd(msgspec.Struct, array_like=True):
-    summary: bytes
-    exact: bool
-    pause: int
-    horizon: float  # of the first course; 0 if readings are not to be forecast
 
 
 class StreamData(TreeData):
@@ -89,12 +71,13 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
         answers: Mapping[int, Payload],
         tick: Tick,
     ) -> Payload:
-        if broadcast is not None and broadcast.tags != REFIT:
+        if broadcast is not None and StreamTag.of(broadcast) is StreamTag.FIT:
             return super().convergecast(local, memory, broadcast, answers, tick)
         feed = _feed(local)
         forecasts = feed is not None and feed.tracker.forecast is not None
-        if any(one.tags == MIXED or bool(one.tags) != forecasts for one in answers.values()):
-            return Payload(tags=MIXED)
+        own = StreamTag.SKETCHES if forecasts else StreamTag.FIT
+        if any(StreamTag.of(one) is not own for one in answers.values()):
+            return Payload(tags=(StreamTag.MIXED.value,))
         if not (isinstance(local, StreamData) and feed and forecasts):
             return self._arrivals(local, memory, answers, tick)
         answer = stream_forecast.answer(feed, local.view.node, answers.values())
@@ -128,57 +111,48 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
     def decide(
         self, local: TreeData, memory: FitMemory, broadcast: Payload | None, total: Payload
     ) -> Payload:
-        if broadcast is None and total.tags:
-            feed = _feed(local)
-            course = feed and total.tags != MIXED and stream_forecast.decide(local, memory, feed, total)
-            return course or Payload(tags=REFIT)
-        if broadcast is None or broadcast.tags == REFIT:
+        if (tag := StreamTag.of(total)) is not StreamTag.FIT:
+            feed = _feed(local) if tag is StreamTag.SKETCHES else None
+            course = stream_forecast.decide(local, memory, feed, total) if feed else None
+            return course or Payload(tags=(StreamTag.REFIT.value,))
+        if broadcast is None or StreamTag.of(broadcast) is StreamTag.REFIT:
             broadcast, total = None, _begin(local, memory, total)
         decided, refit = super().decide(local, memory, broadcast, total), memory.stream
         if refit is None:
             return decided
         refit.spend(total.coverage.members, _size(total), _size(decided))
-        if not decided.final:
-            return decided
-        end = msgspec.msgpack.encode(_end(local, memory, refit))
-        return Payload(decided.values, (*decided.tags, len(end)), True, end + decided.packed)
+        return _end(local, memory, refit).before(decided) if decided.final else decided
 
     def descend(
         self, local: TreeData, memory: FitMemory, broadcast: Payload, children: Sequence[int]
     ) -> Payload:
-        feed = _feed(local)
-        if feed and len(broadcast.tags) == 1 and broadcast.final:
+        feed, tag = _feed(local), StreamTag.of(broadcast)
+        if feed and tag is StreamTag.COURSE:
             stream_forecast.descend(local, memory, feed, broadcast)
         elif feed and feed.tracker.forecast:
             _leave_course(memory, feed)
-        if len(broadcast.tags) == 1:
-            return broadcast
-        if len(broadcast.tags) == 3:
-            return super().descend(local, memory, broadcast, children)
-        length = broadcast.tags[-1]
-        inner = msgspec.structs.replace(broadcast, tags=broadcast.tags[:-1], packed=broadcast.packed[length:])
-        super().descend(local, memory, inner, children)
-        end = msgspec.msgpack.decode(broadcast.packed[:length], type=RefitEnd)
-        summary, parameters, whiteners = (
-            Summary.unpack(end.summary, local.dimension),
-            NO_VALUES,
-            NO_VALUES,
-        )
+        if tag is StreamTag.FIT:
+            super().descend(local, memory, broadcast, children)
+        elif tag is StreamTag.REFIT_END:
+            end, final = RefitEnd.split(broadcast)
+            super().descend(local, memory, final, children)
+            self._take_end(local, memory, end)
+        return broadcast
+
+    def _take_end(self, local: TreeData, memory: FitMemory, end: RefitEnd) -> None:
+        summary, parameters, whiteners = Summary.unpack(end.summary, local.dimension), NO_VALUES, NO_VALUES
         if not summary.rows:
             memory.estimate = memory.weights = NO_VALUES
         elif len(memory.estimate):
             weights = memory.weights if len(memory.weights) else memory.estimate[:, 0]
             parameters = streaming.parameters_of(memory.estimate, weights, streaming.scale_for(summary))
             whiteners = parameters[:, :-3]
-        if isinstance(local, StreamData) and feed:
+        if isinstance(local, StreamData) and (feed := local.feed):
             local.freeze(local.tables[0])  # between refits a device holds only the rows
             feed.hear(summary, parameters, self.influence, whiteners)
-            feed.tracker.exact, feed.tracker.pause_until = (
-                end.exact,
-                feed.tracker.told_readings + end.pause,
-            )
-            feed.tracker.forecast = Forecast(end.horizon) if end.horizon else None
-        return broadcast
+            tracker = feed.tracker
+            tracker.exact, tracker.pause_until = end.exact, tracker.told_readings + end.pause
+            tracker.forecast = Forecast(end.horizon) if end.horizon else None
 
 
 def _leave_course(memory: FitMemory, feed: Feed) -> None:

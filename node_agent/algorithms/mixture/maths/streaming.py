@@ -28,6 +28,7 @@ JUMPY, RECENT = 0.5, 30
 #: Readings are smooth if their noise is at most these shares of the columns' and the components' variance.
 #: Once they are being forecast, the limits are wider by the last factor.
 OF_COLUMNS, OF_COMPONENTS, STAYING = 0.2, 1.2, 1.5
+LATE = 8  # rows
 
 
 def scale_for(summary: Summary) -> Floats:
@@ -35,9 +36,12 @@ def scale_for(summary: Summary) -> Floats:
 
 
 def noise_in(rows: Floats) -> Floats:
-    """Each column's variance about a smooth curve, times the number of rows."""
-    bends = np.diff(rows[-PIECE:], 2, axis=0)
-    return (bends * bends).sum(axis=0) * len(rows) / (6 * max(len(bends), 1))
+    """Each column's variance about a smooth curve, in all or of late, times the number of rows."""
+    if len(rows) < 3:
+        return np.zeros(rows.shape[1])
+    squares = np.diff(rows[-PIECE:], 2, axis=0) ** 2 / 6
+    noise: Floats = len(rows) * np.maximum(squares.mean(axis=0), squares[-LATE:].mean(axis=0))
+    return noise
 
 
 def is_smooth(noise: Floats, summary: Summary, estimate: Floats, leeway: float = 1.0) -> bool:
