@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ from orchestrator.problems.grid.tables import FixedColumns
 from orchestrator.scenario import loading
 
 SNAPSHOTS, UPDATES = 96, 12
+SECONDS = 12  # of turns, for each series
 METHODS = ("newton_raphson", "iterative_linear")
 
 
@@ -59,27 +61,37 @@ def ours(task: Task, division: Division, whole: bool) -> Callable[[], Floats]:
     return run
 
 
-def timed(run: Callable[[], Floats], turns: int = 3) -> tuple[float, Floats]:
-    times = []
-    for _ in range(turns):
-        began = time.process_time()
-        estimate = run()
-        times.append(time.process_time() - began)
-    return min(times), estimate[-1]
+def timed(runs: dict[str, Callable[[], Floats]], seconds: float = 0) -> dict[str, tuple[float, Floats]]:
+    """Each one's best time and last estimate. They take turns, so that all meet the same load."""
+    found, turns, start = {name: (np.inf, np.empty(0)) for name in runs}, 0, time.process_time()
+    while turns < 2 or (turns < 25 and time.process_time() < start + seconds):
+        for name, run in runs.items():
+            began, estimate = time.process_time(), run()
+            found[name] = min(found[name][0], time.process_time() - began), estimate[-1]
+        turns += 1
+    return found
 
 
 def series(case: str, tasks: list[Task], division: Division) -> None:
     def pgm(snapshots: int, method: str) -> Floats:
         return grid_peers.power_grid_model_estimator(division.case, division.measurements)(snapshots, method)
 
-    first = {"power-grid-model": min(timed(partial(pgm, 1, method))[0] for method in METHODS)}
-    newton, linear = (timed(partial(pgm, SNAPSHOTS, method), turns=2) for method in METHODS)
-    whole = {"power-grid-model": (min(newton[0], linear[0]), newton[1])}
-    for name, task, rejecting in ((t.algorithm.name, t, each) for t in tasks for each in (False, True)):
-        name += ", looking for bad data" if rejecting else ""
-        first[name] = timed(ours(task, replace(division, reject=rejecting), whole=False))[0]
-        whole[name] = timed(ours(task, replace(division, reject=rejecting), whole=True))
-    pandapower_s, _ = timed(grid_peers.pandapower_estimator(division.case, division.measurements), turns=2)
+    def compared(snapshots: int) -> dict[str, tuple[float, Floats]]:
+        runs: dict[str, Callable[[], Floats]] = {
+            method: partial(pgm, snapshots, method) for method in METHODS
+        }
+        for task, rejecting in product(tasks, (False, True)):
+            name = task.algorithm.name + (", looking for bad data" if rejecting else "")
+            runs[name] = ours(task, replace(division, reject=rejecting), whole=snapshots > 1)
+        found = timed(runs, SECONDS if snapshots > 1 else SECONDS / 8)
+        newton, linear = map(found.pop, METHODS)
+        return {"power-grid-model": (min(newton[0], linear[0]), newton[1]), **found}
+
+    first, whole = {name: each[0] for name, each in compared(1).items()}, compared(SNAPSHOTS)
+    newton = whole["power-grid-model"]
+    ((pandapower_s, _),) = timed(
+        {"": grid_peers.pandapower_estimator(division.case, division.measurements)}
+    ).values()
     print(f"| {case} | pandapower | {pandapower_s * 1e3:.0f} | | | | | |")
     further = {name: (whole[name][0] - first[name]) / (SNAPSHOTS - 1) for name in first}
     for name, (whole_s, last) in whole.items():
