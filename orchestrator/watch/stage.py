@@ -29,6 +29,8 @@ from orchestrator.report.faults import Happening, with_joins
 #: A browser can redraw this many several times a second. Of a larger network it gets a sample.
 MOST_NODES, MOST_WIRED, MOST_LINKS = 5000, 2500, 10_000
 DECADES = 6
+#: The colour scale reaches at least this power of ten, so that a negligible error looks it.
+_LOWEST_TOP = -2
 _MOST_EVENTS = 8
 
 
@@ -72,7 +74,7 @@ class Stage:
         self.latest: Latest | None = None
         self.added: list[Event] = []
         self._timeline, self._added_seen = Timeline(task.job.faults.events, self._network.size), 0
-        self._top_power = -math.inf
+        self._top_power = _LOWEST_TOP
 
     @property
     def round(self) -> int:
@@ -119,7 +121,7 @@ class Stage:
         }
         moved = positions_at(job.faults.movement, job.seed, round) if job.faults.movement else None
         positions, powers = self._positions if moved is None else moved, self._powers(seen, score)
-        top = max(self._top_power, math.log10(maps.LEAST) + DECADES)
+        top = self._top_power
         return StageFrame(
             label=printable(self.task.entry.label),
             round=round,
