@@ -23,7 +23,8 @@ def render(result: ThesisResult) -> str:
         *map(_section, result.findings),
         recipe(result.command, result.versions, page.Folded("Trials", [trials])),
     ]
-    size = "A quick run: smaller, and with few trials." if result.quick else "At the sources' sizes."
+    size = "A quick run on smaller networks" if result.quick else "At the sources' sizes"
+    size += f", with at most {names.counted(max(result.trial_counts.values()), 'trial')}."
     return page.Page("The sources, rerun", _SOURCES, f"{size} {names.dated(result.date)}", blocks).html()
 
 
