@@ -147,7 +147,8 @@ def test_the_live_view_shows_a_running_fleet_without_interrupting_it(new_fleet, 
         request = urllib.request.Request(f"{url}state", headers={"X-Consensor": "1"})
 
         def round_shown():
-            return (json.load(direct.open(request, timeout=30)).get("frame") or {}).get("round", 0)
+            frames = json.load(direct.open(request, timeout=30)).get("frames", [])
+            return max((frame["round"] for frame in frames), default=0)
 
         until(lambda: round_shown() > 100, "a settled fleet to stay in view")
         assert all(fleet.log(f"agent-{node}").count("running") == 1 for node in NODES)
