@@ -1,5 +1,6 @@
 """The agent's loop. It brings mail, readings and the time to the controller, and carries out its actions."""
 
+import gc
 import math
 import threading
 import time
@@ -191,7 +192,10 @@ class Loop(AbstractContextManager["Loop"]):
         controller, transport = self.controller, self._transport
         self._carry_out(controller.leave_if_abandoned(self._conditions()))
         if (wanted := (controller.session, len(self._echoes.unheard))) != self._subscribed:
+            replaced = self._subscribed is not None and self._subscribed[0] not in (None, controller.session)
             self._subscribed = wanted
+            if replaced and not self._config.temporary:
+                gc.collect()  # the old job's cycles would wait long, and its memory with them
             transport.subscribe([*controller.subscriptions, *self._echoes.unheard])
         conditions = self._conditions()
         self._log_connection(conditions)
