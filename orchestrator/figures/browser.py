@@ -90,7 +90,7 @@ def _axis(axis: Axis | None, values: list[Values]) -> Plain:
 def _mark(x: float, word: str, at_left: bool) -> Plain:
     font, anchor = {"size": 11, "color": charts.GREY}, "top" if at_left else "bottom"
     return {
-        **{"type": "line", "layer": "below", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1},
+        **{"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1},
         "line": {"color": charts.GREY, "width": 1, "dash": "2px,2px"},
         "label": {
             "text": _text(word),
