@@ -56,6 +56,8 @@ class Feed(ScreenedSensor):
     def is_told(self) -> bool:
         """Whether the network's estimate is exact for this node's window."""
         tracker, own = self.tracker, self.tracker.own
+        if tracker.network and tracker.network.unfinished:  # agents that run free do not end together
+            return False
         same = self.left_out or tracker.told_changes == self.window.changes
         return bool(same and tracker.exact and own and own.rows == len(self.rows) and not own.rate.any())
 
@@ -77,6 +79,7 @@ class Feed(ScreenedSensor):
         """The node's answer. Its rows stay in `told` while the window moves on."""
         own = self.tracker.tell(self.window, self.rows, self.clock.now, self.state.readings)
         own.holding = int(self._holding >= ASK_AFTER // 2)
+        own.unfinished = bool(self._plan.replay) and not self.at_rest
         if trend:
             own.rate = self._rate()
         return own

@@ -23,6 +23,7 @@ class Summary(msgspec.Struct):
     nodes: int = 0  # that have rows
     holding: int = 0  # nodes that are holding back a run of anomalies
     slack: float = 0.0  # down: see `Tracker`. Up: not 0 if some node had used its own up
+    unfinished: bool = False  # some node's replay has readings to come
 
     @classmethod
     def of(cls, rows: Floats) -> "Summary":
@@ -49,6 +50,7 @@ class Summary(msgspec.Struct):
             sum(part.nodes for part in parts),
             sum(part.holding for part in parts),
             max(part.slack for part in parts),
+            any(part.unfinished for part in parts),
         )
 
     def without(self, part: "Summary") -> "Summary":
@@ -74,7 +76,9 @@ class Summary(msgspec.Struct):
         else:
             body = self.mean.astype("<f8").tobytes() + singles.tobytes()
         slack = round(np.log(self.slack) / SLACK_STEP) + 64 if self.slack else 0
-        return msgspec.msgpack.encode((self.rows, self.nodes, self.holding, slack, body))
+        return msgspec.msgpack.encode(
+            (self.rows, self.nodes, 2 * self.holding + self.unfinished, slack, body)
+        )
 
     @classmethod
     def unpack(cls, raw: bytes, columns: int) -> "Summary":
@@ -87,4 +91,6 @@ class Summary(msgspec.Struct):
             singles = np.frombuffer(body.ljust(16 * columns, b"\0"), "<f4", offset=8 * columns)
         spread, rate = singles.astype(np.float64).reshape(2, columns)
         allowed = math.exp((slack - 64) * SLACK_STEP) if slack else 0.0
-        return cls(rows, mean.astype(np.float64), spread, rate, nodes, holding, allowed)
+        return cls(
+            rows, mean.astype(np.float64), spread, rate, nodes, holding // 2, allowed, bool(holding % 2)
+        )

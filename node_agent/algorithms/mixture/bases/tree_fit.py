@@ -33,6 +33,7 @@ from node_agent.algorithms.mixture.bases.tree_summary import summed_cells, summe
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.curvature import DYING
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, Tolerance
 from node_agent.algorithms.mixture.maths.moments import Components, Whitening
 from node_agent.algorithms.mixture.maths.solver import Solver
@@ -232,6 +233,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         precision = progress.resolution if progress.done else min(COARSER * progress.resolution, COARSEST)
         # On the floor the objective has a slope, so rounding there would hide a step's gain.
         precisions = np.where(point.whitening.clears(fitting.columns.floor), precision, precision / 100)
+        precisions *= fitting.inference.data_share(point.counts + DYING)
         change = packed_point(point, None if afresh else local.point(memory), precisions)
         exponent = floor(log2(2 * progress.resolution / members**0.5))
         on_trial = selection.leader is not None

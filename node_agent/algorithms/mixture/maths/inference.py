@@ -58,6 +58,10 @@ class Likelihood:
         sums = moments.with_ghost_rows(statistics)
         return Whitening(np.asarray(np.linalg.cholesky(sums / sums[..., :1, :1]), np.float64))
 
+    def data_share(self, counts: Floats) -> Floats:
+        """How much of each component its rows decide, and not the prior."""
+        return counts / (counts + self._degrees)
+
     def coefficients(self, point: Components) -> Floats:
         """Of each component's log-density, without its weight."""
         return point.whitening.coefficients()

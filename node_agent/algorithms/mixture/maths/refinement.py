@@ -60,7 +60,8 @@ class Refinement(msgspec.Struct):
     def resolution(self, tolerance: float) -> float:
         """The rounding in the next E-step's sums, for each row, that would not slow it down."""
         flatness, pace = max(1 - self.rate, 1e-3), min(max(self.contraction, 0.1), self.rate, 0.5)
-        return flatness * max(0.3 * min(self.move, 0.3) * pace**2, tolerance / 30)
+        finer = 0.5**self.stuck  # in case the rounding itself is what holds it up
+        return flatness * max(0.3 * finer * min(self.move, 0.3) * pace**2, tolerance / 30)
 
     def advance(self, model: Curvature, point: Floats, result: Floats, objective: float) -> None:
         """Take in the sufficient statistics and the objective that the rows had under a `point`."""

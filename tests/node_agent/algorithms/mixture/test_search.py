@@ -13,9 +13,11 @@ from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from node_agent.algorithms.mixture.maths import moments, packing
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.runtime import keyed
 from node_agent.runtime.host import Host
 from orchestrator.core.experiment import Experiment
 from orchestrator.scenario import loading
+from orchestrator.studies.thesis.mixtures import PLANE, field
 from tests.node_agent.algorithms.mixture import oracle
 from tests.node_agent.algorithms.mixture.oracle import FAULTS, ONE_D, scenario
 
@@ -112,6 +114,13 @@ def test_a_fit_costs_less_than_collecting_the_rows(dimension, components):
     tables, estimates = oracle.tables_of(source), result.node_estimates.values()
     assert oracle.distance_to_fixed_point(tables, estimates, True, steps=10) < 1e-6
     assert None not in result.history["reference_gap"][-20:]
+
+
+def test_components_that_empty_out_under_vb_do_not_hold_up_the_rest():
+    start = {"means": keyed.generator(1, "start").uniform(0.2, 0.8, (6, 2)), "covariances": [0.02] * 6}
+    problem = PLANE.problem(1) | {"mixing": "shared", "start": start}
+    result = orchestrator.run({"network": field(100), "problem": problem}, algorithms=["tree-vb"])[0]
+    assert result.status == "converged" and result.metrics["reference_gap"] < 1e-6
 
 
 @pytest.mark.parametrize("share", [1.0, 0.25])
