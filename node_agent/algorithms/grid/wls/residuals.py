@@ -29,8 +29,12 @@ class Residuals(NamedTuple):
 
     def scores(self, count: int) -> Floats:
         """The first so many normalised residuals, squared."""
-        variance = self.covariance.diagonal()[:count]
-        return self.value[:count] ** 2 / np.where(variance > LEAST_VARIANCE, variance, np.inf)
+        return self._normalised_squares(self.value[:count])
+
+    def _normalised_squares(self, values: Floats) -> Floats:
+        """Over the first columns' variances; 0 for one that has none."""
+        variance = self.covariance.diagonal()[: len(values)]
+        return values**2 / np.where(variance > LEAST_VARIANCE, variance, np.inf)
 
     def without(self, directions: Floats) -> "Residuals":
         """As a new fit would leave them, with these whitened combinations (columns, k) free."""
@@ -49,11 +53,10 @@ class Residuals(NamedTuple):
 
     def neighbours(self, meter: int, count: int) -> Ints:
         """Itself, and those of the first `count` whose residuals are most correlated with its own."""
-        variance = self.covariance.diagonal()[:count]
-        shared = self.covariance[meter, :count] ** 2 / np.where(variance > LEAST_VARIANCE, variance, np.inf)
+        shared = self._normalised_squares(self.covariance[meter, :count])
         shared[meter] = np.inf
         nearest = np.argsort(-shared, kind="stable")[:NEIGHBOURS]
-        return nearest[shared[nearest] > RELATED**2 * variance[meter]]
+        return nearest[shared[nearest] > RELATED**2 * self.covariance[meter, meter]]
 
     def explanations(self, meters: Ints, penalty: float, most: int = TOGETHER) -> list[Explanation]:
         """Every small set of these meters that is worth its penalty, the best first.

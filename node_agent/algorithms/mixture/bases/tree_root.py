@@ -82,7 +82,7 @@ class FitProgress(msgspec.Struct):
         if changed:
             self.selection, self.disturbed = Selection.of(point), self.disturbed + 1
         solver.advance(self.selection, point, result, objective)
-        fitting, current = solver.fitting, self.selection.current
+        fitting, current = solver.fitting, self.current
         if self.baseline and current.steps and _has_drifted(self.baseline, _baseline(fitting, current)):
             self.selection, self.baseline, self.known = None, None, current.proposal
             return True
