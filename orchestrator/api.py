@@ -89,7 +89,8 @@ def run(
     if agents is not None and agents < 1:
         raise InputError(f"--agents: expected at least 1, got {agents}")
     options, listener = Options(broker, agents, Path(fleet) if fleet else None), listener or Listener()
-    with _loaded(scenario, overrides, data=data, network=network, algorithms=algorithms) as (loaded, inputs):
+    objects = {"data": data, "network": network, "algorithms": algorithms}
+    with _loaded(scenario, overrides, hold_data=on == "sim" and out is None, **objects) as (loaded, inputs):
         if on != "sim" and inputs.unwritten:
             raise InputError(f"agents need the code as a file, but {inputs.unwritten}")
         runner = runners.find(on)(Experiment(loaded, simulated=on == "sim"), options)

@@ -5,6 +5,7 @@ import math
 import re
 import types
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Annotated, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
@@ -80,7 +81,7 @@ def _problems_in(value: object, kind: object, where: str) -> Iterator[str]:
 
 
 def _problems_in_table(table: dict[str, object], kind: type[msgspec.Struct], where: str) -> Iterator[str]:
-    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+    fields = _fields_of(kind)
     prefix = f"{where}." if where else ""
     for key, value in table.items():
         if key in fields:
@@ -92,6 +93,11 @@ def _problems_in_table(table: dict[str, object], kind: type[msgspec.Struct], whe
     yield from (
         f"{prefix}{key}: missing" for key, field in fields.items() if field.required and key not in table
     )
+
+
+@lru_cache(maxsize=256)
+def _fields_of(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
 
 
 def _options(kind: object) -> tuple[object, ...]:

@@ -25,11 +25,15 @@ def open_table(
     path: Path, find: Callable[[Source], Header], sheet: str | None = None
 ) -> tuple[Source, Header]:
     """A table, or the one sheet of a workbook in which `find` finds its header."""
+    source: Source
+    if (held := memory.held_at(path)) is not None:
+        source = TypedSource(str(path), held)
+        return source, find(source)
     content = files.read_bytes(path)
     if memory.is_saved_table(content) or not files.is_workbook(content):
         source = _source(str(path), content)
         return source, find(source)
-    found = {}
+    found: dict[str, tuple[Source, Header]] = {}
     problems: list[str] = []
     for name, text in read_sheets(path, content, sheet).items():
         source = TextSource(f"{path}, sheet {name!r}", text.encode())

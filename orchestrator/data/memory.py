@@ -1,12 +1,15 @@
 """Readings that a program holds, and the file that keeps them exactly.
 
+A scenario names them by a path either way, but the file is written only if it is to outlast the call.
+
 The file is a NumPy archive with no pickles. `consensor_columns` lists the columns' names. Column i is
 `values_i`; for text these are places in `labels_i`.
 """
 
 import io
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,28 +25,52 @@ if TYPE_CHECKING:
 
 _NAMES, _NODE = "consensor_columns", "node"
 
+#: The tables that stand in for files, each for the length of one call.
+_held: dict[Path, Columns] = {}
 
-def save_in_memory(data: object, path: Path | str, columns: Sequence[str] = ()) -> dict[str, str | list[str]]:
-    """Write a DataFrame or a `{node: array}` mapping, and give the `[problem]` keys that read it back.
+
+def table_of(data: object, columns: Sequence[str] = ()) -> tuple[Columns, dict[str, str | list[str]]]:
+    """A DataFrame or a `{node: array}` mapping as columns, and the `[problem]` keys that read them.
 
     `columns` names the columns of arrays. A DataFrame's own keys, such as `node_column`, are the caller's.
     """
-    keys: dict[str, str | list[str]] = {"data": str(path)}
+    keys: dict[str, str | list[str]] = {}
     if isinstance(data, Mapping) and data:
         table, numbers = _by_node(data, columns)
-        keys |= {"node_column": table[-1][0], "columns": list(columns) or numbers}
+        keys = {"node_column": table[-1][0], "columns": list(columns) or numbers}
     elif _is_frame(data):
         table = columns_of(data)
     else:
         raise InputError(f"data: give a DataFrame, or a mapping from nodes to arrays, not {data!r:.40}")
+    return [(name, _as_saved(column)) for name, column in table], keys
+
+
+def _as_saved(column: Column) -> Column:
+    return Labels(column.codes, list(map(str, column.cells))) if isinstance(column, Labels) else column
+
+
+@contextmanager
+def holding(table: Columns, path: Path) -> Iterator[None]:
+    """In this process, `path` reads as `table`, though there is no such file."""
+    _held[path] = table
+    try:
+        yield
+    finally:
+        del _held[path]
+
+
+def held_at(path: Path) -> Columns | None:
+    return _held.get(path)
+
+
+def save(table: Columns, path: Path) -> None:
     arrays = {_NAMES: np.array([name for name, _ in table], str)}
     for at, (_, column) in enumerate(table):
         arrays[f"values_{at}"] = column.codes if isinstance(column, Labels) else column
         if isinstance(column, Labels):
-            arrays[f"labels_{at}"] = np.array(list(map(str, column.cells)), str)
-    with Path(path).open("wb") as file:
+            arrays[f"labels_{at}"] = np.array(column.cells, str)
+    with path.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
-    return keys
 
 
 def is_saved_table(content: bytes) -> bool:
@@ -128,7 +155,8 @@ def _arrays(data: Mapping[object, object]) -> list[Floats]:
     arrays = {}
     for node, rows in data.items():
         try:
-            array: Floats = np.ma.filled(np.ma.asarray(rows, float), np.nan)
+            is_plain = type(rows) is np.ndarray  # and so has no mask
+            array: Floats = np.asarray(rows if is_plain else np.ma.asarray(rows, float).filled(np.nan), float)
         except (TypeError, ValueError) as error:
             raise InputError(f"data[{node!r}]: is not an array of numbers ({error})") from None
         if array.ndim > 2:

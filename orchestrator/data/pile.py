@@ -32,6 +32,8 @@ class Pile:
             self.is_counter = True
 
     def keep(self, rows: Ints) -> None:
+        if len(rows) == len(self.owners) and (rows[1:] > rows[:-1]).all():
+            return
         self.owners = self.owners[rows]
         self.values = self.values.take(rows, axis=1)
         self.invalid = self.invalid.take(rows, axis=1)

@@ -91,8 +91,8 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
             )
         if (owners != owners).any() or (owners.dtype == object and any(owner is None for owner in owners)):
             raise InputError("nodes: some rows have no id")
-        names, places, counts = np.unique(
-            owners.astype(str) if owners.dtype == object else owners, return_inverse=True, return_counts=True
-        )
-        parts = np.split(rows[np.argsort(places, kind="stable")], np.cumsum(counts)[:-1])
+        owners = owners.astype(str) if owners.dtype == object else owners
+        names, counts = np.unique(owners, return_counts=True)
+        places = names.searchsorted(owners).astype(np.min_scalar_type(len(names)))  # sorted in linear time
+        parts = np.split(rows.take(np.argsort(places, kind="stable"), axis=0), np.cumsum(counts)[:-1])
         return dict(zip(map(str, names.tolist()), parts, strict=True))

@@ -1,15 +1,16 @@
 """Frames, graphs and objects in the place of a scenario's files.
 
 Each is written to a file in a folder of inputs, which is saved with the results. So every runner takes them,
-and a saved scenario runs again.
+and a saved scenario runs again. Only data that never leave this process are read where they are.
 """
 
 import csv
+import secrets
 import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     import pandas
     from numpy.typing import ArrayLike
 
+    from orchestrator.data.columns import Columns
+
     #: A table, each node's rows, or a file.
     Data: TypeAlias = pandas.DataFrame | Mapping[Hashable, ArrayLike] | str | Path
 
@@ -47,7 +50,14 @@ class Inputs:
     table: Plain
     folder: Path
     classes: list[type] = field(default_factory=list)  # the user's own algorithms and problem
+    own_tables: list[Plain] = field(default_factory=list)  # the tables that name those
     unwritten: str = ""  # why they could not be written as a plug-in
+
+    def new_file(self, name: str | Path) -> Path:
+        """The folder is made only when it is needed, or a run that is killed would leave it behind."""
+        self.folder.mkdir(0o700, exist_ok=True)
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.folder / name
 
     def copy_into(self, results: Path) -> None:
         if self.patterns():
@@ -81,14 +91,22 @@ def written(
     data: object = None,
     network: object = None,
     algorithms: Sequence[AlgorithmChoice] | None = None,
+    hold_data: bool = False,
 ) -> Iterator[Inputs]:
-    """The three may also stand in the table itself."""
-    with tempfile.TemporaryDirectory(prefix="consensor-") as temporary:
-        inputs = Inputs(dict(table), Path(temporary).resolve())
+    """The three may also stand in the table itself. With `hold_data`, the data get a path but no file."""
+    inputs = Inputs(dict(table), Path(tempfile.gettempdir(), f"consensor-{secrets.token_hex(8)}").resolve())
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, inputs.folder, ignore_errors=True)
         try:
-            _write(inputs, data, network, table.get("algorithms") if algorithms is None else algorithms)
-            if not inputs.patterns():
-                inputs.folder.rmdir()  # or a run that is killed would leave it behind
+            if (columns := _take_problem(inputs, data)) is not None:
+                from orchestrator.data import memory
+
+                if hold_data:
+                    stack.enter_context(memory.holding(columns, inputs.folder / DATA))
+                else:
+                    memory.save(columns, inputs.new_file(DATA))
+            _take_network(inputs, network)
+            _take_algorithms(inputs, table.get("algorithms") if algorithms is None else algorithms)
             yield inputs
         except InputError as error:
             names = {DATA: "data", LINKS: "network", POSITIONS: "network"}
@@ -100,41 +118,47 @@ def written(
             raise InputError(*text.splitlines()) from error
 
 
-def _write(inputs: Inputs, data: object, network: object, algorithms: object) -> None:
-    table, own_tables = inputs.table, list[Plain]()
-    if isinstance(problem := table.get("problem"), dict):
-        table["problem"] = problem = dict(problem)
-        if isinstance(problem.get("file"), type):
-            inputs.classes.append(problem.pop("file"))
-            own_tables.append(problem)
-        if data is None and not isinstance(problem.get("data"), str | Path):
-            data = problem.get("data")
-        if data is not None:
-            _add_data(problem, data, inputs.folder)
+def _take_problem(inputs: Inputs, data: object) -> "Columns | None":
+    """Returns the data's columns, if they were given in memory."""
+    if not isinstance(inputs.table.get("problem"), dict):
+        return None
+    inputs.table["problem"] = problem = dict(inputs.table["problem"])
+    if isinstance(problem.get("file"), type):
+        inputs.classes.append(problem.pop("file"))
+        inputs.own_tables.append(problem)
+    if isinstance(data, str | Path):
+        problem["data"] = str(Path(data).resolve())
+        return None
+    data = problem.get("data") if data is None else data
+    if data is None or isinstance(data, str | Path):
+        return None
+    return _take_data(problem, data, str(inputs.folder / DATA))
+
+
+def _take_network(inputs: Inputs, network: object) -> None:
+    table = inputs.table
     if network is None and not isinstance(table.get("network", {}), Mapping):
         network = table.pop("network")
     if network is not None:
-        table["network"] = _with_graph(table.get("network", {}), network, inputs.folder)
+        table["network"] = _with_graph(table.get("network", {}), network, inputs)
+
+
+def _take_algorithms(inputs: Inputs, algorithms: object) -> None:
     if isinstance(algorithms, Algorithm | type | str):
         algorithms = [algorithms]
     if isinstance(algorithms, list | tuple):
-        table["algorithms"] = _labelled(
-            [_algorithm_table(one, inputs.classes, own_tables) for one in algorithms]
-        )
+        inputs.table["algorithms"] = _labelled([_algorithm_table(one, inputs) for one in algorithms])
     if inputs.classes:
-        _write_code(inputs, own_tables)
+        _write_code(inputs)
 
 
-def _add_data(problem: Plain, data: "Data", folder: Path) -> None:
-    from orchestrator.data.memory import save_in_memory
+def _take_data(problem: Plain, data: "Data", path: str) -> "Columns":
+    from orchestrator.data.memory import table_of
 
-    if isinstance(data, str | Path):
-        problem["data"] = str(Path(data).resolve())
-        return
     if str(problem.get("kind")).lower() == "grid":
         problem.pop("data", None)
-        problem["measurements"] = save_in_memory(data, folder / DATA)["data"]
-        return
+        problem["measurements"] = path
+        return table_of(data)[0]
     target = [problem["target"]] if problem.get("target") else []
     names = [*problem.get("columns", ()), *target] if problem.get("columns") else []
     if (
@@ -145,11 +169,13 @@ def _add_data(problem: Plain, data: "Data", folder: Path) -> None:
     ):  # the target is each array's last column
         width = max(np.shape(rows)[-1] for rows in data.values())
         names = [*(f"x{index}" for index in range(1, width)), *target]
-    problem |= save_in_memory(data, folder / DATA, names)
+    columns, keys = table_of(data, names)
+    problem |= {"data": path, **keys}
     if hasattr(data, "select_dtypes") and not problem.get("wide"):
         problem |= _frame_keys(problem, data)
     if target and not isinstance(problem.get("columns"), str):
         problem["columns"] = [name for name in problem.get("columns", ()) if name not in target]
+    return columns
 
 
 def _frame_keys(problem: Plain, frame: "pandas.DataFrame") -> Plain:
@@ -167,7 +193,7 @@ def _frame_keys(problem: Plain, frame: "pandas.DataFrame") -> Plain:
     return {"node_column": node_column, "columns": columns}
 
 
-def _with_graph(network: object, graph: "networkx.Graph", folder: Path) -> Plain:
+def _with_graph(network: object, graph: "networkx.Graph", inputs: Inputs) -> Plain:
     """A row from each node to itself keeps the nodes' order, and those with no link."""
     if not hasattr(graph, "is_directed"):
         raise InputError(f"network: expected a networkx graph, got {type(graph).__name__}")
@@ -181,11 +207,15 @@ def _with_graph(network: object, graph: "networkx.Graph", folder: Path) -> Plain
         for key in ("weights", "allow_disconnected")
         if isinstance(network, Mapping) and key in network
     }
-    table = {**kept, "kind": "edges", "file": _write_csv(folder / LINKS, ("from", "to", "delivery"), rows)}
+    table = {
+        **kept,
+        "kind": "edges",
+        "file": _write_csv(inputs.new_file(LINKS), ("from", "to", "delivery"), rows),
+    }
     places = dict(graph.nodes(data="pos"))
     if all(hasattr(place, "__len__") and len(place) == 2 for place in places.values()):
         rows = [(node, *map(float, place)) for node, place in places.items()]
-        table["positions"] = _write_csv(folder / POSITIONS, ("id", "x", "y"), rows)
+        table["positions"] = _write_csv(inputs.new_file(POSITIONS), ("id", "x", "y"), rows)
     return table
 
 
@@ -195,7 +225,7 @@ def _write_csv(path: Path, header: Sequence[str], rows: Sequence[Sequence[object
     return str(path)
 
 
-def _algorithm_table(choice: object, classes: list[type], own_tables: list[Plain]) -> object:
+def _algorithm_table(choice: object, inputs: Inputs) -> object:
     if isinstance(choice, str):
         return {"name": choice}
     kind = choice if isinstance(choice, type) else type(choice)
@@ -204,9 +234,9 @@ def _algorithm_table(choice: object, classes: list[type], own_tables: list[Plain
     parameters = {} if choice is kind else msgspec.to_builtins(choice, enc_hook=lambda array: array.tolist())
     table = _Given({"name": _name_of(kind), **parameters})
     if registry.find(kind.name) is not kind:
-        own_tables.append(table)
-        if kind not in classes:
-            classes.append(kind)
+        inputs.own_tables.append(table)
+        if kind not in inputs.classes:
+            inputs.classes.append(kind)
     return table
 
 
@@ -233,14 +263,13 @@ def _name_of(kind: type) -> str:
     return str(vars(kind)["name"])
 
 
-def _write_code(inputs: Inputs, own_tables: list[Plain]) -> None:
+def _write_code(inputs: Inputs) -> None:
     try:
         for path, code in plugin_of(inputs.classes, CODE).items():
-            (inputs.folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (inputs.folder / path).write_bytes(code)
+            inputs.new_file(path).write_bytes(code)
         load_plugin(inputs.folder / CODE)  # a module of the user's may need more than code beside it
     except InputError as error:
         inputs.unwritten = f"{error}; put the class in a file, and name that as its `file`"
         return
-    for table in own_tables:
+    for table in inputs.own_tables:
         table["file"] = str(inputs.folder / CODE)

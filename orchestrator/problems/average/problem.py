@@ -34,7 +34,7 @@ class AverageProblem(Problem):
         self._dimension = spec.dimension
         self.readings = None if spec.data is None else load_readings(spec, folder)
         if readings := self.readings:
-            vectors.check_readings(readings.rows, readings.columns)
+            vectors.check_readings(readings)
 
     def draw(self, setting: Setting) -> Instance:
         size = len(setting.node_ids)

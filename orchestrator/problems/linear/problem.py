@@ -52,8 +52,8 @@ class LinearProblem(Problem):
         if isinstance(spec.noise_variance, list) and spec.noise_variance:
             self.default_nodes = len(spec.noise_variance)
         if spec.data is not None and spec.target:
-            readings = self.readings = load_readings(spec, folder, [spec.target])
-            vectors.check_readings(readings.rows, [*readings.columns, spec.target])
+            self.readings = load_readings(spec, folder, [spec.target])
+            vectors.check_readings(self.readings)
 
     def draw(self, setting: Setting) -> Instance:
         spec, size = self._spec, len(setting.node_ids)

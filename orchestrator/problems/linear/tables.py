@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.algorithms.linear.maths.least_squares import aged, factor_of, solve
+from node_agent.algorithms.linear.maths.least_squares import aged, blocks_of, factor_of, merged, solve
 from node_agent.algorithms.linear.samples import TableSamples, design_of
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.runtime.plan import Job
@@ -63,7 +63,8 @@ class TableInstance(Instance):
 
     @cached_property
     def factor(self) -> Floats:
-        return factor_of(design_of(np.concatenate(self.rows), self.intercept))
+        rows, width = np.concatenate(self.rows), len(self.columns) + self.intercept + 1
+        return merged(np.zeros((width, width)), (design_of(one, self.intercept) for one in blocks_of(rows)))
 
     def fit(self, forgetting: float | None, nodes: Ints) -> Floats:
         if len(nodes) == len(self.rows) and not forgetting:

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
-from orchestrator.data.spec import TableSpec
+from orchestrator.data.spec import Readings, TableSpec
 from orchestrator.problem import ScoringInput, decibels
 
 MAX_DIMENSION = 1000
@@ -40,15 +40,14 @@ def check_generated_size(values: int) -> None:
         raise InputError(f"problem: {reasons[0]}")
 
 
-def check_readings(rows: Sequence[Floats], columns: Sequence[str]) -> None:
-    if len(columns) > MAX_DIMENSION + 1:
-        raise InputError(f"problem.columns: {len(columns):,} columns, and the limit is {MAX_DIMENSION:,}")
-    largest = np.abs(np.concatenate(rows)).max(axis=0, initial=0.0)
+def check_readings(readings: Readings) -> None:
+    if (count := len(readings.ranges)) > MAX_DIMENSION + 1:
+        raise InputError(f"problem.columns: {count:,} columns, and the limit is {MAX_DIMENSION:,}")
     if problems := [
         f"problem.data: column {name!r} holds a value of size {size:.3g}, and the limit is {MAX_READING:g}; "
         "if it marks a gap, list it under `missing`"
-        for name, size in zip(columns, largest, strict=True)
-        if size > MAX_READING
+        for name, (low, high) in readings.ranges.items()
+        if (size := max(-low, high)) > MAX_READING
     ]:
         raise InputError(*problems)
 

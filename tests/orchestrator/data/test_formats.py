@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from node_agent.errors import InputError
+from orchestrator.data import memory
 from orchestrator.data.layouts import read_edges, read_positions
 from orchestrator.data.loader import load_readings
-from orchestrator.data.memory import save_in_memory
 from orchestrator.data.spec import TableSpec
 from orchestrator.data.tables import read_table
 from tests.orchestrator.data.conftest import by_node
@@ -97,7 +97,14 @@ def test_what_networkx_writes(tmp_path, delimiter):
 
 
 def in_memory(data, tmp_path, **keys):
-    return load_readings(TableSpec(**keys | save_in_memory(data, tmp_path / "kept.npz")), Path())
+    """Data that are held read as they do once saved."""
+    (table, own_keys), path = memory.table_of(data), tmp_path / "kept.npz"
+    spec = TableSpec(data=str(path), **keys | own_keys)
+    with memory.holding(table, path):
+        held = load_readings(spec, Path())
+    memory.save(table, path)
+    np.testing.assert_equal(vars(held), vars(load_readings(spec, Path())))
+    return held
 
 
 def test_arrays_come_back_bit_for_bit(tmp_path):

@@ -19,6 +19,8 @@ from node_agent.network.topology import View
 Forgetting = Annotated[float, Meta(gt=0, le=1)] | None
 #: Columns, each scaled to length 1, count as dependent below this ratio of singular values.
 RANK_TOLERANCE = 1e-11
+#: A long table is factored in blocks that fit a processor's cache, which is up to three times as fast.
+BLOCK_VALUES = 50_000
 
 
 def merged(factor: Floats, pieces: Iterable[Floats]) -> Floats:
@@ -28,8 +30,13 @@ def merged(factor: Floats, pieces: Iterable[Floats]) -> Floats:
     return factor
 
 
+def blocks_of(rows: Floats) -> list[Floats]:
+    step = max(BLOCK_VALUES // rows.shape[1], 8 * rows.shape[1])
+    return [rows[at : at + step] for at in range(0, len(rows), step)]
+
+
 def factor_of(rows: Floats) -> Floats:
-    return merged(np.zeros((rows.shape[1], rows.shape[1])), [rows])
+    return merged(np.zeros((rows.shape[1], rows.shape[1])), blocks_of(rows))
 
 
 def aged(rows: Floats, forgetting: float | None) -> Floats:
@@ -73,9 +80,13 @@ class OwnSamples(NamedTuple):
             empty = np.zeros((data.stream.dimension + 1,) * 2)
             generator = GeneratedSamples(data.stream, data.sensor.reshape(-1, 3), nodes, view.seed)
             return cls(view, empty, 0, False, generator, forgetting or data.stream.forgetting)
-        tables = np.split(design_of(data.rows, data.intercept), np.cumsum(data.sizes[:-1], dtype=int))
-        factor = factor_of(np.concatenate([aged(rows, forgetting) for rows in tables]))
-        return cls(view, factor, len(data.rows), data.intercept, None, forgetting or 1.0, feed_of(plain))
+        design = design_of(data.rows, data.intercept)
+        if forgetting:
+            tables = np.split(design, np.cumsum(data.sizes[:-1], dtype=int))
+            design = np.concatenate([aged(rows, forgetting) for rows in tables])
+        return cls(
+            view, factor_of(design), len(data.rows), data.intercept, None, forgetting or 1.0, feed_of(plain)
+        )
 
     def until(self, round: int, running: RunningFactor) -> Floats:
         """The factor of the table, or of the generator's samples up to `round`."""
