@@ -105,12 +105,11 @@ class GradientTracking(GradientMethod[Tracking], frozen=True, kw_only=True):
         return state
 
     def emit(self, local: Costs, state: Tracking, tick: BatchTick) -> tuple[Tracking, Broadcast]:
-        dimension = local.start.shape[1]
-        working, awake = _spread(tick.working, dimension), _spread(tick.awake, dimension)
+        working, awake = local.spread(tick.working), local.spread(tick.awake)
         changes = (local.gradients(state.points) - state.gradients) * working
         state.gradients, trackers = state.gradients + changes, state.trackers + changes
         state.points = state.points - self.steps(state, trackers) * working
-        state.trackers = trackers / (local.degrees * awake + 1)
+        state.trackers = trackers / (local.degrees * awake + 1.0)
         state.totals, state.updates = state.totals + state.trackers * awake, state.updates + tick.working
         parts = [state.totals, state.points]
         if not self.step_size and _is_review(local, tick.round):
@@ -121,11 +120,11 @@ class GradientTracking(GradientMethod[Tracking], frozen=True, kw_only=True):
         view, dimension, heard = local.view, local.start.shape[1], inbox.values
         newer = inbox.arrived & (inbox.sent > state.edge_sent)
         state.edge_sent = np.where(newer, inbox.sent, state.edge_sent)
-        taken = _spread(newer, dimension)
+        taken = local.spread(newer)
         growth = (heard[:, :dimension] - state.edge_totals) * taken
         state.edge_totals = state.edge_totals + growth
         state.trackers = state.trackers + view.sum_by_receiver(growth)
-        gaps = heard[:, dimension : 2 * dimension] - state.points.take(view.receivers, axis=0)
+        gaps = heard[:, dimension : 2 * dimension] - state.points.take(view.receivers, 0)
         state.points = state.points + view.sum_by_receiver(gaps * local.weights * taken)
         if _is_review(local, tick.round):
             self._settle(local, state, tick.awake)
@@ -146,11 +145,6 @@ class GradientTracking(GradientMethod[Tracking], frozen=True, kw_only=True):
         settled = state.updates - state.calm_since >= np.maximum(CALM_SHARE * state.updates, LEAST_CALM)
         settled[receivers[state.edge_sent <= state.edge_anchors]] = False
         state.settled = np.where(awake, settled, state.settled)
-
-
-def _spread(mask: Mask, dimension: int) -> Floats:
-    """As ones and zeros (rows, dimension). On a small network, broadcasting costs more than arithmetic."""
-    return mask.astype(float).repeat(dimension).reshape(-1, dimension)
 
 
 def _review_rounds(local: Costs) -> int:

@@ -10,7 +10,7 @@ from node_agent import triangles
 from node_agent.algorithm import BatchAlgorithm, NodeAlgorithm, Report
 from node_agent.algorithms.optimisation.bases.preconditioning import Preconditioning
 from node_agent.algorithms.optimisation.maths.local_cost import cost_of, definite
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.custom_problem import SumOfCosts
 from node_agent.network.topology import View
 
@@ -25,7 +25,12 @@ class Costs(NamedTuple):
     start: Floats  # (nodes, dimension)
     degrees: Floats  # likewise
     weights: Floats  # (edges, dimension)
+    switches: Floats  # a row of zeros and a row of ones
     view: View
+
+    def spread(self, mask: Mask) -> Floats:
+        """As ones and zeros (rows, dimension). With few nodes, broadcasting costs more than arithmetic."""
+        return self.switches.take(mask, 0)
 
 
 class Iterates(msgspec.Struct):
@@ -50,8 +55,9 @@ class GradientMethod(BatchAlgorithm[Costs, IteratesT], frozen=True, kw_only=True
     def prepare(self, data: Sequence[Plain], view: View) -> Costs:
         cost = cost_of(data[0])
         start = np.array([cost.start(own) for own in data], float)
-        degrees, weights = (np.outer(one, np.ones(start.shape[1])) for one in (view.degrees, view.weights))
-        return Costs(cost, data, cost.gradients(data), start, degrees, weights, view)
+        tables = (np.outer(one, np.ones(start.shape[1])) for one in (view.degrees, view.weights, (0, 1)))
+        degrees, weights, switches = tables
+        return Costs(cost, data, cost.gradients(data), start, degrees, weights, switches, view)
 
     def first_iterates(self, local: Costs) -> Iterates:
         nodes, dimension = local.start.shape
@@ -61,7 +67,7 @@ class GradientMethod(BatchAlgorithm[Costs, IteratesT], frozen=True, kw_only=True
     def steps(self, state: Iterates, gradients: Floats) -> Floats:
         if self.step_size:
             return self.step_size * gradients
-        return (state.preconditioners @ gradients[:, :, None])[:, :, 0]
+        return (state.preconditioners @ gradients[:, :, None]).reshape(gradients.shape)
 
 
 def bounds_of(initialisers: Mapping[int, Report]) -> Floats:

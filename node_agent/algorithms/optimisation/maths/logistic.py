@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from node_agent.arrays import Floats, Plain
 from node_agent.custom_problem import SumOfCosts
@@ -65,16 +66,22 @@ class Logistic(SumOfCosts, frozen=True, kw_only=True):
         rows = np.zeros((len(owners) * size, len(ridge)))
         for first, table in zip(firsts * size, tables, strict=True):
             rows[first : first + len(table)] = table
-        blocks = rows.reshape(len(owners), size, -1).mT.copy()
+        blocks, ridges = rows.reshape(len(owners), size, -1).mT.copy(), np.tile(ridge, (len(data), 1))
+        is_cut = len(owners) > len(data)
 
         def at(points: Floats) -> Floats:
-            is_cut = len(owners) > len(points)
-            odds = np.exp((points[owners] if is_cut else points)[:, None] @ blocks)  # may rightly overflow
-            odds += 1
-            sums = (blocks @ np.reciprocal(odds, out=odds).mT)[:, :, 0]
-            return ridge * points - (np.add.reduceat(sums, firsts) if is_cut else sums)
+            odds = (points[owners] if is_cut else points)[:, None] @ blocks
+            np.exp(odds, odds)  # may rightly overflow
+            odds += 1.0
+            sums = (blocks @ np.reciprocal(odds, odds).mT).reshape(len(owners), -1)
+            return ridges * points - (np.add.reduceat(sums, firsts) if is_cut else sums)
 
         return at
+
+    def reference(self, data: Sequence[Plain]) -> ArrayLike:
+        """As one node that holds all these rows, and their shares of the penalty."""
+        rows = np.concatenate([own["rows"] for own in data])
+        return super().reference([{"rows": rows, "nodes": data[0]["nodes"] / len(data)}])
 
     def _signed(self, data: Plain) -> Floats:
         """The features, negated where the label is the lower one."""
