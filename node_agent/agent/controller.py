@@ -64,6 +64,7 @@ class Controller:
     ) -> None:
         self._context, self.stored, self._inputs, self.estimate = context, stored, inputs, estimate
         self._orders, self._joiner = context.topics.order(context.config.agent_name), Joiner()
+        self._echo = context.topics.echo(context.config.agent_name)
         self.news = False  # the status has changed in a way that an orchestrator waits for
         self.watched_until = -math.inf
         self.install_problem = ""
@@ -75,7 +76,7 @@ class Controller:
 
     @property
     def subscriptions(self) -> list[str]:
-        return [self._orders, *(self.session.senders if self.session else ())]
+        return [self._orders, self._echo, *(self.session.senders if self.session else ())]
 
     @property
     def due(self) -> float:
@@ -86,6 +87,9 @@ class Controller:
         try:
             if self.session and topic in self.session.senders:
                 self._take_frame(self.session, self.session.senders[topic], payload, conditions)
+            elif topic == self._echo:
+                if isinstance(self.session, FreeRunning):
+                    self.session.hear_echo(payload)
             elif topic != self._orders:
                 self._context.ignore("foreign")
             elif payload and (whole := self._joiner.add(payload)):

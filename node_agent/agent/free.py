@@ -1,8 +1,10 @@
 """Free running: an agent speaks at each tick of its own clock, and takes what has come by the next."""
 
+import math
 import secrets
 
 from node_agent.agent.actions import Action, Conditions, Save
+from node_agent.agent.pacing import Pacing
 from node_agent.agent.recovery import Recovery, Turn
 from node_agent.agent.session import Context, Session
 from node_agent.arrays import Plain
@@ -23,6 +25,7 @@ class FreeRunning(Session):
     def __init__(self, assign: Assign, context: Context, feed: Feed | None = None) -> None:
         super().__init__(assign, context, feed)
         self._incarnation = secrets.randbits(31)  # takes the place of the attempt in frames
+        self._pacing, self._tick_at = Pacing(context.topics.echo(context.config.agent_name)), -math.inf
         self._mail: dict[int, list[Received]] = {}
         self._newest: dict[int, tuple[int, int, int]] = {}  # by sender: its incarnation, its round, and ours
         self._report_at, self._save_at = 0.0, 0.0
@@ -49,6 +52,11 @@ class FreeRunning(Session):
         waiting.append(frame)
         del waiting[:-MOST_FRAMES]
 
+    def hear_echo(self, payload: bytes) -> None:
+        self._pacing.hear(payload)
+        if self.attempt and not self.problem:
+            self.due = max(self._tick_at, self._pacing.held_until)
+
     def advance(self, conditions: Conditions) -> list[Action]:
         turn = self._turn(conditions)
         round = turn.snapshot.round
@@ -56,7 +64,7 @@ class FreeRunning(Session):
         actions = self._saves(turn, conditions.now)
         if conditions.congested:
             return actions
-        actions += self.frames(turn.outgoing, self._incarnation, silent_too=False)
+        actions += self._paced(turn, conditions)
         if recorded or conditions.now >= self._report_at:
             self._report_at = conditions.now + HEARTBEAT_S / 4
             actions += self.report([turn.snapshot])
@@ -72,11 +80,19 @@ class FreeRunning(Session):
 
     def _turn(self, conditions: Conditions, data: Plain | None = None) -> Turn:
         # A late agent slips instead of hurrying, since its neighbours need the time to answer.
-        self.due = max(self.due, conditions.now - self.assign.round_s / 2) + self.assign.round_s
+        round_s = self.assign.round_s
+        self.due = self._tick_at = max(self.due, conditions.now - round_s / 2) + round_s
         mail, self._mail = [frame for own in self._mail.values() for frame in own], {}
         turn = self._recovery.turn(mail, data)
         self.host = self._recovery.host
         return turn
+
+    def _paced(self, turn: Turn, conditions: Conditions) -> list[Action]:
+        """The round's frames. The next round waits if the broker is behind with earlier ones."""
+        frames = self.frames(turn.outgoing, self._incarnation, silent_too=False)
+        marker = self._pacing.after_round(bool(frames), conditions)
+        self.due = max(self.due, self._pacing.held_until)
+        return frames + marker
 
     def _saves(self, turn: Turn, now: float) -> list[Action]:
         """A planned crash keeps the state, as it does in the simulator."""

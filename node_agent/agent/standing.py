@@ -67,7 +67,7 @@ class StandingJob(FreeRunning):
         turn = self._turn(conditions, self._new_data(conditions))
         actions = self._saves(turn, conditions.now)
         if not conditions.congested:
-            actions += self.frames(turn.outgoing, self._incarnation, silent_too=False)
+            actions += self._paced(turn, conditions)
         if not conditions.congested and self._report_at <= conditions.now < self.watched_until:
             self._report_at = conditions.now + HEARTBEAT_S
             actions += self.report([turn.snapshot])
@@ -123,7 +123,7 @@ class StandingJob(FreeRunning):
             and max(self._heard_at.values(), default=-math.inf) >= self._back_at
         )
         caught_up = conditions.now >= self._back_at + CATCH_UP_ROUNDS * self.assign.round_s
-        return caught_up and bool(heard or not self.senders)
+        return caught_up and not self._pacing.is_late(conditions.now) and bool(heard or not self.senders)
 
     def _new_data(self, conditions: Conditions) -> Plain | None:
         if not (self.record_feed and self._records):

@@ -66,8 +66,11 @@ class Topics:
     def order(self, name: str) -> str:
         return f"{self.prefix}/order/{name}"
 
+    def echo(self, name: str) -> str:
+        return f"{self.agent(name)}/echo"
+
     def echoes(self, name: str, nodes: Iterable[str]) -> list[str]:
-        return [f"{own}/echo" for own in (self.agent(name), *map(self.node, nodes))]
+        return [self.echo(name), *(f"{self.node(id)}/echo" for id in nodes)]
 
     def agent_rights(self, name: str, nodes: list[str], neighbours: Iterable[str]) -> Rights:
         """All that an agent needs."""
