@@ -75,9 +75,9 @@ def _misfits(values: Floats, counts: Ints, multimodal: bool) -> Iterator[tuple[i
     starts = np.cumsum(counts) - counts
     means = np.add.reduceat(values, starts) / counts
     spreads = np.sqrt(np.add.reduceat((values - np.repeat(means, counts)) ** 2, starts) / counts)
-    offsets, spread = means - np.median(means), float(np.median(spreads))
-    rounding = 1e-9 * float(np.median(np.abs(means))) + 1e-100
-    scatter = np.maximum(1.4826 * np.median(np.abs(offsets)), spread / np.sqrt(counts)).clip(rounding)
+    offsets, spread = means - _median(means), _median(spreads)
+    rounding = 1e-9 * _median(np.abs(means)) + 1e-100
+    scatter = np.maximum(1.4826 * _median(np.abs(offsets)), spread / np.sqrt(counts)).clip(rounding)
     scores = np.abs(offsets) / scatter
     far = (scores > FAR * (1 + (FEW_NODES / len(counts)) ** 2)) & (np.abs(offsets) > MATTERS * spread)
     if multimodal and far.any():
@@ -95,6 +95,12 @@ def _misfits(values: Floats, counts: Ints, multimodal: bool) -> Iterator[tuple[i
         usual = float(values[np.repeat(spreads <= spread, counts)].std()) if multimodal else spread
         for row in _few(enough & (spreads > NOISIER * max(usual, spread))):
             yield row, float(spreads[row] / spread), f"varies {spreads[row] / spread:.3g} times as much"
+
+
+def _median(values: Floats) -> float:
+    """For a few finite values, at a tenth of the cost of `np.median`."""
+    ordered = np.sort(values)
+    return float(ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
 
 
 def _few(flagged: Mask) -> list[int]:
