@@ -2,12 +2,17 @@
 
 Eight averaging agents run from provisioned kits on Mosquitto with TLS, with a window of an hour that starts
 full. Traffic is what `ss` counts on a device's sockets, plus 52 bytes of TCP and IP for each segment,
-acknowledgements included. Writes are the kernel's `write_bytes` for the process. Both are scaled to a day.
+acknowledgements included. Writes are the kernel's `write_bytes` for the process, which leaves out a file
+system's own journal. So, as root, two devices each get a disk of their own, with ext4 as on an SD card, and
+every sector that reaches it is counted. One is mounted as the agent's service leaves it. All is scaled to a
+day.
+
 That takes a quarter of an hour, so it runs only as `python -m benchmarks.fleet day`.
 """
 
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -60,9 +65,39 @@ def written(pid: int) -> int:
     return int(Path(f"/proc/{pid}/io").read_text().partition("write_bytes:")[2].split()[0])
 
 
+def new_card(stack: ExitStack, folder: Path) -> Path:
+    """Mount an empty disk there. Returns the file in which the kernel counts its traffic."""
+    image = folder.with_suffix(".img")
+    folder.mkdir(exist_ok=True)
+    subprocess.run(
+        ["mkfs.ext4", "-q", "-b4096", "-Elazy_itable_init=0,lazy_journal_init=0", image, "64M"],
+        check=True,
+        capture_output=True,
+    )
+    subprocess.run(["mount", "-o", "loop,noatime", image, folder], check=True)
+    stack.callback(subprocess.run, ["umount", folder])
+    device = folder.stat().st_dev
+    return Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+
+
+def prepare_as_a_service(kit: Path) -> None:
+    unit = (kit / "consensor-agent.service").read_text()
+    (command,) = re.findall(r"^ExecStartPre=-\+(.*)", unit, re.M)
+    subprocess.run(command.replace("/var/lib/consensor", str(kit / "state")), shell=True, check=True)
+
+
+def reached(card: Path) -> int:
+    return 512 * int(card.read_text().split()[6])
+
+
 def a_day(fleet: Path, port: int) -> None:
     with ExitStack() as stack:
         start(stack, [str(find_mosquitto()), "-c", "mosquitto.conf"], fleet / "brokers/1")
+        cards = {}
+        if os.geteuid() == 0:
+            cards["as the service leaves it"] = new_card(stack, fleet / "devices/0/state")
+            cards["without `lazytime`"] = new_card(stack, fleet / "devices/1/state")
+            prepare_as_a_service(fleet / "devices/0")
         command: list[str | Path] = [BIN / "consensor-agent", "--config", "agent.toml"]
         agents = [start(stack, command, fleet / f"devices/{node}") for node in range(NODES)]
         for node, agent in enumerate(agents):
@@ -72,7 +107,7 @@ def a_day(fleet: Path, port: int) -> None:
         for second in range(WARM_UP_S + MEASURED_S):
             time.sleep(max(began + second - time.time(), 0))
             if second == WARM_UP_S:
-                before = sent(port)
+                before, worn = sent(port), {name: reached(card) for name, card in cards.items()}
                 costs = np.array([(written(agent.pid), cpu_s(agent.pid)) for agent in agents])
             if second >= WARM_UP_S and second % 5 == 4:  # a socket may be closed before the end
                 after |= sent(port)
@@ -91,6 +126,9 @@ def a_day(fleet: Path, port: int) -> None:
         total = max(tls + HEADER_BYTES * segments)
         print(f"| Sent in a day, by the busiest | {total:.1f} MB; {max(tls):.1f} without TCP and IP |")
         print(f"| Written in a day | {costs[:, 0].max() * DAY_S / MEASURED_S / 1e6:.1f} MB |")
+        for name, card in cards.items():
+            wear = (reached(card) - worn[name]) * DAY_S / MEASURED_S / 1e6
+            print(f"| Reaching an ext4 disk, {name} | {wear:.1f} MB |")
         print(f"| CPU | {100 * costs[:, 1].max() / MEASURED_S:.1f}% of a core |")
         print(f"| Memory | {max(peak_mb(agent.pid) for agent in agents):.0f} MB |")
 

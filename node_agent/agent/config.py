@@ -66,7 +66,7 @@ class Config(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defa
     day_first: bool | None = None
     keep_rows: Annotated[int, msgspec.Meta(ge=1)] = 100_000  # the newest, of a stream
     # What a power cut can lose. Each flush may also cost a page, for the file's modification time.
-    flush_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 5.0
+    flush_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 10.0
 
     @property
     def has_source(self) -> bool:

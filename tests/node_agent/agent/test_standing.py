@@ -134,7 +134,7 @@ def test_the_window_survives_a_restart(fleet, ending):
     assert fleet.retained("3")["estimate"]["mean"] == [pytest.approx((8 * mean_of("0123") + 5) / 9)]
 
 
-@pytest.mark.parametrize(("settings", "seconds"), [({}, 5), ({"flush_s": 2}, 2)])
+@pytest.mark.parametrize(("settings", "seconds"), [({}, 10), ({"flush_s": 2}, 2)])
 def test_a_power_cut_loses_only_the_last_seconds(fleet, settings, seconds):
     fleet.stop("1")
     fleet.start("1", **settings)
