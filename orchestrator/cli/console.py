@@ -12,12 +12,13 @@ from orchestrator.common.formatting import figure, printable, range_sentences, r
 from orchestrator.core.experiment import Task
 from orchestrator.core.observer import Listener
 from orchestrator.core.results import AlgorithmResult, RunResult
+from orchestrator.figures import rounding
 from orchestrator.problem import Score, ScoringInput
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-ESSENTIAL = ("msd_db", "reference_gap", "log_likelihood", "mse_vm", "mse_va")
+ESSENTIAL = ("msd_db", "reference_gap", "tracking_gap", "log_likelihood", "mse_vm", "mse_va")
 
 
 class ProgressBar(Listener):
@@ -126,12 +127,12 @@ def _show_table(run: RunResult) -> None:
 
 def _columns(run: RunResult) -> dict[str, list[str]]:
     """Metrics that a narrow terminal has no room for are left to the report."""
-    metrics = run.metric_names
+    metrics, size = run.metric_names, rounding.size_in(run)
     costs = ("rounds", "bytes", "collect_bytes", "joules", "lifetime_s", "seconds")
     columns = {
         "algorithm": [printable(one.label) for one in run],
         "status": [str(one.status) for one in run],
-        **{name: [figure(name, one.metrics.get(name)) for one in run] for name in metrics},
+        **{name: [rounding.shown(name, one.metrics.get(name), size) for one in run] for name in metrics},
         **{
             name: [figure(name, getattr(one, name)) for one in run]
             for name in costs

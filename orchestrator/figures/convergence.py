@@ -30,7 +30,7 @@ class Level(NamedTuple):
     label: str
     value: float
     colour: str
-    dash: charts.Dash = "dash"
+    predicted: bool = False  # by theory, for the curve of that label
 
 
 def chart(
@@ -45,7 +45,11 @@ def chart(
     if y.ticks and y.range:  # a shaded strip sets what is exact apart from the scale
         top = foot**2 / y.range[0] if y.log else 2 * foot - y.range[0]
         series.insert(0, Band("exact", span, [y.range[0]] * 2, charts.GREY, top=[top] * 2))
-    series += [Line(one.label, span, [one.value] * 2, one.colour, dash=one.dash, width=1.4) for one in levels]
+    for label, value, colour, predicted in levels:
+        dash: charts.Dash = "dot" if predicted else "dash"
+        series.append(Line(label, span, [value] * 2, colour, not predicted, dash=dash, width=1.4))
+    if any(level.predicted for level in levels):
+        series.append(Line("theory", span[:1], [math.nan], charts.GREY, dash="dot", width=1.4))  # a key only
     title = f"{names.heading(metric).removesuffix(' (dB)')} against {COSTS[cost].split()[0]}"
     return Chart(title, series, x, y, caption, 200 if len(y.ticks) == 1 else 360, switchable=True)
 

@@ -22,7 +22,7 @@ MOST_NODES, MOST_LINKS, MOST_LABELS = 1500, 25_000, 60
 DECADES, LEAST = 4, 1e-12
 #: The scale reaches at least this power of ten, so that a negligible error never looks alarming.
 _LOWEST_TOP = -4
-_MOST_RINGED = 12
+_MOST_RINGED, _MOST_MAPS = 12, 6
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 CUT_OFF = "#8a1fb8"
 
@@ -38,8 +38,8 @@ def section(run: RunResult) -> page.Block:
     sound = [own for label, own in errors.items() if run[label].status != Status.DIVERGED]
     powers = _scale(np.concatenate([[], *sound]))
     wires = wiring(positions, links) if run.nodes <= MOST_NODES else []
-    drawn = [
-        Chart(
+    drawn = {
+        label: Chart(
             f"Each node's error under {label}",
             [
                 *wires,
@@ -50,11 +50,11 @@ def section(run: RunResult) -> page.Block:
             height=360 if len(nodes) > 1 else 480,
         )
         for label, table in nodes.items()
-    ]
-    most = 6 if run.nodes > MOST_LABELS else 4
-    return page.section(
-        "The network", page.Note(_explanation(run)), *page.album(drawn, most, roomy=run.nodes <= MOST_LABELS)
-    )
+    }
+    best_first = sorted(drawn, key=lambda label: np.nan_to_num(np.fmax.reduce(errors[label]), nan=np.inf))
+    shown = [drawn[label] for label in (best_first if len(drawn) > _MOST_MAPS else drawn)]
+    album = page.album(shown, _MOST_MAPS, roomy=run.nodes <= MOST_LABELS)
+    return page.section("The network", page.Note(_explanation(run)), *album)
 
 
 def wiring(
@@ -107,6 +107,12 @@ def _explanation(run: RunResult) -> str:
     return " ".join(sentences)
 
 
+def parts_among(links: Ints, alive: Mask) -> Ints:
+    """For each node, the number of its part, when only live nodes relay."""
+    one, two = links[alive[links].all(axis=1)].T
+    return parts_of(one, two, len(alive))
+
+
 def cut_off(part_of: Ints, alive: Mask) -> Mask:
     """The live nodes outside the largest part."""
     return alive & (part_of != np.bincount(part_of[alive], minlength=1).argmax())
@@ -123,8 +129,7 @@ def _split(result: AlgorithmResult, network: NetworkPicture, positions: Floats) 
         np.array(result.details.nodes["alive"], bool),
     )
     joined = timeline.joined(links[:, 0], links[:, 1])
-    working = links[joined & alive[links].all(axis=1)]
-    apart = spread(cut_off(parts_of(working[:, 0], working[:, 1], len(alive)), alive), MOST_NODES)
+    apart = spread(cut_off(parts_among(links[joined], alive), alive), MOST_NODES)
     size = marker_size(len(alive)) * 1.3 + 2
     marks = Points("cut off", positions[apart, 0], positions[apart, 1], CUT_OFF, symbol="square", size=size)
     return [*wiring(positions, links[~joined], charts.RED, "cut link", 2), *([marks] if len(apart) else [])]

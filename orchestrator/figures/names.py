@@ -21,10 +21,12 @@ _TITLES = {
 }
 
 MEANINGS = {
-    "msd_db": "MSD is the mean squared distance of the live nodes' estimates from the truth.",
+    "msd_db": "MSD is the mean squared distance of the live nodes' estimates from the truth or, where that "
+    "is unknown, from the centralised answer.",
     "reference_gap": "The gap is the largest difference between any live node's estimate and the "
     "centralised one, on the data of the nodes that it can reach.",
     "log_likelihood": "The log-likelihood is the mean for a row; higher is better.",
+    "loss": "The loss is the sum of the nodes' costs at the estimate.",
     "bytes": "Bytes include headers and retries, and count a broadcast once.",
     "collect_bytes": "Bytes to collect are what it would take to send every reading to one node instead.",
 }

@@ -1,5 +1,6 @@
 """The blocks that a page is made of. The templates turn them into HTML, and escape all text."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from node_agent.arrays import to_json
 from orchestrator.common.formatting import printable
@@ -119,6 +120,11 @@ def render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 
+def _prose(text: str) -> Markup:
+    """A scenario's `key` is set as code."""
+    return Markup(re.sub(r"`([a-z][a-z_.]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     package, plotly = Path(__file__).parents[1], find_spec("plotly")  # importing plotly would take 0.1 s
@@ -134,6 +140,7 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
     environment.globals["asset"] = lambda name: Markup(loader.get_source(environment, name)[0])
+    environment.filters["prose"] = _prose
     environment.filters["plotly"] = lambda chart: Markup(
         to_json(browser.plotly(chart)).decode().replace("<", "\\u003c")
     )

@@ -23,6 +23,7 @@ POINTS_A_PIXEL = 0.75
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-.", "longdash": (0, (8, 3))}
 _SYMBOLS = {"dot": "o", "ring": "o", "square": "s", "cross": "X", "plus": "+", "triangle": "v", "stroke": "_"}
 _SIDES = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (0.9, 0.8), (-0.9, 0.8), (0.9, -0.8), (-0.9, -0.8)])
+_GAPS = range(0, 72, 9)  # in points, between a name and its node
 _SCALE = LinearSegmentedColormap.from_list("error", charts.SCALE)
 
 
@@ -65,7 +66,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def _arrange_names(axes: Axes, named: list[Points]) -> None:
-    """Each goes to the side of its point where it covers the least."""
+    """Each goes to the nearest place where it covers the least. A line leads to one that had to move away."""
     if not named:
         return
     figure = axes.get_figure(root=True)
@@ -81,14 +82,16 @@ def _arrange_names(axes: Axes, named: list[Points]) -> None:
             if not one.labels_inside:
                 names.append((name, centre, radius))
     for name, centre, radius in names:
-        half, (centres, halves) = (
-            np.divide(name.get_window_extent().size, 2 * scale),
-            np.swapaxes(taken, 0, 1),
-        )
-        offsets = _SIDES * (half + radius + 1)
+        half = np.divide(name.get_window_extent().size, 2 * scale)
+        centres, halves = np.swapaxes(taken, 0, 1)
+        offsets = np.concatenate([_SIDES * (half + radius + 1 + gap) for gap in _GAPS])
         covered = (half + halves - abs(centre + offsets[:, None] - centres)).clip(0).prod(axis=2).sum(axis=1)
-        name.set_position(offset := offsets[covered.argmin()])
+        name.set_position(offset := offsets[best := covered.argmin()])
         taken.append([centre + offset, half])
+        if best >= len(_SIDES):
+            line = {"arrowstyle": "-", "color": charts.GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0}
+            end = offset * (1 - 1 / max(abs(offset) / half))  # at the name's edge
+            axes.annotate("", name.xy, end, textcoords="offset points", arrowprops=line, in_layout=False)
 
 
 def _text(words: str) -> str:

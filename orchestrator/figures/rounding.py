@@ -9,7 +9,7 @@ from orchestrator.core.results import AlgorithmResult, RunResult
 from orchestrator.figures import names
 
 #: An error this small, beside the size of what is estimated, is rounding.
-EXACT = 1e-14
+EXACT = 1e-13
 
 
 def floor(metric: str, size: float = 1.0) -> float:

@@ -169,7 +169,7 @@ def _timeline(spells: list[Spell], end: int) -> Chart | None:
         colours=[_SPELLS[spell.kind][0] for spell in spells],
         hover=[f"{spell.words}: rounds {spell.first:,} to {spell.last:,}" for spell in spells],
     )
-    x, y = Axis("rounds", range=(0, max(end, 1))), charts.lanes(names.clipped(list(order), 32))
+    x, y = Axis("rounds", range=(0, max(end, 1))), charts.lanes(names.clipped(list(order), 36))
     return Chart("Timeline", [bars], x, y, height=64 + 26 * len(order), wide=True)
 
 

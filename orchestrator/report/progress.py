@@ -12,6 +12,7 @@ from orchestrator.report import faults
 _ERRORS = ("reference_gap", "msd_db", "mse_vm", "mse_va")
 _NOT_METRICS = ("trial", "round", "messages", "bytes", "joules", "alive")
 _FROM_CENTRAL = ("reference_gap", "disagreement")  # zero for a central algorithm, by definition
+_THEORY = "msd_theory_db"
 _MOST_MARKS = 8
 
 
@@ -26,7 +27,11 @@ def section(run: RunResult) -> page.Block:
     varying = [name for name in followed if _varies(run, name)]
     main = error_names(run) or varying[:2]
     errors = page.gallery(chart(run, name, cost) for name in main for cost in ("round", "bytes"))
-    others = {names.title(name): own for name in varying if name not in main and (own := chart(run, name))}
+    others = {
+        names.title(name): own
+        for name in varying
+        if name not in (*main, _THEORY) and (own := chart(run, name))
+    }
     if not (errors or others):
         return None
     help = "A dot marks the end of a run. Drag to zoom, and click a name to hide its curve."
@@ -80,10 +85,8 @@ def _levels(run: RunResult, metric: str, drawn: list[int]) -> list[Level]:
         is_level = metric not in _FROM_CENTRAL if is_central(one) else not one.bytes
         if at not in drawn and is_level and metric in one.metrics:
             levels.append(Level(one.label, one.metrics[metric], charts.colour(at)))
-        if metric == "msd_db" and "msd_theory_db" in one.metrics:
-            levels.append(
-                Level(f"{one.label}, theory", one.metrics["msd_theory_db"], charts.colour(at), "dot")
-            )
+        if metric == "msd_db" and _THEORY in one.metrics:
+            levels.append(Level(one.label, one.metrics[_THEORY], charts.colour(at), predicted=True))
     floors = [one.metrics["msd_central_db"] for one in run if "msd_central_db" in one.metrics]
     if metric == "msd_db" and floors and not any(map(is_central, run)):
         levels.append(Level("centralised", floors[0], charts.INK))

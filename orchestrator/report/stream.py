@@ -16,6 +16,13 @@ from orchestrator.figures.tables import listing
 from orchestrator.figures.through_time import Alerts
 
 _OPEN_CHARTS, _MOST_QUANTITIES, _MOST_SUSPECTS = 4, 24, 5
+_ALERTS = {
+    "anomaly": ("anomaly", "anomalies"),
+    "invalid": ("invalid reading", "invalid readings"),
+    "stuck": ("stuck sensor", "stuck sensors"),
+    "silent": ("silence", "silences"),
+    "suspect": ("suspect", "suspects"),
+}
 
 
 class Stream(msgspec.Struct):
@@ -56,7 +63,7 @@ def findings(run: RunResult) -> Iterator[Finding]:
             yield Finding(f"{words}, which misses the tolerance of {tolerance:g}.", "fair")
     alerts = one.tables.get("alerts", {})
     if kinds := Counter(alerts.get("kind", [])):
-        tally = names.listed([f"{count:,} {kind}" for kind, count in kinds.most_common()], 6)
+        tally = names.listed([names.counted(count, *_ALERTS[kind]) for kind, count in kinds.most_common()], 6)
         nodes = names.counted(len(set(alerts["node"])), "node")
         yield Finding(f"{nodes} raised {names.counted(kinds.total(), 'alert')}: {tally}.")
     else:

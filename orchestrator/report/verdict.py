@@ -83,7 +83,7 @@ def _results(run: RunResult, sound: list[AlgorithmResult]) -> Iterator[Finding]:
         )
     if exact[1:] and exact[0].bytes:
         others = [f"{one.label} ({round(one.bytes / exact[0].bytes, 1):,g}× the bytes)" for one in exact[1:]]
-        yield Finding(f"So {'do' if others[1:] else 'does'} {names.listed(others)}.")
+        yield Finding(f"{names.listed(others)} {'reach' if others[1:] else 'reaches'} it too.")
     inexact = [one for one in sound if not any(one is other for other in exact)]
     rest = [one for one in inexact if not is_central(one)] or ([] if exact else inexact)
     metric = next((name for name in _RANKING if any(name in one.metrics for one in rest)), None)

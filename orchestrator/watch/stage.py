@@ -22,7 +22,6 @@ from node_agent.runtime.timeline import Timeline
 from orchestrator.common.formatting import printable, size
 from orchestrator.core.experiment import Task
 from orchestrator.figures import charts, maps, names
-from orchestrator.network.graph import parts_of
 from orchestrator.problem import Score, ScoringInput
 from orchestrator.report.faults import Happening, with_joins
 
@@ -210,9 +209,8 @@ class Stage:
         if seen and (seen.group_of[alive] >= 0).all():
             part_of = seen.group_of
         else:
-            one, two = self._network.links.T
-            works = alive[one] & alive[two] & self._timeline.joined(one, two)
-            part_of = parts_of(one[works], two[works], len(alive))
+            links = self._network.links
+            part_of = maps.parts_among(links[self._timeline.joined(*links.T)], alive)
         return len(np.unique(part_of[alive])), maps.cut_off(part_of, alive)
 
     def _powers(self, seen: ScoringInput | None, score: Score | None) -> Floats:

@@ -127,14 +127,12 @@ class Story:
         if self._error:
             return f"Stopped by an error: {in_words(self._error)}"
         endings = [_ended(one) for run in self._closed for one in run]
-        sound = all(run.passed and all(one.status.sound for one in run) for run in self._closed)
-        return (
-            f"{'Finished' if sound else 'Ended badly'}: {names.listed(endings, 8)}."
-            if endings
-            else "Finished."
-        )
+        outcome = "Finished" if all(run.passed for run in self._closed) else "Ended badly"
+        return f"{outcome}: {names.listed(endings, 8)}." if endings else "Finished."
 
 
 def _ended(result: AlgorithmResult) -> str:
     words = f"{result.label} {_ENDINGS.get(result.status, result.status)}"
-    return f"{words} but failed a check" if result.status.sound and result.failures else words
+    if result.status.sound:
+        return f"{words} but failed a check" if result.failures else words
+    return words if result.failures else f"{words} as expected"

@@ -8,11 +8,11 @@ from orchestrator.core.results import RunResult
 from orchestrator.figures import charts, names, page, rounding
 from orchestrator.figures.charts import Axis, Chart, Points, Series
 from orchestrator.figures.choosing import Shown, estimates
-from orchestrator.figures.tables import TextTable
+from orchestrator.figures.tables import Cell, TextTable
 
 _MOST_DRAWN, _MOST_LISTED = 24, 8
-#: Nodes whose estimates differ by less than this share of their size agree.
-_AGREED = 1e-9
+#: Nodes whose estimates differ by less than this share of their size agree in every digit shown.
+_AGREED = 1e-7
 
 
 class VectorPicture(msgspec.Struct):
@@ -38,7 +38,7 @@ def section(run: RunResult) -> page.Block:
     ]
     if not shown:
         return None
-    note = "Each algorithm's row gives the middle of its live nodes' range, ± half that range."
+    note = "Where the live nodes differ, a cell gives the middle of their range, ± half that range."
     count = len(shown[0][1].columns)
     if count > _MOST_LISTED:
         note += f" The table has the first {_MOST_LISTED} of {count:,}, and summary.json all."
@@ -49,14 +49,22 @@ def section(run: RunResult) -> page.Block:
 
 
 def _table(shown: list[tuple[Shown, VectorPicture]]) -> TextTable:
-    def cell(low: float, high: float) -> str:
-        middle = number((low + high) / 2, 6)
-        return f"{middle} ± {number((high - low) / 2, 2)}" if high - low > _AGREED * abs(high) else middle
-
     first = shown[0][1]
-    rows = [[one.result.label, *map(cell, own.lowest[:_MOST_LISTED], own.highest)] for one, own in shown]
-    rows += [[name, *map(cell, values[:_MOST_LISTED], values)] for name, values in first.guides().items()]
+    rows: list[list[str | Cell]] = [
+        [Cell(one.result.label, swatch=one.colour), *map(_range, own.lowest[:_MOST_LISTED], own.highest)]
+        for one, own in shown
+    ]
+    rows += [[name, *map(_range, values[:_MOST_LISTED], values)] for name, values in first.guides().items()]
     return TextTable(["", *first.columns[:_MOST_LISTED]], rows)
+
+
+def _range(low: float, high: float) -> str:
+    """The middle has no more digits than the nodes agree on, and two beyond."""
+    middle, half = (low + high) / 2, (high - low) / 2
+    if not half > _AGREED * abs(high):
+        return number(middle, 6)
+    digits = np.floor(np.log10(max(abs(middle), half))) - np.floor(np.log10(half)) + 2
+    return f"{number(middle, min(int(digits), 6))} ± {number(half, 2)}"
 
 
 def _deviations(shown: list[tuple[Shown, VectorPicture]]) -> Chart | None:
@@ -70,7 +78,7 @@ def _deviations(shown: list[tuple[Shown, VectorPicture]]) -> Chart | None:
             np.array(values[:_MOST_DRAWN]) for values in (own.lowest, own.highest, own.guides()[guides[-1]])
         )
         strays |= bool(
-            np.abs([low - target, high - target]).max() > 100 * rounding.EXACT * np.abs(target).max()
+            np.abs([low - target, high - target]).max() > 10 * rounding.EXACT * np.abs(target).max()
         )
         lanes = np.arange(len(low)) + 0.7 * ((at + 0.5) / len(shown) - 0.5)
         middle, half = (low + high) / 2 - target, (high - low) / 2

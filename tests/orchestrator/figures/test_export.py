@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import orchestrator
-from orchestrator.figures import convergence, names, page
+from orchestrator.figures import convergence, names, page, paper
 from orchestrator.figures.charts import Axis, Band, Bars, Chart, Line, Points, Spans, Squares
 from orchestrator.figures.curves import Curve
 from orchestrator.figures.export import Figures
@@ -104,7 +104,7 @@ def test_notes_are_said_once():
     assert len(names.merged(notes)) == 3
 
 
-@pytest.mark.parametrize("least", [1e-2, 2e-14])
+@pytest.mark.parametrize("least", [1e-2, 2e-13])
 def test_rounding_noise_is_drawn_level_at_the_tick_called_exact(least):
     gaps = np.array([1, least, 9e-15, 2e-16, 0])
     track = convergence.Track("tree", 0, Curve(np.arange(5.0), gaps, gaps, gaps), None)
@@ -112,3 +112,17 @@ def test_rounding_noise_is_drawn_level_at_the_tick_called_exact(least):
     (foot, word), (lowest, _), *_ = chart.y.ticks
     assert (word, chart.series[-1].y.tolist()) == ("exact", [1, least, foot, foot, foot])
     assert foot < lowest <= least
+
+
+def test_names_in_a_tight_cluster_do_not_overlap_on_paper():
+    x, y = np.r_[np.random.default_rng(0).normal(50, 2, (10, 2)), [(0, 0), (100, 100)]].T
+    points = Points("", x, y, size=16, labels=[f"station-{number}" for number in range(12)])
+    figure = paper.draw(Chart("Map", [points]))
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts if text.get_text()]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 12
+
+
+def test_a_key_in_a_note_is_set_as_code_and_other_text_is_not():
+    html = page.render("blocks.html", blocks=[page.Bullets(["Raise `rounds`, not `<b>`."])])
+    assert "Raise <code>rounds</code>, not `&lt;b&gt;`." in html

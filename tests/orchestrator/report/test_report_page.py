@@ -51,7 +51,9 @@ def test_a_linear_run_with_trials_theory_energy_and_faults(show):
     assert page.inner_text(".headline") == "wild ended as diverged."
     assert "wild: status is diverged" in page.inner_text(".verdict")
     assert drawn["atc-lms"]["y"][-1] == pytest.approx(atc.metrics["msd_db"])
-    assert drawn["atc-lms, theory"]["y"] == [atc.metrics["msd_theory_db"]] * 2
+    traces = chart(page, "MSD against rounds").locator(".chart").evaluate("chart => chart.data")
+    dotted = {one["name"]: one["y"] for one in traces if one.get("line", {}).get("dash") == "dot"}
+    assert (dotted["atc-lms"], "theory" in drawn) == ([atc.metrics["msd_theory_db"]] * 2, True)
     assert drawn["central-ls"]["y"] == [result["central-ls"].metrics["msd_db"]] * 2
     assert lines(page, "MSD against bytes")["atc-lms"]["x"][-1] == pytest.approx(atc.bytes)
     assert lines(page, "MSD against energy")["atc-lms"]["x"][-1] == pytest.approx(atc.joules)
