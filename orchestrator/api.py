@@ -4,6 +4,7 @@ import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,11 +31,10 @@ from orchestrator.scenario import in_memory, loading
 from orchestrator.scenario.in_memory import AlgorithmChoice, Inputs
 
 if TYPE_CHECKING:
-    import networkx
     import pandas
 
     from orchestrator.figures.export import Figures
-    from orchestrator.scenario.in_memory import Data
+    from orchestrator.scenario.in_memory import Data, NetworkChoice
 
 
 class Run(RunResult, kw_only=True):
@@ -63,7 +63,7 @@ def run(
     on: str = "sim",
     *,
     data: "Data | None" = None,
-    network: "networkx.Graph | None" = None,
+    network: "NetworkChoice | None" = None,
     algorithms: Sequence[AlgorithmChoice] | None = None,
     overrides: Mapping[str, object] = {},
     out: str | Path | None = None,
@@ -75,8 +75,8 @@ def run(
 ) -> Run:
     """Run a TOML file, a bundled scenario or a dict, and return each algorithm's result.
 
-    `data` (a DataFrame, or arrays by node), `network` (a networkx graph) and `algorithms` (objects, names or
-    tables) take the place of the scenario's own.
+    `data` (a DataFrame, or arrays by node), `network` (a networkx graph, a kind or a table) and `algorithms`
+    (objects, names or tables) take the place of the scenario's own.
 
     `overrides` are by dotted key, as with `--set`. Nothing is written unless `out` names a folder, and
     earlier results there are replaced only with `force`. Bad input raises `InputError`. After Ctrl-C
@@ -95,12 +95,13 @@ def run(
             raise InputError(f"agents need the code as a file, but {inputs.unwritten}")
         runner = runners.find(on)(Experiment(loaded, simulated=on == "sim"), options)
         if out is None:
-            return run_experiment(runner, on, listener)
+            return run_experiment(runner, on, listener, inputs.notes)
         with output_folder.reserved(Path(out), force, storage.written_in_format_1, loaded.files()) as folder:
             folder.refuse_to_replace(
                 storage.patterns([entry.label for entry in loaded.entries]) + inputs.patterns()
             )
-            return run_experiment(runner, on, listener, lambda result: _save(result, loaded, inputs, folder))
+            save = partial(_save, scenario=loaded, inputs=inputs, folder=folder)
+            return run_experiment(runner, on, listener, inputs.notes, save)
 
 
 @contextmanager
@@ -150,11 +151,16 @@ def write_report(result: RunResult, path: Path) -> Path:
 
 
 def run_experiment(
-    runner: Runner, on: str, listener: Listener, save: Callable[[Run], None] = lambda result: None
+    runner: Runner,
+    on: str,
+    listener: Listener,
+    notes: Sequence[str] = (),
+    save: Callable[[Run], None] = lambda result: None,
 ) -> Run:
     """Whatever ends it, the trials that had finished are kept."""
     scenario = runner.experiment.scenario
     result = _empty_result(runner.experiment, on)
+    result.notes += notes
     trials: dict[str, list[AlgorithmResult]] = {entry.label: [] for entry in scenario.entries}
     listener.run_started(result)
     try:

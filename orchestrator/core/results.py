@@ -130,7 +130,11 @@ class RunResult(msgspec.Struct, kw_only=True):
         return len(self.results)
 
     def __getitem__(self, key: int | str) -> AlgorithmResult:
-        return self.results[key] if isinstance(key, int) else {one.label: one for one in self.results}[key]
+        if not isinstance(key, str):
+            return self.results[key]
+        if key not in (labelled := {one.label: one for one in self.results}):
+            raise KeyError(f"no algorithm is labelled {key!r}; {suggest(key, labelled)}")
+        return labelled[key]
 
     def __repr__(self) -> str:
         return f"<{self.name} on {self.on}, {self.nodes} nodes: {self.results}>"

@@ -35,13 +35,15 @@ def table_of(data: object, columns: Sequence[str] = ()) -> tuple[Columns, dict[s
     `columns` names the columns of arrays. A DataFrame's own keys, such as `node_column`, are the caller's.
     """
     keys: dict[str, str | list[str]] = {}
-    if isinstance(data, Mapping) and data:
-        table, numbers = _by_node(data, columns)
-        keys = {"node_column": table[-1][0], "columns": list(columns) or numbers}
-    elif _is_frame(data):
+    if isinstance(data, Mapping):
+        table, names = _by_node(data, list(columns))
+        keys = {"node_column": table[-1][0], "columns": names}
+    elif is_frame(data):
         table = columns_of(data)
     else:
-        raise InputError(f"data: give a DataFrame, or a mapping from nodes to arrays, not {data!r:.40}")
+        raise InputError(
+            f"data: expected a DataFrame, or a dict of each node's rows, got {type(data).__name__}"
+        )
     return [(name, _as_saved(column)) for name, column in table], keys
 
 
@@ -108,7 +110,7 @@ def _column_of(series: "pd.Series") -> Column:
     return Labels(codes % max(len(cells), 1), cells)
 
 
-def _is_frame(data: object) -> bool:
+def is_frame(data: object) -> bool:
     return hasattr(data, "select_dtypes")
 
 
@@ -120,24 +122,21 @@ def _with_index(frame: "pd.DataFrame") -> "pd.DataFrame":
     return frame.reset_index(levels) if levels else frame
 
 
-def _by_node(data: Mapping[object, object], names: Sequence[str]) -> tuple[Columns, list[str]]:
-    """The nodes' tables as one, with their ids as its last column; and the names of its numbers.
+def _by_node(data: Mapping[object, object], names: list[str]) -> tuple[Columns, list[str]]:
+    """The nodes' tables as one, with their ids as its last column; and `names`, or made-up ones for arrays.
 
     A node with no rows gets one of NaN, which keeps it as a relay.
     """
-    if any(map(_is_frame, data.values())):
+    if any(map(is_frame, data.values())):
         import pandas as pd
 
         parts = [_with_index(pd.DataFrame(rows)) for rows in data.values()]
         frame = pd.concat([part if len(part) else part.reindex([0]) for part in parts], ignore_index=True)
-        table, names = (
-            columns_of(frame),
-            [str(name) for name, kind in frame.dtypes.items() if kind.kind in "fiu"],
-        )
+        table = columns_of(frame)
     else:
         parts = _arrays(data)
         width = parts[0].shape[1]
-        names = list(names) or [f"x{index + 1}" for index in range(width)]
+        names = names or [f"x{index + 1}" for index in range(width)]
         if len(names) != width:
             raise InputError(f"data: the arrays have {width} columns, but the scenario names {len(names)}")
         table = list(zip(names, np.concatenate([part.T for part in parts], axis=1), strict=True))
@@ -146,6 +145,8 @@ def _by_node(data: Mapping[object, object], names: Sequence[str]) -> tuple[Colum
         node_column += "_id"
     if len(set(ids)) < len(ids):
         raise InputError("data: two nodes have the same id when written as text")
+    if not all(map(str.strip, ids)):
+        raise InputError("data: a node's id is blank")
     owners = np.arange(len(ids), dtype=np.int32).repeat([len(part) or 1 for part in parts])
     return [*table, (node_column, Labels(owners, ids))], names
 
@@ -163,7 +164,9 @@ def _arrays(data: Mapping[object, object]) -> list[Floats]:
             raise InputError(f"data[{node!r}]: has {array.ndim} dimensions; give (rows, columns)")
         arrays[node] = array if array.ndim == 2 else array.reshape(-1, 1)
     widths = {array.shape[1]: node for node, array in arrays.items() if array.size}
-    if len(widths) != 1:
-        found = ", ".join(f"{width} at node {node!r}" for width, node in widths.items()) or "none"
+    if not widths:
+        raise InputError("data: no node has any rows")
+    if len(widths) > 1:
+        found = ", ".join(f"{width} at node {node!r}" for width, node in widths.items())
         raise InputError(f"data: the nodes need the same number of columns, and have {found}")
     return [array if array.size else np.full((1, *widths), np.nan) for array in arrays.values()]

@@ -1,7 +1,7 @@
 """What the scikit-learn estimators share: sorting rows to nodes, one run, and its costs."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError, RunError
 from node_agent.status import Status
 from orchestrator import api
+from orchestrator.common.limits import MAX_NODES
 from orchestrator.core.observer import Listener
 from orchestrator.core.results import AlgorithmResult
 from orchestrator.scenario.in_memory import AlgorithmChoice
@@ -51,24 +52,28 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
         columns = [f"x{index + 1}" for index in range(rows.shape[1])]
         # Any finite number is a reading here, as it is to scikit-learn.
         problem = {"columns": columns, "valid": {"*": (-1e308, 1e308)}, **problem}
-        network = {"kind": self.network} if isinstance(self.network, str) else self.network
         scenario = {
             "seed": int(check_random_state(self.random_state).randint(2**31)),
             "problem": problem,
-            "network": {} if network is None else network,
             "faults": self.faults or {},
         }
         data = self._by_node(rows, nodes)
-        run = api.run(scenario, self.on, data=data, algorithms=[self.algorithm], listener=_AnswerOnly())
+        run = api.run(
+            scenario,
+            self.on,
+            data=data,
+            network=self.network,
+            algorithms=[self.algorithm],
+            listener=_AnswerOnly(),
+        )
         result = run[0]
         if run.interrupted:
             raise KeyboardInterrupt
         if not result.estimate or result.status in (Status.DIVERGED, Status.FAILED):
             raise RunError(f"{result.label} ended as {result.status}. {' '.join(result.notes)}")
         if result.status in (Status.BUDGET, Status.STALLED) or result.parts > 1 or result.uncovered:
-            said = (
-                f"{result.label} ended as {result.status}, in {result.parts} parts. {' '.join(result.notes)}"
-            )
+            split = f" The network is in {result.parts} parts." if result.parts > 1 else ""
+            said = f"{result.label} ended as {result.status}.{split} {' '.join(result.notes)}"
             warnings.warn(said, ConvergenceWarning, stacklevel=3)
         return result
 
@@ -80,19 +85,36 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
         self.collect_bytes_ = results[0].collect_bytes
 
     def _by_node(self, rows: Floats, nodes: ArrayLike | None) -> dict[str, Floats]:
-        """Without `nodes`, the rows are shared out in equal runs, over the graph's nodes if there is one."""
+        """Without `nodes`, the rows are shared out in equal runs, over as many nodes as the network has."""
         if nodes is None:
-            ids = getattr(self.network, "nodes", range(min(DEFAULT_NODES, len(rows))))
+            ids = getattr(self.network, "nodes", None) or range(self._default_size(len(rows)))
             return dict(zip(map(str, ids), np.array_split(rows, len(ids)), strict=True))
-        owners = np.asarray(nodes)
-        if owners.shape != rows.shape[:1]:
-            raise InputError(
-                f"nodes: expected one id for each of {len(rows):,} rows, got shape {owners.shape}"
-            )
-        if (owners != owners).any() or (owners.dtype == object and any(owner is None for owner in owners)):
-            raise InputError("nodes: some rows have no id")
-        owners = owners.astype(str) if owners.dtype == object else owners
+        owners = _ids_of(nodes, len(rows))
         names, counts = np.unique(owners, return_counts=True)
         places = names.searchsorted(owners).astype(np.min_scalar_type(len(names)))  # sorted in linear time
         parts = np.split(rows.take(np.argsort(places, kind="stable"), axis=0), np.cumsum(counts)[:-1])
         return dict(zip(map(str, names.tolist()), parts, strict=True))
+
+    def _default_size(self, rows: int) -> int:
+        asked = self.network.get("nodes") if isinstance(self.network, Mapping) else None
+        return asked if isinstance(asked, int) and 0 < asked <= MAX_NODES else min(DEFAULT_NODES, rows)
+
+
+def _ids_of(nodes: ArrayLike, rows: int) -> np.ndarray:
+    """Numbers or text. An id may be a tuple, as those of networkx's lattices are."""
+    ids = (
+        np.fromiter(nodes, object)
+        if isinstance(nodes, list) and nodes and type(nodes[0]) is tuple
+        else np.asarray(nodes)
+    )
+    if ids.shape != (rows,):
+        raise InputError(f"nodes: expected one id for each of {rows:,} rows, got shape {ids.shape}")
+    if ids.dtype == object:
+        import pandas
+
+        lacking, ids = pandas.isna(ids), np.array(list(map(str, ids)))
+    else:
+        lacking = ids != ids
+    if lacking.any():
+        raise InputError("nodes: some rows have no id")
+    return ids

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
-import numpy as np
 
 from node_agent import registry
 from node_agent.algorithm import Algorithm
@@ -35,6 +34,8 @@ if TYPE_CHECKING:
 
     #: A table, each node's rows, or a file.
     Data: TypeAlias = pandas.DataFrame | Mapping[Hashable, ArrayLike] | str | Path
+    #: A graph, a kind of network, or a `[network]` table.
+    NetworkChoice: TypeAlias = networkx.Graph | str | Mapping[str, object]
 
 #: Where the inputs go in a results folder, and their names there.
 FOLDER = "inputs"
@@ -51,6 +52,7 @@ class Inputs:
     folder: Path
     classes: list[type] = field(default_factory=list)  # the user's own algorithms and problem
     own_tables: list[Plain] = field(default_factory=list)  # the tables that name those
+    notes: list[str] = field(default_factory=list)  # for the result
     unwritten: str = ""  # why they could not be written as a plug-in
 
     def new_file(self, name: str | Path) -> Path:
@@ -105,7 +107,8 @@ def written(
                     stack.enter_context(memory.holding(columns, inputs.folder / DATA))
                 else:
                     memory.save(columns, inputs.new_file(DATA))
-            _take_network(inputs, network)
+            if network is not None or "network" in table:
+                _take_network(inputs, network)
             _take_algorithms(inputs, table.get("algorithms") if algorithms is None else algorithms)
             yield inputs
         except InputError as error:
@@ -132,15 +135,21 @@ def _take_problem(inputs: Inputs, data: object) -> "Columns | None":
     data = problem.get("data") if data is None else data
     if data is None or isinstance(data, str | Path):
         return None
-    return _take_data(problem, data, str(inputs.folder / DATA))
+    from orchestrator.scenario import held_data
+
+    columns, inputs.notes = held_data.take(problem, data, str(inputs.folder / DATA))
+    return columns
 
 
 def _take_network(inputs: Inputs, network: object) -> None:
-    table = inputs.table
-    if network is None and not isinstance(table.get("network", {}), Mapping):
-        network = table.pop("network")
-    if network is not None:
-        table["network"] = _with_graph(table.get("network", {}), network, inputs)
+    given = inputs.table.get("network", {})
+    network = given if network is None else network
+    if isinstance(network, str):
+        inputs.table["network"] = {"kind": network}
+    elif isinstance(network, Mapping):
+        inputs.table["network"] = dict(network)
+    else:
+        inputs.table["network"] = _with_graph(given, network, inputs)
 
 
 def _take_algorithms(inputs: Inputs, algorithms: object) -> None:
@@ -152,51 +161,10 @@ def _take_algorithms(inputs: Inputs, algorithms: object) -> None:
         _write_code(inputs)
 
 
-def _take_data(problem: Plain, data: "Data", path: str) -> "Columns":
-    from orchestrator.data.memory import table_of
-
-    if str(problem.get("kind")).lower() == "grid":
-        problem.pop("data", None)
-        problem["measurements"] = path
-        return table_of(data)[0]
-    target = [problem["target"]] if problem.get("target") else []
-    names = [*problem.get("columns", ()), *target] if problem.get("columns") else []
-    if (
-        target
-        and not names
-        and isinstance(data, Mapping)
-        and not any(hasattr(rows, "columns") for rows in data.values())
-    ):  # the target is each array's last column
-        width = max(np.shape(rows)[-1] for rows in data.values())
-        names = [*(f"x{index}" for index in range(1, width)), *target]
-    columns, keys = table_of(data, names)
-    problem |= {"data": path, **keys}
-    if hasattr(data, "select_dtypes") and not problem.get("wide"):
-        problem |= _frame_keys(problem, data)
-    if target and not isinstance(problem.get("columns"), str):
-        problem["columns"] = [name for name in problem.get("columns", ()) if name not in target]
-    return columns
-
-
-def _frame_keys(problem: Plain, frame: "pandas.DataFrame") -> Plain:
-    """By default the nodes are in the column `node`, and every other column of numbers is a reading."""
-    node_column = problem.get("node_column", "node")
-    if "node_column" not in problem and node_column not in (*frame.columns, *frame.index.names):
-        raise InputError(
-            "problem.node_column: missing; name the DataFrame's column that says whose each row is"
-        )
-    if problem.get("columns") or problem.get("pivot"):
-        return {"node_column": node_column}
-    times = problem.get("time_column", ())
-    taken = {node_column, *([times] if isinstance(times, str) else times), *problem.get("where", ())}
-    columns = [str(name) for name in frame.select_dtypes("number") if name not in taken]
-    return {"node_column": node_column, "columns": columns}
-
-
 def _with_graph(network: object, graph: "networkx.Graph", inputs: Inputs) -> Plain:
     """A row from each node to itself keeps the nodes' order, and those with no link."""
     if not hasattr(graph, "is_directed"):
-        raise InputError(f"network: expected a networkx graph, got {type(graph).__name__}")
+        raise InputError(f"network: expected a networkx graph, a kind or a table, got {type(graph).__name__}")
     if len({str(node) for node in graph}) < len(graph):
         raise InputError("network: two nodes have the same id when written as text")
     rows = [(node, node, 1) for node in graph] + list(graph.edges(data="delivery", default=1))

@@ -24,9 +24,7 @@ from orchestrator.studies.thesis.trial_results import QUICK, Scale
 from orchestrator.studies.workers import Progress
 
 if TYPE_CHECKING:
-    import networkx
-
-    from orchestrator.scenario.in_memory import Data
+    from orchestrator.scenario.in_memory import Data, NetworkChoice
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def study(
     source: Source,
     *,
     data: "Data | None" = None,
-    network: "networkx.Graph | None" = None,
+    network: "NetworkChoice | None" = None,
     algorithms: Sequence[AlgorithmChoice] | None = None,
     sweep: Mapping[str, object] = {},
     trials: int | None = None,

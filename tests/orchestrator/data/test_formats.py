@@ -99,7 +99,7 @@ def test_what_networkx_writes(tmp_path, delimiter):
 def in_memory(data, tmp_path, **keys):
     """Data that are held read as they do once saved."""
     (table, own_keys), path = memory.table_of(data), tmp_path / "kept.npz"
-    spec = TableSpec(data=str(path), **keys | own_keys)
+    spec = TableSpec(data=str(path), **own_keys | keys)
     with memory.holding(table, path):
         held = load_readings(spec, Path())
     memory.save(table, path)
@@ -140,7 +140,7 @@ def test_a_frame_with_the_usual_types(tmp_path):
 
 def test_frames_by_node_are_matched_by_name(tmp_path):
     data = {"a": pd.DataFrame({"t": [1], "u": [2]}), "b": pd.DataFrame({"u": [4], "t": [3]})}
-    assert by_node(in_memory(data, tmp_path)) == {"a": [[1, 2]], "b": [[3, 4]]}
+    assert by_node(in_memory(data, tmp_path, columns=("t", "u"))) == {"a": [[1, 2]], "b": [[3, 4]]}
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_frames_by_node_are_matched_by_name(tmp_path):
         ({"North": [1], "north": [2]}, "one node or two"),
         ({"a": [[1, 2]], "b": [[1]]}, "2 at node 'a', 1 at node 'b'"),
         ({"a": ["x"]}, "is not an array of numbers"),
-        ([1, 2], "give a DataFrame, or a mapping"),
+        ([1, 2], "expected a DataFrame, or a dict"),
     ],
 )
 def test_data_in_memory_get_the_same_checks(data, message, tmp_path):

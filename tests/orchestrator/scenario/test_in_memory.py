@@ -87,6 +87,27 @@ def test_a_graph_gives_its_links_places_and_deliveries():
     assert run[0].collect_bytes == 4 * (2 + 4 + 1)
 
 
+def test_a_frame_s_readings_are_its_numbers_and_the_rest_is_named():
+    frame = FRAME.rename(columns={"node": "Node"})
+    frame = frame.assign(u=np.array([1, 2, 3, 6], object), wait=pd.to_timedelta(range(4), "s"))
+    run = consensor.run(AVERAGE, data=frame, network="ring")
+    assert run[0].estimate["mean"] == pytest.approx([FRAME.t.mean(), 3])
+    assert run.notes == ["These columns do not hold numbers, so they were left out: 'note', 'wait'."]
+
+
+def test_a_group_s_own_number_is_no_reading():
+    groups = FRAME.assign(node=[1, 2, 1, 3]).rename_axis("row").groupby("node")
+    for data in (groups, dict(list(groups))):
+        assert consensor.run(AVERAGE, data=data)[0].estimate["mean"] == pytest.approx([FRAME.t.mean()])
+
+
+def test_dummies_are_regressors_and_columns_may_be_numbered():
+    x, dummy = np.arange(12.0), np.arange(12) % 3 == 0
+    frame = pd.DataFrame({0: x, 1: dummy, 2: 2 * x + 5 * dummy, 3: np.arange(12) % 4})
+    run = consensor.run({"problem": {"kind": "linear", "target": 2, "node_column": 3}}, data=frame)
+    assert run[0].estimate["coefficients"] == pytest.approx([2, 5])
+
+
 def test_a_graph_keeps_its_order_and_its_lone_nodes():
     graph = nx.grid_2d_graph(2, 3)
     graph.add_node("alone")
@@ -141,6 +162,9 @@ def test_a_class_that_cannot_be_written_runs_in_the_simulator_alone(tmp_path):
     [
         ({"data": FRAME.drop(columns="node")}, "problem.node_column: missing"),
         ({"data": FRAME.assign(t=[1, 2, 3, -9999])}, r"data\b.*-9999"),
+        ({"data": {"a": [1.0], " ": [2.0]}}, "id is blank"),
+        ({"data": {}}, "no node has any rows"),
+        ({"data": np.ones((4, 2))}, "dict of each node's rows, got ndarray"),
         ({"network": [(0, 1)]}, "expected a networkx graph"),
         ({"network": nx.Graph([(0, 1, {"delivery": 7})])}, r"network\b.*not from 0 to 1"),
         ({"algorithms": [Mine(share="half")]}, "share: expected a number"),

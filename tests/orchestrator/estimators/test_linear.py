@@ -1,0 +1,20 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_regression
+from sklearn.linear_model import LinearRegression
+
+from consensor import DistributedLinearRegression, InputError
+
+
+def test_a_regression_s_nodes_may_be_tuples_or_follow_the_network_but_are_never_blank():
+    X, y = make_regression(60, 2, noise=1, random_state=0)
+    lattice, exact = nx.grid_2d_graph(2, 2), LinearRegression().fit(X, y).coef_
+    fit = DistributedLinearRegression(network=lattice).fit(X, y, nodes=list(lattice) * 15)
+    np.testing.assert_allclose(fit.coef_, exact)
+    fit = DistributedLinearRegression(network={"kind": "ring", "nodes": 12}).fit(X, y)
+    np.testing.assert_allclose(fit.coef_, exact)
+    for lacking in ("", None):
+        with pytest.raises(InputError, match=r"no id|id is blank"):
+            DistributedLinearRegression().fit(X, y, nodes=pd.array(["a", lacking] * 30, dtype="string"))
