@@ -81,10 +81,12 @@ class Inputs:
 
 def with_problem_table(table: Mapping[str, object]) -> Mapping[str, object]:
     """A `CustomProblem` becomes a table, whose `file` is its class until that is written."""
-    if not isinstance(problem := table.get("problem"), CustomProblem):
+    problem = table.get("problem")
+    kind = problem if isinstance(problem, type) else type(problem)
+    if not issubclass(kind, CustomProblem):
         return table
-    keys = {"kind": _name_of(type(problem)), "file": type(problem), **msgspec.to_builtins(problem)}
-    return {**table, "problem": keys}
+    parameters = {} if problem is kind else msgspec.to_builtins(problem)
+    return {**table, "problem": {"kind": _name_of(kind), "file": kind, **parameters}}
 
 
 @contextmanager

@@ -112,6 +112,8 @@ def read(source: Source, known: Mapping[str, Path] | None = None, noun: str = "s
     """`known` are the bundled names."""
     if isinstance(source, Mapping):
         return Document(source, noun, noun, Path.cwd())
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"{noun}: expected a path, a bundled name or a dict, got {type(source).__name__}")
     path = locate(source, bundled() if known is None else known)
     return Document(read_toml(path), path.stem, str(source), path.parent.resolve(), path)
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.custom_problem import CustomProblem, SumOfCosts, named_parts
-from node_agent.errors import RunError
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput
 from orchestrator.problems.vectors import scoring as vectors
+
+#: Of the check of a gradient: its step, and the share of a loss that may be rounding in single precision.
+_STEP, _ROUNDING = 1e-4, 1e-6
 
 
 class CustomScorer(Scorer):
@@ -21,10 +23,6 @@ class CustomScorer(Scorer):
 
     def score(self, seen: ScoringInput) -> Score:
         estimates, references = vectors.estimates_of(seen), self._references(seen)
-        if estimates.shape[1] != references.shape[1]:
-            raise RunError(
-                f"An estimate has {estimates.shape[1]} values, and the reference {references.shape[1]}."
-            )
         errors = estimates - references
         gaps = vectors.largest_of_rows(errors)
         metrics = {
@@ -48,6 +46,8 @@ class CustomScorer(Scorer):
             evaluation.metrics["loss"] = float(
                 sum(self._own.loss(estimate, self._data[node]) for node in members)
             )
+            holder = max(members, key=lambda node: np.size(self._data[node].get("rows", ())))
+            evaluation.notes += _check_gradient(self._own, reference, self._data[holder])
         return evaluation
 
     def _own_metrics(self, seen: ScoringInput, estimates: Floats, references: Floats) -> Metrics:
@@ -66,3 +66,25 @@ class CustomScorer(Scorer):
         columns, apart = self._data[0]["columns"], self._own.part_names()[1:]
         size -= len(apart)
         return [*(columns if len(columns) == size else vectors.numbered_columns(size)), *apart]
+
+
+@np.errstate(all="ignore")
+def _check_gradient(cost: SumOfCosts, point: Floats, data: Plain) -> list[str]:
+    """The reference trusts the gradient, so a slip in it would otherwise show no gap.
+
+    Along the gradient, its length must lie between the loss's slopes on either side, even at a kink.
+    """
+    gradient = np.asarray(cost.gradient(point, data), float)
+    length, step = float(np.linalg.norm(gradient)), _STEP * max(float(np.abs(point).max()), 1.0)
+    if not 0 < length < np.inf:
+        return []
+    losses = np.array(
+        [cost.loss(point + side * step / length * gradient, data) for side in (-1, 0, 1)], float
+    )
+    slopes, slack = np.diff(losses.ravel()) / step, length / 100 + _ROUNDING * np.abs(losses).max() / step
+    if length < slopes.min() - slack or length > slopes.max() + slack:
+        return [
+            f"`gradient` is not the derivative of `loss`: at one node it gives a slope of {length:.3g}, "
+            f"where the loss has {slopes.mean():.3g}. The answer may not be the minimum."
+        ]
+    return []

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from node_agent.arrays import Floats, Ints, Plain
-from node_agent.errors import InputError
+from node_agent.errors import InputError, RunError
 from orchestrator.data.spec import Readings, TableSpec
 from orchestrator.problem import ScoringInput, decibels
 
@@ -110,4 +110,7 @@ class GroupAnswers:
         if seen.group_of is not self._group_of and not np.array_equal(seen.group_of, self._group_of):
             self._group_of = seen.group_of
             self._answers = np.array([self._answer_of(group) for group in seen.groups])
+        width, expected = len(seen.snapshot.estimates[seen.rows[0]]), self._answers.shape[1]
+        if width != expected:
+            raise RunError(f"An estimate has {width} values, and the reference {expected}.")
         return self._answers if len(self._answers) == 1 else self._answers[seen.group_of[seen.rows]]

@@ -242,3 +242,25 @@ def test_modules_that_a_notebook_has_imported_already_go_with_its_code(tmp_path,
     assert names == {"own_problem.py", "own_tools.py", "own_constants.py"}
     shutil.rmtree(work)
     assert consensor.run(tmp_path / "out/scenario.toml")[0].estimate["solution"] == pytest.approx([4])
+
+
+def test_a_gradient_that_is_not_the_loss_s_is_named():
+    class Slip(Centre, frozen=True):
+        name = "slip"
+
+        def gradient(self, x, data):
+            return super().gradient(x, data) / len(data["rows"])
+
+    assert consensor.run({"problem": Centre}, data=FRAME)[0].notes == []
+    assert "is not the derivative of `loss`" in consensor.run({"problem": Slip}, data=FRAME)[0].notes[0]
+
+
+def test_an_estimate_that_is_too_short_is_not_broadcast():
+    class Short(Mine, frozen=True):
+        name = "short"
+
+        def report(self, local, state):
+            return Report(state[:1])
+
+    result = consensor.run({**AVERAGE, "rounds": 2}, data=FRAME.assign(u=1.0), algorithms=[Short])[0]
+    assert (result.status, "has 1 values, and the reference 2" in result.notes[0]) == ("failed", True)
