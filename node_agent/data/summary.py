@@ -11,6 +11,7 @@ from node_agent.arrays import Floats
 _COUNTS = msgspec.msgpack.Decoder(tuple[int, int, int, int, bytes])
 #: `slack` travels as a whole number of these steps of its logarithm.
 SLACK_STEP = 0.04
+SMALLEST_SLACK = math.exp(-63 * SLACK_STEP)
 
 
 class Summary(msgspec.Struct):

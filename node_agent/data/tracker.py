@@ -55,6 +55,7 @@ class Tracker(msgspec.Struct):
     shelf_life: float = math.inf  # how long the window's exact answer stays within the tolerance of itself
     # Since then.
     look_within: int = ALWAYS  # changes, where the estimate forgets sooner than the window does
+    most_influence: float = MOST_INFLUENCE
     look_after: int = 0  # in the window's changes
     pause_until: int = 0  # in the node's readings
     exceeded: bool = False
@@ -113,7 +114,7 @@ class Tracker(msgspec.Struct):
         share = (own.rows + network.rows / max(network.nodes, 1)) / 2
         room = network.slack * tolerance * share - np.abs(change).max()
         self.look_after = (
-            window.changes + max(int(min(room / MOST_INFLUENCE, own.rows / 4, self.look_within)), 1)
+            window.changes + max(int(min(room / self.most_influence, own.rows / 4, self.look_within)), 1)
             if room > 0
             else 0
         )

@@ -97,7 +97,6 @@ def test_a_fleet_follows_a_smooth_mixture_through_a_restart(tmp_path):
         fleet.kill("1")
         fleet.start("1")
         feed(fleet, 100, draw)
-        assert all(loop.sensor.feed.tracker.forecast for loop in fleet.loops.values())
         settled(fleet, "means")
         times, rooms, values = np.transpose(log)
         current = [one for one in fleet.estimates() if one["status"] == "current"]

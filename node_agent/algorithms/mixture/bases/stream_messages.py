@@ -32,11 +32,12 @@ class Arrivals(msgspec.Struct, array_like=True):
     noise: bytes  # singles: `noise_in`, then the nodes' gaps between readings times their rows
 
 
-class RefitEnd(msgspec.Struct, array_like=True):
+class RefitEnd(msgspec.Struct, array_like=True, omit_defaults=True):
     summary: bytes
     exact: bool
     pause: int
     horizon: float  # of the first course; 0 if readings are not to be forecast
+    stamina: float = 0.0  # see `Refit.stamina`
 
     def before(self, final: Payload) -> Payload:
         own = msgspec.msgpack.encode(self)

@@ -4,8 +4,11 @@ In a first wave each node freezes its window, and the fit goes on from the last 
 readings come it stops at a share of the stream's tolerance; once they have stopped, it searches again and
 goes to the fixed point. The first wave's answers carry an `Arrivals`, and the final broadcast a `RefitEnd`.
 
-If a refit finds the readings smooth, the next refreshes take one wave each (see `stream_forecast`), until the
-root calls for a refit again. The answers to that call stand for a first wave's.
+If a refit in a replay finds the readings smooth, the next refreshes take one wave each (see
+`stream_forecast`), until the root calls for a refit again. The answers to that call stand for a first wave's.
+
+A device that publishes `current` has made a promise, which no forecast can keep. So a fleet always refits,
+and does so sooner where EM is slow, since there a small pull moves the fixed point far, or makes it jump.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,15 +26,17 @@ from node_agent.cooperation.tree import Payload
 from node_agent.data.feed import Feed, feed_of
 from node_agent.data.forecast import Forecast
 from node_agent.data.plan import StreamPlan
-from node_agent.data.summary import Summary
+from node_agent.data.summary import SMALLEST_SLACK, Summary
 from node_agent.network.topology import View
 
-#: A refit stops within this share of the tolerance.
-PRECISION = 0.3
+#: A refit stops within this share of the tolerance: in a replay, and on devices.
+PRECISION, DEVICE_PRECISION = 0.3, 0.1
 #: Or within this, while refits are spaced and precision would be wasted.
 ROUGH = 0.2
 #: One EM step understates how far the fixed point has moved, so a node's slack may fall below 1.
 LEAST_SLACK = 0.3
+#: On devices it is at most this many times the share of the error that one EM step removes.
+SLACK_PER_PACE = 5.0
 
 
 class StreamData(TreeData):
@@ -61,7 +66,9 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
     def stop_at(self, local: TreeData, memory: FitMemory) -> float:
         if memory.stream is None or memory.stream.exact:
             return self.tolerance
-        return max(PRECISION * _plan(local).tolerance, ROUGH if memory.stream.spaced else self.tolerance)
+        plan = _plan(local)
+        share = PRECISION if plan.replay else DEVICE_PRECISION
+        return max(share * plan.tolerance, ROUGH if memory.stream.spaced else self.tolerance)
 
     def convergecast(
         self,
@@ -149,10 +156,14 @@ class TreeStream(TreeFit, frozen=True, kw_only=True):
             whiteners = parameters[:, :-3]
         if isinstance(local, StreamData) and (feed := local.feed):
             local.freeze(local.tables[0])  # between refits a device holds only the rows
-            feed.hear(summary, parameters, self.influence, whiteners)
             tracker = feed.tracker
+            elapsed = tracker.told_at - tracker.since
+            feed.hear(summary, parameters, self.influence, whiteners)
             tracker.exact, tracker.pause_until = end.exact, tracker.told_readings + end.pause
             tracker.forecast = Forecast(end.horizon) if end.horizon else None
+            if not feed.plan.replay:
+                tracker.most_influence = streaming.MOST_INFLUENCE
+                tracker.shelf_life = min(tracker.shelf_life, end.stamina * elapsed)
 
 
 def _leave_course(memory: FitMemory, feed: Feed) -> None:
@@ -183,16 +194,21 @@ def _begin(local: TreeData, memory: FitMemory, total: Payload) -> Payload:
 
 def _end(local: TreeData, memory: FitMemory, refit: streaming.Refit) -> RefitEnd:
     summary, progress = Summary.unpack(refit.summary, local.dimension), memory.progress
-    lag, horizon, plan = 0.0, 0.0, _plan(local)
+    lag, pace, horizon, plan, feed = 0.0, 1.0, 0.0, _plan(local), _feed(local)
     if summary.rows and progress and progress.selection:
-        estimate = local.under(progress.columns).estimate(progress.selection.current.proposal)
+        estimate = local.under(progress.columns).estimate(progress.current.proposal)
         lag, refit.before = streaming.lag(refit.before, estimate, streaming.scale_for(summary)), estimate
-        horizon = 0.0 if refit.exact else stream_forecast.first_horizon(refit, summary, plan)
-    feed = _feed(local)
+        pace = 1 - progress.current.rate
+        if plan.replay and not refit.exact:
+            horizon = stream_forecast.first_horizon(refit, summary, plan)
     summary.slack = feed.slack_after(summary, lag, LEAST_SLACK) if feed else 1.0
+    if not plan.replay:
+        summary.slack = min(summary.slack, max(SLACK_PER_PACE * pace, SMALLEST_SLACK))
+        return RefitEnd(
+            summary.pack(), refit.exact, 0, 0.0, refit.stamina(lag, summary.slack * plan.tolerance)
+        )
     pause = refit.pause(lag > plan.tolerance, summary.rows / max(summary.nodes, 1))
-    may_pause = plan.replay and not horizon  # a device that publishes `current` has made a promise
-    return RefitEnd(summary.pack(), refit.exact, pause if may_pause else 0, horizon)
+    return RefitEnd(summary.pack(), refit.exact, 0 if horizon else pause, horizon)
 
 
 def _feed(local: TreeData) -> Feed | None:

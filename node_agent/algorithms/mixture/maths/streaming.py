@@ -17,6 +17,8 @@ from node_agent.data.tracker import scale_of
 #: In judging readings a component is at least this wide, in the columns' standard deviations.
 LEAST_WIDTH = 0.02
 LEAST_WEIGHT = 0.02
+#: The pull of a reading far out in a light component. A device looks as often as if each had that.
+MOST_INFLUENCE = 100.0
 #: Rows that are worked on at once, to spare a device's memory.
 PIECE = 4096
 #: What the tree adds to a wave, in bytes a node; and the share of nodes that pass a broadcast on.
@@ -28,6 +30,8 @@ JUMPY, RECENT = 0.5, 30
 #: Readings are smooth if their noise is at most these shares of the columns' and the components' variance.
 #: Once they are being forecast, the limits are wider by the last factor.
 OF_COLUMNS, OF_COMPONENTS, STAYING = 0.2, 1.2, 1.5
+#: A refit's lag counts this much less with each later one.
+FADING = 0.8
 LATE = 8  # rows
 
 
@@ -130,6 +134,7 @@ class Refit(msgspec.Struct):
     cost: float = 0.0  # of a recent refit
     missed: float = 0.0  # the share of recent refits
     spaced: bool = False
+    peak: float = 0.0  # the largest recent lag, fading
     noise: Floats = NO_VALUES  # as in `Arrivals`
     # While readings are forecast.
     sketches: dict[int, Sketch] = {}  # by node
@@ -144,6 +149,11 @@ class Refit(msgspec.Struct):
 
     def spend(self, nodes: int, up: int, down: int) -> None:
         self.spent += nodes * (WAVE_BYTES + up + FORWARDERS * down)
+
+    def stamina(self, lag: float, allowed: float) -> float:
+        """How long the fit can be trusted to move less than is `allowed`, in gaps between refits."""
+        self.peak = max(min(lag, 1.0), FADING * self.peak)
+        return allowed / (2 * self.peak + 1e-9)
 
     def pause(self, missed: bool, window: float) -> int:
         """End a refit. Returns how many readings each node is to take before it asks for another.
