@@ -16,8 +16,9 @@ from node_agent.algorithms.mixture.maths.selection import Selection
 from node_agent.algorithms.mixture.maths.solver import Solver
 from node_agent.arrays import NO_VALUES, Floats
 
-#: It searches again when, since the last search, the number of rows has changed by this share;
-MORE_ROWS = 0.05
+#: It searches again when, since the last search, the number of rows has changed by this share, or by the
+#: second while readings keep coming;
+MORE_ROWS, MORE_ROWS_MOVING = 0.05, 0.5
 #: or the objective has fallen by this much a row;
 FALL = 0.25
 #: or a component's weight or variance has changed by this factor, or its mean by as many standard deviations.
@@ -47,6 +48,7 @@ class FitProgress(msgspec.Struct):
     disturbed: int = 0
     sums: Floats = NO_VALUES  # the whole network's, relative to the mixture, from the answers so far
     resolution: float = 1.0  # of the sums now on their way
+    moving: bool = False  # readings keep coming, and would outdate any trials before they ended
 
     @property
     def current(self) -> Refinement:
@@ -60,7 +62,8 @@ class FitProgress(msgspec.Struct):
             self.baseline = Baseline(estimate, float(ColumnSummary(self.columns).count))
         self.columns, self.done, self.disturbed = fitting.columns.values, False, 0
         self.known = fitting.statistics_behind(estimate) if len(estimate) else NO_VALUES
-        if search or not len(estimate) or (self.baseline and abs(self.baseline.rows / rows - 1) > MORE_ROWS):
+        more = MORE_ROWS_MOVING if self.moving else MORE_ROWS
+        if search or not len(estimate) or (self.baseline and abs(self.baseline.rows / rows - 1) > more):
             self.selection = self.baseline = None
         else:
             self.selection = Selection.of(self.known)
@@ -73,6 +76,8 @@ class FitProgress(msgspec.Struct):
             self.selection = solver.search([self.known] if len(self.known) else [])
         else:
             self.selection = solver.follow(solver.fitting.statistics_behind(start))
+        if self.moving:
+            self.selection = Selection.of(self.current.proposal)
 
     def take_sums(
         self, solver: Solver, point: Floats, result: Floats, objective: float, changed: bool, tolerance: float
