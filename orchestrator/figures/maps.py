@@ -104,6 +104,8 @@ def _explanation(run: RunResult) -> str:
         sentences.append("The links are too many to draw.")
     if not run.network.positions:
         sentences.append("The network has no positions, so distances follow hops.")
+    elif run.scenario.get("network", {}).get("kind", "geometric") == "geometric":
+        sentences.append("The positions were drawn at random.")
     return " ".join(sentences)
 
 

@@ -67,7 +67,7 @@ def _split(ended: list[AlgorithmResult]) -> Iterator[Finding]:
         when = " in at least one trial" if any((one.trials or 0) > 1 for one in split) else ""
         yield Finding(
             f"The network ended split into {max(one.parts for one in split):,} parts{under}{when}, so the "
-            "nodes have no one answer. Each part is scored on its own data.",
+            "nodes have no common answer. Each part is scored on its own data.",
             "fair",
         )
 
