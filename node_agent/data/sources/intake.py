@@ -270,8 +270,9 @@ class Intake:
         """The records in a payload. Columns that come on separate topics are held until all have come."""
         levels = Header.of([topic, *topic.split("/")])
         bare = [name for name in self._names if levels.find(name)]
-        if not bare and len(self._names) == 1 and is_number(payload):
-            raise SkippedError("no such column", f"no level of the topic {topic!r} is {self._names[0]!r}")
+        if not bare and is_number(payload) and (len(self._names) == 1 or "," not in payload):
+            wanted = " or ".join(map(repr, self._names))
+            raise SkippedError("no such column", f"no level of the topic {topic!r} is {wanted}")
         if records.is_json(payload) or not (bare and self._numeric):
             found = [fields for line in _lines(payload) for fields in self._reader.read(line)]
         else:

@@ -2,9 +2,11 @@
 
 A position is `inode:offset:checksum:header`. The checksum is of the bytes just before the offset, and
 shows whether a file is still the one that was being read. The header is kept since a rotated log has none.
+If the log has been emptied or compressed, the same checksum finds the copy that holds its unread lines.
 """
 
 import glob
+import gzip
 import io
 import json
 import os
@@ -23,6 +25,7 @@ from node_agent.errors import InputError
 _CHECKED_BYTES = 256
 _BUFFER_BYTES = 512  # a writer that buffers stops in mid-line at a multiple of this
 _SETTLE_S = 1.0
+_DAMAGED = (OSError, EOFError, zlib.error)
 
 
 class LogFile(Source):
@@ -55,7 +58,8 @@ class LogFile(Source):
 
     def _poll(self) -> None:
         if self._file is None:
-            self._open(self._rotated_copy() or self._path)
+            old = self._rotated_copy()  # another file may have been given its inode
+            self._open(old if old and self._was_being_read(old) else self._path)
         self._read()
         while (later := self._next_file()) and not self._closing.is_set():
             self._read()
@@ -74,12 +78,40 @@ class LogFile(Source):
         """Where the log goes on, if its writer has moved on. It may have been rotated more than once."""
         if self._path.exists() and self._path.stat().st_ino == self._inode:
             return None
-        old = self._rotated_copy()
-        copies = self._path.parent.glob(glob.escape(self._path.name) + "[.-]*[0-9]") if old else ()
-        later = [copy for copy in copies if old and copy.stat().st_mtime_ns > old.stat().st_mtime_ns]
-        if later:
-            return min(later, key=lambda copy: copy.stat().st_mtime_ns)
+        if old := self._rotated_copy():
+            for copy in self._copies():
+                if copy.stat().st_mtime_ns > old.stat().st_mtime_ns:
+                    return copy
         return self._path if self._path.exists() and self._path.stat().st_size else None
+
+    def _copies(self) -> list[Path]:
+        """As logrotate names them, oldest first. One that is being compressed counts once."""
+        pattern = glob.escape(self._path.name) + "[.-]*[0-9]"
+        plain = list(self._path.parent.glob(pattern))
+        packed = [one for one in self._path.parent.glob(f"{pattern}.gz") if one.with_suffix("") not in plain]
+        return sorted(plain + packed, key=lambda copy: copy.stat().st_mtime_ns)
+
+    def _was_being_read(self, copy: Path) -> bool:
+        with suppress(*_DAMAGED), _opened(copy) as file:
+            return self._goes_on_in(file)
+        return False
+
+    def _goes_on_in(self, file: BinaryIO | gzip.GzipFile) -> bool:
+        """Whether it has the bytes that were last read. It is left just after them."""
+        file.seek(max(self._offset - _CHECKED_BYTES, 0))
+        self._recent = file.read(min(self._offset, _CHECKED_BYTES))
+        return zlib.crc32(self._recent) == self._checksum
+
+    def _read_copies(self) -> None:
+        """Feed what the log gained before it was emptied or replaced, if a copy was kept."""
+        copies = self._copies()
+        found = (at for at in reversed(range(len(copies))) if self._was_being_read(copies[at]))
+        for copy in copies[next(found, len(copies)) :]:
+            with suppress(*_DAMAGED), _opened(copy) as file:
+                self._goes_on_in(file)
+                self._read_rest(file)
+            self._take_last_line()
+            self._start_again()
 
     def _rotated_copy(self) -> Path | None:
         """The file that was being read, under the name that it has now."""
@@ -103,12 +135,14 @@ class LogFile(Source):
     def _read(self) -> bool:
         """Feed the new lines, and say whether there was anything."""
         assert self._file
-        self._file.seek(max(self._offset - _CHECKED_BYTES, 0))
-        self._recent = self._file.read(min(self._offset, _CHECKED_BYTES))
-        if zlib.crc32(self._recent) != self._checksum:
+        if not self._goes_on_in(self._file):
+            self._read_copies()
             self._start_again()
-        self._file.seek(before := self._offset)
-        while not self._closing.is_set() and (chunk := self._file.read(READ_BYTES)):
+        return self._read_rest(self._file)
+
+    def _read_rest(self, file: BinaryIO | gzip.GzipFile) -> bool:
+        file.seek(before := self._offset)
+        while not self._closing.is_set() and (chunk := file.read(READ_BYTES)):
             text, kept = self._recent + chunk, len(self._recent)
             ends = accumulate(map(len, chunk.splitlines(keepends=True)))
             for line, end in zip(self._splitter.lines(chunk), ends, strict=False):
@@ -136,3 +170,7 @@ class LogFile(Source):
         if self._file:
             self._file.close()
         self._file = None
+
+
+def _opened(copy: Path) -> BinaryIO | gzip.GzipFile:
+    return gzip.open(copy) if copy.suffix == ".gz" else copy.open("rb")

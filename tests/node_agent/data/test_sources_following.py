@@ -100,6 +100,30 @@ def test_a_log_rotated_twice_while_nobody_read_it(tmp_path, started):
     assert next_values(intake, 3) == [(2,), (3,), (4,)]
 
 
+@pytest.mark.parametrize("names", [("log.2", "log.1"), ("log.2.gz", "log.1"), ("log-0101.gz", "log-0102.gz")])
+@pytest.mark.parametrize("emptied", [True, False])
+def test_unread_lines_are_found_in_logrotates_copies(tmp_path, started, names, emptied):
+    """With `copytruncate` or `compress`, the file that was being read is no more."""
+    path, intake = tmp_path / "log", Intake(["t"])
+    append(path, "1\n")
+    source = started(LogFile(path, intake))
+    position = next_readings(intake, 1)[0].position
+    source.close()
+    for age, (name, text) in enumerate(zip(["log.3", *names], [b"0\n", b"1\n2\n", b"3\n"], strict=True)):
+        (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith("gz") else text)
+        os.utime(tmp_path / name, (0, 1000 + age))
+    if not emptied:  # and its inode has gone to another sensor's log
+        path.rename(tmp_path / "other").write_text("99\n")
+    path.write_text("4\n")
+    assert started(LogFile(path, intake, position)).caught_up.wait(60)
+    readings = intake.take()
+    assert [one.values for one in readings] == [(2,), (3,), (4,)]
+    for at, reading in enumerate(readings):  # wherever the agent is killed
+        again = Intake(["t"])
+        assert started(LogFile(path, again, reading.position)).caught_up.wait(60)
+        assert [one.values for one in again.take()] == [one.values for one in readings[at + 1 :]]
+
+
 @pytest.mark.parametrize(
     "pack", [str.encode, lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())]
 )
