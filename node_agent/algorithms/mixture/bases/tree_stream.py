@@ -20,6 +20,7 @@ from node_agent.algorithm import Tick
 from node_agent.algorithms.mixture.bases import stream_forecast
 from node_agent.algorithms.mixture.bases.stream_messages import Arrivals, RefitEnd, StreamTag
 from node_agent.algorithms.mixture.bases.tree_fit import FitMemory, TreeData, TreeFit
+from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from node_agent.algorithms.mixture.maths import streaming
 from node_agent.arrays import NO_VALUES, Floats, Plain
 from node_agent.cooperation.tree import Payload
@@ -187,6 +188,8 @@ def _begin(local: TreeData, memory: FitMemory, total: Payload) -> Payload:
     refit = memory.stream = memory.stream or streaming.Refit()
     coming_to_rest = not (arrivals.moving or refit.exact)
     refit.summary, refit.exact = arrivals.summary, not arrivals.moving
+    memory.progress = memory.progress or FitProgress(memory.columns)
+    memory.progress.moving = arrivals.moving
     refit.noise, refit.sketches = np.frombuffer(arrivals.noise, "<f4").astype(float), {}
     refit.earn(arrivals.readings, arrivals.hops, total.coverage.contributors, local.dimension)
     return msgspec.structs.replace(total, tags=(1,)) if coming_to_rest else total
