@@ -130,6 +130,10 @@ class NodeAlgorithm(Algorithm, Generic[LocalT, StateT], frozen=True, kw_only=Tru
     def prepare(self, data: Plain, view: View) -> LocalT:
         return cast(LocalT, Local(data, view))
 
+    def prepare_each(self, data: Sequence[Plain], views: Sequence[View]) -> list[LocalT]:
+        """For a host's nodes. They may batch their arithmetic, if each still gets what it would alone."""
+        return [self.prepare(*own) for own in zip(data, views, strict=True)]
+
     def init(self, local: LocalT) -> StateT:
         raise NotImplementedError
 

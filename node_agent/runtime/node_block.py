@@ -87,7 +87,7 @@ class NodeBlock:
         self._algorithm, self._around, self._initialiser = algorithm, around, initialiser
         self._nodes: list[int] = view.nodes.tolist()
         self._views = view.each()
-        self._locals = [algorithm.prepare(*own) for own in zip(data, self._views, strict=True)]
+        self._locals = algorithm.prepare_each(data, self._views)
         self._states = [algorithm.init(local) for local in self._locals]
         self._wake = np.zeros(len(self._nodes), np.int64)
         self._next_wake = 0  # no later than the earliest of those

@@ -20,7 +20,7 @@ def e_step(rows: Floats, mixture: Mixture, columns: Floats) -> Floats:
     standard = summary.to_standard(moments.Gaussians(mixture.weights, mixture.means, mixture.covariances))
     coefficients = moments.density_coefficients(standard.means, standard.covariances)
     coefficients[:, 0] += np.log(np.maximum(mixture.weights, 1e-300))
-    return Rows([rows], summary.centre, summary.scale).expect_together(coefficients)[0]
+    return Rows([rows], summary.centre, summary.scale).expect_together(coefficients)[0][0]
 
 
 def m_step(statistics: Floats, columns: Floats) -> Mixture:

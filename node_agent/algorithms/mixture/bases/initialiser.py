@@ -61,7 +61,7 @@ class Initialiser(TreeAlgorithm[LocalData, Start], frozen=True, kw_only=True):
     ) -> Payload:
         if broadcast is None:
             return Payload(summed_columns(local, answers.values()))
-        return summed_cells(local.under(memory.columns), answers.values(), at_root=False)
+        return summed_cells(local, ColumnSummary(memory.columns), answers.values(), at_root=False)
 
     def decide(self, local: LocalData, memory: Start, broadcast: Payload | None, total: Payload) -> Payload:
         """A node that comes late hears only the final payload, so that one repeats the column summary."""

@@ -21,20 +21,19 @@ import numpy as np
 
 from node_agent.algorithm import Report, Tick
 from node_agent.algorithms.mixture.bases import migration
+from node_agent.algorithms.mixture.bases.tree_batch import Batch, Batches, Standing, WaveStep
 from node_agent.algorithms.mixture.bases.tree_messages import (
     WaveRequest,
     absolute_sums,
     packed_point,
-    relative_sums,
-    unpacked_point,
 )
 from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from node_agent.algorithms.mixture.bases.tree_summary import summed_cells, summed_columns
-from node_agent.algorithms.mixture.maths import moments, packing
+from node_agent.algorithms.mixture.maths import packing
 from node_agent.algorithms.mixture.maths.cells import Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.curvature import DYING
-from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData, Tolerance
+from node_agent.algorithms.mixture.maths.local_data import LocalData, Tolerance
 from node_agent.algorithms.mixture.maths.moments import Components, Whitening
 from node_agent.algorithms.mixture.maths.solver import Solver
 from node_agent.algorithms.mixture.maths.streaming import Refit
@@ -56,9 +55,9 @@ class FitMemory(msgspec.Struct):
     # The wave.
     point: tuple[Floats, Floats] = (NO_VALUES, NO_VALUES)  # its mixture's counts and Cholesky factors
     counts: Floats = NO_VALUES  # the node's own under it
-    own: Floats = NO_VALUES  # its sufficient statistics under it, relative to it
     objective: float = 0.0
-    sent: Floats = NO_VALUES  # `own` as the parent has it
+    steps: Floats = NO_VALUES  # the change in its sufficient statistics, in whole steps of the rounding
+    sent: Floats = NO_VALUES  # those statistics, relative to the mixture, once that change has been sent
     fingerprint: float = 0.0  # of the rows in the last answer
     changed: bool = False  # they differ from those in the answer before
     # At the root.
@@ -71,6 +70,9 @@ class TreeData(LocalData):
     """With what is dear to work out again from the memory."""
 
     held: Components | None = None
+    batches: Batches | None = None  # where its host has other nodes
+    _batch: Batch | None = None
+    _row = 0
     _solver: Solver | None = None
 
     @cached_property
@@ -82,6 +84,21 @@ class TreeData(LocalData):
         if self.held is None or self.held.whitening.back is not back:
             self.held = Components(counts, Whitening(back))
         return self.held
+
+    def join_batch(self, columns: Floats) -> None:
+        if self.batches and not (self._batch and np.array_equal(columns, self._batch.columns.values)):
+            self._batch, self._row = self.batches.join(self, columns)
+
+    def summary(self, memory: FitMemory) -> ColumnSummary:
+        return self._batch.columns if self._batch else self.under(memory.columns).columns
+
+    def step(self, memory: FitMemory, request: WaveRequest, final: bool) -> tuple[WaveStep, int]:
+        """A broadcast's E-step, and this node's row in it."""
+        held = None if request.afresh else memory.point[1]
+        if self._batch and (step := self._batch.step(request, final, held)):
+            return step, self._row
+        before = None if request.afresh else Standing(self.point(memory), memory.counts, memory.sent[None])
+        return WaveStep(self.under(memory.columns), request, final, before), 0
 
     def solver(self, progress: FitProgress, cells: Cells | None) -> Solver:
         fitting = self.under(progress.columns)
@@ -102,6 +119,12 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
 
     def prepare(self, data: Plain, view: View) -> TreeData:
         return TreeData.of_nodes([data], view, self.prior(data))
+
+    def prepare_each(self, data: Sequence[Plain], views: Sequence[View]) -> list[TreeData]:
+        prepared, batches = super().prepare_each(data, views), Batches() if len(data) > 1 else None
+        for local in prepared:
+            local.batches = batches
+        return prepared
 
     def remember(self, local: TreeData) -> FitMemory:
         return FitMemory(estimate=NO_VALUES if local.settings.start is None else local.settings.start)
@@ -128,27 +151,20 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         memory.progress, memory.leading = memory.progress if memory.leading else None, False
         if len(request.columns):
             memory.columns = request.columns
+            local.join_batch(request.columns)
         if request.components:
             self._take_mixture(local, memory, request, broadcast.final)
         return broadcast
 
     def _take_mixture(self, local: TreeData, memory: FitMemory, request: WaveRequest, final: bool) -> None:
-        fitting, old = local.under(memory.columns), None if request.afresh else local.point(memory)
-        point = local.held = unpacked_point(request.change, old, request.components, local.features)
-        memory.point = point.counts, point.whitening.back
-        if request.afresh:
-            memory.sent = np.zeros((request.components, local.features))
-            memory.counts = fitting.first_counts(point.counts)
-        if local.local_weights or not final:
-            sums, memory.objective, memory.counts = fitting.evaluate(
-                point, memory.counts, 2.0**request.exponent
-            )
-            memory.own = relative_sums(point, sums)
+        step, row = local.step(memory, request, final)
+        local.held, counts, sent = step.after
+        memory.point, memory.counts = (local.held.counts, local.held.whitening.back), counts[row : row + 1]
+        memory.steps, memory.sent, memory.objective = step.steps[row], sent[row], step.objectives.item(row)
         if not request.on_trial:
-            memory.estimate, memory.chosen = fitting.table(point), not request.choosing
-            memory.on_floor = _on_floor(fitting, point.whitening) if final else []
-            own = local.local_weights and len(local.tables[0])
-            memory.weights = fitting.inference.weights(memory.counts[0]) if own else NO_VALUES
+            memory.estimate, memory.chosen = step.estimate, not request.choosing
+            memory.on_floor = step.on_floor if final else []
+            memory.weights = step.weights[row] if local.local_weights and len(local.tables[0]) else NO_VALUES
         memory.changed, memory.fingerprint = memory.fingerprint != local.fingerprint, local.fingerprint
 
     def convergecast(
@@ -164,12 +180,10 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
             return Payload(summed_columns(local, answers.values()))
         request = WaveRequest.of(broadcast)
         if not request.components:
-            return summed_cells(local.under(memory.columns), answers.values(), memory.progress is not None)
-        step, objective, changed = 2.0**request.exponent, memory.objective, memory.changed
-        steps = packing.rounded((memory.own - memory.sent) / step)
-        memory.sent = memory.sent + steps * step
+            return summed_cells(local, local.summary(memory), answers.values(), memory.progress is not None)
+        steps, objective, changed = memory.steps, memory.objective, memory.changed
         for child in answers.values():
-            steps += packing.unpacked(child.packed, *steps.shape)
+            steps = steps + packing.unpacked(child.packed, *steps.shape)
             objective, changed = objective + child.values[0], changed or bool(child.tags)
         return Payload(np.array([objective]), (1,) if changed else (), packed=packing.packed(steps))
 
@@ -241,12 +255,3 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
             columns, len(proposal), exponent, change, afresh, not selection.decided, on_trial
         )
         return request.payload(progress.done)
-
-
-def _on_floor(fitting: Fitting, whitening: Whitening) -> list[int]:
-    """So that a device, with no orchestrator to remark on it, names such components too."""
-    floor = fitting.columns.floor
-    if whitening.clears(floor).all():
-        return []
-    gaussians = moments.Gaussians(NO_VALUES, *whitening.moments())
-    return np.flatnonzero(moments.floored_columns(gaussians, floor).any(axis=1)).tolist()

@@ -5,7 +5,7 @@ from math import inf
 
 from node_agent.algorithms.mixture.maths.cells import LEAST_ROWS, Cells
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
-from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
+from node_agent.algorithms.mixture.maths.local_data import LocalData
 from node_agent.algorithms.mixture.maths.solver import most_cells
 from node_agent.arrays import Floats
 from node_agent.cooperation.tree import Payload
@@ -15,9 +15,11 @@ def summed_columns(local: LocalData, answers: Iterable[Payload]) -> Floats:
     return ColumnSummary.merged([local.columns, *(ColumnSummary(child.values) for child in answers)]).values
 
 
-def summed_cells(fitting: Fitting, answers: Iterable[Payload], at_root: bool) -> Payload:
+def summed_cells(
+    local: LocalData, columns: ColumnSummary, answers: Iterable[Payload], at_root: bool
+) -> Payload:
     """Empty for a subtree with no rows. The root sends nothing on, so it keeps more cells."""
-    local, rows = fitting.local, fitting.standard_rows()
+    rows = columns.standard_rows(local.tables[0])
     theirs = [child.packed for child in answers if child.packed]
     if not len(rows) and len(theirs) < 2:
         return Payload(packed=b"".join(theirs))
@@ -30,4 +32,4 @@ def summed_cells(fitting: Fitting, answers: Iterable[Payload], at_root: bool) ->
         most if at_root else most_cells(local, cells.rows),
         LEAST_ROWS if len(rows) >= LEAST_ROWS else 0,
     )
-    return Payload(packed=cells.merged(most, least).encoded(fitting.columns.floor))
+    return Payload(packed=cells.merged(most, least).encoded(columns.floor))

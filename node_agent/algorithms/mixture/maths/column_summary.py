@@ -115,6 +115,9 @@ class ColumnSummary:
         closeness = np.where(quantised, closeness, np.maximum(closeness, 1 / CONTINUOUS_RESOLUTION))
         return (closeness**-2 / 12)[..., None, :]
 
+    def standard_rows(self, rows: Floats) -> Floats:
+        return (rows - self.centre) / self.scale
+
     def standard_tables(self, tables: Floats) -> Floats:
         """`to_standard` for tables (..., J, F), under one summary."""
         return (tables - self._table_origin) / self.table_units

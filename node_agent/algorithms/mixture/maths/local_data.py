@@ -88,10 +88,10 @@ class LocalData:
 
 
 class Expectation(NamedTuple):
-    """What an E-step gives."""
+    """What an E-step gives at each node."""
 
-    statistics: Floats  # (J, F), summed over the nodes
-    objective: float  # without the `shared_cost`
+    statistics: Floats  # (nodes, J, F)
+    objectives: Floats  # without the `shared_cost`
     counts: Floats  # (nodes, J)
 
 
@@ -106,9 +106,6 @@ class Fitting:
     @cached_property
     def rows(self) -> Rows:
         return Rows(self.local.tables, self.columns.centre, self.columns.scale)
-
-    def standard_rows(self) -> Floats:
-        return (np.concatenate(self.local.tables) - self.columns.centre) / self.columns.scale
 
     def statistics_behind(self, estimate: Floats) -> Floats:
         """The statistics whose mixture is this table in the data's units."""
@@ -148,7 +145,8 @@ class Fitting:
         coefficients = inference.coefficients(point)
         if not self.local.local_weights:
             coefficients[:, 0] += inference.log_weights(point.counts)
-            return Expectation(*self.rows.expect_together(coefficients))
+            statistics, objectives = self.rows.expect_together(coefficients)
+            return Expectation(statistics, objectives, statistics[..., 0])
         counts = self.first_counts(point.counts) if guess is None else guess
         return Expectation(*profiled_e_step(self.rows, inference, coefficients, counts, error))
 
@@ -157,8 +155,8 @@ class Fitting:
 
     def score(self, statistics: Floats) -> tuple[float, Floats]:
         """A mixture's objective for each row, and each node's counts under it."""
-        _, objective, counts = self.evaluate(self.inference.point(statistics))
-        return float((objective - self.shared_cost(statistics)) / self.columns.count), counts
+        _, objectives, counts = self.evaluate(self.inference.point(statistics))
+        return float((objectives.sum() - self.shared_cost(statistics)) / self.columns.count), counts
 
     def first_counts(self, counts: Floats) -> Floats:
         """Each node's counts if all had the weights of the whole network's `counts`."""

@@ -17,48 +17,58 @@ UNDERFLOW = 1e-140  # keeps the square of a row's inverse density finite
 
 def profiled_e_step(
     rows: Rows, inference: Likelihood, coefficients: Floats, guess: Floats, error: float
-) -> tuple[Floats, float, Floats]:
-    """The summed statistics (J, F) and objective, and each node's counts, from a `guess` at those (nodes, J).
+) -> tuple[Floats, Floats, Floats]:
+    """Each node's statistics (nodes, J, F), objective and counts, from a `guess` at those (nodes, J).
 
     The counts are left with about this `error`, as a share of a node's rows.
     """
-    statistics, objective, counts = np.zeros(coefficients.shape), 0.0, np.zeros(guess.shape)
+    statistics = np.zeros((len(guess), *coefficients.shape))
+    objectives, counts = np.zeros(len(guess)), np.zeros(guess.shape)
     for bucket in rows.buckets:
-        densities, peaks = bucket.densities(coefficients[None])
-        own = counts[bucket.owners] = best_counts(
-            densities, inference, guess[bucket.owners], bucket.sizes, error
-        )
+        owners, (densities, peaks) = bucket.owners, bucket.densities(coefficients[None])
+        own = counts[owners] = best_counts(densities, inference, guess[owners], bucket.sizes, error)
         weights = inference.mixing_weights(own)
         mixed = weights[:, None] @ densities + UNDERFLOW
-        objective += float((peaks - inference.weights_cost(own)).sum() + np.vdot(np.log(mixed), bucket.real))
+        objectives[owners] = peaks - inference.weights_cost(own) + (np.log(mixed) @ bucket.real.mT)[:, 0, 0]
         densities *= np.reciprocal(mixed, out=mixed)
         first = 0
         for tile in bucket.tiles(len(coefficients)):
             span = slice(first, first := first + tile.shape[-1])
             sums = weighted_sums(densities[..., span], tile, coefficients.shape[-1])
-            statistics += (sums * weights[..., None]).sum(axis=0)
-    return statistics, objective, counts
+            statistics[owners] += sums * weights[..., None]
+    return statistics, objectives, counts
 
 
 def best_counts(
     densities: Floats, inference: Likelihood, counts: Floats, rows: Floats, error: float
 ) -> Floats:
-    """From a guess at each node's `counts` (nodes, J), given its `densities` (nodes, J, rows)."""
+    """From a guess at each node's `counts` (nodes, J), given its `densities` (nodes, J, rows).
+
+    Each node takes the steps that it would take alone.
+    """
+    best, going = counts.copy(), np.arange(len(counts))
     for _ in range(MOST_STEPS):
-        weights = inference.mixing_weights(counts)
-        shares = densities * np.reciprocal(weights[:, None] @ densities + UNDERFLOW)
-        curvature = (shares @ shares.mT) * outer(weights)
-        wanted = curvature.sum(axis=-1)  # a row's responsibilities add up to one
-        if (wanted - 1.5 * counts).max() > 0.1:
-            counts = wanted
-            continue
-        step = _newton(curvature, inference.stiffness(counts), weights, wanted, wanted - counts)
-        moved = np.maximum(counts + step, 0.01 * np.minimum(counts, wanted))
-        left = np.where(moved < 0.5 * counts, 100 * moved, step**2 / np.minimum(moved + 1, 0.1 * rows))
-        counts = moved * (rows / moved.sum(axis=-1, keepdims=True))
-        if (left / rows).max() <= error:
+        counts, left = _step(densities, inference, counts, rows)
+        best[going], further = counts, left > error
+        if not further.any():
             break
-    return counts
+        if not further.all():
+            going, densities, counts, rows = (part[further] for part in (going, densities, counts, rows))
+    return best
+
+
+def _step(densities: Floats, inference: Likelihood, counts: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    """The next counts, and each node's likely error after them, as a share of its rows."""
+    weights = inference.mixing_weights(counts)
+    shares = densities * np.reciprocal(weights[:, None] @ densities + UNDERFLOW)
+    curvature = (shares @ shares.mT) * outer(weights)
+    wanted = curvature.sum(axis=-1)  # a row's responsibilities add up to one
+    far = (wanted - 1.5 * counts).max(axis=-1, keepdims=True) > 0.1
+    step = _newton(curvature, inference.stiffness(counts), weights, wanted, wanted - counts)
+    moved = np.maximum(counts + step, 0.01 * np.minimum(counts, wanted))
+    left = np.where(moved < 0.5 * counts, 100 * moved, step**2 / np.minimum(moved + 1, 0.1 * rows))
+    moved *= rows / moved.sum(axis=-1, keepdims=True)
+    return np.where(far, wanted, moved), np.where(far, np.inf, left / rows).max(axis=-1)
 
 
 def _newton(curvature: Floats, stiffness: Floats, weights: Floats, wanted: Floats, plain: Floats) -> Floats:

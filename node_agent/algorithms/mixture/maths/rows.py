@@ -1,8 +1,9 @@
 """The E-step and statistics kernel that every mixture algorithm runs on.
 
 A row is expanded to [1, y, upper triangle of y yᵀ]. Log-densities are then one matrix product and the
-statistics another. Nodes of about the same size share a bucket, padded with all-zero features that
-count for nothing, and work proceeds in tiles that fit the processor's cache.
+statistics another. A node's rows are padded to a round number with all-zero features that count for nothing.
+Nodes of one padded size share a bucket, so each gets the same result to the last bit as it would alone.
+Work proceeds in tiles that fit the processor's cache.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,8 @@ from node_agent.algorithms.mixture.maths.moments import feature_count, pack, unp
 from node_agent.arrays import Floats, Ints
 
 TILE_NUMBERS = 160_000
-MOST_TILE_ROWS = 4096
+MOST_TILE_ROWS = 8192
 LEAST_TILE_ROWS = 512
-MOST_PADDING = 1.25
 
 #: Expanded rows are kept up to this many columns, where they take four times the data's memory.
 #: Wider rows are expanded a tile at a time, on every pass; or not at all for a few components.
@@ -26,7 +26,7 @@ WIDEST_KEPT = 6
 
 @dataclass(frozen=True)
 class Bucket:
-    """Whole nodes of similar size. Tiles are (nodes, F, rows), or (nodes, 1 + d, rows) unexpanded."""
+    """Whole nodes of one padded size. Tiles are (nodes, F, rows), or (nodes, 1 + d, rows) unexpanded."""
 
     owners: Ints
     sizes: Floats  # (nodes, 1)
@@ -39,10 +39,6 @@ class Bucket:
         return iter(self.stored) if as_stored else map(expanded, self.stored)
 
     @cached_property
-    def padded(self) -> bool:
-        return bool(self.sizes[-1, 0] < self.sizes[0, 0])
-
-    @cached_property
     def real(self) -> Floats:
         """(nodes, 1, rows): 1 for a row, and 0 for padding."""
         return np.concatenate([tile[:, :1] for tile in self.stored], axis=-1)
@@ -51,8 +47,8 @@ class Bucket:
         """(nodes, J, rows) over each row's largest, zero on padding; and the largest's summed logarithm."""
         parts = [log_densities(coefficients, tile) for tile in self.tiles(coefficients.shape[1])]
         densities, peak = relative_densities(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1))
-        if self.padded:
-            densities *= self.real
+        fewest = int(self.sizes.min())
+        densities[..., fewest:] *= self.real[..., fewest:]
         return densities, (peak @ self.real.mT)[:, 0, 0]
 
     def expect(self, coefficients: Floats) -> tuple[Floats, Floats]:
@@ -75,7 +71,7 @@ class Rows:
         tile_rows = min(max(TILE_NUMBERS // feature_count(shape[1]), LEAST_TILE_ROWS), MOST_TILE_ROWS)
         self.buckets = [
             _bucket(owners, [tables[owner] for owner in owners], centres[owners], scales[owners], tile_rows)
-            for owners in _similar_sizes(self.counts, tile_rows)
+            for owners in _of_one_size(tables, tile_rows)
         ]
 
     def expect(self, coefficients: Floats) -> tuple[Floats, Floats]:
@@ -89,15 +85,9 @@ class Rows:
             statistics[bucket.owners], likelihood[bucket.owners] = bucket.expect(coefficients[bucket.owners])
         return statistics, likelihood
 
-    def expect_together(self, coefficients: Floats) -> tuple[Floats, float, Floats]:
-        """The same for one mixture (J, F): summed statistics and log-likelihood, and each node's counts."""
-        statistics, likelihood = np.zeros(coefficients.shape), 0.0
-        counts = np.zeros((len(self.counts), len(coefficients)))
-        for bucket in self.buckets:
-            sums, scores = bucket.expect(coefficients[None])
-            statistics += sums.sum(axis=0)
-            likelihood, counts[bucket.owners] = likelihood + float(scores.sum()), sums[..., 0]
-        return statistics, likelihood, counts
+    def expect_together(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """The same under one mixture (J, F) for all."""
+        return self.expect(np.broadcast_to(coefficients, (len(self.counts), *coefficients.shape)))
 
 
 def relative_densities(logs: Floats) -> tuple[Floats, Floats]:
@@ -140,19 +130,22 @@ def _expect_tile(coefficients: Floats, tile: Floats) -> tuple[Floats, Floats]:
     )
 
 
-def _similar_sizes(counts: Floats, tile_rows: int) -> Iterator[Ints]:
-    """Groups of nodes that fill about one tile, largest first. Empty nodes are in none."""
-    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    while len(order):
-        largest = counts[order[0]]
-        group = order[: max(1, int(tile_rows // largest))]
-        group = group[counts[group] * MOST_PADDING + 8 >= largest]
-        yield group
-        order = order[len(group) :]
+def _padded(rows: int) -> int:
+    """At most an eighth more, but for the fewest."""
+    step = 1 << max(rows.bit_length() - 4, 3)
+    return -(-rows // step) * step if rows < MOST_TILE_ROWS else rows
+
+
+def _of_one_size(tables: Sequence[Floats], tile_rows: int) -> Iterator[Ints]:
+    """Groups of nodes that fill about one tile. Empty nodes are in none."""
+    sizes = np.array([_padded(len(table)) for table in tables])
+    for size in sorted(set(sizes.tolist()) - {0}):
+        owners, most = np.flatnonzero(sizes == size), max(tile_rows // size, 1)
+        yield from (owners[first : first + most] for first in range(0, len(owners), most))
 
 
 def _bucket(owners: Ints, tables: list[Floats], centres: Floats, scales: Floats, tile_rows: int) -> Bucket:
-    longest, dimension = tables[0].shape
+    longest, dimension = _padded(len(tables[0])), tables[0].shape[1]
     tiles = []
     for first in range(0, longest, tile_rows):
         tile = np.zeros((len(tables), 1 + dimension, min(tile_rows, longest - first)))

@@ -156,7 +156,8 @@ class Centre(Solver):
         if self.cells is None:
             local, sizes = self.fitting.local, self.fitting.rows.counts.astype(np.int64)
             owners = np.repeat(np.arange(len(sizes)), sizes) if local.local_weights else None
-            self.cells = Cells.of(self.fitting.standard_rows(), most_cells(local, np.inf), owners)
+            rows = self.fitting.columns.standard_rows(np.concatenate(local.tables))
+            self.cells = Cells.of(rows, most_cells(local, np.inf), owners)
 
     def search(self, known: Sequence[Floats] = ()) -> Selection:
         self.summarise()
@@ -171,11 +172,11 @@ class Centre(Solver):
         point = selection.current.proposal
         if selection.current.steps and selection.current.change > FAR:
             self.summarise()
-        result, objective, self.counts = self.fitting.evaluate(
+        results, objectives, self.counts = self.fitting.evaluate(
             self.fitting.inference.point(point), self.counts if self._last is selection.current else None
         )
         self._last = selection.current
-        self.advance(selection, point, result, objective)
+        self.advance(selection, point, results.sum(axis=0), float(objectives.sum()))
 
     def refined(self, selection: Selection, tolerance: float) -> Floats:
         for _ in range(MOST_STEPS):
