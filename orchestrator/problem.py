@@ -85,6 +85,7 @@ class ScoringInput:
     groups: list[Ints]  # the live nodes that can reach each other: whose data each row could have
     group_of: Ints  # by row; -1 for a dead node
     disturbed: bool = False  # by events that the scenario did not plan
+    detailed: bool = True  # if false, `conclude` may leave out its tables and its picture
 
     def own_metrics(self, unless: Container[str]) -> Metrics:
         """The means of the finite metrics that the nodes themselves report."""

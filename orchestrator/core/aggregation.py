@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import msgspec
@@ -25,11 +26,11 @@ def result_of(observer: Observer, record: Record, detailed: bool) -> AlgorithmRe
     task, last = observer.task, observer.last
     evaluation, metrics = Evaluation({}), {}
     if observer.scored:
-        seen, score = observer.scored
+        (seen, score), in_full = observer.scored, detailed and observer.listener.wants_history
         if last and last is not seen.snapshot:
             observer.scorer.see_unscored(last)
-        evaluation = observer.scorer.conclude(seen)
-        if detailed and observer.listener.wants_history:
+        evaluation = observer.scorer.conclude(replace(seen, detailed=in_full))
+        if in_full:
             task.trial.inspection.add_to(evaluation)
         score.metrics.update(evaluation.metrics)
         metrics = {name: float(value) for name, value in score.metrics.items() if math.isfinite(value)}

@@ -1,6 +1,7 @@
 """What a user should see of a finished fit: remarks, labelled readings and the report's picture."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,6 +16,7 @@ MOST_LISTED = 250_000
 MOST_POINTS = 1500
 MOST_MARKED = 300
 BINS = 60
+ROWS_AT_ONCE = 8192
 
 
 def remarks(fitting: Fitting, fit: Floats) -> list[str]:
@@ -39,11 +41,23 @@ def remarks(fitting: Fitting, fit: Floats) -> list[str]:
 class Labelled:
     """Each node's readings under its own estimate. Arrays follow the readings, node after node."""
 
-    def __init__(self, ids: Sequence[str], rows: Sequence[Floats], models: Sequence[Mixture]) -> None:
-        self._ids, self._models, self._columns = np.array(ids, object), models, models[0].columns
-        self._sizes = np.array([len(own) for own in rows])
-        self._rows, self._owners = np.concatenate(rows), np.repeat(np.arange(len(ids)), self._sizes)
-        assessed = [model.assess(own) for model, own in zip(models, rows, strict=True)]
+    def __init__(
+        self, ids: Sequence[str], rows: Sequence[Floats], tables: Floats, columns: list[str]
+    ) -> None:
+        """`tables` (nodes, J, F) are the estimates."""
+        self._ids, self._columns, self._components = np.array(ids, object), columns, tables.shape[1]
+        self._sizes = sizes = np.array([len(own) for own in rows])
+        self._rows, self._owners = np.concatenate(rows), np.repeat(np.arange(len(ids)), sizes)
+        starts = np.append(0, sizes.cumsum())
+        # Nodes that differ only in their weights are assessed together.
+        differs = (tables[1:, :, 1:] != tables[:-1, :, 1:]).any(axis=(1, 2))
+        firsts = np.flatnonzero(differs | (np.diff(starts[:-1] // ROWS_AT_ONCE) > 0)) + 1
+        assessed = [
+            Mixture.of_estimate(tables[first], columns).assess(
+                self._rows[starts[first] : starts[last]], tables[first:last, :, 0], sizes[first:last]
+            )
+            for first, last in pairwise([0, *firsts, len(ids)])
+        ]
         self._labels, self._scores, self._odd = map(np.concatenate, zip(*assessed, strict=True))
 
     def tables(self) -> dict[str, Columns]:
@@ -69,13 +83,12 @@ class Labelled:
             sums = np.bincount(self._owners, values, len(self._ids))
             return sums / np.where(self._sizes > 0, self._sizes, np.nan)
 
-        components = range(max(len(model.weights) for model in self._models))
         return {
             "node": self._ids,
             "rows": self._sizes,
             "anomalies": np.bincount(self._owners[self._odd], minlength=len(self._ids)),
             "log_likelihood": mean(self._scores),
-        } | {f"share_{component}": mean(self._labels == component) for component in components}
+        } | {f"share_{component}": mean(self._labels == component) for component in range(self._components)}
 
     def picture(self) -> Plain:
         """Evenly spaced readings, and the least likely anomalies. See `MixtureScorer`."""

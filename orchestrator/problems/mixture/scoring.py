@@ -103,26 +103,22 @@ class MixtureScorer(Scorer):
         seen = self._grouped(given, *self._estimates(given))
         score, (group, fit) = self._score(seen, True), self._largest_part(seen)
         self._pay_owed_gaps()
-        references, nodes, tables, sizes = (
-            self._references,
-            seen.nodes,
-            seen.tables,
-            self._references.sizes[seen.nodes],
-        )
-        labelled = diagnostics.Labelled(
-            [self._node_ids[node] for node in nodes],
-            [references.tables[node] for node in nodes],
-            [self._model(table) for table in tables],
-        )
+        references, has_rows = self._references, self._references.sizes[seen.nodes].any()
         evaluation = Evaluation(self._model(fit).to_dict(), score.metrics, score.errors)
-        evaluation.tables = labelled.tables()
         if references.settings.size is None:
             evaluation.metrics["components"] = len(fit)
-        if sizes.any():
+        if has_rows:
             fitting = references.centre(group, self._prior).fitting
             evaluation.notes = diagnostics.remarks(fitting, fit) + self._notes_on_optimum(group)
             evaluation.metrics |= self._final_metrics(group, fit)
-            evaluation.picture = labelled.picture() | self._fits(group, fit, tables[:200])
+        if given.detailed:
+            ids, rows = zip(
+                *((self._node_ids[node], references.tables[node]) for node in seen.nodes), strict=True
+            )
+            labelled = diagnostics.Labelled(ids, rows, seen.tables, references.settings.columns)
+            evaluation.tables = labelled.tables()
+            if has_rows:
+                evaluation.picture = labelled.picture() | self._fits(group, fit, seen.tables[:200])
         return evaluation
 
     def _model(self, table: Floats) -> Mixture:
@@ -163,11 +159,10 @@ class MixtureScorer(Scorer):
         standard, leaders = self._standard(seen.tables), seen.firsts[seen.group_of]
         shared = slice(int(self._local), None)  # local weights say nothing of which component is which
         order = matched(standard[..., shared], standard[leaders][..., shared])
-        aligned = np.take_along_axis(standard, order[..., None], axis=1)
+        aligned = standard[np.arange(len(order))[:, None], order]
         common = aligned[..., shared]
-        spread = max(
-            np.ptp(common[seen.group_of == place], axis=0).max() for place in range(len(seen.groups))
-        )
+        parts = (common[seen.group_of == place] for place in range(len(seen.groups)))
+        spread = max((part.max(axis=0) - part.min(axis=0)).max() for part in parts)
         metrics: Metrics = {"msd_db": decibels(self._truth.msd(seen.nodes, standard))} if self._truth else {}
         if self._hindsight and final and not len(self._settled):
             self._settled = self._largest_part(seen)[1]
@@ -215,6 +210,8 @@ class MixtureScorer(Scorer):
 
     def _grouped(self, given: ScoringInput, nodes: Ints, tables: Floats) -> Seen:
         group_of = np.zeros_like(nodes) if self._central else given.group_of[nodes]
+        if len(given.groups) == 1:
+            return Seen(nodes, tables, given.groups, group_of, np.zeros(1, np.int64))
         present, firsts, places = np.unique(group_of, return_index=True, return_inverse=True)
         return Seen(nodes, tables, [given.groups[index] for index in present], places, firsts)
 

@@ -19,7 +19,7 @@ class StreamTag(IntEnum):
 
     @classmethod
     def of(cls, payload: Payload) -> "StreamTag":
-        return cls(min(payload.tags[0], 0)) if payload.tags else cls.FIT
+        return cls(payload.tags[0]) if payload.tags and payload.tags[0] < 0 else cls.FIT
 
 
 class Arrivals(msgspec.Struct, array_like=True):

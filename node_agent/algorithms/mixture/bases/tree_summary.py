@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import inf
 
-from node_agent.algorithms.mixture.maths.cells import LEAST_ROWS, Cells
+from node_agent.algorithms.mixture.maths.cells import Cells, least_rows
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
 from node_agent.algorithms.mixture.maths.local_data import LocalData
 from node_agent.algorithms.mixture.maths.solver import most_cells
@@ -28,8 +28,5 @@ def summed_cells(
         alone = at_root and not theirs
         parts.append(Cells.of(rows, most if alone else most_cells(local, len(rows))))
     cells = Cells.joined(parts, local.local_weights)
-    most, least = (
-        most if at_root else most_cells(local, cells.rows),
-        LEAST_ROWS if len(rows) >= LEAST_ROWS else 0,
-    )
-    return Payload(packed=cells.merged(most, least).encoded(columns.floor))
+    merged = cells.merged(most if at_root else most_cells(local, cells.rows), least_rows(len(rows)))
+    return Payload(packed=merged.encoded(columns.floor))

@@ -7,6 +7,7 @@ nodes holds. Everything is in standard units.
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -17,6 +18,8 @@ from node_agent.arrays import Floats, Ints, Mask
 
 LEAST_ROWS = 3
 MOST_GROUPS = 16
+#: Groups are alike if no column's χ² between them is more than this many times its degrees of freedom.
+ALIKE = 4
 FEW_COLUMNS = 4
 #: A cell that is this many times as wide as most is taken to span two clusters.
 MIXED = 2.5
@@ -32,17 +35,22 @@ class Cells(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, rows: Floats, most: int, owners: Ints | None = None) -> "Cells":
-        """At most so many cells of the rows (n, d). `owners` (n,) numbers their nodes, for local weights."""
+        """At most so many cells of the rows (n, d), some of which may be too small until they are `merged`.
+
+        `owners` (n,) numbers the rows' nodes, for local weights.
+        """
         labels = _k_means(rows / _row_units(rows), min(most, len(rows) // LEAST_ROWS) or len(rows))
         statistics, shares = _statistics(rows, labels), np.ones((1, labels.max() + 1))
         if owners is not None:
             places = np.unique(owners, return_inverse=True)[1] * len(statistics) + labels
             counts = np.bincount(places, minlength=(places.max() // len(statistics) + 1) * len(statistics))
             shares = counts.reshape(-1, len(statistics)) / statistics[:, 0]
-        return cls(statistics, shares).merged(most, LEAST_ROWS if len(rows) >= LEAST_ROWS else 0)
+        return cls(statistics, shares)
 
     @classmethod
     def joined(cls, parts: Sequence["Cells"], own_weights: bool) -> "Cells":
+        if len(parts) == 1:
+            return parts[0]
         statistics = np.concatenate([part.statistics for part in parts])
         if not own_weights:
             return cls(statistics, np.ones((1, len(statistics))))
@@ -64,35 +72,42 @@ class Cells(msgspec.Struct, frozen=True):
         kept = (lengths < MIXED**2) | (counts > 2 * np.median(counts))
         return Cells(self.statistics[kept], self.shares[:, kept])
 
-    def merged(self, most: int, least_rows: int = 0) -> "Cells":
+    def merged(self, most: int, least: int = 0) -> "Cells":
         statistics, shares = self.statistics, self.shares
-        if len(statistics) > most or statistics[:, 0].min() < least_rows - 0.5:
+        if len(statistics) > most or statistics[:, 0].min() < least - 0.5:
             counts, means, covariances = moments.gaussians_of(statistics)
-            members = _ward(counts, means / cell_units(means, covariances), most, least_rows)
+            members = _ward(counts, means / cell_units(means, covariances), most, least)
             statistics = members @ statistics
             shares = (shares * counts) @ members.T / statistics[:, 0]
         if len(shares) > MOST_GROUPS:
-            counts, means, covariances = moments.gaussians_of(shares @ statistics)
-            spreads = np.sqrt(np.abs(moments.diagonal(covariances)))
-            shares = _ward(counts, np.hstack([means, spreads]), MOST_GROUPS, 0) @ shares
+            shares = _ward(*_outlines(shares @ statistics), MOST_GROUPS, 0) @ shares
         return Cells(statistics, shares)
+
+    def pooled(self) -> "Cells":
+        """With one group, if the groups' means and spreads differ no more than chance would make them."""
+        counts, outlines = _outlines(self.shares @ self.statistics)
+        dimension, usual = outlines.shape[1] // 2, counts @ outlines / counts.sum()
+        deviations = (outlines - usual) / (np.tile(usual[dimension:], 2) + 1e-150)
+        if (counts @ deviations**2).max() > ALIKE * (len(counts) - 1):
+            return self
+        return Cells(self.statistics, np.ones((1, len(self.statistics))))
 
     def encoded(self, floor: Floats) -> bytes:
         """Each cell's root count, mean, log spreads and the factor of its correlations, in 6 to 12 bits each.
 
         Rounding must not fill out the direction in which a cell is thinnest.
         """
-        gaussians = moments.floored(moments.gaussians_of(self.statistics), floor)
-        counts, dimension = gaussians.weights, gaussians.means.shape[1]
-        larger = counts >= np.sort(counts)[len(counts) // 2]
-        narrowest = moments.diagonal(gaussians.covariances)[larger].min(axis=0)
+        counts, means, covariances = moments.gaussians_of(self.statistics)
+        dimension, variances = means.shape[1], np.einsum("kii->ki", covariances)  # a view to write to
+        variances += moments.CANCELLATION * (means**2 + np.abs(variances))
+        np.maximum(variances, floor, out=variances)
+        narrowest = variances[counts >= np.sort(counts)[len(counts) // 2]].min(axis=0)
         # No cell may be narrower than the rounding of its mean, or a component there would miss its rows.
-        covariances = gaussians.covariances + _lifts(gaussians.covariances, narrowest / 100)
-        spreads = np.sqrt(moments.diagonal(covariances))
+        spreads = np.sqrt(np.maximum(variances, narrowest / 100, out=variances))
         factors = np.linalg.cholesky(covariances) / spreads[:, :, None]
         thinness = max(np.sort(moments.diagonal(factors).min(axis=1))[len(counts) // 4], 1 / 16)
         below = factors[:, _lower(dimension)]
-        table = np.vstack([np.sqrt(counts), gaussians.means.T, np.log(spreads).T, below.T, self.shares[1:]])
+        table = np.concatenate([np.sqrt(counts)[None], means.T, np.log(spreads).T, below.T, self.shares[1:]])
         steps = np.full(len(table), thinness / 24)
         steps[0], steps[len(table) - len(self.shares) + 1 :] = 1 / 16, 1 / 32
         steps[1 + dimension : 1 + 2 * dimension] = thinness / 16
@@ -108,14 +123,22 @@ class Cells(msgspec.Struct, frozen=True):
         factors[:, _lower(dimension)] = table[1 + 2 * dimension : features + dimension - 1].T
         factors[:, 0, 0] = 1
         covariances, others = factors @ factors.mT * moments.outer(spreads), table[features + dimension - 1 :]
-        shares = np.vstack([np.maximum(1 - others.sum(axis=0), 0), others])
+        shares = np.concatenate([np.maximum(1 - others.sum(axis=0, keepdims=True), 0), others])
         return cls(moments.statistics_of(table[0] ** 2, means, covariances), shares / shares.sum(axis=0))
 
 
-def _lifts(covariances: Floats, least: Floats) -> Floats:
-    return np.maximum(least - moments.diagonal(covariances), 0)[..., None] * moments.identity(len(least))
+def least_rows(own_rows: int) -> int:
+    """In any cell that leaves a node."""
+    return LEAST_ROWS if own_rows >= LEAST_ROWS else 0
 
 
+def _outlines(statistics: Floats) -> tuple[Floats, Floats]:
+    """Each group's count, and its columns' means and then their spreads."""
+    counts, means, covariances = moments.gaussians_of(statistics)
+    return counts, np.hstack([means, np.sqrt(np.abs(moments.diagonal(covariances)))])
+
+
+@cache
 def _lower(dimension: int) -> Mask:
     """The entries of a correlation matrix's triangular factor, but for the first, which is 1."""
     places = np.arange(dimension)[:, None]
@@ -164,7 +187,7 @@ def _k_means(points: Floats, most: int) -> Ints:
         sums = sums[sums[:, 0] > 0]
         centres = sums / sums[:, :1]
     labels = _nearest(lifted, centres)
-    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+    return ((np.bincount(labels) > 0).cumsum() - 1)[labels]
 
 
 def _spread_centres(sample: Floats, most: int, batches: int) -> Floats:
@@ -177,7 +200,7 @@ def _spread_centres(sample: Floats, most: int, batches: int) -> Floats:
         if len(new):
             distances = np.minimum(distances, np.abs(squares - 2 * (_forms(new) @ sample.T).max(axis=0)))
         odds = (np.sqrt(distances) if batches == 2 else distances**2) / luck[-7 * left % size :][:size]
-        new = sample[np.argsort(odds)[: (most - len(centres)) // left]]
+        new = sample[odds.argsort()[: (most - len(centres)) // left]]
         centres = np.concatenate([centres, new])
     return centres
 
@@ -203,7 +226,7 @@ def _nearest(points: Floats, centres: Floats) -> Ints:
 
 
 def _statistics(rows: Floats, labels: Ints) -> Floats:
-    order, counts = np.argsort(labels.astype(np.int16), kind="stable"), np.bincount(labels)
+    order, counts = labels.astype(np.int16).argsort(kind="stable"), np.bincount(labels)
     lifted, starts = np.ones((1 + rows.shape[1], len(rows))), counts.cumsum() - counts
     lifted[1:] = rows[order].T
     if len(rows) * moments.feature_count(rows.shape[1]) < 4 * TILE_NUMBERS:
@@ -227,9 +250,11 @@ def _ward(counts: Floats, points: Floats, most: int, least: float) -> Floats:
         costs /= sizes[movers, None] + sizes
         costs[places[: len(movers)], movers] = np.inf
         partners = costs.argmin(axis=1)
-        order = np.argsort(costs[places[: len(movers)], partners], kind="stable")
+        # Worked out so that two that choose each other tie exactly, and rounding cannot say which moves.
+        chosen = ((points[movers] - points[partners]) ** 2).sum(axis=1) / (sizes[movers] + sizes[partners])
+        order = chosen.argsort(kind="stable")
         targets = _moves(movers[order].tolist(), partners[order].tolist(), small.tolist(), most)
-        renumbered = (np.cumsum(targets == places) - 1)[targets]
+        renumbered = ((targets == places).cumsum() - 1)[targets]
         sums = _sums_by(renumbered, points * counts[:, None])
         counts, labels = np.bincount(renumbered, counts).astype(np.float64), renumbered[labels]
         points = sums / counts[:, None]

@@ -5,7 +5,7 @@ units that it defines, which makes every result independent of the columns' unit
 """
 
 from collections.abc import Iterable
-from functools import cached_property, reduce
+from functools import cached_property
 from math import isqrt
 
 import numpy as np
@@ -71,19 +71,21 @@ class ColumnSummary:
 
     @classmethod
     def merged(cls, parts: Iterable["ColumnSummary"]) -> "ColumnSummary":
-        return reduce(cls._plus, parts)
-
-    def _plus(self, other: "ColumnSummary") -> "ColumnSummary":
-        total = ColumnSummary(self.values + other.values)
-        share, shift = other.count / np.maximum(total.count, 1), other.mean - self.mean
-        total.mean[:] = self.mean + share * shift
-        total.centre[:] = self.centre + share * (other.centre - self.centre)
-        for near, far in ((self, other), (other, self)):  # a whole node may read a marker such as 2³² − 1
-            np.copyto(
-                total.centre, near.centre, where=(near.count > 0) & (abs(far.centre) > 100 * abs(near.centre))
-            )
-        total.scatter[:] += self.count * share * pack(outer(shift))
-        total.closeness[:] = np.maximum(self.closeness, other.closeness)
+        first, *others = parts
+        if not (others := [part for part in others if part.count]):
+            return first
+        if not first.count:
+            return cls.merged(others)
+        each = cls(np.array([part.values for part in (first, *others)]))
+        total, shifts = cls(each.values.sum(axis=0)), each.mean - first.mean
+        shift = each.count @ shifts / total.count
+        shifts -= shift
+        total.mean[:], total.closeness[:] = first.mean + shift, each.closeness.max(axis=0)
+        total.scatter[:] += pack(each.count * shifts.T @ shifts)
+        sizes = np.abs(each.centre)  # a whole node may read a marker such as 2³² − 1
+        nearest = each.centre[sizes.argmin(axis=0), np.arange(first.dimension)]
+        rows = each.count[:, None] * (sizes <= 100 * np.abs(nearest))
+        total.centre[:] = nearest + (rows * (each.centre - nearest)).sum(axis=0) / rows.sum(axis=0)
         return total
 
     def matches(self, other: "ColumnSummary") -> bool:

@@ -23,7 +23,7 @@ class FisherMetric:
         self.at, self.point = statistics, inference.point(statistics)
         self.whitening = self.point.whitening
         self.counts, side = statistics[:, :1] + DYING, self.whitening.back.shape[-1]
-        self.root_rows = float(np.sqrt(self.counts.sum()))
+        self.root_rows, self.scale = float(np.sqrt(self.counts.sum())), self.counts**-0.5
         self._variances = moments.pack(moments.identity(side)) * (np.arange(statistics.shape[1]) > 0)
         self._factors = np.where(self._variances, np.sqrt(0.5), 1.0)
         self._steering = self._factors.copy()
@@ -39,18 +39,18 @@ class FisherMetric:
         """Changes (k, J, F) as vectors whose dot product is the complete data's Fisher information."""
         whitened = moments.transformed(self.whitening.forward, changes)
         whitened -= whitened[..., :1] * self._variances
-        whitened *= self._steering * (self.counts**-0.5 if scale is None else scale)
+        whitened *= self._steering * (self.scale if scale is None else scale)
         return whitened.reshape(len(changes), self.at.size)
 
     def statistics(self, vector: Floats) -> Floats:
         """The inverse of `flat`."""
-        whitened = vector.reshape(self.at.shape) * np.sqrt(self.counts) / self._factors
+        whitened = vector.reshape(self.at.shape) / (self.scale * self._factors)
         return moments.transformed(self.whitening.back, whitened + whitened[:, :1] * self._variances)
 
-    def coefficients(self, vectors: Floats, scale: Floats) -> Floats:
-        """The adjoint of `flat`: the vectors as changes in the log-densities' coefficients."""
-        whitened = vectors.reshape(-1, *self.at.shape) * (self._steering * scale)
-        whitened[..., 0] -= whitened @ self._variances
+    def coefficients(self, vector: Floats, scale: Floats) -> Floats:
+        """The adjoint of `flat`: a vector as a change in the log-densities' coefficients."""
+        whitened = vector.reshape(self.at.shape) * (self._steering * scale)
+        whitened[:, 0] -= whitened @ self._variances
         copies = moments.copies(self.whitening.back.shape[-1])
         return moments.transformed(self.whitening.forward.mT, whitened / copies) * copies
 
@@ -59,8 +59,12 @@ class FisherMetric:
 
 
 class Hessian(NamedTuple):
-    times: Operator
+    """I − C."""
+
+    missing: Operator  # C, the missing information, times a flat vector
     error: float  # of the surrogate's own EM step, in standard deviations, which shows how far to trust it
+    #: Where weights are local, the change in the counts (J,) that goes with a step of the components.
+    following: Operator | None = None
 
 
 class Curvature:
@@ -77,9 +81,9 @@ class Curvature:
         return FisherMetric(self._inference, self._local_weights, statistics)
 
     def hessian(self, metric: FisherMetric) -> Hessian:
-        """I − C. A component that is tiny or on the floor is left out of C."""
+        """A component that is tiny or on the floor is left out of C."""
         if self._surrogate is None:
-            return Hessian(np.copy, 1.0)
+            return Hessian(np.zeros_like, 1.0)
         inference, statistics = self._inference, metric.at
         respond, sums = self._surrogate.sensitivity(metric.point)
         floor, side = inference.columns.floor, 1 + inference.columns.dimension
@@ -88,9 +92,11 @@ class Curvature:
         counts = sums[:, 0]
         scale = free * ((np.minimum(counts, statistics[:, 0]) > side) / np.sqrt(counts + 1))[:, None]
 
-        def product(vectors: Floats) -> Floats:
-            return vectors - metric.flat(respond(metric.coefficients(vectors, scale)), scale)
+        def missing(vector: Floats) -> Floats:
+            return metric.flat(respond(metric.coefficients(vector, scale))[None], scale).ravel()
 
-        return Hessian(
-            product, float(np.linalg.norm(metric.flat((sums - statistics)[None]))) / metric.root_rows
-        )
+        def following(vector: Floats) -> Floats:
+            return respond(metric.coefficients(vector, metric.scale))[:, 0]
+
+        error = float(np.linalg.norm(metric.flat((sums - statistics)[None]))) / metric.root_rows
+        return Hessian(missing, error, following if self._local_weights else None)

@@ -53,7 +53,12 @@ def best_counts(
         if not further.any():
             break
         if not further.all():
-            going, densities, counts, rows = (part[further] for part in (going, densities, counts, rows))
+            going, densities, counts, rows = (
+                going[further],
+                densities[further],
+                counts[further],
+                rows[further],
+            )
     return best
 
 

@@ -56,16 +56,16 @@ class Mixture:
 
     def predict(self, readings: ArrayLike) -> Ints:
         """Each reading's likeliest component, counted from 0."""
-        return self._joint(*self._distances(readings)).argmax(axis=0)
+        return self._joint(readings).argmax(axis=0)
 
     def predict_proba(self, readings: ArrayLike) -> Floats:
         """(n, J): the probability that each reading came from each component."""
-        joint = self._joint(*self._distances(readings))
+        joint = self._joint(readings)
         return np.exp(joint - _log_total(joint)).T
 
     def score_samples(self, readings: ArrayLike) -> Floats:
         """Each reading's log-density."""
-        return _log_total(self._joint(*self._distances(readings)))
+        return _log_total(self._joint(readings))
 
     def score(self, readings: ArrayLike) -> float:
         """The mean log-likelihood of the readings."""
@@ -76,27 +76,29 @@ class Mixture:
 
         So the readings of a component that itself holds less than that share are anomalies too.
         """
-        return self._beyond(self._distances(readings)[0], level)
+        return _beyond(self._distances(readings)[0], self._bounds(self.weights, level)[:, None])
 
-    def assess(self, readings: ArrayLike, level: float = ANOMALY_LEVEL) -> Assessment:
-        """Three answers for the price of one."""
-        distances, volumes = self._distances(readings)
-        joint = self._joint(distances, volumes)
-        return Assessment(joint.argmax(axis=0), _log_total(joint), self._beyond(distances, level))
+    def assess(self, rows: Floats, weights: Floats, sizes: Ints) -> Assessment:
+        """Three answers for the price of one, for runs of so many rows that have their own `weights`."""
+        distances, volumes = self._distances(rows)
+        joint = _joint(distances, _constants(weights, volumes).T.repeat(sizes, axis=1))
+        bounds = self._bounds(weights, ANOMALY_LEVEL).T.repeat(sizes, axis=1)
+        return Assessment(joint.argmax(axis=0), _log_total(joint), _beyond(distances, bounds))
 
-    def _beyond(self, distances: Floats, level: float) -> Mask:
+    def _bounds(self, weights: Floats, level: float) -> Floats:
+        """The squared distances beyond which each component has `level` of all readings."""
         from scipy.special import chdtri
 
-        bounds = chdtri(self.means.shape[1], level / np.maximum(self.weights, level))
-        return (distances >= bounds[:, None]).all(axis=0)
+        bounds: Floats = chdtri(self.means.shape[1], level / np.maximum(weights, level))
+        return bounds
 
-    def _joint(self, distances: Floats, volumes: Floats) -> Floats:
-        constants = np.log(np.maximum(self.weights, 1e-300)) - 0.5 * volumes
-        return constants[:, None] - 0.5 * distances
+    def _joint(self, readings: ArrayLike) -> Floats:
+        distances, volumes = self._distances(readings)
+        return _joint(distances, _constants(self.weights, volumes)[:, None])
 
     def _distances(self, readings: ArrayLike) -> tuple[Floats, Floats]:
         """Squared Mahalanobis distances (J, n), and each component's log |2πΣ|."""
-        columns = self._checked(readings).T
+        columns = np.ascontiguousarray(self._checked(readings).T)
         factors = np.linalg.cholesky(self.covariances)
         spreads = np.sqrt(moments.diagonal(self.covariances))
         whiteners = np.linalg.inv(factors / spreads[:, :, None]) / spreads[:, None, :]
@@ -147,6 +149,19 @@ def _names_in(readings: Any) -> list[object]:
     return list(readings.keys()) if hasattr(readings, "keys") else []
 
 
+def _beyond(distances: Floats, bounds: Floats) -> Mask:
+    return np.asarray((distances >= bounds).all(axis=0))
+
+
+def _constants(weights: Floats, volumes: Floats) -> Floats:
+    return np.log(np.maximum(weights, 1e-300)) - 0.5 * volumes
+
+
+def _joint(distances: Floats, constants: Floats) -> Floats:
+    """log(weight × density) for each component and reading."""
+    return constants - 0.5 * distances
+
+
 def _log_total(joint: Floats) -> Floats:
     peak = joint.max(axis=0)
-    return peak + np.log(np.exp(joint - peak).sum(axis=0))
+    return peak + np.log(np.exp(np.maximum(joint - peak, -200.0)).sum(axis=0))

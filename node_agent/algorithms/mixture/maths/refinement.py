@@ -6,6 +6,8 @@ that a saddle repels. Past steps correct it (L-BFGS), and the step keeps within 
 own. The fixed points are exactly those of EM, however poor the surrogate.
 """
 
+from math import sqrt
+
 import msgspec
 import numpy as np
 
@@ -26,6 +28,8 @@ DAMPING, LEAST_DAMPING, MOST_DAMPING = 0.25, 1e-3, 0.1
 NEAR = 0.03
 #: A step below this is judged by the slopes at its ends.
 SMALL_MOVE = 0.01
+#: Over a step below this, a ridge does not bend.
+STRAIGHT = 1e-3
 #: The longest EM step whose gain is counted on before it is made.
 MOST_SLOPE = 0.1
 
@@ -114,7 +118,7 @@ class Refinement(msgspec.Struct):
         beyond *= (
             within := min(1.0, self.radius * metric.root_rows / (float(np.linalg.norm(beyond)) + 1e-300))
         )
-        extra = metric.statistics(beyond)
+        extra = _as_statistics(beyond, metric, hessian)
         kept = 1 / max(1.0, metric.shrinkage(extra) / MOST_SHRINKAGE)
         self.proposal, further = result + kept * extra, max(float(gradient @ beyond.ravel()), 0.0)
         self.gain = 0.5 * float(gradient @ gradient) + kept * (1 - kept * within / 2) * further
@@ -133,6 +137,20 @@ class Refinement(msgspec.Struct):
             self.mark, self.stuck = (self.objective, float(plain.max())), 0
 
 
+def _as_statistics(step: Floats, metric: FisherMetric, hessian: Hessian) -> Floats:
+    """A flat step (J, F) as a change of statistics.
+
+    Two components that share a cluster must keep their joint moments, so a ridge is nearly straight in the
+    statistics, but only if the counts move too. Local weights are no part of the step, so they are foreseen.
+    """
+    if hessian.following and np.linalg.norm(step) > STRAIGHT * metric.root_rows:
+        counts, step = metric.counts[:, 0], step.copy()
+        step[:, 0] = (
+            np.clip(hessian.following(step), -counts / 2, counts) / np.sqrt(counts) * (counts > 2 * DYING)
+        )
+    return metric.statistics(step)
+
+
 def _newton_step(
     hessian: Hessian, steps: Floats, differences: Floats, gradient: Floats
 ) -> tuple[Floats, float]:
@@ -146,26 +164,25 @@ def _newton_step(
         rest -= shares[past] * differences[past]
     length = float(np.linalg.norm(rest)) + 1e-150
     damping = min(max(DAMPING * hessian.error, LEAST_DAMPING), MOST_DAMPING)
-    basis, projected = _lanczos(lambda vectors: hessian.times(vectors) + damping * vectors, rest / length)
+    basis, projected = _lanczos(hessian.missing, 1 + damping, rest / length)
     values, axes = np.linalg.eigh(projected)
-    values = np.minimum(np.abs(values - damping) + damping, 1.0)
+    values = np.minimum(np.abs(1 - values) + damping, 1.0)
     step = axes @ (length * axes[0] / values) @ basis
     for past in range(len(steps)):
         step += (shares[past] - differences[past] @ step / curvatures[past]) * steps[past]
     return step, 1 - min(float(values.min()), float(gradient @ step + 1e-300) / float(step @ step + 1e-300))
 
 
-def _lanczos(operator: Operator, first: Floats) -> tuple[Floats, Floats]:
-    """An orthonormal basis in which operator⁻¹(first) lies to within 2%, and the operator in it."""
+def _lanczos(operator: Operator, shift: float, first: Floats) -> tuple[Floats, Floats]:
+    """An orthonormal basis that holds (shift − operator)⁻¹ first to within 2%, and the operator in it."""
     most = min(MOST_LANCZOS_STEPS, len(first), max(LANCZOS_NUMBERS // len(first), 6))
     basis, projected = np.zeros((most + 1, len(first))), np.zeros((most + 1, most + 1))
     basis[0], residual, pivot, link = first, 1.0, 1.0, 0.0
     for size in range(1, most + 1):
-        vector = operator(basis[size - 1 : size])[0]
-        overlaps = basis[:size] @ vector
-        vector -= overlaps @ basis[:size]
-        projected[size - 1, :size] = overlaps
-        pivot, link = overlaps[-1] - link**2 / pivot or 1e-30, float(np.sqrt(vector @ vector))
+        vector, so_far = operator(basis[size - 1]), basis[:size]
+        overlaps = projected[size - 1, :size] = so_far @ vector
+        vector -= overlaps @ so_far
+        pivot, link = shift - overlaps.item(-1) - link**2 / pivot or 1e-30, sqrt(vector @ vector)
         residual *= link / abs(pivot)
         if residual < 0.02 or link < 1e-6:
             break

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from node_agent.algorithms.mixture.maths import moments
-from node_agent.algorithms.mixture.maths.cells import FEW_COLUMNS, Cells
+from node_agent.algorithms.mixture.maths.cells import FEW_COLUMNS, Cells, least_rows
 from node_agent.algorithms.mixture.maths.curvature import Curvature
 from node_agent.algorithms.mixture.maths.local_data import Fitting, LocalData
 from node_agent.algorithms.mixture.maths.refinement import Refinement
@@ -157,7 +157,8 @@ class Centre(Solver):
             local, sizes = self.fitting.local, self.fitting.rows.counts.astype(np.int64)
             owners = np.repeat(np.arange(len(sizes)), sizes) if local.local_weights else None
             rows = self.fitting.columns.standard_rows(np.concatenate(local.tables))
-            self.cells = Cells.of(rows, most_cells(local, np.inf), owners)
+            most = most_cells(local, np.inf)
+            self.cells = Cells.of(rows, most, owners).merged(most, least_rows(len(rows)))
 
     def search(self, known: Sequence[Floats] = ()) -> Selection:
         self.summarise()

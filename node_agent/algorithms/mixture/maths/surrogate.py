@@ -24,7 +24,7 @@ from node_agent.arrays import Floats
 #: Points are kept expanded to all F features while that takes fewer numbers than this.
 MOST_EXPANDED = 2_000_000
 TILE_NUMBERS = 60_000
-WEIGHT_STEPS = 25
+WEIGHT_STEPS, WEIGHT_ERROR = 25, 1e-3
 BLUR = 0.07
 #: So that no product of the two is too small for single precision.
 LEAST_LOG_DENSITY, LEAST_WEIGHT = -50.0, 1e-14
@@ -71,7 +71,7 @@ class Surrogate:
             tile = expanded(tile)
             tile[0, 1 + dimension :] += blur * moments.pack(covariances).T.repeat(2 * dimension, axis=1)
         rows = np.maximum(inference.columns.count, 1) / counts.sum()  # the summary may be an older one
-        masses = np.repeat(cells.shares * (counts * rows / (2 * dimension)), 2 * dimension, axis=1)
+        masses = np.repeat(cells.pooled().shares * (counts * rows / (2 * dimension)), 2 * dimension, axis=1)
         return cls(inference, tile, masses[masses.any(axis=1)], local_weights)
 
     def begin(self, statistics: Floats) -> Batch:
@@ -133,7 +133,7 @@ class Surrogate:
 
     def _e_step(self, coefficients: Floats, exact_weights: Floats) -> tuple[Floats, Floats, Floats]:
         densities, peak = self._densities(coefficients)
-        weights = np.maximum(exact_weights, LEAST_WEIGHT).astype(np.float32)
+        weights = _singles(exact_weights)
         mixed = weights @ densities
         ratios = self._masses / mixed
         logs = np.log(mixed, out=mixed).reshape(len(mixed), -1)
@@ -147,35 +147,42 @@ class Surrogate:
         return self._sums(densities, coefficients.shape[-1]), counts, objectives
 
     def sensitivity(self, point: Components) -> tuple[Callable[[Floats], Floats], Floats]:
-        """How one mixture's sufficient statistics (k, J, F) respond to small changes of its coefficients.
+        """How one mixture's sufficient statistics (J, F) respond to a small change of its coefficients.
 
         That is the missing information. Local weights follow their optimum. Also returns those statistics.
         """
         inference, coefficients = self.inference, self.inference.coefficients(point)
-        densities = self._densities(coefficients)[0].astype(np.float64)
+        densities = self._densities(coefficients)[0]
         counts = point.counts * self._group_shares[:, None]
         for _ in range(WEIGHT_STEPS if self.local_weights else 1):
-            weights = inference.mixing_weights(counts)
+            weights = _singles(inference.mixing_weights(counts))
             mixed = weights @ densities
             ratios = self._masses / mixed
-            counts = weights * (ratios @ densities.T)
-        total, squared = weights.T @ ratios, ratios / mixed
+            before, counts = counts, weights * (ratios @ densities.T).astype(np.float64)
+            if (np.abs(counts - before) <= WEIGHT_ERROR * (counts + 1)).all():
+                break
+        total, squared = densities * (weights.T @ ratios), ratios / mixed
         if self.local_weights:
-            overlap = (squared[:, None] * densities) @ densities.T * moments.outer(weights)
+            pairs = moments.outer(weights.astype(np.float64))
+            overlap = (squared[:, None] * densities) @ densities.T * pairs
             ridge = 1e-3 * counts + 1.0
             compliance = np.linalg.inv(overlap + ridge[..., None] * moments.identity(len(densities)))
+            compliance = (compliance * pairs).astype(np.float32)
 
-        def respond(changes: Floats) -> Floats:
-            logs = log_densities(changes.reshape(1, -1, changes.shape[-1]), self._tile)
-            moved = logs.reshape(len(changes), -1, self.points) * densities
+        def respond(change: Floats) -> Floats:
+            logs = log_densities(change[None], self._tile)[0].astype(np.float32)
+            moved = logs * densities
             means = squared * (weights @ moved)
-            shares = moved * total
+            logs *= total
             if self.local_weights:
-                gradients = weights * (ratios @ moved.mT - means @ densities.T)
-                shifts = weights * (compliance @ gradients[..., None])[..., 0]
+                shifts = (compliance @ (ratios @ moved.T - means @ densities.T)[..., None])[..., 0]
                 means += squared * (shifts @ densities)
-                shares += densities * (shifts.mT @ ratios)
-            shares -= densities * (weights.T @ means)
-            return self._sums(shares, changes.shape[-1])
+                logs += densities * (shifts.T @ ratios)
+            logs -= densities * np.dot(weights.T, means)
+            return self._sums(logs, change.shape[-1])
 
-        return respond, self._sums(densities * total, coefficients.shape[-1])
+        return respond, self._sums(total, coefficients.shape[-1])
+
+
+def _singles(weights: Floats) -> Singles:
+    return np.maximum(weights, LEAST_WEIGHT).astype(np.float32)

@@ -11,8 +11,11 @@ from node_agent.algorithms.mixture import Mixture, e_step, m_step
 from node_agent.algorithms.mixture.bases.tree_messages import packed_point, unpacked_point
 from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from node_agent.algorithms.mixture.maths import moments, packing
-from node_agent.algorithms.mixture.maths.cells import Cells
+from node_agent.algorithms.mixture.maths.cells import Cells, least_rows
 from node_agent.algorithms.mixture.maths.column_summary import ColumnSummary
+from node_agent.algorithms.mixture.maths.curvature import Curvature
+from node_agent.algorithms.mixture.maths.local_data import LocalData, Settings
+from node_agent.algorithms.mixture.maths.solver import Centre
 from node_agent.runtime import keyed
 from node_agent.runtime.host import Host
 from orchestrator.core.experiment import Experiment
@@ -72,7 +75,8 @@ def test_a_packed_table_is_within_half_a_step(seed, rows, columns):
 @given(SEEDS, st.sampled_from([1, 2, 7]), st.sampled_from([3, 4, 11, 500]), st.integers(1, 40))
 def test_cells_are_bounded_and_add_up_to_the_rows(seed, dimension, size, most):
     rows = np.random.default_rng(seed).standard_t(2, size=(size, dimension)).round(1)
-    statistics, lifted = Cells.of(rows, most).statistics, np.column_stack([np.ones(size), rows])
+    statistics = Cells.of(rows, most).merged(most, least_rows(size)).statistics
+    lifted = np.column_stack([np.ones(size), rows])
     assert len(statistics) <= most
     assert statistics[:, 0].min() >= 3
     np.testing.assert_allclose(moments.unpack(statistics.sum(axis=0)), lifted.T @ lifted, atol=1e-8)
@@ -190,3 +194,16 @@ def test_varied_fits_are_as_likely_as_ten_starts_of_scikit_learn():
     leads = np.array([lead_over_scikit_learn(seed) for seed in range(2000, 2200)])
     assert leads.min() > -0.02
     assert (leads < -0.001).mean() <= 0.02
+
+
+def test_the_summary_foresees_how_local_weights_follow_a_step():
+    random = np.random.default_rng(0)
+    tables = [random.normal(size=(900, 2)) + 2.0 * (random.random((900, 1)) < share) for share in (0.3, 0.6)]
+    fit = Settings(columns=["x", "y"], components=2, mixing="local", n_init=2, start=None)
+    centre = Centre(LocalData(tables, fit).alone())
+    statistics, fitting = centre.refined(centre.search(), 1e-8), centre.fitting
+    model = Curvature(fitting.inference, True, centre.surrogate)
+    metric, step = model.metric(statistics), np.zeros((2, 6))
+    step[:, 1:3] = 0.2
+    moved = fitting.evaluate(fitting.inference.point(statistics + metric.statistics(step))).counts.sum(axis=0)
+    np.testing.assert_allclose(model.hessian(metric).following(step), moved - statistics[:, 0], rtol=0.1)

@@ -129,8 +129,8 @@ def test_no_cell_of_one_or_two_rows_leaves_a_node_that_has_more(tmp_path, monkey
     rows[::37] *= 50
     for module in (tree_fit, initialiser):
 
-        def watched(fitting, *others, send=module.summed_cells, **keys):
-            sent.append((len(fitting.local.tables[0]), payload := send(fitting, *others, **keys)))
+        def watched(local, *others, send=module.summed_cells, **keys):
+            sent.append((len(local.tables[0]), payload := send(local, *others, **keys)))
             return payload
 
         monkeypatch.setattr(module, "summed_cells", watched)
