@@ -81,7 +81,7 @@ def hear_better_tree(turn: Turn, sender: int, sent: int, message: Envelope) -> N
     state = turn.state
     if message.wave:
         state.offers[sender] = Offer(message.epoch, message.root, 0, False, 0, sent)
-    elif isinstance(message, Beacon) and message.depth is not None:
+    elif type(message) is Beacon and message.depth is not None:
         known = state.offers.get(sender)
         since = known.since if known and known.open else turn.now
         state.offers[sender] = Offer(message.epoch, message.root, message.depth, True, since, sent)

@@ -21,12 +21,12 @@ from node_agent.cooperation.tree.turn import Turn
 
 
 def listen(turn: Turn, inbox: Sequence[Message]) -> None:
-    state = turn.state
+    state, once = turn.state, turn.algorithm.once
     for message in inbox:
         content = decode(message.packed)
-        if isinstance(content, Detour):
+        if type(content) is Detour:
             _hear_detour(turn, message, content)
-        elif turn.algorithm.once and (state.phase is Phase.RETIRED or _is_final(content)):
+        elif once and (state.phase is Phase.RETIRED or _is_final(content)):
             _hear_result(turn, message, content)
         elif _concerns_me(turn, message.sender, content):
             state.links.heard(message.sender, turn.now)
@@ -45,7 +45,7 @@ def _hear_detour(turn: Turn, message: Message, detour: Detour) -> None:
         detours.pass_on(turn, message, detour)
     elif detour.origin in place.heard_at and message.sender != detour.origin:
         content = decode(detour.packed)
-        if not isinstance(content, Detour) and (content.epoch, content.root) == (place.epoch, place.root):
+        if type(content) is not Detour and (content.epoch, content.root) == (place.epoch, place.root):
             link = state.links.of[detour.origin]
             link.detours += link.waited > 0
             state.relays[detour.origin] = message.sender
@@ -61,7 +61,7 @@ def _concerns_me(turn: Turn, sender: int, content: TreeMessage) -> bool:
         return True
     if content.epoch != place.epoch or content.root != place.root or not (content.wave and state.wave.number):
         return True
-    return isinstance(content, Beacon) and bool(content.timeout or content.calls)
+    return type(content) is Beacon and bool(content.timeout or content.calls)
 
 
 def _hear(turn: Turn, message: Message, content: TreeMessage) -> None:
@@ -70,7 +70,7 @@ def _hear(turn: Turn, message: Message, content: TreeMessage) -> None:
     in_tree = sender in place.heard_at and (place.adopted or sender != place.parent)
     was_owing = link.waited > 0 and _owes_proof(turn, sender)
     fresh = message.sent >= place.sent_at.get(sender, 0)
-    if isinstance(content, Beacon):
+    if type(content) is Beacon:
         if content.timeout:
             state.links.share(content.timeout, turn.now)
         if turn.view.node in content.calls:
@@ -81,7 +81,7 @@ def _hear(turn: Turn, message: Message, content: TreeMessage) -> None:
     if content.epoch == place.epoch and content.root == place.root and state.phase is not Phase.STARTING:
         if fresh:
             _hear_member(turn, message, content)
-        if not isinstance(content, Beacon):
+        if type(content) is not Beacon:
             _hear_payload(turn, message, content)
     elif (content.epoch, -content.root) > (place.epoch, -place.root):
         growth.hear_better_tree(turn, sender, message.sent, content)
@@ -97,9 +97,9 @@ def _hear(turn: Turn, message: Message, content: TreeMessage) -> None:
 def _hears_me(turn: Turn, content: TreeMessage) -> bool:
     """Whether the message shows that its sender has heard this node."""
     node = turn.view.node
-    if isinstance(content, Beacon):
+    if type(content) is Beacon:
         return node in content.replies or content.parent == node
-    return isinstance(content, Convergecast) or node in content.children
+    return type(content) is Convergecast or node in content.children
 
 
 def _owes_proof(turn: Turn, neighbour: int) -> bool:
@@ -127,9 +127,9 @@ def _hear_member(turn: Turn, message: Message, content: TreeMessage) -> None:
             turn.hurry()
     if content.wave > state.wave.number and place.root == turn.root_key:
         _break(turn)
-    elif isinstance(content, Beacon) and content.depth is not None:
+    elif type(content) is Beacon and content.depth is not None:
         growth.hear_place(turn, sender, content.parent, content.depth)
-    elif isinstance(content, Convergecast) and sender not in place.children:
+    elif type(content) is Convergecast and sender not in place.children:
         growth.hear_place(turn, sender, turn.view.node, 0)
     if sender == place.parent:
         _hear_parent(turn, content)
@@ -139,7 +139,7 @@ def _hear_member(turn: Turn, message: Message, content: TreeMessage) -> None:
         place.spare_parents.pop(sender, None)
     if sender in place.heard_at:
         place.heard_at[sender] = turn.now
-    if (place.former_parents or place.unverified) and isinstance(content, Beacon):
+    if (place.former_parents or place.unverified) and type(content) is Beacon:
         _hear_reply(turn, sender, content.replies.get(turn.view.node))
 
 
@@ -157,7 +157,7 @@ def _hear_parent(turn: Turn, content: TreeMessage) -> None:
     place, wave = turn.state.place, turn.state.wave
     if content.wave < wave.number:
         _break(turn)
-    if not isinstance(content, Beacon):
+    if type(content) is not Beacon:
         return
     if content.wave == wave.number or content.request is Request.REGROW:
         place.request_heard = min(content.request, place.request)
@@ -187,7 +187,7 @@ def _hear_child(turn: Turn, child: int, content: TreeMessage) -> None:
         _note_lack(turn, wave.unacknowledged[child])
     else:
         _break(turn)
-    if not isinstance(content, Beacon) or content.request <= place.request:
+    if type(content) is not Beacon or content.request <= place.request:
         return
     if content.request is Request.REGROW or (content.wave == wave.number and state.phase is Phase.SETTLED):
         place.request = content.request
@@ -211,7 +211,7 @@ def _hear_payload(turn: Turn, message: Message, content: WaveBroadcast | Converg
     place = turn.state.place
     if place.broken:
         return
-    if isinstance(content, Convergecast):
+    if type(content) is Convergecast:
         if message.sender in place.children and content.wave == turn.state.wave.number:
             waves.hear_answer(turn, message, content)
     elif message.sender == place.parent and turn.view.node in content.children:
@@ -219,13 +219,13 @@ def _hear_payload(turn: Turn, message: Message, content: WaveBroadcast | Converg
 
 
 def _is_final(content: TreeMessage) -> bool:
-    return isinstance(content, WaveBroadcast) and content.kind is WaveKind.FINAL
+    return type(content) is WaveBroadcast and content.kind is WaveKind.FINAL
 
 
 def _hear_result(turn: Turn, message: Message, content: TreeMessage | Detour) -> None:
     """An initialiser takes the first result that it hears, and gives it to anyone who speaks without one."""
     state = turn.state
-    if isinstance(content, WaveBroadcast) and content.kind is WaveKind.FINAL:
+    if type(content) is WaveBroadcast and content.kind is WaveKind.FINAL:
         if state.phase is not Phase.RETIRED:
             waves.begin(turn, waves.payload_of(message, content, NOTHING))
             state.replies = {message.sender}

@@ -1,7 +1,7 @@
 """The tree's messages. Each travels as a MessagePack list in `Message.packed`, beside its values."""
 
 from enum import IntEnum
-from typing import Annotated
+from typing import Annotated, final
 
 import msgspec
 
@@ -35,6 +35,7 @@ class Envelope(msgspec.Struct, array_like=True, gc=False):
     wave: int  # 0 while the tree is open to new members
 
 
+@final
 class Beacon(Envelope, tag=0):
     """Where the sender stands. It also serves as a call, a reply and an acknowledgement."""
 
@@ -49,6 +50,7 @@ class Beacon(Envelope, tag=0):
     echoes: Annotated[int, msgspec.Meta(le=MOST_ECHOES)] = 0
 
 
+@final
 class WaveBroadcast(Envelope, tag=1):
     """A wave on its way down."""
 
@@ -60,6 +62,7 @@ class WaveBroadcast(Envelope, tag=1):
     packed: bytes = b""
 
 
+@final
 class Convergecast(Envelope, tag=2):
     """A subtree's answer."""
 
@@ -70,6 +73,7 @@ class Convergecast(Envelope, tag=2):
     absent: int = 0  # in wave 0, the subtree's links to neighbours that it has not heard in this tree
 
 
+@final
 class Detour(msgspec.Struct, array_like=True, tag=3, gc=False):
     """One of the others, on its way between a parent and its child through a neighbour of both."""
 
@@ -87,7 +91,7 @@ decode = msgspec.msgpack.Decoder(TreeMessage | Detour).decode
 
 def encode(message: TreeMessage | Detour) -> bytes:
     fields = _without_last_defaults(message)
-    if isinstance(message, WaveBroadcast | Convergecast) and (coverage := message.coverage):
+    if (type(message) is WaveBroadcast or type(message) is Convergecast) and (coverage := message.coverage):
         if coverage.newest.is_integer():  # at least four bytes fewer
             coverage = msgspec.structs.replace(coverage, newest=int(coverage.newest))
         fields[message.__struct_fields__.index("coverage")] = _without_last_defaults(coverage)
