@@ -8,6 +8,7 @@ import numpy as np
 
 from node_agent.algorithm import EVERYONE, METRICS, Message, NodeAlgorithm, Report, Tick
 from node_agent.arrays import NO_VALUES, Ints, Mask, Plain
+from node_agent.errors import RunError
 from node_agent.runtime import wire
 from node_agent.runtime.block import Surroundings
 from node_agent.runtime.link_faults import quantise
@@ -118,7 +119,12 @@ class NodeBlock:
             if tick.resumed or tick.new_data:
                 self._resumed.discard(row)
                 self._new_data.discard(row)
-            self._states[row], messages = self._algorithm.emit(self._locals[row], self._states[row], tick)
+            emitted = self._algorithm.emit(self._locals[row], self._states[row], tick)
+            try:
+                self._states[row], listed = emitted
+                messages = iter(listed)
+            except (TypeError, ValueError) as error:
+                raise self._misfit("emit", "the state and a list of messages") from error
             for message in messages:
                 sent = self._send(row, message, round)
                 if self._boundary[row]:
@@ -143,8 +149,10 @@ class NodeBlock:
         inboxes, algorithm = self._deliver(round, awake, remote), self._algorithm
         for row, inbox in inboxes.items():
             local, tick = self._locals[row], self._ticks.get(row) or Tick(round, idle.item(row))
-            state = self._states[row] = algorithm.absorb(local, self._states[row], inbox, tick)
-            self._wake[row] = algorithm.wake_at(local, state, tick)
+            state = algorithm.absorb(local, self._states[row], inbox, tick)
+            if state is None and self._states[row] is not None:
+                raise self._misfit("absorb", "the state")
+            self._states[row], self._wake[row] = state, algorithm.wake_at(local, state, tick)
         self._next_wake = self._wake.item(self._wake.argmin())
         self.touched = list(inboxes)
         self._reports.outdated.update(inboxes)
@@ -212,7 +220,13 @@ class NodeBlock:
         self._wake[row] = self._next_wake = 0
 
     def report_of(self, row: int) -> Report:
-        return self._algorithm.report(self._locals[row], self._states[row])
+        report = self._algorithm.report(self._locals[row], self._states[row])
+        if not isinstance(report, Report):
+            raise self._misfit("report", "a Report")
+        return report
+
+    def _misfit(self, step: str, wanted: str) -> RunError:
+        return RunError(f"{type(self._algorithm).__name__}.{step} must return {wanted}")
 
     def snapshot(self, round: int, alive: Mask) -> Snapshot:
         self._reports.refresh(self.report_of)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import orchestrator
+from node_agent.algorithm import Message
 from orchestrator.conformance import check_conformance
+from tests.node_agent.runtime.plugins import Ragged
 
 FAULTS = {"link_loss": 0.2, "sleep": 0.2}
 
@@ -63,3 +65,18 @@ def test_divergence_is_a_status_with_finite_figures():
     run = orchestrator.run(scenario("explodes"))
     assert (run[0].status, run.passed) == ("diverged", False)
     assert np.isfinite(list(run[0].metrics.values())).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "slip", "wanted"),
+    [
+        ("emit", lambda self, local, state, tick: [Message()], "the state and a list of messages"),
+        ("emit", lambda self, local, state, tick: (state, Message()), "the state and a list of messages"),
+        ("absorb", lambda self, local, state, inbox, tick: None, "the state"),
+        ("report", lambda self, local, state: state, "a Report"),
+    ],
+)
+def test_a_step_that_returns_the_wrong_thing_is_named(step, slip, wanted):
+    slipped = type(Ragged)("Slipped", (Ragged,), {"name": "slipped", step: slip})
+    result = orchestrator.run(scenario(rounds=3) | {"algorithms": [slipped()]})[0]
+    assert (result.status, result.notes[0]) == ("failed", f"Slipped.{step} must return {wanted}")
