@@ -62,7 +62,8 @@ def _has_few_faults(data: AreaData) -> bool:
     result = central_results(replace(data, reject=True))[0]
     found = result.diagnostics
     return (
-        result.outcome.status.sound and len(found.rejected) + len(found.suspect) + len(found.findings) <= _FEW
+        result.summary.status.sound
+        and len(found.rejected) + len(found.suspect) + len(found.corrections) <= _FEW
     )
 
 

@@ -50,6 +50,6 @@ class CentralEstimates:
             voltage[own], dead = result.known()[: data.owned], data.bus[topology.dead]
             voltage[dead] = np.nan
             self._known[key] = CentralEstimate(
-                voltage, result.outcome.status.sound, data.bus[topology.references], dead
+                voltage, result.summary.status.sound, data.bus[topology.references], dead
             )
         return self._known[key]

@@ -72,7 +72,7 @@ class Solution:
         self.residual[data.channel[found.dropped]] = np.nan
         self.rejected[found.rejected], self.suspect[found.suspect] = True, True
         self.references = np.append(self.references, data.bus[found.topology.references])
-        self.faults |= {int(data.branch[each.branch]): each.fault for each in found.findings}
+        self.faults |= {int(data.branch[each.branch]): each.fault for each in found.corrections}
         self.rival_branches.update(found.rival_branches)
         self.status = Status.worst([self.status, result.status])
 

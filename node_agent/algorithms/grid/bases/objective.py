@@ -126,7 +126,7 @@ class Gossiping(Descent, Generic[StateT], frozen=True, kw_only=True):
     gain: Annotated[float, Meta(gt=0, le=1)] | None = None
 
     def advance(self, local: Objective, state: StateT, idle: bool) -> Floats:
-        """Use the outcome of the stage before, if any, and return what is to be averaged in this one."""
+        """Use the result of the stage before, if any, and return what is to be averaged in this one."""
         raise NotImplementedError
 
     def emit(self, local: Objective, state: StateT, tick: Tick) -> tuple[StateT, Sequence[Message]]:

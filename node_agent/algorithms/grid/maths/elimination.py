@@ -98,7 +98,7 @@ def _laplacian(row: Ints, column: Ints, size: int) -> sparse.csc_array:
 
 
 class _Fill:
-    """The pattern of U, bus by bus. An inner bus's front is itself and the later buses in its row."""
+    """The pattern of U, bus by bus. An inner bus's clique is itself and the later buses in its row."""
 
     def __init__(self, ordering: Ordering) -> None:
         self.size = size = ordering.size
@@ -107,7 +107,7 @@ class _Fill:
         self.starts, self.later = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
         self.bus = np.repeat(np.arange(size), np.diff(self.starts))
         self.keys = self.bus * size + self.later
-        # A front, less its own bus, lies within the front of the next bus in it, or within the boundary.
+        # A clique, less its own bus, lies within the clique of the next bus in it, or within the boundary.
         second = self.later[np.minimum(self.starts[:-1] + 1, self.starts[1:] - 1)]
         self.parent = np.minimum(second, ordering.inner)
         of_entry = self.parent[self.bus]
@@ -175,26 +175,26 @@ class Factor:
     def covariance(self, boundary: Floats) -> Floats:
         """G⁻¹'s blocks (blocks, 2, 2) wherever G has one, given the boundary's block: Takahashi's recurrence.
 
-        For bus j with later buses s in its front, Z_sj = Z_ss M and Z_jj = (its pivot)⁻¹ + Mᵀ Z_sj.
+        For bus j with later buses s in its clique, Z_sj = Z_ss M and Z_jj = (its pivot)⁻¹ + Mᵀ Z_sj.
         """
         fill, inner = self.ordering.fill, self.ordering.inner
         result = self._multipliers()
         starts, parents = (2 * fill.starts).tolist(), fill.parent.tolist()
         waiting = np.bincount(fill.parent[:inner], minlength=inner + 1).tolist()
-        fronts = {inner: boundary}
+        cliques = {inner: boundary}
         for bus in reversed(range(inner)):
             start, stop, parent = starts[bus], starts[bus + 1], parents[bus]
             column, within = result[start:stop], fill.within_parent[start + 2 : stop]
-            later = fronts.get(parent, boundary).take(within, 0).take(within, 1)
+            later = cliques.get(parent, boundary).take(within, 0).take(within, 1)
             across = later @ column[2:]
             column[:2] += across.T @ column[2:]
             column[2:] = across
             if waiting[bus]:
-                front = fronts[bus] = np.empty((stop - start, stop - start))
-                front[2:, 2:], front[:, :2], front[:2, 2:] = later, column, across.T
+                clique = cliques[bus] = np.empty((stop - start, stop - start))
+                clique[2:, 2:], clique[:, :2], clique[:2, 2:] = later, column, across.T
             waiting[parent] -= 1
             if not waiting[parent]:
-                fronts.pop(parent, None)
+                cliques.pop(parent, None)
         blocks, last = result.reshape(-1, 2, 2), fill.starts[inner]
         shaped = boundary.reshape(fill.size - inner, 2, fill.size - inner, 2)
         blocks[last:] = shaped[fill.later[last:] - inner, :, fill.bus[last:] - inner]

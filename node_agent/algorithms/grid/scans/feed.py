@@ -23,7 +23,7 @@ from node_agent.algorithms.grid.scans.own_model import with_own_model
 from node_agent.algorithms.grid.scans.publishing import snapshot_message
 from node_agent.algorithms.grid.scans.rows import STATUS
 from node_agent.algorithms.grid.wls.memory import results_in
-from node_agent.algorithms.grid.wls.messages import ScanOutcome
+from node_agent.algorithms.grid.wls.messages import ScanSummary
 from node_agent.arrays import Plain
 
 HISTORY = 128  # scans that are kept once estimated, and that are handed over ahead
@@ -60,7 +60,7 @@ class ScanFeed:
         self._scans: dict[int, ArrivingScan] = {}
         self._newest = 0.0  # of the records' times
         self._earlier = Switching()  # the settings of forgotten scans
-        self._published: dict[int, tuple[int, ScanOutcome]] = {}
+        self._published: dict[int, tuple[int, ScanSummary]] = {}
         self._oldest, self._rows, self._settled, self._started = BEGINNING, 0, True, False
 
     def results(self, report: Report) -> list[Plain]:
@@ -69,9 +69,9 @@ class ScanFeed:
         fresh = [
             each
             for each in results
-            if self._published.get(each.outcome.scan) != (each.revision, each.outcome)
+            if self._published.get(each.summary.scan) != (each.revision, each.summary)
         ]
-        self._published = {each.outcome.scan: (each.revision, each.outcome) for each in results}
+        self._published = {each.summary.scan: (each.revision, each.summary) for each in results}
         return [snapshot_message(self._pattern, each) for each in fresh]
 
     def update(self, records: Sequence[TimedRecord], now: float) -> Plain | None:

@@ -40,11 +40,11 @@ def named(voltage: Floats, errors: Floats | None) -> Plain:
 
 def snapshot_message(pattern: Pattern, result: SnapshotResult) -> Plain:
     """The area's own buses, its branches and ties, and its meters. A failed snapshot has no values."""
-    data, assets, outcome, found = pattern.data, pattern.data.assets, result.outcome, result.diagnostics
+    data, assets, summary, found = pattern.data, pattern.data.assets, result.summary, result.diagnostics
     model, owned, blank = (
         MeterModel(pattern, found.topology),
         data.owned,
-        1.0 if outcome.status.sound else np.nan,
+        1.0 if summary.status.sound else np.nan,
     )
     voltage, flows = result.known() * blank, branch_flows(model, result.voltage, found.unknown_flows) * blank
     buses = bus_quantities(assets, voltage[:owned, 0], injections(model, voltage[:, 0], flows))
@@ -56,20 +56,20 @@ def snapshot_message(pattern: Pattern, result: SnapshotResult) -> Plain:
         **branch_quantities(assets, voltage[:, 0], flows),
     }
     return {
-        "snapshot": _label(data, outcome.scan),
+        "snapshot": _label(data, summary.scan),
         "status": result.status.value,
-        "late": outcome.late,
+        "late": summary.late,
         "bus": assets.number[:owned].tolist(),
         **named(voltage[:owned], result.errors()[:owned] * blank),
         "energised": (~found.topology.dead[:owned]).tolist(),
         **{name: listed(column) for name, column in buses.items()},
         "reference": assets.number[found.topology.references].tolist(),
         "branches": {name: listed(column) for name, column in branches.items()},
-        "suspect_branches": [assets.number[assets.ends[each.branch]].tolist() for each in found.findings],
+        "suspect_branches": [assets.number[assets.ends[each.branch]].tolist() for each in found.corrections],
         "rejected": _meters(data, found.rejected),
         "suspect": _meters(data, found.suspect),
-        "chi_square": outcome.chi_square if outcome.status == Status.CONVERGED else None,
-        "degrees_of_freedom": round(outcome.freedom) if data.reject else None,
+        "chi_square": summary.chi_square if summary.status == Status.CONVERGED else None,
+        "degrees_of_freedom": round(summary.freedom) if data.reject else None,
     }
 
 

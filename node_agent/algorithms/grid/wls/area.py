@@ -15,7 +15,7 @@ from node_agent.algorithms.grid.wls.memory import (
     ScanSetup,
     assumed_topology,
 )
-from node_agent.algorithms.grid.wls.messages import COLD, Do, ScanOutcome, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.messages import COLD, Do, ScanSummary, WlsCommand, WlsReply
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.triangles import packed, symmetric
 
@@ -66,7 +66,7 @@ class Area:
 
     def obey(self, memory: AreaMemory, command: WlsCommand) -> list[WlsCommand] | WlsCommand:
         """Act on a command. Returns its form for each child, or one form for all."""
-        if (command.do != COLD or command.outcomes) and self._is_outdated(memory):
+        if (command.do != COLD or command.summaries) and self._is_outdated(memory):
             command = WlsCommand(command.do & Do.REST or Do.SCHEDULE, oldest=command.oldest)
         do, forward = command.do, []
         memory.obeying, memory.oldest = do, max(memory.oldest, command.oldest)
@@ -90,8 +90,8 @@ class Area:
         if command.retreat:
             memory.state = memory.state - command.retreat * memory.step
             memory.step = (1 - command.retreat) * memory.step
-        if command.outcomes:
-            self._publish(memory, command.outcomes)
+        if command.summaries:
+            self._publish(memory, command.summaries)
         for scan in command.set_aside:
             memory.set_aside[scan] = memory.batch[:, memory.batch_scans.index(scan)].reshape(-1, 2).copy()
         if Do.BATCH in do or memory.batch_scans:
@@ -203,14 +203,14 @@ class Area:
         memory.batch_scans = scans
         memory.batch_revisions = [self.data.revision_of(scan) for scan in scans] if self.data.live else []
 
-    def _publish(self, memory: AreaMemory, outcomes: list[ScanOutcome]) -> None:
+    def _publish(self, memory: AreaMemory, summaries: list[ScanSummary]) -> None:
         if memory.batch_scans:
-            columns = np.searchsorted(memory.batch_scans, [outcome.scan for outcome in outcomes])
+            columns = np.searchsorted(memory.batch_scans, [summary.scan for summary in summaries])
             states = memory.batch.T[columns].reshape(len(columns), len(memory.state), 2)
         else:
             states = memory.state[None]
         voltages = self.equations.pattern.polar(states)
-        self._backlog_of(memory).keep(outcomes, voltages, diagnose(self.equations, memory, outcomes[0]))
+        self._backlog_of(memory).keep(summaries, voltages, diagnose(self.equations, memory, summaries[0]))
 
 
 def _take_covariance(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from node_agent.algorithms.grid.wls.light_branches import may_be_open
-from node_agent.algorithms.grid.wls.messages import Do, ScanOutcome, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.messages import Do, ScanSummary, WlsCommand, WlsReply
 from node_agent.algorithms.grid.wls.progress import WlsProgress
 from node_agent.algorithms.grid.wls.replies import COST, MOVED, SUSPECTS
 from node_agent.arrays import Floats, Mask
@@ -22,11 +22,11 @@ def step_batch(
     progress: WlsProgress, asked: WlsCommand, total: WlsReply, tolerance: float, threshold: float | None
 ) -> WlsCommand:
     """`threshold` is None where bad data are kept."""
-    assert total.gains is not None and total.evidence is not None
-    scans, suspect = np.array(asked.scans), total.evidence[SUSPECTS] > 0
+    assert total.gains is not None and total.statistics is not None
+    scans, suspect = np.array(asked.scans), total.statistics[SUSPECTS] > 0
     if threshold and total.on_light is not None:
         suspect |= may_be_open(progress.light_weights, total.on_light, threshold).any(axis=0)
-    falls, moved = abs(total.gains), np.sqrt(total.evidence[MOVED])
+    falls, moved = abs(total.gains), np.sqrt(total.statistics[MOVED])
     settled, brisk = _pace(progress, falls, moved, total.rows, tolerance)
     ended = settled & (asked.threshold is not None or not threshold)
     done, going = ended & ~suspect, ~ended & (brisk | settled) & (progress.descent.steps < MAX_STEPS)
@@ -39,9 +39,9 @@ def step_batch(
         command = _leave(progress, total, scans[~done].tolist())
     command.do, command.set_aside = command.do | Do.STEP, scans[ended & suspect].tolist()
     progress.set_aside += command.set_aside
-    command.outcomes = [
-        ScanOutcome(scan, Status.CONVERGED, cost, progress.freedom, progress.members)
-        for scan, cost in zip(scans[done].tolist(), total.evidence[COST, done].tolist(), strict=True)
+    command.summaries = [
+        ScanSummary(scan, Status.CONVERGED, cost, progress.freedom, progress.members)
+        for scan, cost in zip(scans[done].tolist(), total.statistics[COST, done].tolist(), strict=True)
     ]
     return command
 

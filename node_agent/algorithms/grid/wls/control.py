@@ -21,7 +21,7 @@ from node_agent.algorithms.grid.wls.messages import (
     Assumptions,
     BranchCandidate,
     Do,
-    ScanOutcome,
+    ScanSummary,
     WlsCommand,
     WlsReply,
 )
@@ -127,7 +127,7 @@ class GaussNewtonControl:
         if found and ripe and (command := inquiry.pursue(progress, found, total.cost - fall, done)):
             return command
         if done and (found or not self.reject):
-            unexplained = any(each.fault == "model" for each in progress.inquiry.assumptions.findings)
+            unexplained = any(each.fault == "model" for each in progress.inquiry.assumptions.corrections)
             return self._finish(
                 progress, total, Status.FAILED if unexplained or (found and found.wild) else Status.CONVERGED
             )
@@ -161,7 +161,7 @@ class GaussNewtonControl:
         progress.freedom = total.screening.freedom if total.screening else 0.0
         disputed = bool(total.screening and total.screening.suspects)
         rivals = case.rivals + ([case.without_forecasts] if disputed and case.without_forecasts else [])
-        outcome = ScanOutcome(
+        summary = ScanSummary(
             progress.scan, status, total.cost, progress.freedom, progress.members, schedule.late, rivals
         )
         if schedule.members != [progress.members] and schedule.newest > progress.scan:
@@ -175,7 +175,7 @@ class GaussNewtonControl:
         else:
             command = starting.turn_to(progress, following[0]) if following else WlsCommand(Do.REST)
         command.do |= _covariance(progress) | (Do.STEP if sound else Do.NOTHING)
-        command.outcomes = [outcome]
+        command.summaries = [summary]
         return command
 
 
@@ -207,7 +207,7 @@ def _blend(progress: WlsProgress, asked: WlsCommand, total: WlsReply) -> Floats 
         return None
     gains, steps, blend = np.nan_to_num(total.gains), total.steps, None
     if Do.WEIGH in asked.do:
-        lengths = np.zeros(total.tested) if total.evidence is None else total.evidence
+        lengths = np.zeros(total.tested) if total.statistics is None else total.statistics
         progress.light_weights = light_branches.weights_of(-gains[steps:, steps:], lengths)
         total.gains = total.gains[:steps, :steps]
     else:

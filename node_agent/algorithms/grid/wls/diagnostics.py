@@ -8,12 +8,12 @@ from node_agent.algorithms.grid.maths.observability import TRACE, undetermined_f
 from node_agent.algorithms.grid.wls import downdate
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.islands import failed_voltmeters, may_be_dead
-from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, own_findings, rejected_rows
-from node_agent.algorithms.grid.wls.messages import BranchFinding, ScanOutcome
+from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, own_corrections, rejected_rows
+from node_agent.algorithms.grid.wls.messages import BranchCorrection, ScanSummary
 from node_agent.arrays import Floats, Mask
 
 
-def diagnose(equations: Equations, memory: AreaMemory, outcome: ScanOutcome) -> Diagnostics:
+def diagnose(equations: Equations, memory: AreaMemory, summary: ScanSummary) -> Diagnostics:
     model, (errors, redundancy) = equations.model(memory.setup), downdate.covariances(memory, equations)
     data, setup, topology, ends = model.data, memory.setup, model.topology, model.pattern.ends
     cut = topology.closed & (topology.dead[ends].sum(axis=1) == 1)  # as only voltmeters show
@@ -22,30 +22,30 @@ def diagnose(equations: Equations, memory: AreaMemory, outcome: ScanOutcome) -> 
         doubt[: len(data.bus)] |= may_be_dead(data, setup, model.conducting, beside)[:, None]
     unknown = (undetermined_flows(memory.probe, *ends.T) | doubt[ends, 0].any(axis=1)) & model.conducting
     unknown[data.switches] |= doubt[len(data.bus) :].any(axis=1)
-    findings = own_findings(data, setup)
-    unknown[[each.branch for each in findings if each.fault == "model"]] = True
-    findings += [BranchFinding(branch, "open") for branch in np.flatnonzero(cut).tolist()]
+    corrections = own_corrections(data, setup)
+    unknown[[each.branch for each in corrections if each.fault == "model"]] = True
+    corrections += [BranchCorrection(branch, "open") for branch in np.flatnonzero(cut).tolist()]
     doubted = [channel for channel, _ in setup.assumptions.doubted if channel in data.channel]
-    suspect = sorted({*memory.suspect.tolist(), *doubted}) if outcome.status.sound else []
+    suspect = sorted({*memory.suspect.tolist(), *doubted}) if summary.status.sound else []
     return Diagnostics(
         topology=replace(topology, closed=topology.closed & ~cut),
-        findings=[each for each in findings if outcome.status.sound or each.fault == "model"],
-        errors=_widened(errors, model, memory, outcome, doubt),
+        corrections=[each for each in corrections if summary.status.sound or each.fault == "model"],
+        errors=_widened(errors, model, memory, summary, doubt),
         unknown_flows=np.flatnonzero(unknown),
         dropped=setup.dropped,
         redundancy=redundancy,
         rejected=data.channel[np.append(rejected_rows(data, setup), failed)],
         suspect=np.array(suspect, np.int64),
-        rival_branches=[each.branch for each in outcome.rivals if each.branch in data.branch],
+        rival_branches=[each.branch for each in summary.rivals if each.branch in data.branch],
         blind=bool(doubt[: data.owned].any()),
     )
 
 
 def _widened(
-    errors: Floats, model: MeterModel, memory: AreaMemory, outcome: ScanOutcome, doubt: Mask
+    errors: Floats, model: MeterModel, memory: AreaMemory, summary: ScanSummary, doubt: Mask
 ) -> Floats:
-    if outcome.rivals:
-        apart = [abs(memory.state - memory.rivals[rival.place]) for rival in outcome.rivals]
+    if summary.rivals:
+        apart = [abs(memory.state - memory.rivals[rival.place]) for rival in summary.rivals]
         errors = np.hypot(errors, np.max(apart, axis=0))
     errors = errors * ~model.unused_points[:, None]
     errors[model.topology.references, 1] = 0

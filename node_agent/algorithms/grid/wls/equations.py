@@ -11,7 +11,7 @@ from node_agent.algorithms.grid.wls.batch import ScanBatch
 from node_agent.algorithms.grid.wls.islands import failed_voltmeters
 from node_agent.algorithms.grid.wls.light_branches import LightColumns
 from node_agent.algorithms.grid.wls.memory import Basis, ScanSetup, assumed_topology, loosening, rejected_rows
-from node_agent.algorithms.grid.wls.messages import BranchFinding, Do
+from node_agent.algorithms.grid.wls.messages import BranchCorrection, Do
 from node_agent.arrays import Floats
 
 # A residual is wild if it is both so many sigmas and so great a change of state; or, when rough, so many of
@@ -22,7 +22,7 @@ WILD_SIGMAS, WILD_STATE, WILD_ROUGH = 100, 0.002, 5
 class Equations:
     def __init__(self, data: AreaData) -> None:
         self.data, self.pattern = data, Pattern(data)
-        self._model: tuple[GridTopology, tuple[BranchFinding, ...], MeterModel] | None = None
+        self._model: tuple[GridTopology, tuple[BranchCorrection, ...], MeterModel] | None = None
         self._scan: tuple[ScanSetup, Scan] | None = None
         self._layout: tuple[list[tuple[list[int], list[int]]], FrontalLayout] | None = None
         self._frontal: tuple[Basis, FrontalMatrix] | None = None
@@ -35,11 +35,11 @@ class Equations:
         self._scan = None
 
     def model(self, setup: ScanSetup) -> MeterModel:
-        findings = setup.assumptions.findings
-        if self._model is None or self._model[0] is not setup.reported or self._model[1] != findings:
+        corrections = setup.assumptions.corrections
+        if self._model is None or self._model[0] is not setup.reported or self._model[1] != corrections:
             self._model = (
                 setup.reported,
-                findings,
+                corrections,
                 MeterModel(self.pattern, assumed_topology(self.data, setup)),
             )
         return self._model[2]

@@ -1,4 +1,4 @@
-"""The root's part in finding bad data and wrong topology: which explanation fits the residuals best."""
+"""The root's part in correction bad data and wrong topology: which explanation fits the residuals best."""
 
 import math
 from statistics import NormalDist
@@ -9,7 +9,7 @@ import numpy as np
 from node_agent.algorithms.grid.wls.messages import (
     MAX_SUSPECTS,
     BranchCandidate,
-    BranchFinding,
+    BranchCorrection,
     Fault,
     SuspectMeter,
 )
@@ -28,12 +28,12 @@ _STATUS, _TAP = slice(BRANCH_COLUMNS - 1), slice(BRANCH_COLUMNS - 1, BRANCH_COLU
 
 
 class Hypothesis(msgspec.Struct):
-    """A finding that stands if the cost falls by `needed`."""
+    """A correction that stands if the cost falls by `needed`."""
 
-    finding: BranchFinding
+    correction: BranchCorrection
     needed: float
     blacked_out: bool = False  # the branch was only taken as open because of the voltmeters behind it
-    alternatives: list[BranchFinding] = []  # that promise about as much, as branches in series do
+    alternatives: list[BranchCorrection] = []  # that promise about as much, as branches in series do
     meter: int | None = None  # the place of a suspect elsewhere that does so too
 
 
@@ -61,13 +61,13 @@ class Examination:
         residuals: Residuals,
         suspects: list[SuspectMeter],
         candidates: list[BranchCandidate],
-        evidence: Floats,
+        statistics: Floats,
         threshold: float,
         stale: bool = False,
     ) -> None:
         self._bending = STALE_BENDING if stale else BENDING
         self._residuals, self._suspects, self._significant = residuals, suspects, threshold**2
-        self._candidates, self._evidence = candidates, evidence
+        self._candidates, self._statistics = candidates, statistics
 
     def identify(self, kept: list[int], tried: list[tuple[int, Fault]]) -> Identified:
         """Take out the meter that explains the largest residual, update the rest, and repeat.
@@ -104,7 +104,7 @@ class Examination:
 
     def tap_moves(self) -> tuple[Floats, float]:
         """The changes of log(ratio) that fit best together, and the fall in cost."""
-        at = len(self._suspects) + BRANCH_COLUMNS * np.arange(len(self._evidence)) + BRANCH_COLUMNS - 1
+        at = len(self._suspects) + BRANCH_COLUMNS * np.arange(len(self._statistics)) + BRANCH_COLUMNS - 1
         moves = np.linalg.lstsq(self._residuals.covariance[np.ix_(at, at)], self._residuals.value[at])[0]
         return moves.clip(-LONGEST_TAP_MOVE, LONGEST_TAP_MOVE), float(moves @ self._residuals.value[at])
 
@@ -133,17 +133,17 @@ class Examination:
         return len(self._suspects) + BRANCH_COLUMNS * index + np.arange(BRANCH_COLUMNS)[columns]
 
     def _directions(self, index: int, columns: slice) -> Floats:
-        return self._residuals.directions(self._columns(index, columns), self._evidence[index, columns])
+        return self._residuals.directions(self._columns(index, columns), self._statistics[index, columns])
 
     def _falls(self, columns: slice) -> Floats:
         """What each candidate could explain with these of its columns."""
         at = self._columns(0, columns) + BRANCH_COLUMNS * np.arange(len(self._candidates))[:, None]
         value, covariance = self._residuals
-        roots = whitened(covariance[at[:, :, None], at[:, None]], self._evidence[:, columns])
+        roots = whitened(covariance[at[:, :, None], at[:, None]], self._statistics[:, columns])
         return np.asarray((np.einsum("bi,bij->bj", value[at], roots) ** 2).sum(axis=1))
 
     def _hypothesis(self, tried: list[tuple[int, Fault]]) -> Hypothesis | None:
-        """The untried finding that promises most, if it is a better explanation than bad meters."""
+        """The untried correction that promises most, if it is a better explanation than bad meters."""
         falls = zip(self._falls(_STATUS).tolist(), self._falls(_TAP).tolist(), strict=True)
         offers = [
             (promise, index, hypothesis)
@@ -151,25 +151,25 @@ class Examination:
             if max(by_status, by_tap) >= self._significant or self._candidates[index].is_switch
             for promise, hypothesis in self._offers(index, by_status, by_tap)
             if promise >= hypothesis.needed
-            and (hypothesis.finding.branch, hypothesis.finding.fault) not in tried
+            and (hypothesis.correction.branch, hypothesis.correction.fault) not in tried
         ]
         offers.sort(key=lambda offer: -offer[0])
         for most, index, best in offers:
-            columns = _TAP if best.finding.fault == "tap" else _STATUS
+            columns = _TAP if best.correction.fault == "tap" else _STATUS
             best.needed = max(best.needed, self._fall_of_rival_meters(self._directions(index, columns)))
             if most >= best.needed:
                 close = [
-                    other.finding
+                    other.correction
                     for promise, _, other in offers
                     if 0.9 * most - CLOSE < promise <= most and other is not best and not other.blacked_out
                 ]
                 best.alternatives = close[:MAX_ALTERNATIVES]
-                best.meter = self._close_meter(best.finding.branch, self._directions(index, columns))
+                best.meter = self._close_meter(best.correction.branch, self._directions(index, columns))
                 return best
         return None
 
     def _offers(self, index: int, fall: float, by_tap: float) -> list[tuple[float, Hypothesis]]:
-        candidate, (flowing, idle) = self._candidates[index], self._evidence[index, BRANCH_COLUMNS:]
+        candidate, (flowing, idle) = self._candidates[index], self._statistics[index, BRANCH_COLUMNS:]
         residuals, significant, offers = self._residuals, self._significant, []
         shows_open = idle and not flowing
         accused, cleared = (shows_open, flowing) if candidate.closed else (flowing, shows_open)
@@ -187,12 +187,12 @@ class Examination:
         if candidate.ratio and by_tap > max(0, 0.8 * fall - significant):
             move = residuals.value[at] / residuals.covariance[at, at]
             if abs(move) < LONGEST_TAP_MOVE:
-                finding = BranchFinding(candidate.branch, "tap", candidate.ratio * math.exp(move))
-                offers.append((by_tap, Hypothesis(finding, max(significant, meter + CLUSTER, by_tap / 2))))
+                correction = BranchCorrection(candidate.branch, "tap", candidate.ratio * math.exp(move))
+                offers.append((by_tap, Hypothesis(correction, max(significant, meter + CLUSTER, by_tap / 2))))
                 needed = max(needed, 0.9 * by_tap - significant)
         if not cleared or candidate.blacked_out:
-            finding = BranchFinding(candidate.branch, "open" if candidate.closed else "closed")
-            offers.append((fall, Hypothesis(finding, max(significant, needed), candidate.blacked_out)))
+            correction = BranchCorrection(candidate.branch, "open" if candidate.closed else "closed")
+            offers.append((fall, Hypothesis(correction, max(significant, needed), candidate.blacked_out)))
         return offers
 
     def _close_meter(self, branch: int, directions: Floats) -> int | None:

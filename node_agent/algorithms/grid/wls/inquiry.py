@@ -3,7 +3,7 @@
 1. Forecasts are discounted while suspects are examined, so that only real meters can convict a real meter.
    Whatever else disagrees is flagged and kept.
 2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
-   start. The finding stands if the cost falls as promised, and no other branch does better. The standard
+   start. The correction stands if the cost falls as promised, and no other branch does better. The standard
    errors allow for any that does about as well.
 3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too. If it does, the
    meters are kept, with sigmas as large as the error that one of them must have.
@@ -18,7 +18,7 @@ from node_agent.algorithms.grid.wls.downdate import MAX_METERS, blend_of
 from node_agent.algorithms.grid.wls.identification import CLOSE, Examination, Identified
 from node_agent.algorithms.grid.wls.messages import (
     Assumptions,
-    BranchFinding,
+    BranchCorrection,
     Do,
     Rival,
     Screening,
@@ -41,7 +41,7 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     """The next step of the inquiry, or None to go on. `done` says that the descent has ended."""
     case = progress.inquiry
     if case.tap_passes and (
-        taps := [each.branch for each in case.assumptions.findings if each.fault == "tap"]
+        taps := [each.branch for each in case.assumptions.corrections if each.fault == "tap"]
     ):
         case.suspects, case.candidates = [], None
         return WlsCommand(EXAMINE, branches=taps)
@@ -49,7 +49,7 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
         return _compare(progress, trial, cost, found.freedom)
     case.trial = None
     if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
-        may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.findings)
+        may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.corrections)
         case.candidates, case.cost = found.candidates if may_try else [], cost
         case.may_examine, case.satisfied = False, done
         case.suspects, case.wild = found.suspects, bool(found.wild)
@@ -76,11 +76,11 @@ def _largest(case: Inquiry) -> float:
 
 def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold: float) -> WlsCommand | None:
     """Act on an examination. None if too many measurements disagree to be single faults."""
-    assert total.gains is not None and total.evidence is not None
+    assert total.gains is not None and total.statistics is not None
     case, residuals = progress.inquiry, Residuals(-total.gains[0, 1:], -total.gains[1:, 1:])
     stale = Do.REFRESH not in asked.do
     examination = Examination(
-        residuals, case.suspects, case.candidates or [], total.evidence, threshold, stale
+        residuals, case.suspects, case.candidates or [], total.statistics, threshold, stale
     )
     if case.candidates is None:
         moves, fall = examination.tap_moves()
@@ -90,11 +90,11 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
     if stale and _largest(case) > SLIGHT and (found.hypothesis or found.may_blind or found.has_rivals):
         return _examine(case, refresh=True)
     if found.hypothesis:
-        findings = [found.hypothesis.finding, *found.hypothesis.alternatives]
-        case.tried += [(finding.branch, finding.fault) for finding in findings]
+        corrections = [found.hypothesis.correction, *found.hypothesis.alternatives]
+        case.tried += [(correction.branch, correction.fault) for correction in corrections]
         if found.hypothesis.blacked_out:
             return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
-        each = [(one.branch, _with_finding(case.assumptions, one)) for one in findings]
+        each = [(one.branch, _with_correction(case.assumptions, one)) for one in corrections]
         trial = Retrial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
         command = _try_next(progress, trial)
         if (meter := found.hypothesis.meter) is not None and case.trial:  # note the step without that meter
@@ -161,11 +161,13 @@ def _remember(case: Inquiry, command: WlsCommand) -> Rival:
     return Rival(case.remembered - 1)
 
 
-def _with_finding(assumptions: Assumptions, finding: BranchFinding) -> Assumptions:
-    """A finding replaces any earlier one on its branch. Open and closed cancel."""
-    others = tuple(each for each in assumptions.findings if each.branch != finding.branch)
-    faults = {each.fault for each in assumptions.findings if each.branch == finding.branch} | {finding.fault}
-    return replace(assumptions, findings=others if faults == {"open", "closed"} else (*others, finding))
+def _with_correction(assumptions: Assumptions, correction: BranchCorrection) -> Assumptions:
+    """A correction replaces any earlier one on its branch. Open and closed cancel."""
+    others = tuple(each for each in assumptions.corrections if each.branch != correction.branch)
+    faults = {each.fault for each in assumptions.corrections if each.branch == correction.branch} | {
+        correction.fault
+    }
+    return replace(assumptions, corrections=others if faults == {"open", "closed"} else (*others, correction))
 
 
 def _reject(progress: WlsProgress, found: Identified, gains: Floats | None, threshold: float) -> WlsCommand:
@@ -173,13 +175,13 @@ def _reject(progress: WlsProgress, found: Identified, gains: Floats | None, thre
     before = progress.inquiry.assumptions
     after = replace(before, rejected=(*before.rejected, *found.bad))
     if found.unexplained is not None:
-        after = _with_finding(after, BranchFinding(found.unexplained, "model"))
+        after = _with_correction(after, BranchCorrection(found.unexplained, "model"))
     if found.may_blind:
         doubted = [(channel, found.error / 2) for channel in found.bad if not progress.inquiry.wild]
         fallback = replace(before, doubted=(*before.doubted, *doubted))
         return _restart(progress, after, Retrial(fallback, kept=found.bad))
     probing, command = progress.descent.probing, _go_on(progress, after)
-    if gains is None or probing or len(found.bad) > MAX_METERS or after.findings != before.findings:
+    if gains is None or probing or len(found.bad) > MAX_METERS or after.corrections != before.corrections:
         return command
     channels = [suspect.channel for suspect in progress.inquiry.suspects]
     blend = blend_of(gains, [channels.index(channel) for channel in found.bad])
@@ -196,11 +198,11 @@ def _move_taps(progress: WlsProgress, moves: dict[int, float]) -> WlsCommand:
         case.tap_passes = 0
         return _resume(progress)
     case.tap_passes -= 1
-    findings = [
+    corrections = [
         replace(each, ratio=each.ratio * math.exp(moves.get(each.branch, 0)))
-        for each in case.assumptions.findings
+        for each in case.assumptions.corrections
     ]
-    case.assumptions = replace(case.assumptions, findings=tuple(findings))
+    case.assumptions = replace(case.assumptions, corrections=tuple(corrections))
     return _resume(progress, case.assumptions)
 
 

@@ -199,7 +199,7 @@ def plan_islands(
         by_branch[end.branch].append(end)
     found = {
         each.branch: each.fault == "closed"
-        for each in assumptions.findings
+        for each in assumptions.corrections
         if each.fault in ("open", "closed")
     }
     links = [_Link(ends, found) for _, ends in sorted(by_branch.items())]

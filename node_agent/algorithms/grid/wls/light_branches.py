@@ -1,6 +1,6 @@
 """The test of lightly loaded branches, whose outage may leave no one residual large.
 
-The evidence then lies all round the branch's loop. It is summed in g = Cᵀr, where C's columns are an active
+The residuals then lie all round the branch's loop. They are summed in g = Cᵀr, where C's columns are an active
 and a reactive flow that bypass the branch, and its charging. The covariance S is worked out once for each
 cold start. gᵀ S⁻¹ g, less the squares of the branch's own readings, is about what opening it would gain.
 """
@@ -55,7 +55,7 @@ class LightColumns:
         self.columns = columns.reshape(COLUMNS * len(branches), len(self.rows)) * self._weight
         self._own = abs(columns[:, :2]).sum(axis=1) * (data.terminal[self.rows] >= 0)
 
-    def evidence(self, residual: Floats, value: Floats) -> Floats | None:
+    def statistics(self, residual: Floats, value: Floats) -> Floats | None:
         """From (rows, scans): g, and then each branch's own readings in sigmas, squared and summed."""
         if not len(self.rows):
             return None
@@ -69,8 +69,8 @@ def weights_of(covariance: Floats, squared_lengths: Floats) -> Floats:
     return whitened(covariance[at[:, :, None], at[:, None]], squared_lengths[at])
 
 
-def may_be_open(weights: Floats, evidence: Floats, threshold: float) -> Mask:
+def may_be_open(weights: Floats, statistics: Floats, threshold: float) -> Mask:
     """(branches, scans)."""
     count = len(weights)
-    summed = np.einsum("bij,bis->bjs", weights, evidence[:-count].reshape(count, COLUMNS, -1))
-    return np.asarray((summed**2).sum(axis=1) - evidence[-count:] > threshold**2 - MARGIN)
+    summed = np.einsum("bij,bis->bjs", weights, statistics[:-count].reshape(count, COLUMNS, -1))
+    return np.asarray((summed**2).sum(axis=1) - statistics[-count:] > threshold**2 - MARGIN)

@@ -13,7 +13,7 @@ from node_agent.algorithms.grid.maths.data import (
     is_angle,
 )
 from node_agent.algorithms.grid.maths.frontal import SchurComplement
-from node_agent.algorithms.grid.wls.messages import Assumptions, BranchFinding, Do, ScanOutcome
+from node_agent.algorithms.grid.wls.messages import Assumptions, BranchCorrection, Do, ScanSummary
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask, Plain, convert
 from node_agent.status import Status
 
@@ -29,22 +29,22 @@ class ScanSetup(msgspec.Struct, frozen=True):
     dropped: Ints = NO_INDICES  # rows that involve an undetermined flow
 
 
-def own_findings(data: AreaData, setup: ScanSetup) -> list[BranchFinding]:
+def own_corrections(data: AreaData, setup: ScanSetup) -> list[BranchCorrection]:
     """Those on this area's branches, which are counted within the area."""
     return [
-        replace(finding, branch=branch)
-        for finding in setup.assumptions.findings
-        for branch in np.flatnonzero(data.branch == finding.branch).tolist()
+        replace(correction, branch=branch)
+        for correction in setup.assumptions.corrections
+        for branch in np.flatnonzero(data.branch == correction.branch).tolist()
     ]
 
 
 def assumed_topology(data: AreaData, setup: ScanSetup) -> GridTopology:
     closed, ratio = setup.reported.closed.copy(), setup.reported.ratio.copy()
-    for finding in own_findings(data, setup):
-        if finding.fault == "tap":
-            ratio[finding.branch] = finding.ratio
-        elif finding.fault != "model":
-            closed[finding.branch] = finding.fault == "closed"
+    for correction in own_corrections(data, setup):
+        if correction.fault == "tap":
+            ratio[correction.branch] = correction.ratio
+        elif correction.fault != "model":
+            closed[correction.branch] = correction.fault == "closed"
     return replace(setup.reported, closed=closed, ratio=ratio)
 
 
@@ -84,27 +84,27 @@ class Diagnostics(msgspec.Struct):
     """What a result says beside its voltages. The scans of a batch share it."""
 
     topology: GridTopology
-    findings: list[BranchFinding]  # with `branch` counted within the area
+    corrections: list[BranchCorrection]  # with `branch` counted within the area
     errors: Floats  # (points, 2) standard errors of the state; NaN where it is not determined
     unknown_flows: Ints  # branches
     dropped: Ints  # rows
     redundancy: Floats  # (rows,)
     rejected: Ints  # channels
     suspect: Ints  # channels that disagree with the estimate, but were kept
-    rival_branches: list[int]  # that fit about as well as one in `findings`
+    rival_branches: list[int]  # that fit about as well as one in `corrections`
     blind: bool  # an own bus is not determined
 
 
 class SnapshotResult(msgspec.Struct):
-    outcome: ScanOutcome
+    summary: ScanSummary
     revision: int  # of the area's scan
     voltage: Floats  # (points, 2) magnitudes and angles
     diagnostics: Diagnostics
 
     @property
     def status(self) -> Status:
-        unobservable = self.diagnostics.blind and self.outcome.status.sound
-        return Status.UNOBSERVABLE if unobservable else self.outcome.status
+        unobservable = self.diagnostics.blind and self.summary.status.sound
+        return Status.UNOBSERVABLE if unobservable else self.summary.status
 
     def known(self) -> Floats:
         """`voltage`, with NaN for what is not determined and 0 at dead buses."""

@@ -34,7 +34,7 @@ class Do(Flag):
     REFRESH = auto()  # factorise again, though no weight has changed
     PROBE = auto()  # carry the probe of observability beside the step
     EXAMINE = auto()  # find how the residuals of those listed are correlated
-    WEIGH = auto()  # find the covariance of the evidence on the light branches
+    WEIGH = auto()  # find the covariance of the statistics on the light branches
     BATCH = auto()  # step several scans at once, on the factorisation in hand
     SCHEDULE = auto()  # report only which scans wait
 
@@ -46,7 +46,7 @@ class Wire(msgspec.Struct, array_like=True, omit_defaults=True):
     """Sent without the fields' names, or the defaults at its end."""
 
 
-class BranchFinding(msgspec.Struct, array_like=True, frozen=True):
+class BranchCorrection(msgspec.Struct, array_like=True, frozen=True):
     """The measurements contradict what was reported of this branch."""
 
     branch: int
@@ -58,7 +58,7 @@ class Assumptions(msgspec.Struct, array_like=True, omit_defaults=True, frozen=Tr
     """How the snapshot in hand departs from what was reported."""
 
     rejected: tuple[int, ...] = ()  # channels
-    findings: tuple[BranchFinding, ...] = ()
+    corrections: tuple[BranchCorrection, ...] = ()
     doubted: tuple[tuple[int, float], ...] = ()  # channels that must be kept, and what multiplies each sigma
     discounted: bool = False  # forecasts count for little
     without_angles: bool = False  # every measured angle is rejected
@@ -116,7 +116,7 @@ class Rival(Wire):
     branch: int = -1  # that it blames
 
 
-class ScanOutcome(Wire):
+class ScanSummary(Wire):
     scan: int
     status: Status
     chi_square: float
@@ -133,13 +133,13 @@ class WlsCommand(Wire):
     step: Floats | None = None
     threshold: float | None = None  # if given, name the rows whose normalised residuals are larger
     covariance: Floats | None = None
-    outcomes: list[ScanOutcome] = []  # of the snapshots whose results are to be kept
+    summaries: list[ScanSummary] = []  # of the snapshots whose results are to be kept
     scans: list[int] = []  # to begin, or to go on with in a batch
     set_aside: list[int] = []  # scans that leave a batch fitted but suspect, to begin from that state
     assumptions: Assumptions | None = None  # new ones
     plan: IslandPlan | None = None
     channels: list[int] = []  # to examine; or else those rejected since the factorisation was made
-    branches: list[int] = []  # to examine; or, with a threshold, the light ones to give evidence on
+    branches: list[int] = []  # to examine; or, with a threshold, the light ones to give statistics on
     turn: float | None = None  # radians to add to every angle
     blend: Floats | None = None  # takes the last reply's columns to `step`'s; see `downdate`
     retreat: float = 0.0  # the share of the last step to go back
@@ -220,12 +220,12 @@ class WlsReply(Wire):
     observability: Observability | None = None
     #: Examining, for each branch: its columns' squared lengths, and its meters that show a flow and none.
     #: In a batch, for each scan: its cost, its last step's squared length, and its suspects.
-    evidence: Floats | None = None
+    statistics: Floats | None = None
     schedule: Schedule | None = None
     pieces: list[IslandPiece] = []
     branch_ends: list[BranchEnd] = []
     light: list[LightBranch] = []
-    on_light: Floats | None = None  # (evidence, scans); see `light_branches`
+    on_light: Floats | None = None  # (statistics, scans); see `light_branches`
     steps: int | None = None  # the columns that come before those tested, if any are
     tested: int = 0
     columns: list[int] | None = None  # those that `rhs` and `gains` hold, where the rest are zero

@@ -13,7 +13,7 @@ from node_agent.algorithms.grid.wls.messages import CRITICAL, Do, Observability,
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.triangles import packed
 
-COST, MOVED, SUSPECTS = range(3)  # the rows of a batch's evidence
+COST, MOVED, SUSPECTS = range(3)  # the rows of a batch's statistics
 
 
 def reduced_equations(
@@ -71,7 +71,7 @@ def include(total: WlsReply, child: WlsReply) -> None:
     total.cost, total.rows = total.cost + child.cost, total.rows + child.rows
     total.moved = max(total.moved, child.moved)
     total.pieces, total.branch_ends = total.pieces + child.pieces, total.branch_ends + child.branch_ends
-    total.gains, total.evidence = _sum(total.gains, child.gains), _sum(total.evidence, child.evidence)
+    total.gains, total.statistics = _sum(total.gains, child.gains), _sum(total.statistics, child.statistics)
     total.on_light = _sum(total.on_light, child.on_light)
     if child.light:
         total.light = light_branches.merged(total.light + child.light)
@@ -142,16 +142,16 @@ def _descending(memory: AreaMemory, linear: Linearisation, probing: bool) -> Flo
 def _tested(
     equations: Equations, memory: AreaMemory, command: WlsCommand, linear: Linearisation, total: WlsReply
 ) -> screening.Columns | None:
-    """The columns A whose covariance is asked for. The evidence on them goes into `total`."""
+    """The columns A whose covariance is asked for. Their statistics go into `total`."""
     scan = equations.scan(memory.setup)
     if Do.EXAMINE in command.do:
-        tested, total.evidence = screening.columns(linear, scan, command.channels, command.branches)
+        tested, total.statistics = screening.columns(linear, scan, command.channels, command.branches)
         return tested
     if command.branches:
         light = equations.light(memory.basis, command.branches)
-        total.on_light = light.evidence(linear.residual[:, None], scan.value[:, None])
+        total.on_light = light.statistics(linear.residual[:, None], scan.value[:, None])
         if Do.WEIGH in command.do:
-            total.evidence = (light.columns**2).sum(axis=1) if len(light.rows) else None
+            total.statistics = (light.columns**2).sum(axis=1) if len(light.rows) else None
             return screening.Columns(light.rows, light.columns.T)
     return screening.columns(linear, scan, command.channels, [])[0] if command.channels else None
 
@@ -159,14 +159,14 @@ def _tested(
 def _batch(equations: Equations, memory: AreaMemory, command: WlsCommand, total: WlsReply) -> Floats:
     batch = equations.batch(memory.setup, memory.batch_scans)
     gradient, residual = batch.gradient(memory.batch)
-    total.evidence = np.zeros((3, len(memory.batch_scans)))
-    total.evidence[COST], total.evidence[MOVED] = (
+    total.statistics = np.zeros((3, len(memory.batch_scans)))
+    total.statistics[COST], total.statistics[MOVED] = (
         np.einsum("ij,ij->j", residual, residual),
         memory.batch_moved**2,
     )
     if command.threshold:
         limit = command.threshold * np.sqrt(np.where(memory.redundancy > CRITICAL, memory.redundancy, np.inf))
-        total.evidence[SUSPECTS] = (abs(residual) > limit[:, None]).any(axis=0)
+        total.statistics[SUSPECTS] = (abs(residual) > limit[:, None]).any(axis=0)
     if command.branches:
-        total.on_light = equations.light(memory.basis, command.branches).evidence(residual, batch.value)
+        total.on_light = equations.light(memory.basis, command.branches).statistics(residual, batch.value)
     return gradient

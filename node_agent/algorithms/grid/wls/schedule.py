@@ -7,7 +7,7 @@ import numpy as np
 from node_agent.algorithms.grid.maths.data import BEGINNING, VA, AreaData
 from node_agent.algorithms.grid.wls.islands import signs_of_life
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, SnapshotResult
-from node_agent.algorithms.grid.wls.messages import ScanOutcome, Schedule
+from node_agent.algorithms.grid.wls.messages import ScanSummary, Schedule
 from node_agent.arrays import Floats, Ints, Mask
 
 MAX_BATCH = 128  # scans
@@ -46,11 +46,11 @@ class Backlog:
     def waiting(self) -> Ints:
         return self.data.scan[self._waits & (self.data.scan >= self.memory.oldest)]
 
-    def keep(self, outcomes: list[ScanOutcome], voltages: Floats, diagnostics: Diagnostics) -> None:
-        data, memory, scans = self.data, self.memory, [outcome.scan for outcome in outcomes]
+    def keep(self, summaries: list[ScanSummary], voltages: Floats, diagnostics: Diagnostics) -> None:
+        data, memory, scans = self.data, self.memory, [summary.scan for summary in summaries]
         revisions = map(data.revision_of, scans) if data.live else [0] * len(scans)
-        for outcome, revision, voltage in zip(outcomes, revisions, voltages, strict=True):
-            memory.results[outcome.scan] = SnapshotResult(outcome, revision, voltage, diagnostics)
+        for summary, revision, voltage in zip(summaries, revisions, voltages, strict=True):
+            memory.results[summary.scan] = SnapshotResult(summary, revision, voltage, diagnostics)
         memory.newest = max(memory.newest, *scans)
         first, last = data.scan.searchsorted(scans), data.scan.searchsorted(scans, "right")
         self._waits[first[last > first]] = False
@@ -64,7 +64,7 @@ class Backlog:
         if memory.batch_scans:
             waiting = waiting[~np.isin(waiting, memory.batch_scans, kind="table")]
         newest = memory.results.get(memory.newest)
-        members = [newest.outcome.members if newest else 0]
+        members = [newest.summary.members if newest else 0]
         own = Schedule([memory.setup.scan] if begun else [], waiting[:2].tolist(), memory.newest, members)
         if not data.owned:
             return own

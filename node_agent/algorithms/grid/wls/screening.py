@@ -1,4 +1,4 @@
-"""An area's part in finding bad data and wrong topology: name suspects, and give the columns to test them.
+"""An area's part in correction bad data and wrong topology: name suspects, and give the columns to test them.
 
 A suspect meter's column is a unit error in its row. A branch has four, each the change in every reading when
 its terminal currents change: by a series current in phase, by one in quadrature, by its present currents, and
@@ -141,8 +141,8 @@ def _meters(model: MeterModel, scan: Scan) -> Ints:
 def columns(
     linear: Linearisation, scan: Scan, channels: list[int], branches: list[int]
 ) -> tuple[Columns, Floats]:
-    """The columns as far as they are in this area's rows, and the evidence on each branch."""
-    model, evidence = linear.model, np.zeros((len(branches), BRANCH_COLUMNS + 2))
+    """The columns as far as they are in this area's rows, and the statistics on each branch."""
+    model, statistics = linear.model, np.zeros((len(branches), BRANCH_COLUMNS + 2))
     data, pattern = model.data, model.pattern
     meter, of_meter = np.nonzero(data.channel[:, None] == np.array(channels, np.int64))
     of_branch, branch = np.nonzero(np.array(branches, np.int64)[:, None] == data.branch)
@@ -157,11 +157,11 @@ def columns(
         values[place[len(meter) :, None], at] = (
             (linear.by_phasor * linear.scale)[touched, None] * currents
         ).real
-        evidence[:, :BRANCH_COLUMNS] = (
+        statistics[:, :BRANCH_COLUMNS] = (
             (values[:, len(channels) :] ** 2).sum(axis=0).reshape(-1, BRANCH_COLUMNS)
         )
-        evidence[of_branch, BRANCH_COLUMNS:] = _meters(model, scan)[branch]
-    return Columns(rows, values), evidence
+        statistics[of_branch, BRANCH_COLUMNS:] = _meters(model, scan)[branch]
+    return Columns(rows, values), statistics
 
 
 def _currents(linear: Linearisation, branches: Ints) -> Complexes:
