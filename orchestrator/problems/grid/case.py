@@ -116,6 +116,12 @@ class GridCase:
             )
         return np.flatnonzero(empty)
 
+    def equivalent_sources(self) -> tuple[Ints, Floats]:
+        """The internal buses that hold a voltage, as an extended ward's does, and those voltages."""
+        rows = self.rows_of(self.gen[:, GEN_BUS])
+        inner = np.isin(rows, self.internal) & self.modelled[rows] & (self.gen[:, GEN_P] == 0)
+        return rows[inner], self.gen[inner, GEN_VM]
+
     @cached_property
     def graph(self) -> sparse.csr_array:
         """How many branches in service join each pair of buses."""

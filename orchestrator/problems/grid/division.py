@@ -87,7 +87,7 @@ class Division:
         local[bus] = np.arange(len(bus))
         tied, channel = ends[~mine[ends].all(axis=1)].ravel(), np.flatnonzero(mine[given.bus])
         tags = zip(self.conventions.tags.items(), np.append(mine, False)[self._tag_buses], strict=True)
-        empty = self.conventions.empty_buses
+        empty, sources = self.conventions.empty_buses, self.conventions.sources
 
         def terminals(of_case: Ints) -> Ints:
             return np.where(of_case < 0, -1, 2 * branches.searchsorted(of_case // 2) + of_case % 2)
@@ -120,6 +120,8 @@ class Division:
                 self.conventions,
                 tags={tag: cells for (tag, cells), kept in tags if kept},
                 empty_buses=local[empty[mine[empty]]],
+                sources=local[sources[mine[sources]]],
+                source_vm=self.conventions.source_vm[mine[sources]],
             ),
             grid_buses=len(mine),
             typical_sigma=self._typical_sigma,

@@ -81,6 +81,7 @@ def estimate_of(solutions: list[Solution], shown: Mask, rows: Columns, checked: 
         ].tolist(),
         "unobservable": numbers[shown & np.isnan(last.voltage).any(axis=1)].tolist(),
         "de_energised": numbers[shown & last.dead].tolist(),
+        "presumed_live": numbers[shown & last.presumed_live].tolist(),
         "reference": numbers[np.sort(last.references)].tolist(),
     }
 

@@ -63,6 +63,12 @@ def _on_branches(solutions: list[Solution]) -> list[str]:
     if rivals := sorted({branch for one in solutions for branch in one.rival_branches}):
         names = some(["-".join(map(str, ends)) for ends in case.numbers[case.ends[rivals]]])
         notes.append(f"A fault on branch {names} fits about as well. The standard errors allow for it.")
+    if breaks := list(dict.fromkeys(branch for one in solutions[::-1] for branch in one.possible_breaks)):
+        names = some(["-".join(map(str, ends)) for ends in case.numbers[case.ends[breaks]]])
+        notes.append(
+            f"The readings also fit an unreported trip of branch {names}. The buses that this would cut off "
+            "are unobservable, or have standard errors that reach down to 0 volts."
+        )
     return notes
 
 
@@ -79,6 +85,9 @@ def _on_buses(solutions: list[Solution], shown: Mask) -> list[str]:
             np.any([one.blind for one in solutions], axis=0) & ~magnitudes
         ),
         "De-energised: bus {}.": shown & np.any([one.dead for one in solutions], axis=0),
+        "Presumed live: no reading shows life at bus {} or beyond, so an unreported trip may go unseen.": (
+            shown & solutions[-1].presumed_live
+        ),
         "Where no slack can serve, angles are referred to bus {}.": references & (case.rank != SLACK_BUS),
         "No live area owns bus {}, so it has no estimate.": shown & ~solutions[-1].reported,
         "Bus {} is out of service, and is left out.": ~shown,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from node_agent.algorithm import Algorithm
 from node_agent.algorithms.grid.bases.stored import plain_data
 from node_agent.algorithms.grid.scans.feed import without_scans
-from node_agent.algorithms.grid.scans.meters import no_measurements, with_zero_injections, without_repeats
+from node_agent.algorithms.grid.scans.meters import no_measurements, with_known_readings, without_repeats
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.errors import InputError
 from node_agent.runtime import keyed
@@ -81,7 +81,7 @@ class GridProblem(Problem):
         if self._truth is not None:
             errors = spec.gross_errors, spec.gross_error_size, spec.gross_error_shape == "normal"
             given, planted = generation.with_errors(given, keyed.key(setting.seed, "noise"), *errors)
-            given = with_zero_injections(given, self._conventions.empty_buses)
+            given = with_known_readings(given, self._conventions)
         value = given.value.copy()
         for node in setting.faults:
             own = (self._owner[given.bus] == node) & (given.zero_sigma == np.inf)

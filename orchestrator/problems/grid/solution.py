@@ -1,7 +1,10 @@
 """One snapshot of the whole grid, put together from the areas that own its parts."""
 
+from functools import cached_property
+
 import numpy as np
 
+from node_agent.algorithms.grid.maths.bridges import presumed_live
 from node_agent.algorithms.grid.maths.data import NO_INDICES, AreaData, GridTopology
 from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.pattern import Pattern
@@ -46,6 +49,7 @@ class Solution:
         case, buses, channels = division.case, len(division.owner), len(division.measurements.kind)
         self.reported: Mask = np.zeros(buses, bool)
         self.dead: Mask = ~case.connected
+        self._live: Mask | None = None  # a source, or a reading shows life there
         self.voltage, self.errors = np.full((2, buses, 2), np.nan)
         self.injected = np.full(buses, complex(np.nan, np.nan))
         self.references: Ints = NO_INDICES
@@ -53,6 +57,7 @@ class Solution:
         self.flows = np.full((len(case.branch), 2), complex(np.nan, np.nan))  # into each end
         self.faults: dict[int, Fault] = {}  # by branch
         self.rival_branches: set[int] = set()  # that fit about as well
+        self.possible_breaks: list[int] = []  # branches, the likeliest first
         self.residual, self.redundancy = np.full((2, channels), np.nan)
         self.rejected, self.suspect = np.zeros((2, channels), bool)
 
@@ -60,6 +65,15 @@ class Solution:
     def blind(self) -> Mask:
         """The live areas' buses whose magnitude or angle is not determined."""
         return self.reported & np.isnan(self.voltage).any(axis=1)
+
+    @cached_property
+    def presumed_live(self) -> Mask:
+        """The buses that one unreported trip could have cut off, with no reading to show life behind it."""
+        if self._live is None:
+            return np.zeros(len(self.dead), bool)
+        case = self.division.case
+        ends = case.ends[self.closed & case.usable & ~self.dead[case.ends].any(axis=1)]
+        return presumed_live(ends, self._live) & (self.voltage[:, 0] > 0)
 
     def add_result(self, models: AreaModels, result: SnapshotResult) -> None:
         """What an area of `tree-wls` or `central-wls` published."""
@@ -69,11 +83,16 @@ class Solution:
             model, result.voltage, result.known(), found.unknown_flows, result.voltage, found.topology.dead
         )
         self.errors[own], self.redundancy[data.channel] = result.errors()[: len(own)], found.redundancy
+        self.dead[own] = result.dead()[: len(own)]
+        if self._live is None:
+            self._live = np.zeros(len(self.dead), bool)
+        self._live[data.bus[found.live]] = True
         self.residual[data.channel[found.dropped]] = np.nan
         self.rejected[found.rejected], self.suspect[found.suspect] = True, True
         self.references = np.append(self.references, data.bus[found.topology.references])
         self.faults |= {int(data.branch[each.branch]): each.fault for each in found.corrections}
         self.rival_branches.update(found.rival_branches)
+        self.possible_breaks = result.summary.doubts.branches if result.summary.doubts else []
         self.status = Status.worst([self.status, result.status])
 
     def add_estimate(self, models: AreaModels, voltage: Floats, central: CentralEstimate) -> None:

@@ -46,11 +46,14 @@ class GridSpec(Section, frozen=True, kw_only=True):
         return [key for key in keys[keys.index("sensors") :] if key in self.changed_keys()]
 
     def conventions(self, case: GridCase, folder: Path) -> Conventions:
+        sources, source_vm = case.equivalent_sources()
         return Conventions(
             tags=read_tag_map(folder / self.tags) if self.tags else {},
             good_quality=[str(flag) for flag in self.good_quality],
             loads_positive=self.load_sign == "positive",
             empty_buses=case.empty_buses(self.zero_injections),
+            sources=sources,
+            source_vm=source_vm,
             scan_interval=self.scan_interval or Conventions().scan_interval,
             wait=self.wait,
             day_first=self.day_first,

@@ -84,6 +84,7 @@ class SnapshotTables:
                     pattern.format("va_deg"): np.degrees(part[:, 1]),
                 }
         columns |= {"observable": ~np.isnan(solution.voltage).any(axis=1), "energised": ~solution.dead}
+        columns["presumed_live"] = solution.presumed_live
         columns |= bus_quantities(self._assets, solution.voltage[:, 0], solution.injected)
         return chosen(columns | {"status": self._status(len(solution.dead))}, self._labels.shown)
 
@@ -91,6 +92,7 @@ class SnapshotTables:
     def branches(self) -> Columns:
         solution = self.solution
         suspect = np.full(len(solution.closed), "", object)
+        suspect[solution.possible_breaks] = "maybe open"
         suspect[list(solution.faults)] = list(solution.faults.values())
         columns = self._labels.branches | {
             "in_service": solution.closed,

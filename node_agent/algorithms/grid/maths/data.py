@@ -73,6 +73,8 @@ class Conventions(msgspec.Struct):
     loads_positive: bool = False
     day_first: bool | None = None
     empty_buses: Ints = NO_INDICES  # their injections are zero unless they are measured
+    sources: Ints = NO_INDICES  # buses inside network equivalents, which hold a voltage with no active power
+    source_vm: Floats = NO_VALUES
     scan_interval: float = 60.0  # seconds; live readings belong to the nearest multiple
     wait: float = 5.0  # seconds that a live scan waits for other areas'
 

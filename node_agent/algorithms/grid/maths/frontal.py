@@ -15,6 +15,7 @@ from node_agent.triangles import symmetric
 # Damping changes steps, never the answer. It only keeps G positive definite where a state is unobservable.
 RELATIVE_DAMPING = 3e-14
 ABSOLUTE_DAMPING = 1e-4
+MOST_DENSE_ENTRIES = 50_000  # up to which some rows of J are quicker to multiply as a dense matrix
 
 
 class SchurComplement(msgspec.Struct, array_like=True):
@@ -113,11 +114,11 @@ class FrontalMatrix:
     def transposed_times(self, rows: Ints, columns: Floats) -> Floats:
         """Jᵀ × columns, which are given by these rows alone."""
         pattern, place = self._pattern, np.full(self._pattern.rows, -1)
+        if len(rows) * pattern.points > MOST_DENSE_ENTRIES:
+            return np.asarray(pattern.real_matrix(self.jacobian.view(float))[rows].T @ columns)
         place[rows] = np.arange(len(rows))
-        entries, dense = (
-            np.flatnonzero(place[pattern.entry_row] >= 0),
-            np.zeros((len(rows), pattern.points), complex),
-        )
+        entries = np.flatnonzero(place[pattern.entry_row] >= 0)
+        dense = np.zeros((len(rows), pattern.points), complex)
         dense[place[pattern.entry_row[entries]], pattern.entry_point[entries]] = self.jacobian[entries]
         return dense.view(float).T @ columns
 

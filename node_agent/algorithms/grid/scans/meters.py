@@ -5,9 +5,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from node_agent.algorithms.grid.maths.data import (
+    KINDS,
     NO_FLAGS,
     NO_INDICES,
-    PF,
     VM,
     Assets,
     Conventions,
@@ -25,7 +25,8 @@ from node_agent.errors import InputError
 MAX_READINGS = 20_000_000  # scans × meters
 LOOSE = 0.08  # an injection with a sigma above this share of its value may be a forecast
 ZERO_SIGMA = 0.05  # a zero injection's, relative to the better power meters'
-ZERO_TAG = "zero injection"
+SOURCE_SIGMA = 1e-4
+ZERO_TAG, SOURCE_TAG = "zero injection", "equivalent source"
 
 
 class Measurements(msgspec.Struct, kw_only=True):
@@ -104,7 +105,7 @@ def assemble(rows: CheckedRows, scan: Ints, scans: int, buses: int, conventions:
     found.value[where], found.sigma[where], found.row[where] = value[used], sigma[used], used + 1
     if not place.marks_pseudo:
         found.pseudo = _forecasts(found, buses)
-    return with_zero_injections(found, conventions.empty_buses)
+    return with_known_readings(found, conventions)
 
 
 def with_readings(like: Measurements, rows: CheckedRows, buses: int) -> Measurements | None:
@@ -209,23 +210,28 @@ def _forecasts(found: Measurements, buses: int) -> Mask:
     return np.asarray((2 * loose.sum(axis=0) > present.sum(axis=0)) & (found.kind <= Q))
 
 
-def with_zero_injections(found: Measurements, buses: Ints) -> Measurements:
-    """Add `p` and `q` of zero at these buses, where they are not measured."""
-    kinds, at = np.repeat([P, Q], len(buses)), np.tile(buses, 2)
-    wanted = ~np.isin(2 * at + kinds, (2 * found.bus + found.kind)[found.kind < PF]) if len(buses) else at > 0
-    if not wanted.any():
+def with_known_readings(found: Measurements, conventions: Conventions) -> Measurements:
+    """Add the case's zero injections and its equivalents' voltages, where they are not measured."""
+    empty, sources = conventions.empty_buses, conventions.sources
+    if not len(empty) + len(sources):
         return found
+    kind = np.repeat([P, P, Q, VM], [len(sources), len(empty), len(empty), len(sources)])
+    at, value = np.concatenate([sources, empty, empty, sources]), np.zeros(len(kind))
+    value[kind == VM] = conventions.source_vm
+    wanted = ~np.isin(len(KINDS) * at + kind, len(KINDS) * found.bus + found.kind)
+    kind, at, value = kind[wanted], at[wanted], value[wanted]
     powers = found.sigma[:, found.kind < VM].min(axis=0, initial=np.inf)
     powers = powers[powers < np.inf]
     sigma = ZERO_SIGMA * (np.quantile(powers, 0.1) if len(powers) else 1e-3)
-    places = found.kind.searchsorted(kinds[wanted], "right")
+    places, is_source = found.kind.searchsorted(kind, "right"), kind == VM
     added: dict[str, ArrayLike] = {
-        "kind": kinds[wanted], "bus": at[wanted], "terminal": -1, "pseudo": False, "zero_sigma": sigma,
-        "scale": 1, "is_total": False, "value": 0, "sigma": sigma, "row": 0,
+        "kind": kind, "bus": at, "terminal": -1, "pseudo": False, "scale": 1, "is_total": False, "row": 0,
+        "value": value, "sigma": np.where(is_source, SOURCE_SIGMA, sigma),
+        "zero_sigma": np.where(is_source, np.inf, sigma),
     }  # fmt: skip
     arrays = {name: np.insert(getattr(found, name), places, cell, axis=-1) for name, cell in added.items()}
     texts = {
         name: np.insert(np.array(getattr(found, name), object), places, cell).tolist()
-        for name, cell in (("tag", ZERO_TAG), ("unit", "pu"))
+        for name, cell in (("tag", np.where(is_source, SOURCE_TAG, ZERO_TAG)), ("unit", "pu"))
     }
     return msgspec.structs.replace(found, **arrays, **texts)

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from node_agent.algorithms.grid.maths.bridges import presumed_live
 from node_agent.algorithms.grid.maths.data import KINDS, AreaData
 from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.pattern import Pattern
@@ -48,6 +49,8 @@ def snapshot_message(pattern: Pattern, result: SnapshotResult) -> Plain:
     )
     voltage, flows = result.known() * blank, branch_flows(model, result.voltage, found.unknown_flows) * blank
     buses = bus_quantities(assets, voltage[:owned, 0], injections(model, voltage[:, 0], flows))
+    presumed = presumed_live(assets.ends[model.conducting], found.live)[:owned] & (voltage[:owned, 0] > 0)
+    maybe_open = summary.doubts.branches if summary.doubts else []
     branches = {
         "from_bus": assets.number[assets.ends[:, 0]],
         "to_bus": assets.number[assets.ends[:, 1]],
@@ -61,11 +64,13 @@ def snapshot_message(pattern: Pattern, result: SnapshotResult) -> Plain:
         "late": summary.late,
         "bus": assets.number[:owned].tolist(),
         **named(voltage[:owned], result.errors()[:owned] * blank),
-        "energised": (~found.topology.dead[:owned]).tolist(),
+        "energised": (~result.dead()[:owned]).tolist(),
+        "presumed_live": assets.number[:owned][presumed].tolist(),
         **{name: listed(column) for name, column in buses.items()},
         "reference": assets.number[found.topology.references].tolist(),
         "branches": {name: listed(column) for name, column in branches.items()},
         "suspect_branches": [assets.number[assets.ends[each.branch]].tolist() for each in found.corrections],
+        "maybe_open": assets.number[assets.ends[np.isin(data.branch, maybe_open)]].tolist(),
         "rejected": _meters(data, found.rejected),
         "suspect": _meters(data, found.suspect),
         "chi_square": summary.chi_square if summary.status == Status.CONVERGED else None,

@@ -7,7 +7,7 @@ from node_agent.algorithms.grid.maths.data import BEGINNING, NO_INDICES, AreaDat
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix
 from node_agent.algorithms.grid.maths.model import polar
 from node_agent.algorithms.grid.maths.observability import TRACE, new_probe, undetermined_flows, unusable_rows
-from node_agent.algorithms.grid.wls import islands, light_branches, replies, schedule
+from node_agent.algorithms.grid.wls import breaks, islands, light_branches, replies, schedule
 from node_agent.algorithms.grid.wls.diagnostics import diagnose
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import (
@@ -114,6 +114,10 @@ class Area:
             if self.data.reject:
                 closed = assumed_topology(self.data, memory.setup).closed
                 total.light = light_branches.lightest(self.data, memory.setup.scan, closed)
+        elif Do.TRACE in do:
+            setup, equations = memory.setup, self.equations
+            linear = equations.linearise(setup, memory.state)[0]
+            total = WlsReply(silent=breaks.silent_part(linear, setup, equations.scan(setup)))
         else:
             total = replies.reduced_equations(self.equations, memory, command, children)
         if Do.BEGIN in do or Do.SCHEDULE in do or (memory.batch_scans and command.threshold):

@@ -33,6 +33,7 @@ from node_agent.triangles import packed, symmetric
 
 MAX_STEPS = 60  # between one change of assumptions and the next
 MAX_RETREATS = 10  # in a row
+MAX_RISES = 6
 SLOW = 0.03  # a promised fall in cost above this share of the last one calls for a new factorisation
 
 
@@ -81,6 +82,8 @@ class GaussNewtonControl:
             return command
         if Do.ISLANDS in do or Do.REGROUP in do:
             return starting.place_references(progress, do, total)
+        if total.silent:
+            return inquiry.examine_bridges(progress, total.silent)
         assert total.gains is not None
         if Do.BATCH in do:
             return step_batch(
@@ -94,13 +97,18 @@ class GaussNewtonControl:
             decided = inquiry.decide(progress, asked, total, self._threshold(total))
             return decided or self._finish(progress, total, Status.FAILED)
         descent = progress.descent
+        if not total.schur and total.gains[0, 0] > 1.5 * total.cost + 1 and not asked.channels:
+            return WlsCommand(Do.REFRESH | do & Do.PROBE)  # no fall can be so great, so the step is unsound
         worse = total.cost > descent.cost * 1.001 + 1e-6
+        # Zero injections bend the valley so sharply that a good step climbs its side. The next comes down.
+        passing = worse and descent.rises < MAX_RISES and total.cost - total.gains[0, 0] < descent.cost
+        worse, descent.rises = worse and not passing, descent.rises + bool(passing)
         descent.steps, descent.retreats = descent.steps + 1, descent.retreats + 1 if worse else 0
         if descent.steps > MAX_STEPS or descent.retreats > MAX_RETREATS:
             return inquiry.abandon_trial(progress) or self._finish(progress, total, Status.STALLED)
         if worse:
             return WlsCommand(Do.REFRESH | do & Do.PROBE, retreat=0.5)
-        if Do.STEP in do and (share := _overshoot(descent, total.cost)):
+        if Do.STEP in do and not passing and (share := _overshoot(descent, total.cost)):
             return WlsCommand(Do.REFRESH | do & Do.PROBE, retreat=share)
         return self._descend(progress, do, total)
 
@@ -160,15 +168,18 @@ class GaussNewtonControl:
         schedule, case, sound = progress.schedule, progress.inquiry, status.sound
         progress.freedom = total.screening.freedom if total.screening else 0.0
         disputed = bool(total.screening and total.screening.suspects)
-        rivals = case.rivals + ([case.without_forecasts] if disputed and case.without_forecasts else [])
+        rivals = case.rivals + [
+            each for each in (case.without_forecasts, case.without_meter) if each and disputed
+        ]
         summary = ScanSummary(
             progress.scan, status, total.cost, progress.freedom, progress.members, schedule.late, rivals
         )
+        summary.doubts = inquiry.doubts_of(case)
         if schedule.members != [progress.members] and schedule.newest > progress.scan:
             schedule.waiting.append(schedule.newest)  # areas have left or joined since its result
         progress.warm = sound and not case.restarted
         following = [scan for scan in schedule.waiting if scan != progress.scan]
-        clean = progress.warm and case.assumptions == Assumptions() and not disputed
+        clean = progress.warm and case.assumptions == Assumptions() and not (disputed or summary.doubts)
         if clean and schedule.alike and len(schedule.alike) > 1:
             command = WlsCommand(Do.BATCH, scans=schedule.alike[: progress.batch_size])
             progress.descent, progress.batch_done = Steps(), 0

@@ -7,9 +7,9 @@ from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.observability import TRACE, undetermined_flows
 from node_agent.algorithms.grid.wls import downdate
 from node_agent.algorithms.grid.wls.equations import Equations
-from node_agent.algorithms.grid.wls.islands import failed_voltmeters, may_be_dead
+from node_agent.algorithms.grid.wls.islands import failed_voltmeters, live_buses
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, own_corrections, rejected_rows
-from node_agent.algorithms.grid.wls.messages import BranchCorrection, ScanSummary
+from node_agent.algorithms.grid.wls.messages import BranchCorrection, Doubts, ScanSummary
 from node_agent.arrays import Floats, Mask
 
 
@@ -18,11 +18,15 @@ def diagnose(equations: Equations, memory: AreaMemory, summary: ScanSummary) -> 
     data, setup, topology, ends = model.data, memory.setup, model.topology, model.pattern.ends
     cut = topology.closed & (topology.dead[ends].sum(axis=1) == 1)  # as only voltmeters show
     failed, doubt = failed_voltmeters(data, setup), abs(memory.probe) > TRACE
-    if len(beside := np.append(ends[cut], data.at[failed])):
-        doubt[: len(data.bus)] |= may_be_dead(data, setup, model.conducting, beside)[:, None]
-    unknown = (undetermined_flows(memory.probe, *ends.T) | doubt[ends, 0].any(axis=1)) & model.conducting
+    unknown = undetermined_flows(memory.probe, *ends.T) & model.conducting
+    doubts, scan = summary.doubts or Doubts(), equations.scan(setup)
+    if doubts.unknown:
+        undecided = np.isin(model.pattern.ids, doubts.unknown)
+        doubt[undecided], unknown[undecided[ends].any(axis=1) & setup.reported.closed] = True, True
     unknown[data.switches] |= doubt[len(data.bus) :].any(axis=1)
-    corrections = own_corrections(data, setup)
+    corrections = [
+        each for each in own_corrections(data, setup) if not topology.dead[ends[each.branch]].all()
+    ]
     unknown[[each.branch for each in corrections if each.fault == "model"]] = True
     corrections += [BranchCorrection(branch, "open") for branch in np.flatnonzero(cut).tolist()]
     doubted = [channel for channel, _ in setup.assumptions.doubted if channel in data.channel]
@@ -37,6 +41,7 @@ def diagnose(equations: Equations, memory: AreaMemory, summary: ScanSummary) -> 
         rejected=data.channel[np.append(rejected_rows(data, setup), failed)],
         suspect=np.array(suspect, np.int64),
         rival_branches=[each.branch for each in summary.rivals if each.branch in data.branch],
+        live=live_buses(data, scan.value, scan.sigma),
         blind=bool(doubt[: data.owned].any()),
     )
 
@@ -47,6 +52,8 @@ def _widened(
     if summary.rivals:
         apart = [abs(memory.state - memory.rivals[rival.place]) for rival in summary.rivals]
         errors = np.hypot(errors, np.max(apart, axis=0))
+    if summary.doubts:
+        errors = np.maximum(errors, np.outer(np.isin(model.pattern.ids, summary.doubts.maybe_dead), (1, 0)))
     errors = errors * ~model.unused_points[:, None]
     errors[model.topology.references, 1] = 0
     errors[doubt[:, 0]], errors[doubt[:, 1], 1] = np.nan, np.nan

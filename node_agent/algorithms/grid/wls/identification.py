@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithms.grid.wls.messages import (
+    CLOSE,
     MAX_SUSPECTS,
     BranchCandidate,
     BranchCorrection,
@@ -18,9 +19,9 @@ from node_agent.algorithms.grid.wls.screening import BRANCH_COLUMNS
 from node_agent.arrays import Floats, Ints
 
 CLUSTER = 9.0  # how much more than the meters a branch must explain, unless its own meters accuse it
-CLOSE = 9.0  # explanations whose costs differ by less could have been swapped by noise
 # The share of a large fall in cost that a linearisation may have wrong: a new one, and an older one.
 BENDING, STALE_BENDING = 0.01, 0.1
+METER_BENDING = 0.25  # likewise for a weakly checked meter, whose error throws the state far
 LONGEST_TAP_MOVE = 0.3
 MAX_ALTERNATIVES = 6
 WEAK = 0.05  # rejecting measurements with less redundancy than this may leave a bus unobservable
@@ -34,7 +35,7 @@ class Hypothesis(msgspec.Struct):
     needed: float
     blacked_out: bool = False  # the branch was only taken as open because of the voltmeters behind it
     alternatives: list[BranchCorrection] = []  # that promise about as much, as branches in series do
-    meter: int | None = None  # the place of a suspect elsewhere that does so too
+    meter: int | None = None  # the channel of a suspect elsewhere that does so too
 
 
 class Identified(msgspec.Struct):
@@ -76,7 +77,7 @@ class Examination:
         and go together. Those in `kept` are known to be needed.
         """
         found, count, scores = Identified(), len(self._suspects), list[float]()
-        falls = self._falls(_STATUS)
+        falls, at_first = self._falls(_STATUS), self._residuals.scores(count)
         floor = self._significant
         if count == MAX_SUSPECTS:  # below the last suspect, the culprit may be unlisted
             floor = max(floor, self._residuals.scores(count).min())
@@ -84,6 +85,12 @@ class Examination:
             score = self._residuals.scores(count)
             if not score.max(initial=0) >= floor:
                 break
+            if (
+                found.bad
+                and score.max() < at_first[score.argmax()] / 2
+                and score.max() < 5 * self._significant
+            ):
+                break  # so near the last error that its twins may have been masked, and so unlisted
             group = self._culprits(int(score.argmax()))
             channels, before = [self._suspects[at].channel for at in group], self._residuals
             weak = np.linalg.eigvalsh(before.covariance[np.ix_(group, group)])[0] < WEAK
@@ -95,7 +102,8 @@ class Examination:
                 return found if found.bad else Identified(bad=channels, may_blind=True, error=error)
             found.bad, found.has_rivals = found.bad + channels, found.has_rivals or len(group) > 1
             scores.append(before.fall(before.directions(group)))
-            floor = max(floor, score.max() / 100)  # a large error bends the linearisation; look again after
+            # A large error bends the linearisation; look again after.
+            floor = max(floor, score.max() / 100)
         if hypothesis:
             return found if found.bad else Identified(hypothesis)
         if len(scores) > 2 and falls.max(initial=0) > scores[0] + 0.8 * sum(scores[1:]):
@@ -113,9 +121,10 @@ class Examination:
         residuals, count = self._residuals, len(self._suspects)
         score = residuals.scores(count)[worst]
         explanations = residuals.explanations(
-            residuals.neighbours(worst, count), self._significant + 2 * BENDING * score
+            residuals.neighbours(worst, count), self._significant + 2 * BENDING * score, slack=CLOSE
         )
         explanations = explanations or [Explanation(0.0, [worst])]
+        scores = residuals.scores(count)
         gain, best = explanations[0]
         inverse = np.linalg.pinv(residuals.covariance[np.ix_(best, best)], hermitian=True)
         culprit = best[int(((inverse @ residuals.value[best]) ** 2 / inverse.diagonal()).argmax())]
@@ -125,7 +134,7 @@ class Examination:
             for each in explanations
             if each.gain > gain - self._bending * score - CLOSE and culprit not in each.meters
             for meter in each.meters
-            if meter not in best and left[meter] < self._significant
+            if meter not in best and left[meter] < min(self._significant, scores[meter] / 2)
         }
         return [culprit, *sorted(rivals)]
 
@@ -201,8 +210,8 @@ class Examination:
         shared = (
             self._residuals.scores(count) - self._residuals.without(directions).scores(count)
         ) * elsewhere
-        close = shared.max(initial=0) > max(0, self._residuals.fall(directions) - CLOSE)
-        return int(shared.argmax()) if close else None
+        close = shared.max(initial=0) > max(0, (1 - METER_BENDING) * self._residuals.fall(directions) - CLOSE)
+        return self._suspects[int(shared.argmax())].channel if close else None
 
     def _fall_of_rival_meters(self, branch: Floats) -> float:
         """What a branch must explain, to beat several bad meters where it would leave fewer."""

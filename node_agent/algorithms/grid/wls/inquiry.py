@@ -8,20 +8,28 @@
 3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too. If it does, the
    meters are kept, with sigmas as large as the error that one of them must have.
 4. Measured angles that have no majority left are all rejected, and a reference bus takes their place.
+
+Before each of these, `breaks` looks for trips that have cut off part of a feeder.
 """
 
 import math
+from itertools import chain
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from node_agent.algorithms.grid.wls import breaks
 from node_agent.algorithms.grid.wls.downdate import MAX_METERS, blend_of
-from node_agent.algorithms.grid.wls.identification import CLOSE, Examination, Identified
+from node_agent.algorithms.grid.wls.identification import Examination, Identified
 from node_agent.algorithms.grid.wls.messages import (
+    CLOSE,
+    MAX_SUSPECTS,
     Assumptions,
     BranchCorrection,
     Do,
+    Doubts,
     Rival,
     Screening,
+    SilentPart,
     WlsCommand,
     WlsReply,
 )
@@ -31,8 +39,10 @@ from node_agent.arrays import Floats
 
 EXAMINE = Do.EXAMINE | Do.REFRESH
 MAX_FAILED_TRIALS = 12
+MAX_BREAKS = 8  # taken as open
 # Normalised residuals, squared: an older factorisation can settle a close case, or only a plain one.
 SLIGHT, MODERATE = 50, 2500
+IGNORED = 300.0  # times its sigma, so that a meter counts for nothing but blinds no bus
 TAP_PASSES = 8
 TAP_TOLERANCE = 1e-8
 
@@ -45,20 +55,51 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     ):
         case.suspects, case.candidates = [], None
         return WlsCommand(EXAMINE, branches=taps)
-    if (trial := case.trial) and (trial.alternatives or trial.fits or cost > trial.cost):
+    if (trial := case.trial) and (trial.alternatives or trial.by_meter or trial.fits or cost > trial.cost):
         return _compare(progress, trial, cost, found.freedom)
     case.trial = None
+    if found.may_be_cut and not case.traced:
+        case.traced = True
+        return WlsCommand(Do.TRACE)
     if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
         may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.corrections)
         case.candidates, case.cost = found.candidates if may_try else [], cost
         case.may_examine, case.satisfied = False, done
-        case.suspects, case.wild = found.suspects, bool(found.wild)
+        case.suspects = (found.suspects + found.near)[:MAX_SUSPECTS] if found.suspects else []
+        case.wild = bool(found.wild)
         refresh = found.forecasts or case.wild or case.downdated or _largest(case) > MODERATE
         return _examine(case, bool(refresh), discounted=bool(found.forecasts))
     if done and 0 < found.good_angles <= found.bad_angles and not case.angles_doubted:
         case.angles_doubted = True
         return _restart(progress, replace(case.assumptions, without_angles=True), Retrial(case.assumptions))
+    real = [each for each in found.suspects if not each.is_forecast]
+    if done and found.forecasts and real and not case.weighing_meter:
+        case.weighing_meter, case.suspects, case.candidates = True, found.suspects, []
+        return _examine(case, refresh=True)
     return None
+
+
+def examine_bridges(progress: WlsProgress, silent: SilentPart) -> WlsCommand:
+    order, progress.inquiry.bridges = breaks.candidates(silent)
+    spans = [(each.start, each.stop) for each in progress.inquiry.bridges[: breaks.MAX_BRIDGES]]
+    return WlsCommand(EXAMINE, order=order, spans=spans) if spans else _resume(progress)
+
+
+def _locate_break(progress: WlsProgress, test: breaks.BridgeTest) -> WlsCommand:
+    case = progress.inquiry
+    opened, doubts = test.locate(may_open=len(case.breaks) < MAX_BREAKS)
+    if opened is None:
+        case.doubts = doubts
+        return _resume(progress)
+    case.breaks.append(doubts)
+    case.tried.append((opened, "closed"))
+    return _restart(progress, _with_correction(case.assumptions, BranchCorrection(opened, "open")))
+
+
+def doubts_of(case: Inquiry) -> Doubts | None:
+    parts = zip(*map(astuple, [*case.breaks, case.doubts]), strict=True)
+    doubts = Doubts(*(list(dict.fromkeys(chain(*part))) for part in parts))
+    return doubts if doubts != Doubts() else None
 
 
 def _examine(case: Inquiry, refresh: bool, discounted: bool = False) -> WlsCommand:
@@ -76,8 +117,13 @@ def _largest(case: Inquiry) -> float:
 
 def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold: float) -> WlsCommand | None:
     """Act on an examination. None if too many measurements disagree to be single faults."""
-    assert total.gains is not None and total.statistics is not None
+    assert total.gains is not None
     case, residuals = progress.inquiry, Residuals(-total.gains[0, 1:], -total.gains[1:, 1:])
+    if asked.spans:
+        return _locate_break(progress, breaks.BridgeTest(asked.order, case.bridges, residuals, threshold))
+    if case.weighing_meter:
+        return _note_disputed_meter(progress, residuals, total.gains, threshold)
+    assert total.statistics is not None
     stale = Do.REFRESH not in asked.do
     examination = Examination(
         residuals, case.suspects, case.candidates or [], total.statistics, threshold, stale
@@ -96,28 +142,40 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
             return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
         each = [(one.branch, _with_correction(case.assumptions, one)) for one in corrections]
         trial = Retrial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
-        command = _try_next(progress, trial)
-        if (meter := found.hypothesis.meter) is not None and case.trial:  # note the step without that meter
-            command.do, command.blend = command.do | Do.STEP, blend_of(total.gains, [meter])
-            case.trial.fits = [
-                (case.cost - float(residuals.scores(meter + 1)[meter]), _remember(case, command))
-            ]
-        return command
+        if (meter := found.hypothesis.meter) is not None:
+            trial.by_meter = replace(case.assumptions, doubted=(*case.assumptions.doubted, (meter, IGNORED)))
+        return _try_next(progress, trial)
     if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
         return None
     if found.bad:
         return _reject(progress, found, None if asked.assumptions or case.wild else total.gains, threshold)
     if asked.assumptions is None:
         return _resume(progress)
-    command = _resume(progress, case.assumptions)  # the forecasts count again, but note the step without them
-    command.do, command.retreat, progress.descent.cold = command.do | Do.STEP, 1.0, False
-    case.without_forecasts = _remember(case, command)
+    command, case.without_forecasts = _note_step(progress)  # and the forecasts count again
     return command
+
+
+def _note_disputed_meter(
+    progress: WlsProgress, residuals: Residuals, gains: Floats, threshold: float
+) -> WlsCommand:
+    """Forecasts cannot convict a meter. But if it alone explains the dispute, the errors must cover that."""
+    if residuals.without(residuals.directions([0])).scores(len(residuals.value)).max() > threshold**2:
+        return _resume(progress)
+    command, progress.inquiry.without_meter = _note_step(progress)
+    command.blend = blend_of(gains, [0])
+    return command
+
+
+def _note_step(progress: WlsProgress) -> tuple[WlsCommand, Rival]:
+    """Remember where the examination's step leads, and go on from where it began."""
+    command = _resume(progress, progress.inquiry.assumptions)
+    command.do, command.retreat, progress.descent.cold = command.do | Do.STEP, 1.0, False
+    return command, _remember(progress.inquiry, command)
 
 
 def check_blindness(progress: WlsProgress, blind: int) -> WlsCommand | None:
     """After the test of observability: undo a rejection that has left more buses undetermined."""
-    if progress.inquiry.trial and progress.inquiry.trial.branch < 0 and blind > progress.blind:
+    if progress.inquiry.trial and progress.inquiry.trial.kept and blind > progress.blind:
         return abandon_trial(progress)
     progress.blind = blind
     return None
@@ -128,11 +186,7 @@ def abandon_trial(progress: WlsProgress) -> WlsCommand | None:
     if case.trial is None:
         return None
     case.kept += case.trial.kept
-    return (
-        _try_next(progress, case.trial)
-        if case.trial.alternatives
-        else _restart(progress, case.trial.fallback)
-    )
+    return _try_next(progress, case.trial) if case.trial.alternatives else _conclude(progress, case.trial)
 
 
 def _try_next(progress: WlsProgress, trial: Retrial) -> WlsCommand:
@@ -141,19 +195,30 @@ def _try_next(progress: WlsProgress, trial: Retrial) -> WlsCommand:
 
 
 def _compare(progress: WlsProgress, trial: Retrial, cost: float, freedom: float) -> WlsCommand:
-    """A branch has been tried. After the last, the best stands, and any that came close is a rival."""
+    """A branch has been tried. After the last, the best stands, and any that came close is a rival.
+
+    So is a bad meter, which is tried last. If it does clearly better, no branch stands.
+    """
     case = progress.inquiry
-    trial = replace(trial, fits=[*trial.fits, (cost, Rival(case.remembered, trial.branch))])
-    if cost < trial.cost:
-        trial = replace(trial, fallback=case.assumptions, cost=cost)
-    command = _try_next(progress, trial) if trial.alternatives else _restart(progress, trial.fallback)
+    trial = replace(trial, fits=[*trial.fits, (cost, Rival(case.remembered, trial.branch))], freedom=freedom)
+    if trial.branch < 0 and cost < trial.cost - CLOSE:
+        return _restart(progress, replace(case.assumptions, doubted=case.assumptions.doubted[:-1]))
+    if trial.branch >= 0 and cost < trial.cost:
+        last = [(-1, trial.by_meter)] if trial.by_meter else []
+        trial = replace(
+            trial, fallback=case.assumptions, cost=cost, alternatives=trial.alternatives + last, by_meter=None
+        )
+    command = _try_next(progress, trial) if trial.alternatives else _conclude(progress, trial)
     _remember(case, command)
-    if not trial.alternatives:
-        close = CLOSE + 2 * math.sqrt(max(0, trial.cost - freedom))  # errors still to be found blur the costs
-        case.rivals += [
-            rival for each, rival in trial.fits if each != trial.cost and each < trial.cost + close
-        ]
     return command
+
+
+def _conclude(progress: WlsProgress, trial: Retrial) -> WlsCommand:
+    close = CLOSE + 2 * math.sqrt(max(0, trial.cost - trial.freedom))  # errors still to be found blur costs
+    progress.inquiry.rivals += [
+        rival for cost, rival in trial.fits if cost != trial.cost and cost < trial.cost + close
+    ]
+    return _restart(progress, trial.fallback)
 
 
 def _remember(case: Inquiry, command: WlsCommand) -> Rival:
@@ -216,6 +281,7 @@ def _resume(progress: WlsProgress, assumptions: Assumptions | None = None) -> Wl
 def _assume(progress: WlsProgress, assumptions: Assumptions) -> None:
     case = progress.inquiry
     case.assumptions, case.may_examine, case.satisfied, case.tap_passes = assumptions, True, False, TAP_PASSES
+    case.traced, case.doubts, case.weighing_meter, case.without_meter = False, Doubts(), False, None
 
 
 def _go_on(progress: WlsProgress, assumptions: Assumptions) -> WlsCommand:

@@ -139,19 +139,12 @@ def failed_voltmeters(data: AreaData, setup: ScanSetup) -> Ints:
     return rows[~setup.reported.dead[data.at[rows]]]
 
 
-def may_be_dead(data: AreaData, setup: ScanSetup, conducting: Mask, beside: Ints) -> Mask:
-    """The buses that may lie behind a break that nobody reported, given some that are `beside` signs of one.
-
-    They hang together with those, and lead to no source, tie or meter that shows life.
-    """
-    ends, (_, live, _) = data.assets.ends, signs_of_life(data, *data.readings(setup.scan))
-    alive = np.append(data.rank < OTHER_BUS, ~setup.reported.dead[data.owned :])
-    alive[data.at[live]] = alive[ends[data.terminal[live & (data.terminal >= 0)] // 2]] = True
-    hanging, joined = np.zeros(len(alive), bool), np.unique(np.sort(ends[conducting]), axis=0)
-    while (leaves := (np.bincount(joined.ravel(), minlength=len(alive)) == 1) & ~alive).any():
-        hanging, joined = hanging | leaves, joined[~leaves[joined].any(axis=1)]
-    part = components(len(alive), ends[conducting & hanging[ends].all(axis=1)])
-    return hanging & np.isin(part, part[beside])
+def live_buses(data: AreaData, value: Floats, sigma: Floats) -> Mask:
+    """The sources, and the buses at which a reading shows life."""
+    live, found = signs_of_life(data, value, sigma)[1], np.zeros(len(data.bus), bool)
+    found[: data.owned] = data.rank < OTHER_BUS
+    found[data.at[live]] = found[data.assets.ends[data.terminal[live & (data.terminal >= 0)] // 2]] = True
+    return found
 
 
 def adopt(data: AreaData, scan: int, plan: IslandPlan, piece: Ints) -> GridTopology:

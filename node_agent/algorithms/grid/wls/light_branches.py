@@ -1,8 +1,8 @@
 """The test of lightly loaded branches, whose outage may leave no one residual large.
 
-The residuals then lie all round the branch's loop. They are summed in g = Cᵀr, where C's columns are an active
-and a reactive flow that bypass the branch, and its charging. The covariance S is worked out once for each
-cold start. gᵀ S⁻¹ g, less the squares of the branch's own readings, is about what opening it would gain.
+The residuals then lie all round the branch's loop. They are summed in g = Cᵀr, where C's columns are an
+active and a reactive flow that bypass the branch, and its charging. The covariance S is worked out once for
+each cold start. gᵀ S⁻¹ g, less the squares of the branch's own readings, is about what opening it would gain.
 """
 
 import numpy as np

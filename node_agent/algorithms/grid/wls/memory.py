@@ -92,6 +92,7 @@ class Diagnostics(msgspec.Struct):
     rejected: Ints  # channels
     suspect: Ints  # channels that disagree with the estimate, but were kept
     rival_branches: list[int]  # that fit about as well as one in `corrections`
+    live: Mask  # (buses,) a source, or a reading shows life there
     blind: bool  # an own bus is not determined
 
 
@@ -109,8 +110,13 @@ class SnapshotResult(msgspec.Struct):
     def known(self) -> Floats:
         """`voltage`, with NaN for what is not determined and 0 at dead buses."""
         known = self.voltage + 0 * self.diagnostics.errors
-        known[np.flatnonzero(self.diagnostics.topology.dead)] = 0
+        known[np.flatnonzero(self.dead())] = 0
         return known
+
+    def dead(self) -> Mask:
+        """The buses that were left out of the fit as dead, unless that is in doubt."""
+        dead = self.diagnostics.topology.dead
+        return dead & ~np.isnan(self.diagnostics.errors[: len(dead), 0])
 
     def errors(self) -> Floats:
         """Its standard errors."""

@@ -12,6 +12,7 @@ from node_agent.status import Status
 
 MAX_SUSPECTS = 32  # measurements examined together; more bad ones take further passes
 MAX_CANDIDATES = 10  # branches likewise, of each kind
+CLOSE = 9.0  # explanations whose costs differ by less could have been swapped by noise
 CRITICAL = 1e-4  # a measurement with less redundancy than this cannot be checked
 
 Fault = Literal["open", "closed", "tap", "model"]
@@ -35,6 +36,7 @@ class Do(Flag):
     PROBE = auto()  # carry the probe of observability beside the step
     EXAMINE = auto()  # find how the residuals of those listed are correlated
     WEIGH = auto()  # find the covariance of the statistics on the light branches
+    TRACE = auto()  # report the buses at which no reading shows life
     BATCH = auto()  # step several scans at once, on the factorisation in hand
     SCHEDULE = auto()  # report only which scans wait
 
@@ -116,6 +118,53 @@ class Rival(Wire):
     branch: int = -1  # that it blames
 
 
+class SilentBus(Wire):
+    """No reading shows life at it. Its forecasts are told only as multiples of their sigmas."""
+
+    bus: int
+    excess: float  # their products with their residuals
+    weight: float  # their squares
+    dead_voltmeters: int
+    blackouts: int  # closed branches that lead from it to dead buses
+
+
+class SilentBranch(Wire):
+    branch: int
+    start: int  # bus ids
+    end: int
+    flowing_meters: int
+    idle_meters: int
+
+
+class SilentPart(Wire):
+    buses: list[SilentBus]
+    branches: list[SilentBranch]
+
+
+class Bridge(Wire):
+    """A branch, the span of the silent buses behind it, and their sums."""
+
+    branch: int
+    start: int
+    stop: int
+    weight: float
+    dead_voltmeters: int
+    blackouts: int
+    idle: bool  # its own meters show nothing of several loads
+
+    @property
+    def signs(self) -> int:
+        return self.dead_voltmeters + self.blackouts
+
+
+class Doubts(Wire):
+    """What an unreported break may have cut off."""
+
+    unknown: list[int] = []  # bus ids
+    maybe_dead: list[int] = []  # bus ids that keep their estimate
+    branches: list[int] = []  # where else it may be, the likeliest first
+
+
 class ScanSummary(Wire):
     scan: int
     status: Status
@@ -124,6 +173,7 @@ class ScanSummary(Wire):
     members: int  # the membership checksum
     late: list[str] = []  # areas whose scans it lacks
     rivals: list[Rival] = []  # the standard errors must allow for these
+    doubts: Doubts | None = None
 
 
 class WlsCommand(Wire):
@@ -144,6 +194,8 @@ class WlsCommand(Wire):
     blend: Floats | None = None  # takes the last reply's columns to `step`'s; see `downdate`
     retreat: float = 0.0  # the share of the last step to go back
     oldest: int = BEGINNING  # some area has forgotten the scans before this
+    order: list[int] = []  # bus ids
+    spans: list[tuple[int, int]] = []  # of `order`, whose forecasts are to be examined
 
 
 class Schedule(Wire):
@@ -195,6 +247,8 @@ class Screening(Wire):
     wild: int = 0  # real meters that had to be given less weight
     good_angles: int = 0  # buses with a measured angle in use
     bad_angles: int = 0  # buses whose measured angles are all rejected
+    near: list[SuspectMeter] = []  # just below the threshold, where a slight suspect's twin may be
+    may_be_cut: bool = False  # see `breaks`
 
 
 class Observability(Wire):
@@ -230,3 +284,4 @@ class WlsReply(Wire):
     tested: int = 0
     columns: list[int] | None = None  # those that `rhs` and `gains` hold, where the rest are zero
     restart: bool = False  # an area's data changed under it
+    silent: SilentPart | None = None

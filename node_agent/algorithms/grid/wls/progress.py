@@ -8,6 +8,8 @@ from node_agent.algorithms.grid.maths.data import BEGINNING
 from node_agent.algorithms.grid.wls.messages import (
     Assumptions,
     BranchCandidate,
+    Bridge,
+    Doubts,
     Fault,
     Rival,
     Schedule,
@@ -24,6 +26,7 @@ class Steps(msgspec.Struct):
     probing: bool = False
     steps: int = 0
     retreats: int = 0
+    rises: int = 0  # in cost, that were let pass
     cost: float = math.inf
     falls: list[float] = []
     moves: list[float] = []
@@ -37,7 +40,9 @@ class Retrial(msgspec.Struct):
     kept: list[int] = []  # the channels that it rejects
     alternatives: list[tuple[int, Assumptions]] = []  # to try next, each with the branch that it blames
     branch: int = -1  # that the assumptions in hand blame
+    by_meter: Assumptions | None = None  # to try last, if a branch stands
     fits: list[tuple[float, Rival]] = []  # the costs of those tried
+    freedom: float = 0.0  # their degrees of freedom
 
 
 class Inquiry(msgspec.Struct):
@@ -52,6 +57,8 @@ class Inquiry(msgspec.Struct):
     remembered: int = 0  # states
     rivals: list[Rival] = []
     without_forecasts: Rival | None = None
+    without_meter: Rival | None = None  # the one real meter that the forecasts dispute
+    weighing_meter: bool = False  # the last examination under these assumptions has begun
     angles_doubted: bool = False
     may_examine: bool = True  # before the descent has ended
     satisfied: bool = False  # the suspects that remain are to be kept
@@ -60,6 +67,10 @@ class Inquiry(msgspec.Struct):
     candidates: list[BranchCandidate] | None = None  # being examined; None while taps are being fitted
     wild: bool = False  # some readings had lost weight
     cost: float = 0.0  # when the examination began
+    traced: bool = False  # breaks have been looked for, under these assumptions
+    bridges: list[Bridge] = []  # being examined
+    breaks: list[Doubts] = []  # what each one that was taken as open left in doubt
+    doubts: Doubts = msgspec.field(default_factory=Doubts)  # about any further one
 
 
 class WlsProgress(msgspec.Struct):

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 from node_agent.algorithms.grid.maths.frontal import FrontalMatrix, SchurComplement
 from node_agent.algorithms.grid.maths.model import Linearisation
 from node_agent.algorithms.grid.maths.pattern import states_of
-from node_agent.algorithms.grid.wls import downdate, light_branches, schedule, screening
+from node_agent.algorithms.grid.wls import breaks, downdate, light_branches, schedule, screening
 from node_agent.algorithms.grid.wls.equations import Equations
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Basis
 from node_agent.algorithms.grid.wls.messages import CRITICAL, Do, Observability, WlsCommand, WlsReply
+from node_agent.algorithms.grid.wls.residuals import Columns
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.triangles import packed
 
@@ -73,6 +74,9 @@ def include(total: WlsReply, child: WlsReply) -> None:
     total.pieces, total.branch_ends = total.pieces + child.pieces, total.branch_ends + child.branch_ends
     total.gains, total.statistics = _sum(total.gains, child.gains), _sum(total.statistics, child.statistics)
     total.on_light = _sum(total.on_light, child.on_light)
+    if total.silent and child.silent:
+        total.silent.buses += child.silent.buses
+        total.silent.branches += child.silent.branches
     if child.light:
         total.light = light_branches.merged(total.light + child.light)
     if total.schedule and child.schedule:
@@ -141,9 +145,11 @@ def _descending(memory: AreaMemory, linear: Linearisation, probing: bool) -> Flo
 
 def _tested(
     equations: Equations, memory: AreaMemory, command: WlsCommand, linear: Linearisation, total: WlsReply
-) -> screening.Columns | None:
+) -> Columns | None:
     """The columns A whose covariance is asked for. Their statistics go into `total`."""
     scan = equations.scan(memory.setup)
+    if command.spans:
+        return breaks.columns(linear, scan, command.order, command.spans)
     if Do.EXAMINE in command.do:
         tested, total.statistics = screening.columns(linear, scan, command.channels, command.branches)
         return tested
@@ -152,7 +158,7 @@ def _tested(
         total.on_light = light.statistics(linear.residual[:, None], scan.value[:, None])
         if Do.WEIGH in command.do:
             total.statistics = (light.columns**2).sum(axis=1) if len(light.rows) else None
-            return screening.Columns(light.rows, light.columns.T)
+            return Columns(light.rows, light.columns.T)
     return screening.columns(linear, scan, command.channels, [])[0] if command.channels else None
 
 
@@ -166,6 +172,7 @@ def _batch(equations: Equations, memory: AreaMemory, command: WlsCommand, total:
     )
     if command.threshold:
         limit = command.threshold * np.sqrt(np.where(memory.redundancy > CRITICAL, memory.redundancy, np.inf))
+        limit[equations.data.pseudo] *= breaks.SIGN
         total.statistics[SUSPECTS] = (abs(residual) > limit[:, None]).any(axis=0)
     if command.branches:
         total.on_light = equations.light(memory.basis, command.branches).statistics(residual, batch.value)

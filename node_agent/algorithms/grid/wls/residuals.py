@@ -16,6 +16,13 @@ NEIGHBOURS, TOGETHER = 12, 3  # the suspects searched around the worst, and how 
 RELATED = 0.1  # a correlation
 
 
+class Columns(NamedTuple):
+    """A matrix, by the few of an area's rows that are not zero."""
+
+    rows: Ints
+    values: Floats
+
+
 class Explanation(NamedTuple):
     gain: float  # the fall in cost, less a penalty for each meter
     meters: list[int]
@@ -58,8 +65,10 @@ class Residuals(NamedTuple):
         nearest = np.argsort(-shared, kind="stable")[:NEIGHBOURS]
         return nearest[shared[nearest] > RELATED**2 * self.covariance[meter, meter]]
 
-    def explanations(self, meters: Ints, penalty: float, most: int = TOGETHER) -> list[Explanation]:
-        """Every small set of these meters that is worth its penalty, the best first.
+    def explanations(
+        self, meters: Ints, penalty: float, most: int = TOGETHER, slack: float = 0.0
+    ) -> list[Explanation]:
+        """Every small set of these meters that is worth its penalty, but for the slack; the best first.
 
         Two errors that agree with each other make good meters look worst, so singles alone would mislead.
         """
@@ -71,7 +80,7 @@ class Residuals(NamedTuple):
             sets = np.array(list(combinations(range(len(meters)), size)))
             variances, axes = np.linalg.eigh(correlation[sets[:, :, None], sets[:, None]])
             falls = (np.einsum("si,sij->sj", value[sets], axes) ** 2 / variances.clip(0.01)).sum(axis=1)
-            worth = falls > size * penalty
+            worth = falls > size * penalty - slack
             found += map(Explanation, (falls[worth] - size * penalty).tolist(), meters[sets[worth]].tolist())
         return sorted(found, key=lambda each: -each.gain)
 

@@ -6,16 +6,17 @@ by a change of tap. Any wrong status lies in the span of the first three.
 """
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import is_angle
+from node_agent.algorithms.grid.maths.data import AreaData, is_angle
 from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, MeterModel, Scan
 from node_agent.algorithms.grid.maths.pattern import Complexes
+from node_agent.algorithms.grid.wls import breaks
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.algorithms.grid.wls.memory import AreaMemory, rejected_rows
 from node_agent.algorithms.grid.wls.messages import (
+    CLOSE,
     CRITICAL,
     MAX_CANDIDATES,
     MAX_SUSPECTS,
@@ -23,17 +24,11 @@ from node_agent.algorithms.grid.wls.messages import (
     Screening,
     SuspectMeter,
 )
+from node_agent.algorithms.grid.wls.residuals import Columns
 from node_agent.arrays import Floats, Ints
 
 BRANCH_COLUMNS = 4
 LINES, TRANSFORMERS = 8, 2  # candidates from each area
-
-
-class Columns(NamedTuple):
-    """A matrix, by the few of an area's rows that are not zero."""
-
-    rows: Ints
-    values: Floats
 
 
 def screen(
@@ -42,15 +37,16 @@ def screen(
     data, residual = linear.model.data, linear.residual
     used = scan.sigma < np.inf
     score = np.where(redundancy > CRITICAL, residual**2 / np.maximum(redundancy, CRITICAL), 0)
-    large = np.flatnonzero(score > threshold**2)
+    slight = np.flatnonzero(score > max(threshold**2 - CLOSE, threshold**2 / 2))
+    large = slight[score[slight] > threshold**2]
     memory.suspect = data.channel[large]
     found = Screening(float(redundancy[used].sum()), forecasts=int((data.pseudo & used).sum()))
-    worst = large[np.lexsort((data.channel[large], -score[large], data.pseudo[large]))[:MAX_SUSPECTS]]
-    branch = np.append(data.branch, -1)[data.terminal[worst] // 2] if len(worst) else worst
-    described = score[worst], data.channel[worst], branch, data.pseudo[worst]
-    found.suspects = list(map(SuspectMeter, *(each.tolist() for each in described)))
+    found.suspects = _described(data, large, score)
+    found.near = _described(data, slight[(score[slight] <= threshold**2) & ~data.pseudo[slight]], score)
     if len(large):
         found.candidates = _candidates(linear, scan, redundancy, large)
+    signs = score > (breaks.SIGN * threshold) ** 2
+    found.may_be_cut = breaks.may_be_cut(linear.model, memory.setup, scan, residual, signs)
     if len(linear.model.pattern.angles):
         rejected = rejected_rows(data, memory.setup)
         good = np.unique(data.at[is_angle(data.kind) & used])
@@ -59,15 +55,28 @@ def screen(
     return found
 
 
+def _described(data: AreaData, rows: Ints, score: Floats) -> list[SuspectMeter]:
+    if not len(rows):
+        return []
+    worst = rows[np.lexsort((data.channel[rows], -score[rows], data.pseudo[rows]))[:MAX_SUSPECTS]]
+    branch = np.append(data.branch, -1)[data.terminal[worst] // 2]
+    described = score[worst], data.channel[worst], branch, data.pseudo[worst]
+    return list(map(SuspectMeter, *(each.tolist() for each in described)))
+
+
+def _worst(suspects: list[SuspectMeter]) -> list[SuspectMeter]:
+    return sorted(suspects, key=lambda one: (one.is_forecast, -one.score, one.channel))[:MAX_SUSPECTS]
+
+
 def merge(total: Screening, child: Screening) -> None:
     total.freedom, total.forecasts = total.freedom + child.freedom, total.forecasts + child.forecasts
     total.good_angles += child.good_angles
     total.bad_angles += child.bad_angles
     total.wild += child.wild
-    suspects = total.suspects + child.suspects
-    total.suspects = sorted(suspects, key=lambda one: (one.is_forecast, -one.score, one.channel))[
-        :MAX_SUSPECTS
-    ]
+    total.may_be_cut |= child.may_be_cut
+    total.suspects, total.near = _worst(total.suspects + child.suspects), _worst(total.near + child.near)
+    if not child.candidates:
+        return
     candidates = {one.branch: one for one in total.candidates}
     for one in child.candidates:
         if candidates.setdefault(one.branch, one) is not one:  # a tie, seen from both ends

@@ -35,7 +35,6 @@ _KINDS = {  # at a bus, on a branch, and the unit
     "v": ("vm", "vm", "pu"), "va": ("va", "va", "deg"), "p": ("p", "pf", "MW"), "q": ("q", "qf", "MVAr"),
     "i": ("im", "im", "kA"), "ia": ("ia", "ia", "deg"),
 }  # fmt: skip
-XWARD_SIGMA = 1e-4
 SWITCH_R_OVER_X = 2  # pandapower's default
 
 
@@ -65,12 +64,6 @@ class PandapowerGrid:
     def readings(self, table: pd.DataFrame) -> RawRows:
         """From a table shaped as `net.measurement`."""
         found = [self._reading(row) for row in table.itertuples()]
-        for leg, vm in enumerate(self._net.xward.vm_pu):  # its inner source is known, as if it were metered
-            inner = int(self._builder.ends[self._first["xward"] + leg, 1])
-            found += [
-                MeterReading("vm", inner, vm, XWARD_SIGMA, "pu"),
-                MeterReading("p", inner, 0, XWARD_SIGMA, "pu"),
-            ]
         return self._builder.rows_of(with_unmeasured(found, self._elements()))
 
     def _rows(self, buses: pd.Series) -> Ints:

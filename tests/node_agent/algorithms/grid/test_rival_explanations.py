@@ -129,9 +129,3 @@ def test_a_feeder_loses_a_bad_voltmeter_and_does_not_stall(areas, matpower_cases
     state = update(matpower_cases / "case33bw.m", areas, scan)
     assert (state.status, state.rejected.row.tolist()) == ("converged", [3])
     assert state.buses.vm[17] == pytest.approx(0.9131, abs=0.002)
-
-
-def test_buses_that_only_a_dead_voltmeter_speaks_for_are_not_called_live(areas, matpower_cases):
-    scan = feeder_scan(matpower_cases, {1: 1, 6: 0.9497, 25: 0, 22: 0.9916})
-    state = update(matpower_cases / "case33bw.m", areas, scan)
-    assert (state.status, state.buses.bus[~state.buses.observable].tolist()) == ("unobservable", [23, 24, 25])

@@ -190,7 +190,7 @@ def test_an_unmetered_outage_in_a_chain_of_small_loads_is_placed(estimate, save,
     assert (result.estimate["suspect_branches"], result.estimate["rejected"]) == ([ends], [])
 
 
-def outcomes_of_outages(areas, sigma, vm_sigma):
+def results_of_outages(areas, sigma, vm_sigma):
     """For each outage that leaves IEEE 118 connected: `solved` if it is named and right, or its status."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -217,8 +217,8 @@ def outcomes_of_outages(areas, sigma, vm_sigma):
 @pytest.mark.slow
 def test_every_outage_of_ieee_118_is_named_and_no_clean_scan_names_a_branch(algorithm):
     areas = 8 if algorithm == "tree-wls" else 1
-    assert set(outcomes_of_outages(areas, 0.001, 0.001).values()) == {"solved"}
-    missed = [row for row, found in outcomes_of_outages(areas, 0.01, 0.004).items() if found != "solved"]
+    assert set(results_of_outages(areas, 0.001, 0.001).values()) == {"solved"}
+    missed = [row for row, found in results_of_outages(areas, 0.01, 0.004).items() if found != "solved"]
     assert abs(solved("ieee118")["branch"][missed, 13]).max() < 2.5  # MW, where each meter's sigma is 1
     estimator, truth = GridEstimator("ieee118", areas), solved("ieee118")
     for seed in range(200):

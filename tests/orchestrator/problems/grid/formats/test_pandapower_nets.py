@@ -130,3 +130,27 @@ def test_a_tap_position_is_given_in_steps(side):
         estimator.update(pd.DataFrame([tap]))
     estimator.update(pd.DataFrame([tap | {"unit": "step"}]))
     check_against_power_flow(net, estimator.update(meters(net)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("areas", [1, 3])
+def test_a_bad_voltmeter_among_forecasts_switches_and_extended_wards_is_rejected(areas):
+    """In a table of our own form, which says nothing of the wards' inner sources."""
+    net = network("example_multivoltage")
+    rows = [
+        {"kind": "vm", "bus": bus, "value": net.res_bus.vm_pu[bus] + 0.1 * (bus == 0), "sigma": 0.004}
+        for bus in (0, 7, 18, 34, 40, 50)
+    ]
+    for kind, power, unit in (("p", "p_mw", "MW"), ("q", "q_mvar", "MVAr")):
+        parts = [
+            sign * net[f"res_{name}"][power].groupby(net[name].bus).sum()
+            for name, sign in (("load", -1), ("sgen", 1), ("gen", 1))
+        ]
+        injected = pd.concat([*parts, -net.xward.set_index("bus")[power.replace("_", "s_")]])
+        rows += [
+            {"kind": kind, "bus": bus, "value": value, "sigma": 0.2 * abs(value) + 1e-3, "unit": unit}
+            for bus, value in injected.groupby(level=0).sum().items()
+        ]
+    state = GridEstimator(net, areas, zero_injections=True).update(pd.DataFrame(rows))
+    assert (state.status, state.rejected.row.tolist()) == ("converged", [1])
+    assert state.buses.vm[: len(net.bus)].to_numpy() == pytest.approx(net.res_bus.vm_pu, abs=1e-6)
