@@ -15,6 +15,9 @@ from node_agent.arrays import Floats, Ints, Mask
 
 FINEST = 1e-8  # no row may fix the state more finely, or its neighbours would drown in its rounding errors
 ROUGHNESS = 0.01  # the error of a linearisation at a flat start, for a row of length one
+# A power's is at most this share of it. Otherwise voltmeters' noise would pass for great flows on a feeder.
+POWER_ROUGHNESS = 0.3
+LEAST_ROUGH = 0.01  # but no less than this share of the first, which bounds the weights
 ROUGH_SCALE = 1e4  # changes no step, but lifts rough rows far above the damping
 REFERENCE_WEIGHT = 1e18  # nothing contradicts a reference angle, so it is met whatever its weight
 SWITCH_WEIGHT = 1e14  # holds the two sides of a closed switch together
@@ -159,7 +162,10 @@ class Linearisation:
         self.scale = 1 / scan.sigma
         if rough:
             length = np.sqrt(np.bincount(model.pattern.entry_row, abs(self._slopes) ** 2, len(reading)))
-            self.scale = ROUGH_SCALE * ~scan.ammeters / np.hypot(scan.sigma, ROUGHNESS * length)
+            error, powers = ROUGHNESS * length, slice(model.pattern.powers)
+            flowing = POWER_ROUGHNESS * (abs(scan.value[powers]) + abs(reading[powers]))
+            error[powers] = flowing.clip(LEAST_ROUGH * error[powers], error[powers])
+            self.scale = ROUGH_SCALE * ~scan.ammeters / np.hypot(scan.sigma, error)
         self.residual: Floats = residual * self.scale
 
     def weigh(self, factor: Floats | float) -> None:

@@ -117,7 +117,9 @@ class Area:
         elif Do.TRACE in do:
             setup, equations = memory.setup, self.equations
             linear = equations.linearise(setup, memory.state)[0]
-            total = WlsReply(silent=breaks.silent_part(linear, setup, equations.scan(setup)))
+            total = WlsReply(
+                silent=breaks.silent_part(linear, setup, equations.scan(setup), command.idle_sigma)
+            )
         else:
             total = replies.reduced_equations(self.equations, memory, command, children)
         if Do.BEGIN in do or Do.SCHEDULE in do or (memory.batch_scans and command.threshold):

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from node_agent.algorithms.grid.maths.bridges import bridges, covered, sums
-from node_agent.algorithms.grid.maths.data import Q
+from node_agent.algorithms.grid.maths.data import VM, AreaData, Q
 from node_agent.algorithms.grid.maths.model import Linearisation, MeterModel, Scan
 from node_agent.algorithms.grid.maths.pattern import as_complex
-from node_agent.algorithms.grid.wls.islands import failed_voltmeters, live_buses, signs_of_life
+from node_agent.algorithms.grid.wls.islands import LIVE_SIGMAS, failed_voltmeters, live_buses, signs_of_life
 from node_agent.algorithms.grid.wls.memory import ScanSetup
 from node_agent.algorithms.grid.wls.messages import Bridge, Doubts, SilentBranch, SilentBus, SilentPart
 from node_agent.algorithms.grid.wls.residuals import LEAST_VARIANCE, Columns, Residuals
@@ -62,7 +62,13 @@ def _injections(linear: Linearisation, scan: Scan) -> tuple[Floats, Floats]:
     return data.pseudo * scan.value * scale, np.where(data.kind == Q, shunt.imag[data.at], 0) * scale
 
 
-def silent_part(linear: Linearisation, setup: ScanSetup, scan: Scan) -> SilentPart:
+def coarsest_idle(data: AreaData, scan: Scan) -> float:
+    """The largest sigma of a branch's meter that shows no flow. A smaller load could hide behind it."""
+    idle = (data.terminal >= 0) & (abs(scan.value) < LIVE_SIGMAS * scan.sigma) & (data.kind < VM)
+    return float(scan.sigma.max(initial=0, where=idle & (scan.sigma < np.inf)))
+
+
+def silent_part(linear: Linearisation, setup: ScanSetup, scan: Scan, idle_sigma: float) -> SilentPart:
     """An area's silent buses, their branches, and its ties."""
     model, (forecasts, shunts) = linear.model, _injections(linear, scan)
     data, ends, size = model.data, model.pattern.ends, len(model.data.bus)
@@ -71,7 +77,7 @@ def silent_part(linear: Linearisation, setup: ScanSetup, scan: Scan) -> SilentPa
     of_buses = (
         data.bus,
         np.bincount(data.at, (forecasts + shunts) * linear.residual, size),
-        np.bincount(data.at, forecasts**2, size),
+        np.bincount(data.at, forecasts**2 / (1 + (idle_sigma * linear.scale) ** 2), size),
         np.bincount(data.at[failed_voltmeters(data, setup)], minlength=size),
         np.bincount(_beside_dead(model, setup), minlength=size),
     )

@@ -60,7 +60,7 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     case.trial = None
     if found.may_be_cut and not case.traced:
         case.traced = True
-        return WlsCommand(Do.TRACE)
+        return WlsCommand(Do.TRACE, idle_sigma=found.idle_sigma)
     if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
         may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.corrections)
         case.candidates, case.cost = found.candidates if may_try else [], cost

@@ -204,7 +204,10 @@ def plan_islands(
     for island in islands:
         live = sum(piece.live_readings for piece in island)
         fed = any(piece.rank < OTHER_BUS or piece.label in fed_from_outside for piece in island)
-        if sum(piece.dead_voltmeters for piece in island) > live or not (live or fed):
+        # With a source and signs of life, even many dead voltmeters only show a trip, which `breaks` places.
+        supplied = fed and (live > 1 or any(piece.has_voltmeter for piece in island))
+        outvoted = sum(piece.dead_voltmeters for piece in island) > live
+        if (outvoted and not supplied) or not (live or fed):
             dead.update(piece.label for piece in island)
         elif not any(piece.measured_angles for piece in island):
             references.append(_reference(island, closed))

@@ -123,7 +123,7 @@ class SilentBus(Wire):
 
     bus: int
     excess: float  # their products with their residuals
-    weight: float  # their squares
+    weight: float  # their squares, less what is too small for an idle meter to show
     dead_voltmeters: int
     blackouts: int  # closed branches that lead from it to dead buses
 
@@ -194,6 +194,7 @@ class WlsCommand(Wire):
     blend: Floats | None = None  # takes the last reply's columns to `step`'s; see `downdate`
     retreat: float = 0.0  # the share of the last step to go back
     oldest: int = BEGINNING  # some area has forgotten the scans before this
+    idle_sigma: float = 0.0  # the largest in any area
     order: list[int] = []  # bus ids
     spans: list[tuple[int, int]] = []  # of `order`, whose forecasts are to be examined
 
@@ -249,6 +250,7 @@ class Screening(Wire):
     bad_angles: int = 0  # buses whose measured angles are all rejected
     near: list[SuspectMeter] = []  # just below the threshold, where a slight suspect's twin may be
     may_be_cut: bool = False  # see `breaks`
+    idle_sigma: float = 0.0
 
 
 class Observability(Wire):

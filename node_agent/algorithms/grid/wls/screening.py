@@ -47,6 +47,7 @@ def screen(
         found.candidates = _candidates(linear, scan, redundancy, large)
     signs = score > (breaks.SIGN * threshold) ** 2
     found.may_be_cut = breaks.may_be_cut(linear.model, memory.setup, scan, residual, signs)
+    found.idle_sigma = breaks.coarsest_idle(data, scan)
     if len(linear.model.pattern.angles):
         rejected = rejected_rows(data, memory.setup)
         good = np.unique(data.at[is_angle(data.kind) & used])
@@ -74,6 +75,7 @@ def merge(total: Screening, child: Screening) -> None:
     total.bad_angles += child.bad_angles
     total.wild += child.wild
     total.may_be_cut |= child.may_be_cut
+    total.idle_sigma = max(total.idle_sigma, child.idle_sigma)
     total.suspects, total.near = _worst(total.suspects + child.suspects), _worst(total.near + child.near)
     if not child.candidates:
         return

@@ -25,8 +25,11 @@ def feeder(matpower_cases):
     """A scan with these buses cut off, voltmeters, flow meters on branches into buses, and forecasts."""
     case = load_case(str(matpower_cases / "case33bw.m"))
 
-    def scan(dead=(), voltmeters=(18, 33), flows=(), bias=1.0):
-        bus = case.bus.copy()
+    def scan(dead=(), voltmeters=(18, 33), flows=(), bias=1.0, loads=None):
+        usual = case.bus.copy()
+        for at, factor in (loads or {}).items():
+            usual[at - 1, 2:4] *= factor
+        bus = usual.copy()
         bus[np.isin(bus[:, 0], dead), 2:4] = 0  # it has no charging, so the rest cannot tell the difference
         grid = {"baseMVA": 10, "bus": bus, "gen": case.gen, "branch": case.branch}
         truth = runpf(grid, ppoption(VERBOSE=0, OUT_ALL=0))[0]
@@ -40,7 +43,7 @@ def feeder(matpower_cases):
         ]
         rows += [
             {"kind": kind, "bus": each[0], "value": -bias * load / 10, "sigma": load / 100, "pseudo": True}
-            for each in case.bus[1:]
+            for each in usual[1:]
             for kind, load in zip("pq", each[2:4], strict=True)
         ]
         return pd.DataFrame(rows), vm
@@ -71,6 +74,37 @@ def test_an_idle_branch_with_loads_forecast_behind_it_is_open(update, feeder):
     assert (state.status, state.suspect_branches) == ("converged", [[3, 23]])
     assert buses(state, "not energised") == LATERAL
     assert is_covered(state, vm)
+
+
+def test_a_load_too_small_for_the_idle_meter_to_show_is_not_called_dead(update, feeder):
+    scan, vm = feeder([24, 25], flows=[23], loads={23: 0.01})
+    assert is_covered(update(scan), vm)
+
+
+def test_dead_voltmeters_behind_a_trip_do_not_outvote_the_source(update, feeder):
+    scan, vm = feeder([*range(3, 19), *range(23, 34)], voltmeters=(10, 18, 25, 33))
+    state = update(scan)
+    assert {1, 2, 19} <= set(buses(state, "vm > 0.9"))
+    assert is_covered(state, vm)
+
+
+def test_voltmeters_noise_across_tiny_impedances_does_not_throw_the_first_step(matpower_cases):
+    case, estimator = (
+        load_case(str(matpower_cases / "case69.m")),
+        GridEstimator(matpower_cases / "case69.m", 1),
+    )
+    rows = [
+        {"kind": "vm", "bus": bus, "value": value, "sigma": 0.002}
+        for bus, value in {1: 1.0031, 44: 0.9971, 45: 0.9935, 47: 0.9995}.items()
+    ]
+    rows += [
+        {"kind": kind, "bus": each[0], "value": -load / 10, "sigma": load / 50 + 1e-5, "pseudo": True}
+        for each in case.bus[1:]
+        for kind, load in zip("pq", each[2:4], strict=True)
+    ]
+    state = estimator.update(pd.DataFrame(rows))
+    assert state.status == "converged"
+    assert state.buses.vm[64] == pytest.approx(0.909, abs=0.01)  # Baran and Wu's lowest voltage
 
 
 def test_missing_load_alone_keeps_the_estimate_but_the_errors_reach_zero(update, feeder):
