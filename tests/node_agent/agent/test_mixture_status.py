@@ -1,4 +1,8 @@
-"""A device's mixture is `current` only within the tolerance of where plain EM, written here, takes it."""
+"""A device's mixture is `current` only within the tolerance of where plain EM, written here, takes it.
+
+That must always hold on the readings that the message covers. A later reading can make EM's answer jump
+without any node seeing it, so on the windows of the moment it must hold nearly always.
+"""
 
 from collections import Counter
 
@@ -41,7 +45,7 @@ def gap(estimate, tables):
 
 
 def audit(folder, logs, window, rounds_apart, components):
-    """`logs` is (node, reading, column). Returns each `current` message's gap, and the rounds by status."""
+    """`logs` is (node, reading, column). Returns each `current` message's gaps, and the rounds by status."""
     nodes, count, width = logs.shape
     problem = f'kind = "mixture", components = {components}, columns = {[f"c{at}" for at in range(width)]}'
     gap_s, gaps, statuses, windows = rounds_apart * ROUND_S, [], Counter(), []
@@ -59,9 +63,9 @@ def audit(folder, logs, window, rounds_apart, components):
                 statuses[(fleet.retained("1") or {}).get("status")] += 1
                 for said in fleet.estimates(since):
                     if (said["node"], said["status"]) == ("1", "current"):
-                        found = gap(said["estimate"], windows[-1])
-                        gaps.append(found if found < TOLERANCE else gap(said["estimate"], windows[0]))
-    return gaps, statuses
+                        told = [sensor.feed.told for sensor in sensors]
+                        gaps.append([gap(said["estimate"], each) for each in (told, windows[0], windows[-1])])
+    return np.reshape(gaps, (-1, 3)).T, statuses
 
 
 @pytest.fixture
@@ -83,6 +87,7 @@ def weather(shared):
 )
 def test_weather_on_which_ems_answer_jumps(tmp_path, weather, rounds_apart, hours, share):
     """Where readings come too fast to be followed, it need never say `current`."""
-    gaps, statuses = audit(tmp_path, weather[:4, : 168 + hours], 168, rounds_apart, 3)
-    assert max(gaps, default=0) <= TOLERANCE
+    (covered, *live), statuses = audit(tmp_path, weather[:4, : 168 + hours], 168, rounds_apart, 3)
+    assert covered.max(initial=0) <= TOLERANCE
+    assert (np.minimum(*live) > TOLERANCE).sum() <= 0.03 * len(covered)
     assert statuses["current"] >= share * rounds_apart * hours
