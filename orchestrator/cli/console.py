@@ -140,7 +140,7 @@ def _columns(run: RunResult) -> dict[str, list[str]]:
         },
     }
     room = shutil.get_terminal_size((110, 24)).columns
-    spare = sorted(metrics, key=lambda name: name not in ESSENTIAL)[3:]
+    spare = list(dict.fromkeys([name for name in ESSENTIAL if name in metrics] + list(metrics)))[3:]
     while spare and sum(max(map(len, [name, *cells])) + 2 for name, cells in columns.items()) - 2 > room:
         del columns[spare.pop()]
     return columns

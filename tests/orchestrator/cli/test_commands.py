@@ -15,6 +15,7 @@ import pytest
 import orchestrator
 from node_agent import registry
 from orchestrator import InputError
+from orchestrator.cli import console
 from orchestrator.core import output_folder
 from orchestrator.core.observer import Listener
 
@@ -184,3 +185,10 @@ def test_trials_average_msd_before_taking_decibels(scenario):
     ]
     assert len(set(finals)) == 3
     assert 10 ** (result.metrics["msd_db"] / 10) == pytest.approx(sum(10 ** (msd / 10) for msd in finals) / 3)
+
+
+def test_a_narrow_terminal_keeps_how_far_a_stream_lagged(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    scenario = {"network": {"nodes": 3}, "problem": {"kind": "mixture"}, "stream": {"readings": 30}}
+    console.show_result(orchestrator.run(scenario))
+    assert "tracking_gap" in capsys.readouterr().out
