@@ -9,6 +9,7 @@ from orchestrator.figures.choosing import Shown, estimates
 from orchestrator.figures.page import Finding
 from orchestrator.figures.tables import listing
 from orchestrator.problems.grid import figures_charts
+from orchestrator.problems.grid.tables import MAYBE_OPEN
 
 _PLACE = {name: names.title(name) for name in ("snapshot", "row", "tag", "kind", "bus", "to_bus", "area")}
 _READING = {name: name for name in ("value", "estimated", "sigma", "unit")} | {
@@ -90,14 +91,18 @@ def _areas(areas: list[str]) -> str:
 
 
 def _suspect_branches(branches: Table) -> Iterator[Finding]:
-    rows = zip(*(branches.get(name, []) for name in ("from_bus", "to_bus", "suspect")), strict=False)
-    suspects = {
-        f"branch {one}–{two} {_SUSPICIONS.get(kind, 'does not fit its model')}": None
-        for one, two, kind in rows
-        if kind
-    }
-    if suspects:
-        yield Finding(f"The measurements contradict the case: {names.listed(list(suspects))}.", "fair")
+    columns = (branches.get(name, []) for name in ("from_bus", "to_bus", "suspect"))
+    rows = dict.fromkeys((f"{one}–{two}", kind) for one, two, kind in zip(*columns, strict=False) if kind)
+    faults = [
+        f"branch {name} {_SUSPICIONS.get(kind, 'does not fit its model')}"
+        for name, kind in rows
+        if kind != MAYBE_OPEN
+    ]
+    if faults:
+        yield Finding(f"The measurements contradict the case: {names.listed(faults)}.", "fair")
+    if trips := [name for name, kind in rows if kind == MAYBE_OPEN]:
+        which = "branch" if len(trips) == 1 else "one of the branches"
+        yield Finding(f"Some buses may be dead, behind a trip of {which} {names.listed(trips, 6)}.", "fair")
 
 
 def _tables(tables: dict[str, Table]) -> Iterator[page.Block]:

@@ -84,6 +84,7 @@ def areas(one: Shown) -> Chart:
         ("rejected measurement", np.isin(numbers, rows["bus"][rows["rejected"] > 0]), "ring", charts.RED),
         ("missed error", np.isin(numbers, rows["bus"][_missed(rows, one)]), "ring", charts.AMBER),
         ("not fully determined", live & (buses["observable"] == 0), "square", charts.INK),
+        ("perhaps dead", _perhaps_dead(buses), "square", charts.AMBER),
         ("de-energised", ~live, "square", charts.GREY),
     ]
     for name, marked, symbol, colour in marks:
@@ -96,6 +97,11 @@ def areas(one: Shown) -> Chart:
         ]
     caption = f"{len(numbers):,} buses in {names.counted(len(number_of), 'area')}. Distances follow hops."
     return Chart("The grid by area", series, caption=caption, height=420)
+
+
+def _perhaps_dead(buses: _Latest) -> Mask:
+    """The standard error of their magnitude reaches down to 0 volts."""
+    return buses["vm_error"] > buses["vm"] / 2
 
 
 def _missed(rows: _Latest, one: Shown) -> Mask:
@@ -119,7 +125,8 @@ def _buses(buses: _Latest, positions: Floats, owners: Ints) -> Points:
 
 
 def _profile(buses: _Latest, name: str, title: str, unit: str, colour: str) -> Chart | None:
-    if not len(known := (np.isfinite(buses[name]) & buses.flags("energised", True)).nonzero()[0]):
+    doubtful = _perhaps_dead(buses)
+    if not len(known := (np.isfinite(buses[name]) & buses.flags("energised", True) & ~doubtful).nonzero()[0]):
         return None
     few = len(known) <= _MOST_BARS
     order = known[np.argsort(buses["bus" if few else name][known])]  # thousands by bus would be a solid block
@@ -142,6 +149,7 @@ def _profile(buses: _Latest, name: str, title: str, unit: str, colour: str) -> C
     widest = np.fmax.reduce(errors) / 2
     caption = f"{'Bars span' if few else 'The band spans'} two standard errors each way. "
     caption += f"The largest standard error is {number(widest, 2)} {unit}."
+    caption += " Buses that may be dead are left out." if doubtful.any() else ""
     return Chart(title, series, axis, Axis(unit), caption if np.isfinite(widest) else "")
 
 

@@ -14,6 +14,8 @@ from orchestrator.problem import Columns
 from orchestrator.problems.grid.division import Division
 from orchestrator.problems.grid.solution import Solution
 
+MAYBE_OPEN = "maybe open"
+
 
 def chosen(columns: Columns, rows: np.ndarray) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
@@ -92,7 +94,7 @@ class SnapshotTables:
     def branches(self) -> Columns:
         solution = self.solution
         suspect = np.full(len(solution.closed), "", object)
-        suspect[solution.possible_breaks] = "maybe open"
+        suspect[solution.possible_breaks] = MAYBE_OPEN
         suspect[list(solution.faults)] = list(solution.faults.values())
         columns = self._labels.branches | {
             "in_service": solution.closed,

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from pypower.api import ppoption, runpf
 
+import orchestrator
 from node_agent.algorithms.grid.maths.bridges import presumed_live
 from orchestrator.estimators.grid import GridEstimator
 from orchestrator.problems.grid.loading import load_case
@@ -151,6 +152,16 @@ def test_a_break_in_the_middle_of_a_series_is_not_lost_in_a_batch(estimate, feed
     pd.concat(scans).to_csv(tmp_path / "scans.csv", index=False)
     result = estimate(case=matpower_cases / "case33bw.m", areas=SPLIT, measurements=tmp_path / "scans.csv")
     assert result.tables["snapshots"]["de_energised"] == [0, 0, 3, 0]
+
+
+def test_the_report_calls_a_possible_trip_possible(feeder, matpower_cases, tmp_path):
+    feeder(LATERAL)[0].to_csv(tmp_path / "scan.csv", index=False)
+    problem = {"kind": "grid", "case": f"{matpower_cases}/case33bw.m", "measurements": f"{tmp_path}/scan.csv"}
+    orchestrator.run({"problem": problem | {"areas": SPLIT}}, out=tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text()
+    assert "Some buses may be dead, behind a trip of" in page
+    assert "perhaps dead" in page
+    assert "contradict the case" not in page
 
 
 def test_buses_are_presumed_live_if_one_branch_or_none_parts_them_from_all_live_ones():
