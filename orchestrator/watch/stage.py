@@ -27,7 +27,7 @@ from orchestrator.report.faults import Happening, with_joins
 
 #: A browser can redraw this many several times a second. Of a larger network it gets a sample.
 MOST_NODES, MOST_WIRED, MOST_LINKS = 5000, 2500, 10_000
-DECADES = 6
+DECADES, STREAM_DECADES = 6, 3
 #: The colour scale reaches at least this power of ten, so that a negligible error looks it.
 _LOWEST_TOP = -2
 _MOST_EVENTS = 8
@@ -120,7 +120,6 @@ class Stage:
         }
         moved = positions_at(job.faults.movement, job.seed, round) if job.faults.movement else None
         positions, powers = self._positions if moved is None else moved, self._powers(seen, score)
-        top = self._top_power
         return StageFrame(
             label=printable(self.task.entry.label),
             round=round,
@@ -136,7 +135,7 @@ class Stage:
             ],
             positions=None if moved is None else moved[self._shown],
             powers=powers[self._shown].round(2),
-            range=(top - DECADES, top),
+            range=self._colour_range(),
             events=[
                 f"Round {one.round:,}: {self.words(one)}" for one in self._past()[: -_MOST_EVENTS - 1 : -1]
             ],
@@ -213,8 +212,14 @@ class Stage:
             part_of = maps.parts_among(links[self._timeline.joined(*links.T)], alive)
         return len(np.unique(part_of[alive])), maps.cut_off(part_of, alive)
 
+    def _colour_range(self) -> tuple[int, int]:
+        """It hangs from the largest error so far, so colours cool. On a stream, a tolerable lag is cool."""
+        if stream := self.task.job.stream:
+            bottom = math.floor(math.log10(max(stream.tolerance, maps.LEAST)))
+            return bottom, bottom + STREAM_DECADES
+        return self._top_power - DECADES, self._top_power
+
     def _powers(self, seen: ScoringInput | None, score: Score | None) -> Floats:
-        """The colour scale hangs from the largest error so far, so colours cool as the run goes."""
         errors: Floats = np.full(self._network.size, np.nan)
         if seen and score and score.errors is not None:
             errors[seen.rows] = score.errors

@@ -26,7 +26,9 @@ window.live = (() => {
       panel.querySelector("h3").textContent = title;
       panel.querySelector(".save").onclick = () => consensor.save(panel);
       figure.layout.uirevision = JSON.stringify([figure.layout.xaxis.type, figure.layout.yaxis.title]);
-      await consensor.plot(panel.querySelector(".chart"), figure);
+      const chart = panel.querySelector(".chart");
+      chart.style.height = `${figure.layout.height}px`; // Plotly forgets the layout's when the window is resized
+      await consensor.plot(chart, figure);
     }
   }
 
