@@ -166,5 +166,9 @@ def _fleet_problems(devices: list[DeviceHealth], manifest: Manifest) -> list[str
         "On a standby broker": [one.id for one in devices if one.broker in standbys],
         "Not current": [one.id for one in devices if one.status not in ("", Currency.CURRENT)],
     }
-    problems = [f"{what}: {listing(nodes)}." for what, nodes in groups.items() if nodes]
+    problems = [
+        f"{what}: {'devices' if nodes[1:] else 'device'} {listing(nodes)}."
+        for what, nodes in groups.items()
+        if nodes
+    ]
     return problems + [f"Device {one.id}: {problem}." for one in devices for problem in one.problems]

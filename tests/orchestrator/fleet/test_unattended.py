@@ -47,7 +47,8 @@ def test_the_fleet_returns_to_the_exact_answer_after_each_change_and_failure(tmp
         site.kill(site.brokers[1])
         site.recover_exactly(site.standby)
         assert (
-            "On a standby broker: 0, 1, 3, 4, 6, 7, 8." in site.consensor("fleet", "status", "fleet").stdout
+            "standby broker: devices 0, 1, 3, 4, 6, 7, 8."
+            in site.consensor("fleet", "status", "fleet").stdout
         )
         site.run_broker(1)
         site.recover_exactly()

@@ -57,6 +57,7 @@ def test_the_report_fits_a_phone(tiny, on_a_phone, open_report):
     on_a_phone()
     assert page.inner_text(".headline").startswith("Of the sources' 32 claims")
     assert page.locator(".badge").all_inner_texts() == [claim.verdict for claim in tiny.claims]
+    assert page.locator("td[data-heading=ours]").first.bounding_box()["width"] > 300
 
 
 def test_verdicts_follow_the_runs(tiny, monkeypatch):

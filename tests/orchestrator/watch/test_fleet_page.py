@@ -57,5 +57,5 @@ def test_the_command_shows_real_devices_and_one_that_dies(on_a_phone, visit, tmp
         page.locator(".verdict.bad").wait_for()
         page.locator("#devices tr", has_text="3 of 4").nth(2).wait_for()
         assert page.locator("#devices .badge").all_inner_texts() == ["offline", *["partial"] * 3]
-        assert "Offline" in page.inner_text(".verdict.bad")
+        assert "Offline: device 2." in page.inner_text(".verdict.bad")
         page.close()
