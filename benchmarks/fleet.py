@@ -125,7 +125,8 @@ def a_day(fleet: Path, port: int) -> None:
         assert statuses == {"current"}, statuses
         total = max(tls + HEADER_BYTES * segments)
         print(f"| Sent in a day, by the busiest | {total:.1f} MB; {max(tls):.1f} without TCP and IP |")
-        print(f"| Written in a day | {costs[:, 0].max() * DAY_S / MEASURED_S / 1e6:.1f} MB |")
+        own = costs[:, 0] * DAY_S / MEASURED_S / 1e6
+        print(f"| Written in a day, by each process | {', '.join(f'{each:.1f}' for each in own)} MB |")
         for name, card in cards.items():
             wear = (reached(card) - worn[name]) * DAY_S / MEASURED_S / 1e6
             print(f"| Reaching an ext4 disk, {name} | {wear:.1f} MB |")

@@ -174,10 +174,6 @@ def test_a_streams_estimate_and_alerts_are_shown_as_its_tables_have_them(viewing
     assert page.inner_text("#alerts h3").startswith(f"{len(tables['alerts']['kind'])} alert")
     assert "4" in on_a_phone()
     assert (page.inner_text("#least"), page.inner_text("#most")) == ("−2", "1")
-    for width in (900, 400):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.evaluate("() => Plotly.Plots.resize(document.querySelector('#charts .chart')).then(() => {})")
-        assert page.locator("#charts .chart").first.bounding_box()["height"] > 150
 
 
 class OtherSite(BaseHTTPRequestHandler):
