@@ -144,7 +144,7 @@ class Supervisor(AbstractContextManager["Supervisor"]):
 
     def __init__(self, command: Sequence[str], silent_s: float = math.inf, cwd: Path | None = None) -> None:
         self._command, self.silent_s, self._cwd = command, silent_s, cwd
-        self.starts, self.problem = 0, ""
+        self.problem = ""
         self._process: Process | None = None
         self._stack = ExitStack()
         self._terminal, self._unfinished = -1, b""
@@ -192,7 +192,7 @@ class Supervisor(AbstractContextManager["Supervisor"]):
             self._fail(f"cannot start: {error.strerror}")
         else:
             self._stack.callback(group.terminate, self.GRACE_S)
-            self.starts, self.problem = self.starts + 1, ""
+            self.problem = ""
 
     def _read(self, timeout_s: float) -> bytes:
         poller = select.poll()

@@ -55,10 +55,6 @@ def replace_file(path: Path, content: bytes, durable: bool) -> None:
     draft.replace(path)
 
 
-def write_checkpoint(path: Path, checkpoint: Checkpoint, durable: bool) -> None:
-    replace_file(path, seal(checkpoint), durable)
-
-
 def read_checkpoint(path: Path, run: str, nodes: list[int]) -> Checkpoint | None:
     """None if there is none for this run and these nodes. Raises `WireError` or `OSError`."""
     if not path.exists():

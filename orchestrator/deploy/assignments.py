@@ -4,7 +4,6 @@ import hashlib
 
 import numpy as np
 
-from node_agent.agent.checkpoints import seal
 from node_agent.arrays import Ints, Plain
 from node_agent.runtime import wire
 from node_agent.transport.protocol import Assign
@@ -30,11 +29,6 @@ def stored_run(task: Task) -> str:
     """The id of the run that a stored job belongs to. A later orchestrator knows its own task by it."""
     settings = without_rows(task.data(0))
     return hashlib.sha256(wire.encode([task.job, task.trial.network.ids, settings])).hexdigest()[:16]
-
-
-def stored_job(task: Task, nodes: Ints, rows: bool = True) -> bytes:
-    """The file from which an agent runs the task with the orchestrator off."""
-    return seal(assignment(task, nodes, stored_run(task), rows))
 
 
 def without_rows(data: Plain) -> Plain:

@@ -119,10 +119,6 @@ class Program(Source):
         super().__init__(intake)
         self._supervisor = Supervisor(command, silence_s or math.inf, cwd)
 
-    @property
-    def restarts(self) -> int:
-        return max(self._supervisor.starts - 1, 0)
-
     def _follow(self) -> None:
         self.caught_up.set()
         with self._supervisor as supervisor:

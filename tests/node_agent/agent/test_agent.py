@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from broker.local import find_mosquitto, free_port
+from node_agent.agent.checkpoints import seal
 from node_agent.transport import frames
 from node_agent.transport.access import Access
 from node_agent.transport.protocol import MAX_MESSAGE_BYTES, Assign, Heartbeat, Watch, pieces_of
@@ -16,7 +17,7 @@ from orchestrator import api
 from orchestrator.conformance import assert_same_result
 from orchestrator.core.experiment import Experiment
 from orchestrator.core.observer import Listener
-from orchestrator.deploy.assignments import assignment, stored_job, stored_run
+from orchestrator.deploy.assignments import assignment, stored_run
 from orchestrator.deploy.launcher import Deployment, Launcher
 from orchestrator.runners.base import Options
 from orchestrator.runners.live.runner import LiveRunner
@@ -25,6 +26,10 @@ from tests.orchestrator.runners.rig import Rig, agent_command, bystander, needs_
 
 TOPICS = Topics("default")
 FREE = {"mode": "free", "round_s": 0.01}
+
+
+def stored_job(task, nodes, rows=True):
+    return seal(assignment(task, nodes, stored_run(task), rows))
 
 
 def task_of(scenario):

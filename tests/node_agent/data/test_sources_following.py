@@ -175,6 +175,5 @@ def test_a_program_that_buffers_then_crashes_then_hangs(tmp_path, started, monke
     intake = Intake(["t", "u"])
     source = started(Program([sys.executable, "-S", "-c", code], intake, tmp_path))
     assert next_values(intake, 2) == [(0, 9), (1, 9)]
-    assert source.restarts == 1
     source._supervisor.silent_s = 0.1
     assert next_values(intake, 1)[0] == (2, 9)

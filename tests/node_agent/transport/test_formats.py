@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from node_agent.agent import checkpoints
-from node_agent.agent.checkpoints import Checkpoint, read_checkpoint, seal, unseal, write_checkpoint
+from node_agent.agent.checkpoints import Checkpoint, read_checkpoint, replace_file, seal, unseal
 from node_agent.algorithm import Message
 from node_agent.runtime import wire
 from node_agent.runtime.host import Host
@@ -114,10 +114,10 @@ def test_a_damaged_checkpoint_is_rejected_or_unchanged(edits, algorithm):
 
 def test_a_checkpoint_is_whole_of_this_format_and_for_this_run(tmp_path, monkeypatch):
     path, old = tmp_path / "a.checkpoint", Checkpoint("r", [0], 5, b"state")
-    write_checkpoint(path, old, durable=True)
+    replace_file(path, seal(old), durable=True)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("os.fsync", lambda file: 1 / 0)
-        write_checkpoint(path, Checkpoint("r", [0], 6, b"newer"), durable=True)
+        replace_file(path, seal(Checkpoint("r", [0], 6, b"newer")), durable=True)
     assert read_checkpoint(path, "r", [0]) == old
     assert read_checkpoint(path, "another", [0]) is read_checkpoint(path, "r", [1]) is None
     monkeypatch.setattr(checkpoints, "FORMAT", 2)
