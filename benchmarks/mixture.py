@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 import orchestrator
 from node_agent.algorithms.mixture.central_em import CentralEM
@@ -16,6 +17,7 @@ from node_agent.algorithms.mixture.maths.local_data import LocalData, Settings
 from node_agent.arrays import Floats, Plain
 
 NODES = 100
+FAULTS = {"link_loss": 0.2, "sleep": 0.2}
 PASSES = ((100_000, 2, 5), (1_000_000, 2, 5), (100_000, 16, 10))
 #: Nodes, rows, columns and components.
 CALLS = (
@@ -145,10 +147,29 @@ def bytes_sent(name: str, scenario: Plain) -> str:
     """With 20% loss and sleep."""
     cells = []
     for mixing in ("shared", "local"):
-        faulty = scenario | {"faults": {"link_loss": 0.2, "sleep": 0.2}}
+        faulty = scenario | {"faults": FAULTS}
         result = orchestrator.run(faulty, overrides={"problem.mixing": mixing})[0]
         cells.append(f"{result.bytes / result.collect_bytes:.2f} | {result.iterations}")
     return f"| {name} | {result.collect_bytes / 1000:,.0f} | {' | '.join(cells)} |"
+
+
+def random_sets(count: int = 100) -> str:
+    """Unit Gaussians at random means, on nodes of 500 rows, with 20% loss and sleep."""
+    shares, nearest = np.empty((2, count))
+    for seed in range(count):
+        random = np.random.default_rng(seed)
+        shape = random.integers(2, 7), random.choice([2, 2, 3, 4, 8, 16])
+        means, mixing = random.choice([2, 3, 5]) * random.normal(size=shape), ("local", "shared")[seed % 2]
+        problem = {"kind": "mixture", "means": means.tolist(), "samples_per_node": 500, "mixing": mixing}
+        network = {"nodes": int(random.choice([8, 16, 30]))}
+        result = orchestrator.run({"seed": seed, "network": network, "problem": problem, "faults": FAULTS})[0]
+        shares[seed], nearest[seed] = result.bytes / result.collect_bytes, pdist(means).min()
+    dearer = shares > 1
+    return (
+        f"Of {count} random sets, the median takes {np.median(shares):.2f} of collecting, and {dearer.sum()} "
+        f"take more, up to {shares.max():.1f} times. Those have two means within "
+        f"{nearest[dearer].max(initial=0):.1f} standard deviations."
+    )
 
 
 def located(problem: Plain) -> Plain:
@@ -180,6 +201,7 @@ def main() -> None:
         print(bytes_sent(name, generated(20, 10_000, dimension, components)), flush=True)
     for name, problem in REAL.items() if SHARED.exists() else ():
         print(bytes_sent(name, {"problem": located(problem)}), flush=True)
+    print(f"\n{random_sets()}")
 
 
 if __name__ == "__main__":
