@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from node_agent.arrays import Floats, Plain
 from node_agent.errors import InputError
+from node_agent.minimising import minimum
 
 #: A central difference is most accurate over about the cube root of the rounding error.
 DIFFERENCE_STEP = 6e-6
@@ -79,10 +80,8 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
         """From these nodes' points (nodes, dimension) to their gradients. Override it for speed."""
         return lambda points: np.array([self.gradient(*own) for own in zip(points, data, strict=True)], float)
 
-    @np.errstate(over="ignore")  # at a trial point, which is then refused
     def reference(self, data: Sequence[Plain]) -> ArrayLike:
-        """SciPy's minimum, refined to a root of the gradient."""
-        from scipy import optimize
+        """SciPy's minimum of the sum."""
 
         def total(part: Callable[[Floats, Plain], ArrayLike]) -> Callable[[Floats], Floats]:
             return lambda x: np.array([part(x, own) for own in data], float).sum(axis=0)
@@ -90,12 +89,8 @@ class SumOfCosts(CustomProblem, frozen=True, kw_only=True):
         def gradient(x: Floats) -> Floats:
             return gradients(np.tile(x, (len(data), 1))).sum(axis=0)
 
-        gradients, hessian = self.gradients(data), total(self.hessian)
-        found = optimize.minimize(
-            total(self.loss), self.start(data[0]), method="trust-exact", jac=gradient, hess=hessian
-        )
-        refined = optimize.root(gradient, found.x, jac=hessian, tol=1e-14).x
-        return min(refined, found.x, key=lambda x: float(np.abs(gradient(x)).max()))
+        gradients, start = self.gradients(data), np.asarray(self.start(data[0]), float)
+        return minimum(total(self.loss), gradient, total(self.hessian), start)
 
 
 def named_parts(names: Sequence[str], estimate: Floats) -> Plain:

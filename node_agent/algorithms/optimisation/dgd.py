@@ -19,6 +19,7 @@ from node_agent.algorithms.optimisation.bases.descent import (
     GradientMethod,
     Iterates,
     bounds_of,
+    reaches_of,
 )
 from node_agent.network.inbox import Inbox
 
@@ -41,7 +42,7 @@ class Dgd(GradientMethod[Iterates], frozen=True, kw_only=True):
 
     def absorb(self, local: Costs, state: Iterates, inbox: Inbox, tick: BatchTick) -> Iterates:
         shares = tick.working / (1 + state.updates / self.decay_rounds)
-        steps = shares[:, None] * self.steps(state, local.gradients(state.points))
+        steps = shares[:, None] * self.steps(state, local.gradients(state.points), reaches_of(state))
         state.points, state.updates = inbox.mix(state.points) - steps, state.updates + tick.working
         return state
 

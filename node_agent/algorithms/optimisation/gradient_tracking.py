@@ -26,9 +26,10 @@ from node_agent.algorithms.optimisation.bases.descent import (
     GradientMethod,
     Iterates,
     bounds_of,
+    reaches_of,
 )
-from node_agent.algorithms.optimisation.maths.local_cost import definite
 from node_agent.arrays import Floats, Ints, Mask
+from node_agent.hessians import definite
 from node_agent.network.inbox import Inbox
 
 _EXACT = "the differences of its running totals must be exact"
@@ -57,6 +58,7 @@ class Tracking(Iterates):
     edge_sent: Ints  # the sender's round when it was last heard
     # These change only at a review.
     bounds: Floats  # the initialiser's
+    reaches: Floats
     hessians: Floats  # the node's own
     hessians_at: Floats  # the point where it was taken
     mean_hessians: Floats
@@ -88,6 +90,7 @@ class GradientTracking(GradientMethod[Tracking], frozen=True, kw_only=True):
             edge_totals=zeros[local.view.receivers],
             edge_sent=unheard,
             bounds=first.preconditioners,
+            reaches=reaches_of(first),
             hessians=first.preconditioners,
             hessians_at=zeros + np.inf,
             mean_hessians=first.preconditioners,
@@ -108,7 +111,7 @@ class GradientTracking(GradientMethod[Tracking], frozen=True, kw_only=True):
         working, awake = local.spread(tick.working), local.spread(tick.awake)
         changes = (local.gradients(state.points) - state.gradients) * working
         state.gradients, trackers = state.gradients + changes, state.trackers + changes
-        state.points = state.points - self.steps(state, trackers) * working
+        state.points = state.points - self.steps(state, trackers, state.reaches) * working
         state.trackers = trackers / (local.degrees * awake + 1.0)
         state.totals, state.updates = state.totals + state.trackers * awake, state.updates + tick.working
         parts = [state.totals, state.points]
@@ -170,6 +173,7 @@ def _adapt_steps(local: Costs, state: Tracking, inbox: Inbox, awake: Mask) -> No
     warming = WARM_UP * 0.25 ** (state.updates[:, None, None] / period)
     slowness = 1 / LONGEST_STEP + counts * (period / STEP_ROUNDS) + warming
     curvatures = slowness * (state.mean_hessians + LEAST_CURVATURE * state.bounds) + 2 * state.hessians
+    state.reaches = np.where(awake[:, None], reaches_of(state), state.reaches)
     state.preconditioners = state.preconditioners.copy()
     state.preconditioners[awake] = np.linalg.inv(curvatures[awake])
 

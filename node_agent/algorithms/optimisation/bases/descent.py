@@ -9,13 +9,17 @@ import numpy as np
 from node_agent import triangles
 from node_agent.algorithm import BatchAlgorithm, NodeAlgorithm, Report
 from node_agent.algorithms.optimisation.bases.preconditioning import Preconditioning
-from node_agent.algorithms.optimisation.maths.local_cost import cost_of, definite
+from node_agent.algorithms.optimisation.maths.local_cost import cost_of
 from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.custom_problem import SumOfCosts
+from node_agent.hessians import definite
 from node_agent.network.topology import View
 
 #: The longest step, as a share of the safe one that the initialiser finds.
 LONGEST_STEP = 0.25
+#: A flat start makes even that too long. So a step is at most this share of the point's largest entry, or
+#: of 1, and the share halves after so many updates.
+REACH, REACH_UPDATES = 0.3, 30
 
 
 class Costs(NamedTuple):
@@ -64,10 +68,20 @@ class GradientMethod(BatchAlgorithm[Costs, IteratesT], frozen=True, kw_only=True
         size = 0 if self.step_size else dimension
         return Iterates(local.start, np.zeros(nodes, np.int64), np.zeros((nodes, size, size)))
 
-    def steps(self, state: Iterates, gradients: Floats) -> Floats:
+    def steps(self, state: Iterates, gradients: Floats, reaches: Floats) -> Floats:
         if self.step_size:
             return self.step_size * gradients
-        return (state.preconditioners @ gradients[:, :, None]).reshape(gradients.shape)
+        steps = (state.preconditioners @ gradients[:, :, None]).reshape(gradients.shape)
+        excess = np.abs(steps) / reaches
+        if excess.item(excess.argmax()) > 1:
+            steps /= excess.max(axis=1, keepdims=True, initial=1.0)
+        return steps
+
+
+def reaches_of(state: Iterates) -> Floats:
+    """(nodes, 1): the longest step that each node may take now."""
+    sizes = np.abs(state.points).max(axis=1, initial=1.0)
+    return (REACH * sizes / (1 + state.updates / REACH_UPDATES))[:, None]
 
 
 def bounds_of(initialisers: Mapping[int, Report]) -> Floats:

@@ -13,9 +13,10 @@ import numpy as np
 
 from node_agent import triangles
 from node_agent.algorithm import Report, Tick
-from node_agent.algorithms.optimisation.maths.local_cost import cost_of, inverse_root
+from node_agent.algorithms.optimisation.maths.local_cost import cost_of
 from node_agent.arrays import NO_VALUES, Floats, Plain
 from node_agent.cooperation.tree import Payload, TreeAlgorithm
+from node_agent.hessians import inverse_root
 from node_agent.network.topology import View
 
 

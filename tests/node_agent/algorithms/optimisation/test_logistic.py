@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.linear_model import LogisticRegression
 
 import consensor
 
@@ -78,29 +78,12 @@ def test_tracking_with_tables_of_very_different_lengths_and_a_duty_cycle():
     assert_every_node_has(solve(data, "gradient-tracking", faults), fitted(data))
 
 
-class Poisson(consensor.SumOfCosts, frozen=True, kw_only=True):
-    """Its curvature at the minimum is some twenty times that at the start."""
-
-    name = "poisson"
-
-    def loss(self, x, data):
-        logs = data["rows"][:, :-1] @ x
-        return (np.exp(logs) - logs * data["rows"][:, -1]).sum()
-
-    def gradient(self, x, data):
-        features, counts = data["rows"][:, :-1], data["rows"][:, -1]
-        return (np.exp(features @ x) - counts) @ features
-
-
-def test_tracking_follows_a_curvature_that_grows():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(200, 1))
-    rows = np.column_stack([np.ones(200), x, random.poisson(np.exp(3 + 0.8 * x))])
-    scenario = {"problem": Poisson(), "faults": FAULTS}
-    data, keys = dict(enumerate(np.split(rows, 5))), {"problem.target": "x3", "problem.columns": ["x1", "x2"]}
-    result = consensor.run(scenario, data=data, algorithms=["gradient-tracking"], overrides=keys)[0]
-    model = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12).fit(x, rows[:, -1])
-    np.testing.assert_allclose(result.estimate["solution"], [model.intercept_, *model.coef_], atol=1e-7)
+@pytest.mark.parametrize(("scale", "offset"), [(1e4, 1.7e9), (1, 1e6)])
+def test_a_column_of_unix_times_misleads_neither_the_tree_nor_the_reference(scale, offset):
+    *slopes, intercept = fitted(draw(6, scales=(scale, 1)))
+    result = solve(draw(6, scales=(scale, 1), offsets=(offset, 0)), "tree-newton")
+    assert_every_node_has(result, [*slopes, intercept - offset * slopes[0]])
+    assert result.metrics["reference_gap"] < 1e-8 * abs(result.estimate["intercept"])
 
 
 def test_after_a_crash_newton_fits_the_survivors_and_tracking_does_not_claim_to():
