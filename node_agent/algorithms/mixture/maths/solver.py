@@ -27,6 +27,8 @@ MOST_STEPS = 3000
 #: E-steps for trials: for each of `n_init` at most, and where nodes have few rows.
 STEPS_PER_START = 25
 FEW_ROWS, ROWS_PER_COLUMN, FEW_ROWS_STEPS = 300, 30, 30
+#: With more features than this, and fewer rows than parameters, starts are dear and chance ranks them.
+MANY_FEATURES, FEW_STARTS = 300, 2
 #: A wave's headers and acknowledgements cost about as much as this many numbers.
 WAVE_OVERHEAD = 40
 #: A centre that is nearer than this to a fixed point gets there quicker than it could make a summary.
@@ -73,6 +75,12 @@ class Solver:
             )
         return self._surrogate
 
+    @property
+    def _starts(self) -> int:
+        local, rows = self.fitting.local, float(self.fitting.columns.count)
+        hopeless = local.features > MANY_FEATURES and rows < (local.settings.size or 1) * local.features
+        return min(local.settings.n_init, FEW_STARTS) if hopeless else local.settings.n_init
+
     def search(self, known: Sequence[Floats] = ()) -> Selection:
         assert self.cells
         assert self.surrogate
@@ -85,15 +93,13 @@ class Solver:
     def _candidates(
         self, cells: Cells, surrogate: Surrogate, known: Sequence[Floats] = ()
     ) -> list[Candidate]:
-        settings = self.fitting.local.settings
-        return MultiStart(cells, surrogate, self.weight_sets, settings.n_init).candidates(
-            settings.size, known
-        )
+        search = MultiStart(cells, surrogate, self.weight_sets, self._starts)
+        return search.candidates(self.fitting.local.settings.size, known)
 
     def _best_without_strays(self, cells: Cells) -> Floats | None:
         """A small node's one or two rows of a cluster must share a cell with far ones, which can mislead."""
         local = self.fitting.local
-        if not local.settings.size or local.settings.n_init == 1 or cells.rows >= FEW_ROWS * self._holders:
+        if not local.settings.size or self._starts == 1 or cells.rows >= FEW_ROWS * self._holders:
             return None
         unmixed = cells.unmixed()
         if unmixed.rows > (1 - MANY_MIXED) * cells.rows:
@@ -108,7 +114,7 @@ class Solver:
         nodes have few rows for their columns, and then the best optimum counts for more than the bytes.
         """
         local, rows = self.fitting.local, float(self.fitting.columns.count) / self._holders
-        most = STEPS_PER_START * (local.settings.n_init - 1)
+        most = STEPS_PER_START * (self._starts - 1)
         wave = (local.settings.size or USUAL_SIZE) * local.features + WAVE_OVERHEAD
         usual = min(FEW_ROWS_STEPS if rows < FEW_ROWS else int(0.6 * rows * local.dimension / wave), most)
         return usual, most if rows < max(FEW_ROWS, ROWS_PER_COLUMN * local.dimension) else usual
