@@ -114,7 +114,8 @@ def algorithm(name: str, size: Size) -> Ways:
             problem = problem | {
                 "start": {"means": (wide_inputs.MEANS + 0.5).tolist(), "covariances": [2] * 3}
             }
-    return scenario(problem, not chosen.central, algorithms=[entry])
+    too_large = name == "ggn" and size.nodes > 10  # its gain matrix fits no MQTT message
+    return scenario(problem, not (chosen.central or too_large), algorithms=[entry])
 
 
 def stream(kind: str, size: Size) -> Ways:

@@ -137,4 +137,5 @@ class RunResult(msgspec.Struct, kw_only=True):
         return labelled[key]
 
     def __repr__(self) -> str:
-        return f"<{self.name} on {self.on}, {self.nodes} nodes: {self.results}>"
+        skipped = f", {count:,} rows skipped" if (count := sum(self.rows_skipped.values())) else ""
+        return f"<{self.name} on {self.on}, {self.nodes} nodes{skipped}: {self.results}>"

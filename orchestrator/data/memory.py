@@ -134,7 +134,7 @@ def _by_node(data: Mapping[object, object], names: list[str]) -> tuple[Columns, 
         frame = pd.concat([part if len(part) else part.reindex([0]) for part in parts], ignore_index=True)
         table = columns_of(frame)
     else:
-        parts = _arrays(data)
+        parts = arrays_of(data)
         width = parts[0].shape[1]
         names = names or [f"x{index + 1}" for index in range(width)]
         if len(names) != width:
@@ -151,7 +151,7 @@ def _by_node(data: Mapping[object, object], names: list[str]) -> tuple[Columns, 
     return [*table, (node_column, Labels(owners, ids))], names
 
 
-def _arrays(data: Mapping[object, object]) -> list[Floats]:
+def arrays_of(data: Mapping[object, object]) -> list[Floats]:
     """Each node's (rows, columns)."""
     arrays = {}
     for node, rows in data.items():

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from node_agent.arrays import Floats, Plain
+from node_agent.data.tables.header import listing
 from node_agent.errors import InputError, RunError
 from node_agent.status import Status
 from orchestrator import api
@@ -75,6 +76,9 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
             split = f" The network is in {result.parts} parts." if result.parts > 1 else ""
             said = f"{result.label} ended as {result.status}.{split} {' '.join(result.notes)}"
             warnings.warn(said, ConvergenceWarning, stacklevel=3)
+        elif lost := [node for node in data if node not in result.node_estimates]:
+            said = f"The fit lacks the rows of nodes that are dead: {listing(lost)}."
+            warnings.warn(said, ConvergenceWarning, stacklevel=3)
         return result
 
     def _keep_costs(self, results: Sequence[AlgorithmResult]) -> None:
@@ -97,7 +101,9 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _default_size(self, rows: int) -> int:
         asked = self.network.get("nodes") if isinstance(self.network, Mapping) else None
-        return asked if isinstance(asked, int) and 0 < asked <= MAX_NODES else min(DEFAULT_NODES, rows)
+        if isinstance(asked, int | np.integer) and 0 < asked <= MAX_NODES:
+            return int(asked)
+        return min(DEFAULT_NODES, rows)
 
 
 def _ids_of(nodes: ArrayLike, rows: int) -> np.ndarray:

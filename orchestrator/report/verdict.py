@@ -133,9 +133,8 @@ def _against_collecting(words: str, one: AlgorithmResult) -> Iterator[Finding]:
     else:
         yield Finding(words)
         times = round(one.collect_bytes / one.bytes, 1)
-        yield Finding(
-            f"Collecting the readings would take {size(one.collect_bytes)}, {times:,g} times as much."
-        )
+        ratio = f"{times:,g} times" if times > 1 else "about"
+        yield Finding(f"Collecting the readings would take {size(one.collect_bytes)}, {ratio} as much.")
 
 
 def _answer(one: AlgorithmResult) -> str:

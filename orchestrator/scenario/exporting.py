@@ -8,11 +8,13 @@ import importlib
 import inspect
 import linecache
 import math
+import re
 import symtable
 import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -85,9 +87,20 @@ class _Writer:
         for used in _free_names(text):
             if used in scope and used != value.__name__:
                 self.define(used, scope[used], scope)
+                for submodule in _submodules(text, used, scope[used]):
+                    self._import("_", submodule)
         self.statements += (
             ["", "", text] if name == value.__name__ else ["", "", text, f"{name} = {value.__name__}"]
         )
+
+
+def _submodules(text: str, name: str, package: object) -> Iterator[ModuleType]:
+    """Those that the code reaches as `name.sub.module`, which importing the package alone may not load."""
+    if not isinstance(package, ModuleType):
+        return
+    for path in sorted(set(re.findall(rf"\b{name}\.([\w.]+)", text))):
+        _, *names = accumulate(path.split("."), "{}.{}".format, initial=package.__name__)
+        yield from (sys.modules[one] for one in names if one in sys.modules)
 
 
 def _installed_home(value: object) -> tuple[str, str] | None:

@@ -14,6 +14,9 @@ from orchestrator.data.columns import Columns
 if TYPE_CHECKING:
     import pandas
 
+#: A column that was chosen by default is named if it is empty in this share of the rows.
+GAPPY = 0.05
+
 
 class HeldData(NamedTuple):
     columns: Columns
@@ -26,18 +29,27 @@ def take(problem: Plain, data: Any, path: str) -> HeldData:
         problem.pop("data", None)
         problem["measurements"] = path
         return HeldData(memory.table_of(data)[0], [])
-    if hasattr(data, "get_group"):  # a DataFrame's `groupby`
-        data = dict(iter(data))
+    notes: list[str] = []
+    if hasattr(data, "get_group"):
+        data, notes = _groups_of(data)
     _spell_as_text(problem)
     columns, keys = memory.table_of(data, _array_names(problem, data))
     given = problem.get("columns") or problem.get("pivot") or problem.get("wide")
     problem |= {"data": path, **keys}
     if memory.is_frame(data) and not problem.get("wide"):
         problem.setdefault("node_column", _node_column(problem, columns))
-    notes = [] if given else _choose_columns(problem, data)
+    notes += [] if given else _choose_columns(problem, data)
     if problem.get("target") and not isinstance(problem.get("columns"), str):
         problem["columns"] = [name for name in problem.get("columns", ()) if name != problem["target"]]
     return HeldData(columns, notes)
+
+
+def _groups_of(grouped: Any) -> tuple[dict[Hashable, Any], list[str]]:
+    """A DataFrame's `groupby`, and a note on any rows that are in no group."""
+    groups = {key[0] if isinstance(key, tuple) and len(key) == 1 else key: rows for key, rows in grouped}
+    total = len(grouped.obj)
+    lost = total - sum(map(len, groups.values()))
+    return groups, [f"`groupby` left out {lost:,} of {total:,} rows, which have no key."] if lost else []
 
 
 def _spell_as_text(problem: Plain) -> None:
@@ -52,10 +64,10 @@ def _spell_as_text(problem: Plain) -> None:
 def _array_names(problem: Plain, data: Any) -> list[str]:
     """The target is each array's last column."""
     target = [problem["target"]] if problem.get("target") else []
-    if problem.get("columns"):
-        return [*problem["columns"], *target]
+    if columns := problem.get("columns"):
+        return [*([columns] if isinstance(columns, str) else columns), *target]
     if target and isinstance(data, Mapping) and not any(map(memory.is_frame, data.values())):
-        width = max((np.shape(rows) or (1,))[-1] for rows in [(), *data.values()])
+        width = memory.arrays_of(data)[0].shape[1]
         return [*(f"x{index}" for index in range(1, width)), *target]
     return []
 
@@ -87,9 +99,13 @@ def _choose_columns(problem: Plain, data: Any) -> list[str]:
         "do not hold numbers": [name for name, kind in free if kind not in numeric],
         "only repeat each node's id": repeats,
     }
-    return [
+    notes = [
         f"These columns {why}, so they were left out: {listing(own)}." for why, own in reasons.items() if own
     ]
+    gaps = frame.isna().mean().rename(str)
+    if gappy := [name for name, share in gaps.items() if share > GAPPY and name in problem["columns"]]:
+        notes.append(f"Many rows were skipped for gaps in {listing(gappy)}, which `columns` can leave out.")
+    return notes
 
 
 def _joined(data: Mapping[Hashable, Any]) -> "tuple[pandas.DataFrame, list[str]]":
@@ -100,5 +116,7 @@ def _joined(data: Mapping[Hashable, Any]) -> "tuple[pandas.DataFrame, list[str]]
     whole = pandas.concat([frame for frame in frames if len(frame)] or frames)
     if len(whole) <= len(frames):
         return whole, []
-    ids = np.fromiter(data, object).repeat([len(frame) for frame in frames])
-    return whole, [str(name) for name, column in whole.items() if column.astype(object).eq(ids).all()]
+    keys, sizes = [key if isinstance(key, tuple) else (key,) for key in data], list(map(len, frames))
+    ids = [np.fromiter(part, object).repeat(sizes) for part in zip(*keys, strict=False)]
+    cells = whole.astype(object)
+    return whole, [str(name) for name, column in cells.items() if any(column.eq(one).all() for one in ids)]

@@ -85,8 +85,14 @@ def with_problem_table(table: Mapping[str, object]) -> Mapping[str, object]:
     kind = problem if isinstance(problem, type) else type(problem)
     if not issubclass(kind, CustomProblem):
         return table
-    parameters = {} if problem is kind else msgspec.to_builtins(problem)
-    return {**table, "problem": {"kind": _name_of(kind), "file": kind, **parameters}}
+    return {**table, "problem": {"kind": _name_of(kind), "file": kind, **_parameters_of(problem)}}
+
+
+def _parameters_of(choice: object) -> Plain:
+    """Of an object, which may hold NumPy's numbers and arrays. A class has its defaults."""
+    if isinstance(choice, type):
+        return {}
+    return dict(msgspec.to_builtins(choice, enc_hook=lambda array: array.tolist()))
 
 
 @contextmanager
@@ -201,8 +207,7 @@ def _algorithm_table(choice: object, inputs: Inputs) -> object:
     kind = choice if isinstance(choice, type) else type(choice)
     if not issubclass(kind, Algorithm):
         return choice
-    parameters = {} if choice is kind else msgspec.to_builtins(choice, enc_hook=lambda array: array.tolist())
-    table = _Given({"name": _name_of(kind), **parameters})
+    table = _Given({"name": _name_of(kind), **_parameters_of(choice)})
     if registry.find(kind.name) is not kind:
         inputs.own_tables.append(table)
         if kind not in inputs.classes:

@@ -1,6 +1,5 @@
 """The fitted mixture over the readings, its anomalies, and how each station's readings fit it."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations, islice
@@ -92,15 +91,14 @@ def findings(run: RunResult) -> list[page.Finding]:
     if not (first and (counts := Counter(first.result.tables.get("anomalies", {}).get("node", [])))):
         return []
     (node, most), total = counts.most_common(1)[0], names.counted(counts.total(), "anomaly", "anomalies")
-    rows = sum(first.result.tables["stations"]["rows"])
-    chance = ANOMALY_LEVEL * rows * len(first.picture["fit"]["weights"])
-    against = (
-        "no more than chance gives"
-        if counts.total() <= math.ceil(chance)
-        else f"where chance gives up to {math.ceil(chance):,}"
-    )
-    share = "the most" if len(counts) > 1 else "all"
-    return [page.Finding(f"The readings hold {total}, {against}; node {node} has {share}, {most:,}.")]
+    stations = first.result.tables["stations"]
+    shares = np.array([column for name, column in stations.items() if name.startswith("share_")], float)
+    chances = np.nansum(np.minimum(shares, ANOMALY_LEVEL), axis=0) * stations["rows"]
+    expected = np.append(chances, chances.sum())  # Poisson counts, for each node and in all
+    is_usual = ([*stations["anomalies"], counts.total()] <= expected + 3 * np.sqrt(expected) + 1).all()
+    against = "no more than chance gives" if is_usual else f"where chance gives about {chances.sum():,.0f}"
+    where = f"node {node} has the most, {most:,}" if len(counts) > 1 else f"all at node {node}"
+    return [page.Finding(f"The readings hold {total}, {against}; {where}.")]
 
 
 def _components(picture: MixturePicture) -> TextTable:

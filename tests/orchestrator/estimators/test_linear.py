@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import make_regression
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 
 from consensor import DistributedLinearRegression, InputError
@@ -18,3 +19,10 @@ def test_a_regression_s_nodes_may_be_tuples_or_follow_the_network_but_are_never_
     for lacking in ("", None):
         with pytest.raises(InputError, match=r"no id|id is blank"):
             DistributedLinearRegression().fit(X, y, nodes=pd.array(["a", lacking] * 30, dtype="string"))
+
+
+def test_a_fit_without_a_dead_node_s_rows_warns():
+    X = np.arange(40.0)[:, None]
+    crash, ring = {"events": [{"round": 1, "crash": [2]}]}, {"kind": "ring", "nodes": np.int64(4)}
+    with pytest.warns(ConvergenceWarning, match="nodes that are dead: '2'"):
+        DistributedLinearRegression(network=ring, faults=crash).fit(X, X[:, 0])

@@ -4,6 +4,7 @@ import importlib
 import shutil
 import subprocess
 import sys
+import xml.dom.minidom
 
 import networkx as nx
 import numpy as np
@@ -99,6 +100,42 @@ def test_a_group_s_own_number_is_no_reading():
     groups = FRAME.assign(node=[1, 2, 1, 3]).rename_axis("row").groupby("node")
     for data in (groups, dict(list(groups))):
         assert consensor.run(AVERAGE, data=data)[0].estimate["mean"] == pytest.approx([FRAME.t.mean()])
+
+
+@pytest.mark.parametrize("keys", [["site"], ["site", "mast"]])
+def test_no_key_of_a_groupby_is_a_reading_and_rows_without_one_are_counted(keys):
+    frame = pd.DataFrame({"site": [1, 1, 2, 2, np.nan], "mast": 7, "t": [1.0, 2, 3, 6, 50]})[[*keys, "t"]]
+    run = consensor.run(AVERAGE, data=frame.dropna().groupby(keys))
+    assert run[0].estimate["mean"] == pytest.approx([3])
+    assert consensor.run(AVERAGE, data=frame.groupby("site")).notes[0].startswith("`groupby` left out 1 of 5")
+
+
+def test_a_column_that_costs_many_rows_is_named():
+    run = consensor.run(AVERAGE, data=FRAME.assign(u=[1, np.nan, np.nan, 2]))
+    assert "gaps in 'u'" in " ".join(run.notes)
+    assert "2 rows skipped" in repr(run)
+
+
+def test_arrays_take_one_column_s_name_and_refuse_pairs():
+    scenario = {"problem": {"kind": "average", "columns": "temp"}}
+    assert consensor.run(scenario, data={0: [1.0], 1: [3.0]})[0].estimate["mean"] == [2]
+    with pytest.raises(consensor.InputError, match=r"data\[0\]: is not an array of numbers"):
+        consensor.run({"problem": {"kind": "linear", "target": "y"}}, data={0: (np.ones((3, 2)), np.ones(3))})
+
+
+class Parsing(SumOfCosts, frozen=True, kw_only=True):
+    name = "parsing"
+
+    def loss(self, x, data):
+        return len(xml.dom.minidom.parseString("<a/>").childNodes) * ((x - data["rows"]) ** 2).sum()
+
+    def gradient(self, x, data):
+        return 2 * (x - data["rows"]).sum(axis=0)
+
+
+def test_agents_get_a_submodule_and_a_numpy_parameter():
+    run = consensor.run({"problem": Parsing(dimension=np.int64(1))}, "mqtt", data={0: [1.0], 1: [3.0]})
+    assert run[0].estimate["solution"] == pytest.approx([2])
 
 
 def test_dummies_are_regressors_and_columns_may_be_numbered():
