@@ -24,7 +24,12 @@ _SNAPSHOT = (
     "de_energised",
     "violations",
 )
-_SUSPICIONS = {"open": "seems to be open", "closed": "seems to be closed", "tap": "seems to have another tap"}
+_SUSPICIONS = {
+    "open": "seems to be open",
+    "half-open": "seems to be open at one end",
+    "closed": "seems to be closed",
+    "tap": "seems to have another tap",
+}
 
 
 def section(run: RunResult) -> page.Block:

@@ -18,6 +18,7 @@ _TROUBLE = {
 }
 _FAULTS = {
     "open": "is reported closed, but the measurements show it open, and it is taken so",
+    "half-open": "is open at one end only, as the measurements show, and it is taken so",
     "closed": "is reported open, but the measurements show it closed, and it is taken so",
     "tap": "is not on the tap reported; the measurements give a ratio of {ratio:.4f}, which is used",
     "model": "does not behave as its model says, whether open or closed; check its impedance",

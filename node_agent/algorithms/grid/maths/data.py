@@ -53,6 +53,7 @@ class GridTopology(msgspec.Struct):
     ratio: Floats  # (branches,)
     dead: Mask  # (buses,)
     references: Ints  # the own buses whose angles are held at `start`
+    half_open: Ints = NO_INDICES  # terminals of open lines that are found to be still connected
 
 
 class Live(msgspec.Struct):

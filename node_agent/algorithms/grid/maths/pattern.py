@@ -79,7 +79,7 @@ class Pattern:
             change, at_to = in_case[moved] / topology.ratio[moved], np.isin(moved, data.tapped_at_to)
             scale = np.column_stack([np.where(at_to, 1, change), np.where(at_to, 1 / change, 1)])
             admittances[moved] *= scale[:, :, None] * scale[:, None, :]
-        branch, end = np.divmod(data.half_open, 2)
+        branch, end = np.divmod(np.append(data.half_open, topology.half_open), 2)
         charging = np.linalg.det(admittances[branch]) / admittances[branch, 1 - end, 1 - end]
         admittances *= self.conducting(topology)[:, None, None]
         admittances[branch, end, end] += charging * ~(

@@ -136,6 +136,7 @@ def candidates(part: SilentPart) -> tuple[list[int], list[Bridge]]:
 class Located(NamedTuple):
     opened: int | None  # the branch to take as open
     doubts: Doubts
+    behind: list[int]  # it
 
 
 class BridgeTest:
@@ -170,7 +171,10 @@ class BridgeTest:
             found = self._order[(count > 0) & ~settled].tolist()
             fitting[best] &= not opened
             if opened:
-                return Located(self._found[best].branch, Doubts(found, [], self._names(fitting, gain)))
+                behind = self._order[start[best] : stop[best]].tolist()
+                return Located(
+                    self._found[best].branch, Doubts(found, [], self._names(fitting, gain)), behind
+                )
             doubts.unknown += found
             doubts.branches += self._names(fitting, gain)
             left &= ~nested
@@ -179,7 +183,7 @@ class BridgeTest:
         fitting[self._tested :] = fitting.any() or self._bias > CLOSE
         doubts.maybe_dead = self._order[covered(len(self._order), self._spans[fitting]) > 0].tolist()
         doubts.branches += self._names(fitting, gain)
-        return Located(None, doubts)
+        return Located(None, doubts, [])
 
     def _gains(self) -> Floats:
         """Over the network as it stands, each with or without a bias. One break may explain several signs."""
@@ -190,6 +194,9 @@ class BridgeTest:
             behind = (start[at] < start) & (start < stop[at])
             gain[behind] = np.minimum(gain[behind], gain[at] - weight[at] + weight[behind])
         return np.asarray(gain + self._significant * np.maximum(self._signs - 1, 0))
+
+    def _behind(self, at: int) -> list[int]:
+        return list(self._order[slice(*self._spans[at])].tolist())
 
     def _names(self, fitting: Mask, gain: Floats) -> list[int]:
         return [self._found[at].branch for at in np.argsort(-gain, kind="stable") if fitting[at]][:MAX_NAMED]

@@ -22,6 +22,7 @@ from node_agent.algorithms.grid.wls.messages import (
     BranchCandidate,
     Do,
     ScanSummary,
+    Screening,
     WlsCommand,
     WlsReply,
 )
@@ -34,6 +35,7 @@ from node_agent.triangles import packed, symmetric
 MAX_STEPS = 60  # between one change of assumptions and the next
 MAX_RETREATS = 10  # in a row
 MAX_RISES = 6
+MISFIT = 4.0  # times the cost that noise explains
 SLOW = 0.03  # a promised fall in cost above this share of the last one calls for a new factorisation
 
 
@@ -92,7 +94,7 @@ class GaussNewtonControl:
         if Do.OBSERVE in do or Do.ROUGH in do:
             return starting.observe(progress, do, total)
         if not math.isfinite(total.cost + total.gains.sum()):
-            return inquiry.abandon_trial(progress) or self._finish(progress, total, Status.DIVERGED)
+            return self._give_up(progress, total, Status.DIVERGED)
         if Do.EXAMINE in do:
             decided = inquiry.decide(progress, asked, total, self._threshold(total))
             return decided or self._finish(progress, total, Status.FAILED)
@@ -105,12 +107,16 @@ class GaussNewtonControl:
         worse, descent.rises = worse and not passing, descent.rises + bool(passing)
         descent.steps, descent.retreats = descent.steps + 1, descent.retreats + 1 if worse else 0
         if descent.steps > MAX_STEPS or descent.retreats > MAX_RETREATS:
-            return inquiry.abandon_trial(progress) or self._finish(progress, total, Status.STALLED)
+            return self._give_up(progress, total, Status.STALLED)
         if worse:
             return WlsCommand(Do.REFRESH | do & Do.PROBE, retreat=0.5)
         if Do.STEP in do and not passing and (share := _overshoot(descent, total.cost)):
             return WlsCommand(Do.REFRESH | do & Do.PROBE, retreat=share)
         return self._descend(progress, do, total)
+
+    def _give_up(self, progress: WlsProgress, total: WlsReply, status: Status) -> WlsCommand:
+        retry = inquiry.abandon_trial(progress) or inquiry.start_cold(progress)
+        return retry or self._finish(progress, total, status)
 
     def _threshold(self, total: WlsReply) -> float:
         return threshold_of(total.rows, self.false_alarms)
@@ -135,10 +141,8 @@ class GaussNewtonControl:
         if found and ripe and (command := inquiry.pursue(progress, found, total.cost - fall, done)):
             return command
         if done and (found or not self.reject):
-            unexplained = any(each.fault == "model" for each in progress.inquiry.assumptions.corrections)
-            return self._finish(
-                progress, total, Status.FAILED if unexplained or (found and found.wild) else Status.CONVERGED
-            )
+            failed = found and _is_unexplained(progress, found, total.cost)
+            return self._finish(progress, total, Status.FAILED if failed else Status.CONVERGED)
         near = fall < max(1, 0.01 * total.cost) or bool(
             progress.inquiry.downdated and progress.has_covariance
         )
@@ -174,7 +178,7 @@ class GaussNewtonControl:
         summary = ScanSummary(
             progress.scan, status, total.cost, progress.freedom, progress.members, schedule.late, rivals
         )
-        summary.doubts = inquiry.doubts_of(case)
+        summary.doubts = inquiry.doubts_of(case, disputed)
         if schedule.members != [progress.members] and schedule.newest > progress.scan:
             schedule.waiting.append(schedule.newest)  # areas have left or joined since its result
         progress.warm = sound and not case.restarted
@@ -188,6 +192,13 @@ class GaussNewtonControl:
         command.do |= _covariance(progress) | (Do.STEP if sound else Do.NOTHING)
         command.summaries = [summary]
         return command
+
+
+def _is_unexplained(progress: WlsProgress, found: Screening, cost: float) -> bool:
+    """Whether real meters that had to be kept still contradict the estimate. Forecasts may."""
+    if found.wild or any(each.fault == "model" for each in progress.inquiry.assumptions.corrections):
+        return True
+    return bool(found.suspects) and not found.forecasts and cost > MISFIT * (found.freedom + 10)
 
 
 def _overshoot(descent: Steps, cost: float) -> float:

@@ -7,7 +7,7 @@ from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.observability import TRACE, undetermined_flows
 from node_agent.algorithms.grid.wls import downdate
 from node_agent.algorithms.grid.wls.equations import Equations
-from node_agent.algorithms.grid.wls.islands import failed_voltmeters, live_buses
+from node_agent.algorithms.grid.wls.islands import failed_meters, live_buses
 from node_agent.algorithms.grid.wls.memory import AreaMemory, Diagnostics, own_corrections, rejected_rows
 from node_agent.algorithms.grid.wls.messages import BranchCorrection, Doubts, ScanSummary
 from node_agent.arrays import Floats, Mask
@@ -17,7 +17,7 @@ def diagnose(equations: Equations, memory: AreaMemory, summary: ScanSummary) -> 
     model, (errors, redundancy) = equations.model(memory.setup), downdate.covariances(memory, equations)
     data, setup, topology, ends = model.data, memory.setup, model.topology, model.pattern.ends
     cut = topology.closed & (topology.dead[ends].sum(axis=1) == 1)  # as only voltmeters show
-    failed, doubt = failed_voltmeters(data, setup), abs(memory.probe) > TRACE
+    failed, doubt = failed_meters(data, setup), abs(memory.probe) > TRACE
     unknown = undetermined_flows(memory.probe, *ends.T) & model.conducting
     doubts, scan = summary.doubts or Doubts(), equations.scan(setup)
     if doubts.unknown:

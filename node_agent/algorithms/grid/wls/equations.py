@@ -8,7 +8,7 @@ from node_agent.algorithms.grid.maths.model import ROUGH_SCALE, Linearisation, M
 from node_agent.algorithms.grid.maths.observability import decoupled_jacobian
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.wls.batch import ScanBatch
-from node_agent.algorithms.grid.wls.islands import failed_voltmeters
+from node_agent.algorithms.grid.wls.islands import failed_meters
 from node_agent.algorithms.grid.wls.light_branches import LightColumns
 from node_agent.algorithms.grid.wls.memory import Basis, ScanSetup, assumed_topology, loosening, rejected_rows
 from node_agent.algorithms.grid.wls.messages import BranchCorrection, Do
@@ -47,7 +47,7 @@ class Equations:
     def scan(self, setup: ScanSetup) -> Scan:
         if self._scan is None or self._scan[0] is not setup:
             without = np.concatenate(
-                [rejected_rows(self.data, setup), failed_voltmeters(self.data, setup), setup.dropped]
+                [rejected_rows(self.data, setup), failed_meters(self.data, setup), setup.dropped]
             )
             self._scan = (
                 setup,

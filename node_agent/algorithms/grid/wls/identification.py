@@ -1,4 +1,4 @@
-"""The root's part in correction bad data and wrong topology: which explanation fits the residuals best."""
+"""The root's part in finding bad data and wrong topology: which explanation fits the residuals best."""
 
 import math
 from statistics import NormalDist
@@ -178,7 +178,8 @@ class Examination:
         return None
 
     def _offers(self, index: int, fall: float, by_tap: float) -> list[tuple[float, Hypothesis]]:
-        candidate, (flowing, idle) = self._candidates[index], self._statistics[index, BRANCH_COLUMNS:]
+        active, reactive, idle = self._statistics[index, BRANCH_COLUMNS:]
+        candidate, flowing = self._candidates[index], active + reactive
         residuals, significant, offers = self._residuals, self._significant, []
         shows_open = idle and not flowing
         accused, cleared = (shows_open, flowing) if candidate.closed else (flowing, shows_open)
@@ -199,6 +200,10 @@ class Examination:
                 correction = BranchCorrection(candidate.branch, "tap", candidate.ratio * math.exp(move))
                 offers.append((by_tap, Hypothesis(correction, max(significant, meter + CLUSTER, by_tap / 2))))
                 needed = max(needed, 0.9 * by_tap - significant)
+        may_charge = not (active or candidate.ratio or candidate.is_switch)
+        if may_charge and (reactive and idle if candidate.closed else reactive or not shows_open):
+            ends = [BranchCorrection(candidate.branch, "half-open", end=end) for end in (0, 1)]
+            offers += [(fall, Hypothesis(each, max(significant, needed))) for each in ends]
         if not cleared or candidate.blacked_out:
             correction = BranchCorrection(candidate.branch, "open" if candidate.closed else "closed")
             offers.append((fall, Hypothesis(correction, max(significant, needed), candidate.blacked_out)))

@@ -4,7 +4,7 @@
    Whatever else disagrees is flagged and kept.
 2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
    start. The correction stands if the cost falls as promised, and no other branch does better. The standard
-   errors allow for any that does about as well.
+   errors allow for any that does about as well. Meters that were blamed before it are tested again.
 3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too. If it does, the
    meters are kept, with sigmas as large as the error that one of them must have.
 4. Measured angles that have no majority left are all rejected, and a reference bus takes their place.
@@ -58,6 +58,9 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     if (trial := case.trial) and (trial.alternatives or trial.by_meter or trial.fits or cost > trial.cost):
         return _compare(progress, trial, cost, found.freedom)
     case.trial = None
+    if case.blamed_under is not None and _corrections(case) > case.blamed_under:
+        case.blamed_under, case.kept = None, []
+        return _restart(progress, replace(case.assumptions, rejected=(), doubted=()))
     if found.may_be_cut and not case.traced:
         case.traced = True
         return WlsCommand(Do.TRACE, idle_sigma=found.idle_sigma)
@@ -79,6 +82,15 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     return None
 
 
+def _corrections(case: Inquiry) -> int:
+    return sum(each.fault != "model" for each in case.assumptions.corrections)
+
+
+def start_cold(progress: WlsProgress) -> WlsCommand | None:
+    """Where the last snapshot's state has led nowhere."""
+    return _restart(progress, Assumptions()) if progress.warm and not progress.inquiry.restarted else None
+
+
 def examine_bridges(progress: WlsProgress, silent: SilentPart) -> WlsCommand:
     order, progress.inquiry.bridges = breaks.candidates(silent)
     spans = [(each.start, each.stop) for each in progress.inquiry.bridges[: breaks.MAX_BRIDGES]]
@@ -87,17 +99,19 @@ def examine_bridges(progress: WlsProgress, silent: SilentPart) -> WlsCommand:
 
 def _locate_break(progress: WlsProgress, test: breaks.BridgeTest) -> WlsCommand:
     case = progress.inquiry
-    opened, doubts = test.locate(may_open=len(case.breaks) < MAX_BREAKS)
+    opened, doubts, behind = test.locate(may_open=len(case.breaks) < MAX_BREAKS)
     if opened is None:
         case.doubts = doubts
         return _resume(progress)
-    case.breaks.append(doubts)
+    case.breaks, case.cut_off = [*case.breaks, doubts], case.cut_off + behind
     case.tried.append((opened, "closed"))
     return _restart(progress, _with_correction(case.assumptions, BranchCorrection(opened, "open")))
 
 
-def doubts_of(case: Inquiry) -> Doubts | None:
-    parts = zip(*map(astuple, [*case.breaks, case.doubts]), strict=True)
+def doubts_of(case: Inquiry, disputed: bool) -> Doubts | None:
+    """Where the breaks leave the readings `disputed`, some buses behind them may be fed another way."""
+    refed = Doubts(unknown=case.cut_off if disputed else [])
+    parts = zip(*map(astuple, [*case.breaks, case.doubts, refed]), strict=True)
     doubts = Doubts(*(list(dict.fromkeys(chain(*part))) for part in parts))
     return doubts if doubts != Doubts() else None
 
@@ -145,7 +159,8 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
         if (meter := found.hypothesis.meter) is not None:
             trial.by_meter = replace(case.assumptions, doubted=(*case.assumptions.doubted, (meter, IGNORED)))
         return _try_next(progress, trial)
-    if len(case.assumptions.rejected) + len(found.bad) > max(10, total.rows / 8) and not found.may_blind:
+    blamed = len(case.assumptions.rejected) + len(case.kept) + len(found.bad) * (not found.may_blind)
+    if blamed > max(10, total.rows / 8):
         return None
     if found.bad:
         return _reject(progress, found, None if asked.assumptions or case.wild else total.gains, threshold)
@@ -238,6 +253,8 @@ def _with_correction(assumptions: Assumptions, correction: BranchCorrection) -> 
 def _reject(progress: WlsProgress, found: Identified, gains: Floats | None, threshold: float) -> WlsCommand:
     """`gains` are the examination's, if its factorisation can be kept."""
     before = progress.inquiry.assumptions
+    if progress.inquiry.blamed_under is None:
+        progress.inquiry.blamed_under = _corrections(progress.inquiry)
     after = replace(before, rejected=(*before.rejected, *found.bad))
     if found.unexplained is not None:
         after = _with_correction(after, BranchCorrection(found.unexplained, "model"))

@@ -74,11 +74,12 @@ def find_pieces(
     sigma[rejected_rows(data, setup)] = np.inf
     dead, live, idle = signs_of_life(data, value, sigma)
     flow = data.terminal >= 0
+    through = data.terminal[flow & live & (data.kind != QF)]  # a half-open line still charges
     carrying = np.zeros(ends.size, np.int64)
-    carrying[data.terminal[flow & idle]], carrying[data.terminal[flow & live]] = -1, 1
+    carrying[data.terminal[flow & idle]], carrying[through] = -1, 1
     dark = np.zeros(len(data.bus), bool)
     dark[data.at[dead]] = True
-    dark[data.at[live]] = dark[ends[data.terminal[flow & live] // 2]] = False
+    dark[data.at[live]] = dark[ends[through // 2]] = False
 
     closed, inner = assumed_topology(data, setup).closed, (ends < owned).all(axis=1)
     joining = closed & inner & determined & (dark[ends[:, 0]] == dark[ends[:, 1]])
@@ -139,6 +140,16 @@ def failed_voltmeters(data: AreaData, setup: ScanSetup) -> Ints:
     return rows[~setup.reported.dead[data.at[rows]]]
 
 
+def failed_meters(data: AreaData, setup: ScanSetup) -> Ints:
+    """The failed voltmeters, and a bus's other meters if all read exactly 0, as from a dead RTU."""
+    if not len(rows := failed_voltmeters(data, setup)):
+        return rows
+    value, sigma = data.readings(setup.scan)
+    real = (sigma < np.inf) & ~data.pseudo & (data.zero_sigma == np.inf)
+    silent = np.setdiff1d(data.at[rows], data.at[real & (value != 0)])
+    return np.union1d(rows, np.flatnonzero(real & np.isin(data.at, silent)))
+
+
 def live_buses(data: AreaData, value: Floats, sigma: Floats) -> Mask:
     """The sources, and the buses at which a reading shows life."""
     live, found = signs_of_life(data, value, sigma)[1], np.zeros(len(data.bus), bool)
@@ -193,7 +204,7 @@ def plan_islands(
     found = {
         each.branch: each.fault == "closed"
         for each in assumptions.corrections
-        if each.fault in ("open", "closed")
+        if each.fault not in ("tap", "model")
     }
     links = [_Link(ends, found) for _, ends in sorted(by_branch.items())]
     closed = [link for link in links if link.closed]
@@ -213,6 +224,7 @@ def plan_islands(
             references.append(_reference(island, closed))
     ties = [setting for link in links if (setting := link.setting(dead))]
     observable = not dead and not fed_from_outside and all(piece.metered for piece in pieces)
+    observable &= not any(piece.dead_voltmeters for piece in pieces)  # see `failed_meters`
     if observable:
         spanning = [link for link in closed if link.metered]
         groups = islands if len(spanning) == len(closed) else _groups(pieces, spanning)

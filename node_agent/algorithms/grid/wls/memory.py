@@ -40,12 +40,15 @@ def own_corrections(data: AreaData, setup: ScanSetup) -> list[BranchCorrection]:
 
 def assumed_topology(data: AreaData, setup: ScanSetup) -> GridTopology:
     closed, ratio = setup.reported.closed.copy(), setup.reported.ratio.copy()
+    half_open = NO_INDICES
     for correction in own_corrections(data, setup):
         if correction.fault == "tap":
             ratio[correction.branch] = correction.ratio
         elif correction.fault != "model":
             closed[correction.branch] = correction.fault == "closed"
-    return replace(setup.reported, closed=closed, ratio=ratio)
+        if correction.fault == "half-open":
+            half_open = np.append(half_open, 2 * correction.branch + correction.end)
+    return replace(setup.reported, closed=closed, ratio=ratio, half_open=half_open)
 
 
 def rejected_rows(data: AreaData, setup: ScanSetup) -> Ints:

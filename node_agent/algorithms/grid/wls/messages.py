@@ -15,7 +15,7 @@ MAX_CANDIDATES = 10  # branches likewise, of each kind
 CLOSE = 9.0  # explanations whose costs differ by less could have been swapped by noise
 CRITICAL = 1e-4  # a measurement with less redundancy than this cannot be checked
 
-Fault = Literal["open", "closed", "tap", "model"]
+Fault = Literal["open", "half-open", "closed", "tap", "model"]
 
 
 class Do(Flag):
@@ -54,6 +54,7 @@ class BranchCorrection(msgspec.Struct, array_like=True, frozen=True):
     branch: int
     fault: Fault
     ratio: float = 0.0  # the tap that fits
+    end: int = 0  # at which a half-open line is still connected
 
 
 class Assumptions(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True):

@@ -59,6 +59,7 @@ class Inquiry(msgspec.Struct):
     without_forecasts: Rival | None = None
     without_meter: Rival | None = None  # the one real meter that the forecasts dispute
     weighing_meter: bool = False  # the last examination under these assumptions has begun
+    blamed_under: int | None = None  # the number of corrections when the first meter was blamed
     angles_doubted: bool = False
     may_examine: bool = True  # before the descent has ended
     satisfied: bool = False  # the suspects that remain are to be kept
@@ -70,6 +71,7 @@ class Inquiry(msgspec.Struct):
     traced: bool = False  # breaks have been looked for, under these assumptions
     bridges: list[Bridge] = []  # being examined
     breaks: list[Doubts] = []  # what each one that was taken as open left in doubt
+    cut_off: list[int] = []  # the ids of the buses behind them
     doubts: Doubts = msgspec.field(default_factory=Doubts)  # about any further one
 
 

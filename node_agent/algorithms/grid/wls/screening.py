@@ -2,14 +2,14 @@
 
 A suspect meter's column is a unit error in its row. A branch has four, each the change in every reading when
 its terminal currents change: by a series current in phase, by one in quadrature, by its present currents, and
-by a change of tap. Any wrong status lies in the span of the first three.
+by a change of tap. An open branch's third is its charging. Any wrong status lies in the span of the first three.
 """
 
 from collections import defaultdict
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import AreaData, is_angle
+from node_agent.algorithms.grid.maths.data import QF, AreaData, is_angle
 from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, MeterModel, Scan
 from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.algorithms.grid.wls import breaks
@@ -108,8 +108,8 @@ def _candidates(
     ranked = ranked[
         ~(is_switch & model.conducting)[ranked] & ~topology.dead[pattern.ends[ranked]].all(axis=1)
     ]
-    shown, idle = _meters(model, scan).T
-    plausible = np.where(model.conducting, shown == 0, (shown > 0) | (idle == 0))  # as a wrong status
+    active, reactive, idle = _meters(model, scan).T
+    plausible = np.where(model.conducting, active == 0, (active + reactive > 0) | (idle == 0))
     chosen = [
         ranked[:2],
         ranked[plausible[ranked]][:LINES],
@@ -138,22 +138,23 @@ def _switches(model: MeterModel, scan: Scan, suspects: Ints) -> Ints:
     busbar = components(pattern.points, pattern.ends[switches])
     touched = busbar[pattern.entry_point[np.isin(pattern.entry_row, suspects)]]
     near = switches[np.isin(busbar[pattern.ends[switches, 0]], touched)]
-    return near[_meters(model, scan)[near, 0] == 0][:MAX_CANDIDATES]
+    return near[~_meters(model, scan)[near, :2].any(axis=1)][:MAX_CANDIDATES]
 
 
 def _meters(model: MeterModel, scan: Scan) -> Ints:
-    """(branches, 2): how many of a branch's meters show a flow, and how many show none."""
+    """(branches, 3): how many meters show a current or active power, reactive power, and nothing."""
     data = model.data
     rows = np.flatnonzero((data.terminal >= 0) & ~is_angle(data.kind) & (scan.sigma < np.inf))
     idle = abs(scan.value[rows]) < IDLE_SIGMAS * scan.sigma[rows]
-    return np.bincount(data.terminal[rows] // 2 * 2 + idle, minlength=model.pattern.ends.size).reshape(-1, 2)
+    shown = np.where(idle, 2, data.kind[rows] == QF)
+    return np.bincount(data.terminal[rows] // 2 * 3 + shown, minlength=3 * len(data.branch)).reshape(-1, 3)
 
 
 def columns(
     linear: Linearisation, scan: Scan, channels: list[int], branches: list[int]
 ) -> tuple[Columns, Floats]:
     """The columns as far as they are in this area's rows, and the statistics on each branch."""
-    model, statistics = linear.model, np.zeros((len(branches), BRANCH_COLUMNS + 2))
+    model, statistics = linear.model, np.zeros((len(branches), BRANCH_COLUMNS + 3))
     data, pattern = model.data, model.pattern
     meter, of_meter = np.nonzero(data.channel[:, None] == np.array(channels, np.int64))
     of_branch, branch = np.nonzero(np.array(branches, np.int64)[:, None] == data.branch)
@@ -183,4 +184,6 @@ def _currents(linear: Linearisation, branches: Ints) -> Complexes:
     series = np.exp(1j * (start - start[:, :1])) * [[1], [-1]] * voltage[:, :1]
     by_tap = np.isin(branches, data.tapped_at_to)[:, None] + np.array([-1, 0])  # d log(scale) / d log(ratio)
     tap = (admittance * (by_tap[:, :, None] + by_tap[:, None])) @ voltage
-    return np.concatenate([series, 1j * series, admittance @ voltage, tap], axis=2)
+    charging = 1j * abs(series) * linear.voltage[model.pattern.ends[branches], None]
+    whole = np.where(model.conducting[branches, None, None], admittance @ voltage, charging)
+    return np.concatenate([series, 1j * series, whole, tap], axis=2)
