@@ -19,7 +19,7 @@ from node_agent.algorithms.grid.scans.meters import (
     latest_settings,
     without_repeats,
 )
-from node_agent.algorithms.grid.scans.rows import TEXT_COLUMNS, Placement
+from node_agent.algorithms.grid.scans.rows import TEXT_COLUMNS, Elements, Placement
 from node_agent.algorithms.grid.tree_wls import TreeWls
 from node_agent.algorithms.grid.wls.in_process import Waves
 from node_agent.algorithms.grid.wls.memory import SnapshotResult
@@ -113,7 +113,7 @@ class GridEstimator:
 
     `case` is a path, a bundled name or a pandapower net. `areas` and the other keywords are as in a grid
     problem, with the algorithm's `tolerance` and `false_alarms`. Between scans it keeps the state, the
-    factorisations, and every status and tap that it has been told.
+    factorisations, and every status, tap and element that it has been told.
     """
 
     def __init__(
@@ -141,6 +141,7 @@ class GridEstimator:
         )
         self._conventions = self._spec.conventions(self._case, Path())
         self._scans, self._switching = 0, Switching()
+        self._elements: Elements = frozenset()  # of the measurement tables so far
         self._placed: tuple[dict[str, np.ndarray], Placement] | None = None
         self._last: tuple[Placement, Measurements] | None = None
         self._running: tuple[Measurements, Waves] | None = None
@@ -171,6 +172,7 @@ class GridEstimator:
             for area, memory in zip(waves.areas, waves.memories, strict=True)
         ]
         self._scans += 1
+        self._elements = measurements.elements if self._last else self._elements
         self._switching = latest_settings(measurements.switching, self._scans)
         return GridState(division, results, self._algorithm.false_alarms, skipped)
 
@@ -187,7 +189,8 @@ class GridEstimator:
         else:
             export, place = self._placed_rows(long_frame(scan, self._conventions.tags))
         like = self._last[1] if self._last and self._last[0] is place else None
-        series = measured_series(export, self._case, conventions, place=place, like=like)
+        earlier = self._elements if place else frozenset()  # a net lists its own
+        series = measured_series(export, self._case, conventions, place=place, like=like, earlier=earlier)
         self._last = (place, series.measurements) if place else None
         return series.measurements, series.skipped
 

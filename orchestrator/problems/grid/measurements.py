@@ -7,7 +7,7 @@ import numpy as np
 from node_agent.algorithms.grid.maths.data import Conventions
 from node_agent.algorithms.grid.scans.checks import CheckedRows
 from node_agent.algorithms.grid.scans.meters import Measurements, assemble, with_readings
-from node_agent.algorithms.grid.scans.rows import Placement
+from node_agent.algorithms.grid.scans.rows import Elements, Placement
 from node_agent.errors import InputError
 from orchestrator.problems.grid.case import GridCase, some
 from orchestrator.problems.grid.exports import Export
@@ -27,6 +27,7 @@ def measured_series(
     interval: float | None = None,
     place: Placement | None = None,
     like: Measurements | None = None,
+    earlier: Elements = frozenset(),
 ) -> MeasuredSeries:
     """`place` and `like` are those of an earlier scan with the same rows. Raises `InputError`."""
     place = place or Placement(export.raw, case.assets, conventions)
@@ -49,7 +50,7 @@ def measured_series(
     buses = int(case.connected.sum())
     try:
         measurements = like and with_readings(like, rows, buses)
-        measurements = measurements or assemble(rows, snapshot, len(labels), buses, conventions)
+        measurements = measurements or assemble(rows, snapshot, len(labels), buses, conventions, earlier)
     except InputError as error:
         raise InputError(f"{export.file}: {error}") from None
     return MeasuredSeries(measurements, labels, rows.skipped)

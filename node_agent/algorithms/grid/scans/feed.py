@@ -21,7 +21,7 @@ from node_agent.algorithms.grid.scans.arrivals import ArrivingScan, area_rows, j
 from node_agent.algorithms.grid.scans.meters import assemble, followed_by, latest_settings
 from node_agent.algorithms.grid.scans.own_model import with_own_model
 from node_agent.algorithms.grid.scans.publishing import snapshot_message
-from node_agent.algorithms.grid.scans.rows import STATUS
+from node_agent.algorithms.grid.scans.rows import STATUS, Elements
 from node_agent.algorithms.grid.wls.memory import results_in
 from node_agent.algorithms.grid.wls.messages import ScanSummary
 from node_agent.arrays import Plain
@@ -60,6 +60,7 @@ class ScanFeed:
         self._scans: dict[int, ArrivingScan] = {}
         self._newest = 0.0  # of the records' times
         self._earlier = Switching()  # the settings of forgotten scans
+        self._elements: Elements = frozenset()  # of all scans so far
         self._published: dict[int, tuple[int, ScanSummary]] = {}
         self._oldest, self._rows, self._settled, self._started = BEGINNING, 0, True, False
 
@@ -137,7 +138,8 @@ class ScanFeed:
             np.array([scan.measures for scan in scans], bool),
         )
         place = np.arange(len(keys)).repeat([len(scan.after) for scan in scans])
-        found = assemble(rows, place, len(keys), self._data.owned, self._data.conventions)
+        found = assemble(rows, place, len(keys), self._data.owned, self._data.conventions, self._elements)
+        self._elements = found.elements
         events = np.flatnonzero(rows.used & (rows.place.kind >= STATUS))
         found.switching.scan = keys[place[events]] + np.concatenate([scan.after for scan in scans])[events]
         found.value, found.sigma = found.value[measured], found.sigma[measured]

@@ -1,5 +1,7 @@
 """From checked rows to a table of scans by meters."""
 
+from collections import Counter
+
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +20,7 @@ from node_agent.algorithms.grid.maths.data import (
     occurrences,
 )
 from node_agent.algorithms.grid.scans.checks import CheckedRows
-from node_agent.algorithms.grid.scans.rows import STATUS, TAP
+from node_agent.algorithms.grid.scans.rows import STATUS, TAP, Elements
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask
 from node_agent.errors import InputError
 
@@ -45,6 +47,7 @@ class Measurements(msgspec.Struct, kw_only=True):
     sigma: Floats  # infinite where the scan has no such reading
     row: Ints  # the data row, counted from 1; 0 where there is none
     summed: dict[int, list[int]] = {}  # the other rows that went into a row's sum
+    elements: Elements = frozenset()  # all that a bus's total needs
     switching: Switching = msgspec.field(default_factory=Switching)
 
 
@@ -60,15 +63,23 @@ def group_ids(*columns: Ints | Mask) -> tuple[Ints, Ints]:
     return group, first
 
 
-def assemble(rows: CheckedRows, scan: Ints, scans: int, buses: int, conventions: Conventions) -> Measurements:
-    """`scan` is each row's, from 0. A reading repeated in a scan is a second meter. Raises `InputError`."""
-    place, is_element = rows.place, (rows.place.element.numbers(len) > 0) & (rows.place.kind <= Q)
+def assemble(
+    rows: CheckedRows,
+    scan: Ints,
+    scans: int,
+    buses: int,
+    conventions: Conventions,
+    earlier: Elements = frozenset(),
+) -> Measurements:
+    """`scan` is each row's, from 0. A reading repeated in a scan is a second meter. Raises `InputError`.
+
+    `earlier` are the elements of scans that are not among these rows.
+    """
+    place, is_element, elements = rows.place, rows.place.is_element, rows.place.elements | earlier
     value, sigma, pseudo = rows.value.copy(), rows.sigma.copy(), place.pseudo.copy()
     kept, summed = rows.used & (place.kind < STATUS) & ~is_element, {}
     if is_element.any():
-        summed = _sum_elements(
-            rows, scan, np.flatnonzero(is_element & ~place.misplaced), value, sigma, pseudo
-        )
+        summed = _sum_elements(rows, scan, elements, value, sigma, pseudo)
         kept[list(summed)] = True
     used = np.flatnonzero(kept)
     tag = np.where(is_element, -1, place.tag.codes)
@@ -99,6 +110,7 @@ def assemble(rows: CheckedRows, scan: Ints, scans: int, buses: int, conventions:
         sigma=np.full(shape, np.inf),
         row=np.zeros(shape, np.int64),
         summed={row + 1: [other + 1 for other in others] for row, others in summed.items() if others},
+        elements=elements,
         switching=switching_of(rows, scan),
     )
     where = scan[used], meter
@@ -169,18 +181,17 @@ def without_repeats(events: Switching, assets: Assets) -> Switching:
 
 
 def _sum_elements(
-    rows: CheckedRows, scan: Ints, named: Ints, value: Floats, sigma: Floats, pseudo: Mask
+    rows: CheckedRows, scan: Ints, elements: Elements, value: Floats, sigma: Floats, pseudo: Mask
 ) -> dict[int, list[int]]:
     """Put each bus's total in its first row, and list the others under it. It needs all the bus's elements.
 
     Several readings of one element are averaged first.
     """
-    place = rows.place
-    injection, _ = group_ids(place.kind[named], place.bus[named])
-    element, first = group_ids(injection, place.element.codes[named])
-    needed, good = np.bincount(injection[first]), rows.used[named]
-    named, injection, element = named[good], injection[good], element[good]
-    reading, first = group_ids(scan[named], element)
+    place, counts = rows.place, Counter(element[:2] for element in elements)
+    named = np.flatnonzero(place.is_element & ~place.misplaced & rows.used)
+    injection, first = group_ids(place.kind[named], place.bus[named])
+    needed = np.array([counts[place.kind[row], place.bus[row]] for row in named[first]])
+    reading, first = group_ids(scan[named], injection, place.element.codes[named])
     weight = np.bincount(reading, sigma[named] ** -2.0)
     mean = np.bincount(reading, value[named] * sigma[named] ** -2.0) / weight
     total, head = group_ids(scan[named], injection)

@@ -28,6 +28,9 @@ _TRUTH = dict.fromkeys(("1", "true", "yes", "y", "x", "pseudo"), 1) | dict.fromk
 )
 
 
+Elements = frozenset[tuple[int, int, str]]  # the parts of injections, each as its kind, bus and name
+
+
 class Categories(NamedTuple):
     """A column of text, as each row's place among its distinct cells."""
 
@@ -107,6 +110,29 @@ class Placement:
         self.scale = self._scales()
         if conventions.loads_positive:
             self.scale[self.kind <= Q] *= -1
+        self.is_element: Mask = (self.element.numbers(len) > 0) & (self.kind <= Q)
+        self.elements = self._own_elements() | self._absent_elements(conventions)
+
+    def _own_elements(self) -> Elements:
+        rows, shape = (
+            self.is_element & ~self.misplaced,
+            (2, len(self._assets.number), len(self.element.names)),
+        )
+        keys = np.ravel_multi_index((self.kind[rows], self.bus[rows], self.element.codes[rows]), shape)
+        parts = (part.tolist() for part in np.unravel_index(np.unique(keys), shape))
+        return frozenset(
+            (kind, bus, self.element.names[code]) for kind, bus, code in zip(*parts, strict=True)
+        )
+
+    def _absent_elements(self, conventions: Conventions) -> Elements:
+        """Those of the tag map's tags that have no row."""
+        absent = [conventions.tags[tag] for tag in conventions.tags.keys() - self.tag.names]
+        absent = [each for each in absent if "element" in each and each.get("kind", "").lower() in ("p", "q")]
+        buses = bus_places(Categories.of(each.get("bus") for each in absent), self._assets).tolist()
+        return frozenset(
+            (KINDS.index(each["kind"].lower()), bus, each["element"])
+            for each, bus in zip(absent, buses, strict=True)
+        )
 
     def _filled(self, raw: RawRows, name: str, conventions: Conventions) -> Categories:
         """A column, with the tag map's cells where its own are empty."""

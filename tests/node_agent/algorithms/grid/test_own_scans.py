@@ -239,13 +239,16 @@ def test_an_agent_knows_the_same_names_for_quality_as_a_run():
     assert [row["quality"] for row in wide] == ["bad", ""]
 
 
-def test_old_scans_are_forgotten_but_not_the_statuses_that_they_set(monkeypatch):
+def test_old_scans_are_forgotten_but_not_their_statuses_or_elements(monkeypatch):
     monkeypatch.setattr(feed, "HISTORY", 3)
     instance = Experiment(
         loading.load({"problem": {"kind": "grid", "areas": 1, "scan_interval": 900}})
     ).first.instance
     intake, algorithm, state, messages = feed.ScanFeed(instance.sensor_data(0)), CentralWls(), None, []
     rows = day(9, switched_at=1)
+    load = (rows.kind == "p") & (rows.bus == 3)
+    halves = rows[load].assign(value=rows.value[load] / 2)
+    rows = pd.concat([rows[~load], halves.assign(element="mill"), halves[:1].assign(element="town")])
     strays = rows[:2].assign(timestamp=["2099-01-01T00:00", MIDNIGHT.isoformat()])
     for at in range(9):
         arriving = pd.concat([rows[rows.scan == at], strays[: 2 if at == 8 else 0]]).to_dict("records")
@@ -256,7 +259,7 @@ def test_old_scans_are_forgotten_but_not_the_statuses_that_they_set(monkeypatch)
         for _ in range(30):
             state = algorithm.absorb(local, state, (), None)
         messages += intake.results(algorithm.report(local, state))
-    assert len(local.area.data.scan) == 4
+    assert local.area.data.value.shape == (4, len(day(1, 1)) - 1)
     assert [each["branches"]["in_service"][2] for each in messages] == [True] + [False] * 8
     assert not any(each["suspect_branches"] for each in messages)
     assert intake.skipped == {"far in the future": 1, "too old": 1}

@@ -1,0 +1,70 @@
+"""One export means the same to a run, to an estimator and to an area that takes its own scans."""
+
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from node_agent.algorithms.grid.bases.stored import area_data
+from node_agent.algorithms.grid.scans.feed import ScanFeed
+from orchestrator.core.experiment import Experiment
+from orchestrator.estimators.grid import GridEstimator
+from orchestrator.scenario import loading
+from tests.node_agent.algorithms.grid.power_flows import scan_of, solved
+
+LOAD_MW = 94.2  # at bus 3 of IEEE 14
+
+
+@pytest.fixture(scope="module")
+def meters():
+    """An exact scan, with the load at bus 3 in two parts at the end."""
+    rows = [row for row in scan_of(solved("ieee14")) if (row["kind"], row["bus"]) != ("p", 3)]
+    rows = [row | {"tag": f"RTU.{at}"} for at, row in enumerate(rows)]
+    part = {"kind": "p", "bus": 3, "sigma": 0.5, "unit": "MW"}
+    parts = {"mill": 60.0, "town": LOAD_MW - 60}
+    return pd.DataFrame(
+        rows + [part | {"tag": tag, "element": tag, "value": -mw} for tag, mw in parts.items()]
+    )
+
+
+@pytest.fixture
+def tags(meters, tmp_path):
+    meters.drop(columns="value").to_csv(tmp_path / "tags.csv", index=False)
+    return tmp_path / "tags.csv"
+
+
+@pytest.fixture
+def run(estimate, tags, tmp_path):
+    def on(export):
+        export.to_csv(tmp_path / "export.csv", index=False)
+        return estimate("central-wls", measurements=tmp_path / "export.csv", tags=tags).tables
+
+    return on
+
+
+def live(**keys):
+    problem = {"kind": "grid", "areas": 1, **keys}
+    return ScanFeed(Experiment(loading.load({"problem": problem})).first.instance.sensor_data(0))
+
+
+def handed_over(feed, export):
+    records = [SimpleNamespace(time=0, fields=fields) for fields in export.to_dict("records")]
+    updates = [feed.update(records, 1.8e9), feed.update([], 1.8e9 + 3)]
+    feed.results(SimpleNamespace(settled=True, details={}))
+    return area_data(updates[1] or feed.update([], 1.8e9 + 4) or updates[0])
+
+
+def test_an_element_that_the_map_lists_is_needed_though_it_has_no_row(run, meters, tags):
+    export = meters[["tag", "value"]].assign(timestamp="2026-03-01 10:00")
+    assert run(export)["snapshots"]["measurements"] == [82]
+    assert run(export[:-1])["snapshots"]["measurements"] == [81]
+    state = GridEstimator("ieee14", tags=tags).update(export[:-1])
+    assert state.skipped == {"another element of its bus has no reading": 1}
+    assert state.buses.p_mw[2] == pytest.approx(-LOAD_MW)
+    assert len(handed_over(live(tags=str(tags)), export[:-1]).kind) == 81
+
+
+def test_an_estimator_needs_the_elements_of_earlier_scans(meters):
+    estimator = GridEstimator("ieee14")
+    counts = [estimator.update(meters[:end]).summary["measurements"] for end in (83, 82, 82, 83)]
+    assert counts == [82, 81, 81, 82]
