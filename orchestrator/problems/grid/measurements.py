@@ -32,7 +32,7 @@ def measured_series(
     """`place` and `like` are those of an earlier scan with the same rows. Raises `InputError`."""
     place = place or Placement(export.raw, case.assets, conventions)
     rows = CheckedRows(export.raw, place, case.assets, conventions)
-    snapshot, labels = snapshots_of(export, place, interval)
+    snapshot, labels = snapshots_of(export, rows, interval)
     rows.blame(snapshot < 0, "snapshot" if any(export.label.names) else "timestamp", "is missing")
     rows.skip(snapshot == len(labels), "after the last scan")
     on_equipment = case.modelled[place.bus] & np.append(case.usable, True)[place.terminal // 2]

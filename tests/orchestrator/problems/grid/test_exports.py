@@ -52,6 +52,19 @@ def test_every_layout_gives_the_same_estimates(run, readings, layout):
     assert ("not used: other" in " ".join(result.notes)) == (layout == "wide")
 
 
+def test_the_empty_cells_of_a_wide_export_are_no_readings(run, readings):
+    export = readings.assign(timestamp=readings.timestamp + pd.to_timedelta(readings.index % 82 * 20, "ms"))
+    export = export.pivot(index="timestamp", columns="tag", values="value").astype(object)
+    export.iloc[40] = export.iloc[40].where(export.iloc[40].isna(), "Bad")
+    assert run(export.reset_index()).tables["snapshots"]["measurements"] == [81, 82, 82]
+
+
+def test_a_scan_of_dead_meters_is_still_a_snapshot(run, readings):
+    export = readings.assign(timestamp=START + pd.to_timedelta(readings.snapshot, "min"))
+    export = export.drop(columns="snapshot").assign(value=export.value.where(export.snapshot != 1))
+    assert run(export).tables["snapshots"]["measurements"] == [82, 0, 82]
+
+
 def test_a_rejected_meter_is_reported_by_its_tag_in_its_unit(run, readings):
     export = readings[["timestamp", "tag", "value"]].copy()
     export.loc[42, "value"] = 300.0
