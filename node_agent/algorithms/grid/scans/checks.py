@@ -42,7 +42,11 @@ class CheckedRows:
         self.blame(
             measured & (sigma <= 0), "sigma", "must be above zero; for an exact value use 1e-6 per unit"
         )
-        self.value, self.sigma = value * place.scale, sigma * abs(place.scale)
+        sigma_scale = np.where(np.isnan(raw.sigma), place.sigma_scale, abs(place.scale))
+        self.blame(
+            np.isnan(sigma_scale), "sigma", "comes from the tag map, whose unit does not suit this row"
+        )
+        self.value, self.sigma = value * place.scale, sigma * sigma_scale
         if not measured.all():
             self._check_settings(assets)
         self._check_ranges(measured)

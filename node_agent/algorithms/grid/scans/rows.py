@@ -108,6 +108,7 @@ class Placement:
         self.pseudo: Mask = pseudo > 0
         self.marks_pseudo = any(columns["pseudo"].names)
         self.scale = self._scales()
+        self.sigma_scale = self._scales_of_map(conventions)
         if conventions.loads_positive:
             self.scale[self.kind <= Q] *= -1
         self.is_element: Mask = (self.element.numbers(len) > 0) & (self.kind <= Q)
@@ -190,17 +191,26 @@ class Placement:
 
     def _scales(self) -> Floats:
         """What takes each value to per unit or radians."""
-        measured = (self.kind >= 0) & (self.kind < STATUS)
-        kind = np.where(measured, self.kind, 0)
-        sizes = unit_sizes(self.unit.names)[kind, self.unit.codes]
-        self._blame(
-            measured & np.isnan(sizes), "unit", f"does not suit this kind; the units are {ALLOWED_UNITS}"
-        )
-        scale = np.where(measured & (sizes != 0), sizes / base_of(self._assets, kind, self.bus), 1)
+        sizes, scale = self._in_unit(self.unit)
+        self._blame(np.isnan(sizes), "unit", f"does not suit this kind; the units are {ALLOWED_UNITS}")
         self._blame(
             np.isnan(scale), "unit", f"needs this bus's baseKV, which {self._assets.case} leaves at zero"
         )
         return scale
+
+    def _scales_of_map(self, conventions: Conventions) -> Floats:
+        """The same for the tag map's sigmas. They are in its unit, or in the row's where it gives none."""
+        units = Categories(
+            self.tag.codes, [conventions.tags.get(tag, {}).get("unit", "") for tag in self.tag.names]
+        )
+        return np.where(units.numbers(len) > 0, self._in_unit(units)[1], self.scale)
+
+    def _in_unit(self, units: Categories) -> tuple[Floats, Floats]:
+        """Each row's size of unit, as `unit_sizes` gives it, and its scale."""
+        measured = (self.kind >= 0) & (self.kind < STATUS)
+        kind = np.where(measured, self.kind, 0)
+        sizes = np.where(measured, unit_sizes(units.names)[kind, units.codes], 0)
+        return sizes, np.where(sizes != 0, sizes / base_of(self._assets, kind, self.bus), 1)
 
 
 def bus_places(cells: Categories, assets: Assets) -> Ints:

@@ -7,6 +7,7 @@ import pytest
 
 from node_agent.algorithms.grid.bases.stored import area_data
 from node_agent.algorithms.grid.scans.feed import ScanFeed
+from node_agent.errors import InputError
 from orchestrator.core.experiment import Experiment
 from orchestrator.estimators.grid import GridEstimator
 from orchestrator.scenario import loading
@@ -68,3 +69,14 @@ def test_an_estimator_needs_the_elements_of_earlier_scans(meters):
     estimator = GridEstimator("ieee14")
     counts = [estimator.update(meters[:end]).summary["measurements"] for end in (83, 82, 82, 83)]
     assert counts == [82, 81, 81, 82]
+
+
+def test_a_sigma_is_in_the_unit_of_the_table_that_gives_it(run, meters, tags):
+    export = meters[["tag", "value"]].assign(unit=None, sigma=None)
+    export.loc[81, ["value", "unit"]] = -60_000, "kW"  # the map gives it 0.5 MW
+    export.loc[82, ["value", "unit", "sigma"]] = -34_200, "kW", 1200
+    total = pd.DataFrame(run(export)["measurements"]).iloc[-1]
+    assert (total.unit, total.value, total.sigma) == ("kW", pytest.approx(-94_200), pytest.approx(1300))
+    tags.write_text(tags.read_text().replace("MW", "kV"))
+    with pytest.raises(InputError, match="the tag map, whose unit does not suit"):
+        run(export)
