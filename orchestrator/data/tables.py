@@ -13,7 +13,7 @@ from orchestrator.data.formats import open_table
 from orchestrator.data.ids import one_spelling
 from orchestrator.data.sources import Source
 from orchestrator.data.text import read_text as read_text
-from orchestrator.data.times import TimeColumn, read_times
+from orchestrator.data.times import TimeColumn, combined, read_times
 
 
 def read_table(
@@ -83,6 +83,11 @@ class Table:
         if values.is_ambiguous or not lenient:
             refuse(values.problems)
         return values.numbers[0]
+
+    def join_times(self, column: str, parts: Sequence[str]) -> None:
+        """Add a column that is one of these, or a date and a time of day together."""
+        self._labels[column] = combined([self._labels[part] for part in parts])
+        self._at[column] = self._at[parts[0]]
 
     def times(self, column: str, day_first: bool | None = None) -> Floats:
         """The column's Unix seconds, or a counter's values; NaN where missing."""

@@ -15,6 +15,7 @@ from node_agent.algorithms.grid.scans.rows import (
     TIME_COLUMNS,
     Categories,
     RawRows,
+    stamp_columns,
     text_of,
 )
 from node_agent.arrays import Floats, Ints
@@ -79,9 +80,9 @@ def read_export(path: Path, tags: Sequence[str], day_first: bool | None) -> Expo
 
     source, header = open_table(path, find)
     known = header.locate(source.name, [], ["snapshot"])
-    for role, names in (("timestamp", TIME_COLUMNS), ("quality", QUALITY_COLUMNS)):
-        if at := next(filter(None, map(header.find, names)), None):
-            known[role] = at[0]
+    known |= {name: at[0] for name in TIME_COLUMNS if (at := header.find(name))}
+    if at := next(filter(None, map(header.find, QUALITY_COLUMNS)), None):
+        known["quality"] = at[0]
     if tags and not header.find("value"):
         return _wide(source, header, known, tags, day_first)
     known |= header.locate(
@@ -122,6 +123,9 @@ class _Spelling:
 
 
 def _when(table: Table, day_first: bool | None) -> tuple[Categories, Floats, Categories]:
+    firsts = {name: next(filter(None, table.texts(name)), "") for name in TIME_COLUMNS if name in table}
+    if parts := stamp_columns(firsts):
+        table.join_times("timestamp", parts)
     return (
         Categories.of(table.texts("snapshot")),
         table.times("timestamp", day_first),

@@ -27,6 +27,9 @@ def long_frame(scan: object, tags: Collection[str]) -> "pd.DataFrame":
     if isinstance(scan, pd.DataFrame):
         names = [column_named(str(name)) or name for name in scan.columns]
         frame = scan if names == scan.columns.tolist() else scan.set_axis(names, axis=1)
+        if names.count("timestamp") > 1:  # such as a date and a time; they only tell scans apart
+            stamps = frame["timestamp"].astype(str).itertuples(index=False, name=None)
+            frame = frame.drop(columns="timestamp").assign(timestamp=list(stamps))
         scan = frame.iloc[0] if tags and "value" not in frame and len(frame) == 1 else frame
     if tags and isinstance(scan, Mapping | pd.Series):
         scan = pd.DataFrame(

@@ -22,6 +22,7 @@ from node_agent.algorithms.grid.scans.rows import (
     RawRows,
     column_named,
     number_of,
+    stamp_columns,
     text_of,
 )
 from node_agent.arrays import Ints
@@ -36,8 +37,9 @@ def rows_in(
 ) -> tuple[int, float, list[Cells]]:
     """A record's scan, its time, and its row; or a row for each tag, if it is wide. Raises `ValueError`."""
     cells = {column: text_of(cell) for name, cell in fields.items() if (column := column_named(name))}
-    if cells.get("timestamp"):
-        time = parse_time(cells["timestamp"], conventions.day_first)
+    stamps = {name: text_of(cell) for name, cell in fields.items() if column_named(name) == "timestamp"}
+    if stamp := " ".join(stamps[name] for name in stamp_columns(stamps)):
+        time = parse_time(stamp, conventions.day_first)
     elif cells.get("snapshot"):
         label = cells["snapshot"]
         time = (

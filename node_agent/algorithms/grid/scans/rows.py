@@ -1,6 +1,7 @@
 """The rows of a measurement table, and where in the grid each belongs."""
 
-from collections.abc import Callable, Hashable, Iterable
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _COLUMNS = (
 )
 _SEPARATORS = str.maketrans("", "", " _-\ufeff")
 _BY_KEY = {spelling.translate(_SEPARATORS): name for spelling, name in _COLUMNS.items()}
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*|\d\d?\.\d\d\.\d\d|\d{1,6}")
 _TRUTH = dict.fromkeys(("1", "true", "yes", "y", "x", "pseudo"), 1) | dict.fromkeys(
     ("", "0", "false", "no", "n"), 0
 )
@@ -50,6 +52,14 @@ class Categories(NamedTuple):
 def column_named(spelling: str) -> str | None:
     """Our name for a column of an export."""
     return _BY_KEY.get(spelling.casefold().translate(_SEPARATORS))
+
+
+def stamp_columns(cells: Mapping[str, str]) -> list[str]:
+    """Given a cell of each column that may hold the time: the one that does, or a date and a time of day."""
+    by_key = {name.casefold().translate(_SEPARATORS): name for name, cell in cells.items() if cell}
+    found = [by_key[key] for name in TIME_COLUMNS if (key := name.translate(_SEPARATORS)) in by_key]
+    is_split = len(found) > 1 and _TIME_OF_DAY.fullmatch(cells[found[0]])
+    return [found[-1], found[0]] if is_split else found[:1]
 
 
 def text_of(cell: object) -> str:

@@ -80,3 +80,20 @@ def test_a_sigma_is_in_the_unit_of_the_table_that_gives_it(run, meters, tags):
     tags.write_text(tags.read_text().replace("MW", "kV"))
     with pytest.raises(InputError, match="the tag map, whose unit does not suit"):
         run(export)
+
+
+@pytest.mark.parametrize("clock", ["23:45:00", "234500"])
+@pytest.mark.parametrize("columns", [["Date", "Time"], ["timestamp", "Date"]])
+def test_a_date_and_a_time_of_day_are_joined(run, meters, columns, clock):
+    def scan(date):
+        return meters.assign(**{name: date if name == "Date" else clock for name in columns})
+
+    export = pd.concat([scan("2026-03-02"), scan("2026-03-01")])
+    wide = export.pivot(index=columns, columns="tag", values="value").reset_index()
+    for table in (export, wide):
+        assert run(table)["snapshots"]["snapshot"] == ["2026-03-01 23:45:00", "2026-03-02 23:45:00"]
+    minute = pd.Timestamp("2026-03-01 23:45").timestamp() / 60
+    assert handed_over(live(), export).scan.tolist() == [minute, minute + 1440]
+    assert GridEstimator("ieee14").update(scan("2026-03-01")).status == "converged"
+    with pytest.raises(InputError, match="several snapshots"):
+        GridEstimator("ieee14").update(export)
