@@ -1,11 +1,12 @@
 """One scan in a DataFrame, as the rows of a measurement table."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from node_agent.algorithms.grid.scans.rows import (
+    QUALITY_SUFFIXES,
     TEXT_COLUMNS,
     Categories,
     RawRows,
@@ -32,9 +33,7 @@ def long_frame(scan: object, tags: Collection[str]) -> "pd.DataFrame":
             frame = frame.drop(columns="timestamp").assign(timestamp=list(stamps))
         scan = frame.iloc[0] if tags and "value" not in frame and len(frame) == 1 else frame
     if tags and isinstance(scan, Mapping | pd.Series):
-        scan = pd.DataFrame(
-            [(tag, value) for tag, value in scan.items() if tag != "timestamp"], columns=["tag", "value"]
-        )
+        scan = pd.DataFrame(_by_tag(dict(scan.items()), tags), columns=["tag", "value", "quality"])
     if not isinstance(scan, pd.DataFrame):
         raise InputError("the scan must be a DataFrame; values by tag need `tags`, a tag map")
     if absent := [
@@ -46,6 +45,19 @@ def long_frame(scan: object, tags: Collection[str]) -> "pd.DataFrame":
     if _holds_several(scan):
         raise InputError("the scan holds several snapshots; pass one at a time, or all of them to `run`")
     return scan
+
+
+def _by_tag(cells: dict[Hashable, object], tags: Collection[str]) -> list[tuple[object, object, object]]:
+    """Each tag with its value and its quality, which is the whole row's unless it has its own."""
+    cells.pop("timestamp", None)
+    common = None if "quality" in tags else cells.pop("quality", None)
+    flags = {
+        tag: cells.pop(name)
+        for tag in list(cells)
+        for suffix in QUALITY_SUFFIXES
+        if (name := f"{tag}{suffix}") in cells and name not in tags
+    }
+    return [(tag, value, flags.get(tag, common)) for tag, value in cells.items()]
 
 
 def _holds_several(scan: "pd.DataFrame") -> bool:

@@ -4,6 +4,8 @@ A reading that is missing, impossible or marked as bad is *skipped*, so that no 
 What shows a misunderstanding is a *fault*. A row is counted once, for the first thing wrong with it.
 """
 
+import re
+
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import IM, VM, Assets, Conventions
@@ -12,11 +14,12 @@ from node_agent.arrays import Mask
 
 MISSING_CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -32767, -32768)
 TOLERATED = 0.1  # the share of impossible readings above which the table is at fault, and not its meters
-_GOOD = ("good", "ok", "valid", "normal", "true", "192")
+_GOOD = ("good", "ok", "okay", "valid", "validated", "normal", "true", "192")
 _BAD = (
     "bad", "invalid", "suspect", "questionable", "uncertain", "stale", "old", "fail", "error", "fault",
     "false", "not", "offline", "comm", "substituted", "manual", "blocked", "overflow", "test",
 )  # fmt: skip
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|= *0|\d+")  # also those of GoodLocalOverride
 _POSITIONS = {"closed": 1, "close": 1, "on": 1, "true": 1, "open": 0, "off": 0, "false": 0, "tripped": 0}
 
 
@@ -72,10 +75,12 @@ class CheckedRows:
         listed, is_opc = {flag.casefold() for flag in good}, "192" in flags.names
 
         def meaning(flag: str) -> float:
-            flag = flag.casefold()
-            if not flag or flag in listed or (not listed and flag.startswith(_GOOD)):
-                return 1
-            return 0 if listed or flag.startswith(_BAD) or (is_opc and flag.isdigit()) else -1
+            if not flag or listed:
+                return not flag or flag.casefold() in listed
+            words = [word.lower().replace(" ", "") for word in _WORD.findall(flag)] or [""]
+            if any(word.startswith(_BAD) for word in words) or {"no", "=0"} & {*words[1:]}:
+                return 0
+            return 1 if words[0] in _GOOD else 0 if is_opc and flag.isdigit() else -1
 
         meant = flags.numbers(meaning)
         self.skip(meant == 0, "bad quality")

@@ -97,3 +97,18 @@ def test_a_date_and_a_time_of_day_are_joined(run, meters, columns, clock):
     assert GridEstimator("ieee14").update(scan("2026-03-01")).status == "converged"
     with pytest.raises(InputError, match="several snapshots"):
         GridEstimator("ieee14").update(export)
+
+
+def test_a_quality_flag_is_read_word_by_word(meters):
+    good = ["Good", "GOOD", "GoodLocalOverride", "Good_NonSpecific", "Good (0)", "valid", "OK", "good=true"]
+    bad = ["good=false", "good = 0", "valid: no", "not good", "NotValid", "Validation failed", "OK, stale"]
+    flagged = meters.assign(quality=pd.Series(good + bad))
+    rows = GridEstimator("ieee14").update(flagged).measurements.row
+    assert sorted(set(range(1, 83)) - set(rows)) == list(range(9, 16))
+    with pytest.raises(InputError, match="'Validation pending' may mean good or bad"):
+        GridEstimator("ieee14").update(meters.assign(quality="Validation pending"))
+
+
+def test_values_by_tag_may_be_flagged(meters, tags):
+    values = dict(zip(meters.tag, meters.value, strict=True)) | {"RTU.5.quality": "bad"}
+    assert GridEstimator("ieee14", tags=tags).update(pd.DataFrame([values])).skipped == {"bad quality": 1}
