@@ -94,7 +94,9 @@ class CheckedRows:
         ratio, neutral, step, sign = np.vstack([assets.tap_steps, np.full(4, np.nan)])[place.terminal // 2].T
         in_steps = is_tap & (place.unit.numbers(lambda unit: unit.lower() in ("step", "position")) > 0)
         self.blame(
-            in_steps & np.isnan(step), "unit", f"needs the size of a step, which {assets.case} does not give"
+            in_steps & np.isnan(step),
+            "unit",
+            f"needs the size of a step, which {assets.case} does not give for this branch",
         )
         unsaid = is_tap & (place.unit.numbers(len) == 0) & ~np.isnan(step) & (value == np.round(value))
         self.blame(unsaid, "unit", "is needed for a whole number: `step` for a position, or `pu` for a ratio")

@@ -23,6 +23,7 @@ class Branches(NamedTuple):
     shift_deg: Floats | float = 0.0
     rated_ka: Floats | float = np.nan  # (branches, 2)
     tap_steps: Floats | float = np.nan  # (branches, 4), as in `Assets`
+    tap_at_star: Mask | bool = False  # the changer is at the other end from the winding that it regulates
 
 
 class MeterReading(NamedTuple):
@@ -148,7 +149,7 @@ class CaseBuilder:
             * self.bus[self.ends, columns.BASE_KV]
             / self.base_mva,
             tap_steps=steps,
-            tapped_at_to=np.flatnonzero(steps[:, 3] < 0),
+            tapped_at_to=np.flatnonzero((steps[:, 3] < 0) != joined("tap_at_star")),
             half_open=np.flatnonzero(connected & ~connected[:, ::-1] & ~is_switch[:, None]),
             occupied=self.occupied,
             internal=self.internal,

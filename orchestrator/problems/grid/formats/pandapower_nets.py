@@ -127,7 +127,7 @@ class PandapowerGrid:
             ratio,
             branch[:, columns.SHIFT].real,
             _rated_ka(element, table),
-            _tap_steps(table, ratio) if element == "trafo" else np.nan,
+            *_tap_changers(element, table, ratio),
         )
         return int(self._builder.add_branches(added)[0])
 
@@ -219,9 +219,22 @@ def _rated_ka(element: str, table: pd.DataFrame) -> Floats | float:
     return rated.reshape(-1, 2)
 
 
+def _tap_changers(element: str, table: pd.DataFrame, ratio: Floats) -> tuple[Floats | float, Mask | bool]:
+    """The steps, and which are at a star point. Of three windings, only the one on `tap_side` has any."""
+    if element != "trafo3w":
+        return _tap_steps(table, ratio) if element == "trafo" else np.nan, False
+    legs = pd.concat([table] * 3)
+    tapped = legs.tap_side.astype(str).to_numpy() == np.repeat(_SIDES[element], len(table))
+    steps = np.where(tapped[:, None], _tap_steps(legs, ratio), np.nan)
+    return steps, ~np.isnan(steps[:, 2]) & legs.tap_at_star_point.to_numpy(bool)
+
+
 def _tap_steps(table: pd.DataFrame, ratio: Floats) -> Floats:
     """For the changers that alter only the ratio."""
-    sign, step = np.where(table.tap_side == "lv", -1.0, 1.0), table.tap_step_percent.to_numpy(float) / 100
+    sign, step = (
+        np.where(table.tap_side.isin(["mv", "lv"]), -1.0, 1.0),
+        table.tap_step_percent.to_numpy(float) / 100,
+    )
     position, neutral = table.tap_pos.to_numpy(float), table.tap_neutral.to_numpy(float)
     plain = (table.tap_step_degree.fillna(0) == 0) & (table.get("tap_changer_type", "Ratio") == "Ratio")
     steps = np.column_stack([ratio / (1 + (position - neutral) * step) ** sign, neutral, step, sign])
