@@ -100,7 +100,8 @@ class SnapshotTables:
             "in_service": solution.closed,
             "tap": np.where(solution.ratio, solution.ratio, np.nan),
         }
-        columns |= branch_quantities(self._assets, solution.voltage[:, 0], solution.flows)
+        switches = np.flatnonzero(solution.division.case.is_switch)
+        columns |= branch_quantities(self._assets, solution.voltage[:, 0], solution.flows, switches)
         return chosen(
             columns | {"suspect": suspect, "status": self._status(len(suspect))}, self._labels.shown_branches
         )

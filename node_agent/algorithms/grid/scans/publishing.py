@@ -56,7 +56,7 @@ def snapshot_message(pattern: Pattern, result: SnapshotResult) -> Plain:
         "to_bus": assets.number[assets.ends[:, 1]],
         "circuit": assets.circuit,
         "in_service": found.topology.closed,
-        **branch_quantities(assets, voltage[:, 0], flows),
+        **branch_quantities(assets, voltage[:, 0], flows, data.switches),
     }
     return {
         "snapshot": _label(data, summary.scan),

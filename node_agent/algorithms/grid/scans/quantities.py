@@ -39,20 +39,22 @@ def bus_quantities(assets: Assets, magnitude: Floats, injected: Complexes) -> Qu
     }
 
 
-def branch_quantities(assets: Assets, magnitude: Floats, flows: Complexes) -> Quantities:
+def branch_quantities(assets: Assets, magnitude: Floats, flows: Complexes, switches: Ints) -> Quantities:
     with np.errstate(invalid="ignore", divide="ignore"):
         current = np.where(flows == 0, 0, abs(flows) / magnitude[assets.ends])
     shares = (current if assets.rated_by_current else abs(flows)) / assets.rating
     loading, power = 100 * np.fmax(shares[:, 0], shares[:, 1]), flows * assets.base_mva
     in_ka, found = current * base_ka(assets)[assets.ends], Quantities()
+    loss, solved = power.sum(axis=1), ~np.isnan(magnitude[assets.ends[switches]]).any(axis=1)
+    loss[switches[solved]] = 0  # even in a loop of them, where their flows are not determined
     for at, end in enumerate(("from", "to")):
         found |= {f"p_{end}_mw": power[:, at].real, f"q_{end}_mvar": power[:, at].imag}
     return found | {
         "i_from_ka": in_ka[:, 0],
         "i_to_ka": in_ka[:, 1],
         "loading_percent": loading,
-        "p_loss_mw": power.real.sum(axis=1),
-        "q_loss_mvar": power.imag.sum(axis=1),
+        "p_loss_mw": loss.real,
+        "q_loss_mvar": loss.imag,
         "overloaded": loading > 100,
     }
 

@@ -175,3 +175,14 @@ def test_a_bad_voltmeter_among_forecasts_switches_and_extended_wards_is_rejected
     state = GridEstimator(net, areas, zero_injections=True).update(pd.DataFrame(rows))
     assert (state.status, state.rejected.row.tolist()) == ("converged", [1])
     assert state.buses.vm[: len(net.bus)].to_numpy() == pytest.approx(net.res_bus.vm_pu, abs=1e-6)
+
+
+def test_a_loop_of_switches_has_no_losses():
+    import pandapower
+
+    net = network("create_cigre_network_mv")
+    bar = pandapower.create_bus(net, 20, name="second bar")
+    pandapower.create_switches(net, [5, 5], [bar, bar], "b")
+    pandapower.runpp(net, tolerance_mva=1e-9, numba=False)
+    losses = net.res_line.pl_mw.sum() + net.res_trafo.pl_mw.sum()
+    assert GridEstimator(net).update(meters(net)).summary["losses_mw"] == pytest.approx(losses, abs=1e-5)
