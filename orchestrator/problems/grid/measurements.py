@@ -41,7 +41,8 @@ def measured_series(
     for faulty, column, cause in rows.faults:
         cell = rows.cell(column, faulty[0])[:40]
         where = f"{export.file}, {export.place} {some(np.unique(export.lines[faulty]))}, column {column!r}"
-        if conventions.tags and column in place.columns and column not in export.raw.texts:
+        is_mapped = rows.cell("tag", faulty[0]) in conventions.tags
+        if is_mapped and column in place.columns and column not in export.raw.texts:
             tags = [place.tag.names[code] for code in np.unique(place.tag.codes[faulty])]
             where = f"the tag map, tag {some(tags)}, column {column!r}"
         problems.append(f"{where}: {repr(cell) if cell else 'it'} {cause}")

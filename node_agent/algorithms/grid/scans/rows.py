@@ -106,6 +106,8 @@ class Placement:
         self.sigma = self.tag.numbers(lambda tag: number_of(conventions.tags.get(tag, {}).get("sigma", "")))
         self.unmapped: Mask = (columns["kind"].numbers(len) == 0) & (self.tag.numbers(len) > 0)
         self.misplaced: Mask = self.unmapped.copy()
+        if conventions.tags:
+            self._blame(columns["kind"].numbers(len) == 0, "tag", "is missing")
 
         kinds = {name: place for place, name in enumerate(ROW_KINDS)}
         self.kind: Ints = columns["kind"].numbers(lambda name: kinds.get(name.lower(), -1)).astype(np.int64)

@@ -112,3 +112,8 @@ def test_a_quality_flag_is_read_word_by_word(meters):
 def test_values_by_tag_may_be_flagged(meters, tags):
     values = dict(zip(meters.tag, meters.value, strict=True)) | {"RTU.5.quality": "bad"}
     assert GridEstimator("ieee14", tags=tags).update(pd.DataFrame([values])).skipped == {"bad quality": 1}
+
+
+def test_a_missing_tag_is_not_laid_to_the_map(run, meters):
+    with pytest.raises(InputError, match=r"export\.csv, line 2, 3, .*column 'tag': it is missing"):
+        run(meters[["tag", "value"]].assign(tag=""))
