@@ -81,8 +81,8 @@ def read_export(path: Path, tags: Sequence[str], day_first: bool | None) -> Expo
     source, header = open_table(path, find)
     known = header.locate(source.name, [], ["snapshot"])
     known |= {name: at[0] for name in TIME_COLUMNS if (at := header.find(name))}
-    if at := next(filter(None, map(header.find, QUALITY_COLUMNS)), None):
-        known["quality"] = at[0]
+    if flags := next(filter(None, map(header.find, QUALITY_COLUMNS)), None):
+        known["quality"] = flags[0]
     if tags and not header.find("value"):
         return _wide(source, header, known, tags, day_first)
     known |= header.locate(
@@ -124,7 +124,7 @@ class _Spelling:
 
 def _when(table: Table, day_first: bool | None) -> tuple[Categories, Floats, Categories]:
     firsts = {name: next(filter(None, table.texts(name)), "") for name in TIME_COLUMNS if name in table}
-    if parts := stamp_columns(firsts):
+    if parts := stamp_columns({name: cell for name, cell in firsts.items() if cell}):
         table.join_times("timestamp", parts)
     return (
         Categories.of(table.texts("snapshot")),

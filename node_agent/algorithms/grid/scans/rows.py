@@ -56,10 +56,10 @@ def column_named(spelling: str) -> str | None:
 
 def stamp_columns(cells: Mapping[str, str]) -> list[str]:
     """Given a cell of each column that may hold the time: the one that does, or a date and a time of day."""
-    by_key = {name.casefold().translate(_SEPARATORS): name for name, cell in cells.items() if cell}
+    by_key = {name.casefold().translate(_SEPARATORS): name for name in cells}
     found = [by_key[key] for name in TIME_COLUMNS if (key := name.translate(_SEPARATORS)) in by_key]
-    is_split = len(found) > 1 and _TIME_OF_DAY.fullmatch(cells[found[0]])
-    return [found[-1], found[0]] if is_split else found[:1]
+    is_split = "date" in by_key and len(found) > 1 and _TIME_OF_DAY.fullmatch(cells[found[0]])
+    return [by_key["date"], found[0]] if is_split else found[:1]
 
 
 def text_of(cell: object) -> str:

@@ -117,3 +117,8 @@ def test_values_by_tag_may_be_flagged(meters, tags):
 def test_a_missing_tag_is_not_laid_to_the_map(run, meters):
     with pytest.raises(InputError, match=r"export\.csv, line 2, 3, .*column 'tag': it is missing"):
         run(meters[["tag", "value"]].assign(tag=""))
+
+
+def test_a_time_of_day_alone_orders_the_scans(run, meters):
+    export = pd.concat([meters.assign(DateTime=clock) for clock in ("10:01", "10:00")])
+    assert run(export)["snapshots"]["snapshot"] == ["10:00", "10:01"]
