@@ -117,6 +117,7 @@ class _InputReader:
             table["id"].repeat(3).tolist(),
             shift_deg=-30.0 * np.column_stack([0 * star, table["clock_12"], table["clock_13"]]).ravel(),
             rated_ka=np.column_stack([(rated / volts).ravel() / np.sqrt(3e6), np.full(ends.size, np.nan)]),
+            **_star_taps(table, volts),
         )
         self._note(table, builder.add_branches(legs)[::3])
 
@@ -235,13 +236,25 @@ def _taps(table: np.ndarray, volts: Floats) -> dict[str, Any]:
         np.where(table["tap_side"] == 0, 1, -1),
         table["u1"] / table["u2"] * volts[:, 1] / volts[:, 0],
     )
+    return _stepped(table, nominal, np.where(sign > 0, table["u1"], table["u2"]), sign)
+
+
+def _star_taps(table: np.ndarray, volts: Floats) -> dict[str, Any]:
+    """Of three legs, only the one on `tap_side` has a ratio."""
+    rated = np.column_stack([table[f"u{side}"] for side in _THREE_ENDS]).ravel()
+    legs = _stepped(table.repeat(3), rated / volts.ravel(), rated, np.ones(volts.size))
+    tapped = (table["tap_side"][:, None] == np.arange(3)).ravel()
+    return {
+        "ratio": legs["ratio"] * tapped,
+        "tap_steps": np.where(tapped[:, None], legs["tap_steps"], np.nan),
+    }
+
+
+def _stepped(table: np.ndarray, nominal: Floats, rated: Floats, sign: Floats | Ints) -> dict[str, Any]:
+    """`rated` is the tapped winding's voltage."""
     neutral = np.where(table["tap_nom"] == -128, 0, table["tap_nom"]).astype(float)  # -128 is "not given"
     position = np.where(table["tap_pos"] == -128, neutral, table["tap_pos"])
-    step = (
-        table["tap_size"]
-        / np.where(sign > 0, table["u1"], table["u2"])
-        * np.where(table["tap_max"] > table["tap_min"], 1, -1)
-    )
+    step = table["tap_size"] / rated * np.where(table["tap_max"] > table["tap_min"], 1, -1)
     return {
         "ratio": nominal * (1 + (position - neutral) * step) ** sign,
         "tap_steps": np.column_stack([nominal, neutral, step, sign]),

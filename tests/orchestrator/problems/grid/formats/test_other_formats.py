@@ -171,6 +171,33 @@ def test_power_grid_models_json_brings_its_sensors(estimate, tmp_path):
     assert "41 + 42" in result.tables["measurements"]["tag"]
 
 
+@pytest.mark.parametrize("side", [0, 1, 2])
+def test_power_grid_models_three_winding_transformer_takes_steps(estimate, save, tmp_path, side):
+    import power_grid_model as pgm
+    from power_grid_model.utils import json_serialize_to_file
+
+    data = power_grid_model_input()[0]
+    transformer = data["three_winding_transformer"]
+    transformer["tap_side"], transformer["tap_size"] = side, 200
+    json_serialize_to_file(tmp_path / "input.json", data, "input")
+    transformer["tap_pos"] -= 3
+    nodes = pgm.PowerGridModel(data).calculate_power_flow(error_tolerance=1e-8)["node"]
+    rows = [
+        {"kind": kind, "bus": node["id"], "value": node[field], "sigma": sigma, "unit": unit}
+        for node in nodes
+        for kind, field, sigma, unit in (
+            ("vm", "u_pu", 0.002, "pu"),
+            ("p", "p", 1e4, "W"),
+            ("q", "q", 1e4, "var"),
+        )
+        if kind == "vm" or node["id"] != 1
+    ]
+    tap = {"kind": "tap", "bus": (1, 2, 6)[side], "to_bus": 8, "value": transformer["tap_pos"][0]}
+    result = estimate(case=tmp_path / "input.json", measurements=save([*rows, tap | {"unit": "step"}]))
+    assert (result.estimate["rejected"], result.estimate["suspect_branches"]) == ([], [])
+    assert result.estimate["vm"][:7] == pytest.approx(nodes["u_pu"], abs=1e-6)
+
+
 RAW = (
     """0, 100.0, 33, 0, 1, 50.0 / a grid of our own
 title
