@@ -223,7 +223,9 @@ def _tap_changers(element: str, table: pd.DataFrame, ratio: Floats) -> tuple[Flo
     """The steps, and which are at a star point. Of three windings, only the one on `tap_side` has any."""
     if element != "trafo3w":
         return _tap_steps(table, ratio) if element == "trafo" else np.nan, False
-    legs = pd.concat([table] * 3)
+    # The converter leaves a star point's changer at neutral if it has no `tap_step_degree`.
+    unapplied = table.tap_at_star_point.astype(bool) & table.tap_step_degree.isna()
+    legs = pd.concat([table.assign(tap_pos=table.tap_pos.mask(unapplied, table.tap_neutral))] * 3)
     tapped = legs.tap_side.astype(str).to_numpy() == np.repeat(_SIDES[element], len(table))
     steps = np.where(tapped[:, None], _tap_steps(legs, ratio), np.nan)
     return steps, ~np.isnan(steps[:, 2]) & legs.tap_at_star_point.to_numpy(bool)

@@ -132,9 +132,9 @@ def test_a_tap_position_is_given_in_steps(side):
     check_against_power_flow(net, estimator.update(meters(net)))
 
 
-@pytest.mark.parametrize("at_star", [False, True])
+@pytest.mark.parametrize(("at_star", "degrees"), [(False, np.nan), (True, 0.0), (True, np.nan)])
 @pytest.mark.parametrize("side", ["hv", "mv", "lv"])
-def test_a_three_winding_transformer_takes_steps_on_its_tapped_winding(side, at_star):
+def test_a_three_winding_transformer_takes_steps_on_its_tapped_winding(side, at_star, degrees):
     import pandapower
 
     net = pandapower.create_empty_network()
@@ -142,9 +142,9 @@ def test_a_three_winding_transformer_takes_steps_on_its_tapped_winding(side, at_
     pandapower.create_ext_grid(net, 0)
     pandapower.create_loads(net, [1, 2], [15, 10], [4, 3])
     pandapower.create_transformer3w(net, 0, 1, 2, "63/25/38 MVA 110/20/10 kV", tap_pos=2)
-    net.trafo3w = net.trafo3w.assign(tap_side=side, tap_at_star_point=at_star, tap_step_degree=0.0)
+    net.trafo3w = net.trafo3w.assign(tap_side=side, tap_at_star_point=at_star, tap_step_degree=degrees)
     estimator = GridEstimator(net)
-    net.trafo3w["tap_pos"] = -3
+    net.trafo3w = net.trafo3w.assign(tap_pos=-3, tap_step_degree=0.0)
     pandapower.runpp(net, tolerance_mva=1e-9, numba=False)
     tap = {"kind": "tap", "bus": side, "to_bus": 3, "value": -3, "sigma": None, "unit": "step"}
     with pytest.raises(InputError, match="does not give for this branch"):
