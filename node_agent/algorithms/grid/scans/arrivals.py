@@ -54,6 +54,8 @@ def rows_in(
         return scan, time, [cells]
     rows = []
     for tag in filter(conventions.tags.__contains__, fields):
+        if not text_of(fields[tag]):  # another line of the scan may have it
+            continue
         flags = (fields[tag + suffix] for suffix in QUALITY_SUFFIXES if tag + suffix in fields)
         quality = text_of(next(flags, cells.get("quality")))
         rows.append({"tag": tag, "value": text_of(fields[tag]), "quality": quality})

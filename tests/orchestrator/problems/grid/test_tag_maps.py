@@ -122,3 +122,9 @@ def test_a_missing_tag_is_not_laid_to_the_map(run, meters):
 def test_a_time_of_day_alone_orders_the_scans(run, meters):
     export = pd.concat([meters.assign(DateTime=clock) for clock in ("10:01", "10:00")])
     assert run(export)["snapshots"]["snapshot"] == ["10:00", "10:01"]
+
+
+def test_an_empty_cell_does_not_replace_an_areas_reading(meters, tags):
+    export = meters.assign(timestamp=[f"2026-03-01 10:00:0{at % 3}" for at in meters.index])
+    wide = export.pivot(index="timestamp", columns="tag", values="value").reset_index()
+    assert len(handed_over(live(tags=str(tags)), wide).kind) == 82
