@@ -22,7 +22,8 @@ def read_powsybl(path: Path) -> GridCase:
     try:
         return _PowsyblReader(str(path), pypowsybl.network.load(str(path))).case()  # type: ignore[attr-defined]
     except pypowsybl.PyPowsyblError as error:
-        raise InputError(f"{path}: pypowsybl cannot read it: {error}") from None
+        hint = " (it reads PSS/E revisions 32, 33 and 35)" if path.suffix.lower() == ".raw" else ""
+        raise InputError(f"{path}: pypowsybl cannot read it{hint}: {error}") from None
 
 
 class _PowsyblReader:
