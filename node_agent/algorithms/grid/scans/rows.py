@@ -1,6 +1,7 @@
 """The rows of a measurement table, and where in the grid each belongs."""
 
-from collections.abc import Callable, Hashable, Iterable
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +24,13 @@ _COLUMNS = (
 )
 _SEPARATORS = str.maketrans("", "", " _-\ufeff")
 _BY_KEY = {spelling.translate(_SEPARATORS): name for spelling, name in _COLUMNS.items()}
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*|\d\d?\.\d\d\.\d\d|\d{1,6}")
 _TRUTH = dict.fromkeys(("1", "true", "yes", "y", "x", "pseudo"), 1) | dict.fromkeys(
     ("", "0", "false", "no", "n"), 0
 )
+
+
+Elements = frozenset[tuple[int, int, str]]  # the parts of injections, each as its kind, bus and name
 
 
 class Categories(NamedTuple):
@@ -47,6 +52,14 @@ class Categories(NamedTuple):
 def column_named(spelling: str) -> str | None:
     """Our name for a column of an export."""
     return _BY_KEY.get(spelling.casefold().translate(_SEPARATORS))
+
+
+def stamp_columns(cells: Mapping[str, str]) -> list[str]:
+    """Given a cell of each column that may hold the time: the one that does, or a date and a time of day."""
+    by_key = {name.casefold().translate(_SEPARATORS): name for name in cells}
+    found = [by_key[key] for name in TIME_COLUMNS if (key := name.translate(_SEPARATORS)) in by_key]
+    is_split = "date" in by_key and len(found) > 1 and _TIME_OF_DAY.fullmatch(cells[found[0]])
+    return [by_key["date"], found[0]] if is_split else found[:1]
 
 
 def text_of(cell: object) -> str:
@@ -93,6 +106,8 @@ class Placement:
         self.sigma = self.tag.numbers(lambda tag: number_of(conventions.tags.get(tag, {}).get("sigma", "")))
         self.unmapped: Mask = (columns["kind"].numbers(len) == 0) & (self.tag.numbers(len) > 0)
         self.misplaced: Mask = self.unmapped.copy()
+        if conventions.tags:
+            self._blame(columns["kind"].numbers(len) == 0, "tag", "is missing")
 
         kinds = {name: place for place, name in enumerate(ROW_KINDS)}
         self.kind: Ints = columns["kind"].numbers(lambda name: kinds.get(name.lower(), -1)).astype(np.int64)
@@ -105,8 +120,32 @@ class Placement:
         self.pseudo: Mask = pseudo > 0
         self.marks_pseudo = any(columns["pseudo"].names)
         self.scale = self._scales()
+        self.sigma_scale = self._scales_of_map(conventions)
         if conventions.loads_positive:
             self.scale[self.kind <= Q] *= -1
+        self.is_element: Mask = (self.element.numbers(len) > 0) & (self.kind <= Q)
+        self.elements = self._own_elements() | self._absent_elements(conventions)
+
+    def _own_elements(self) -> Elements:
+        rows, shape = (
+            self.is_element & ~self.misplaced,
+            (2, len(self._assets.number), len(self.element.names)),
+        )
+        keys = np.ravel_multi_index((self.kind[rows], self.bus[rows], self.element.codes[rows]), shape)
+        parts = (part.tolist() for part in np.unravel_index(np.unique(keys), shape))
+        return frozenset(
+            (kind, bus, self.element.names[code]) for kind, bus, code in zip(*parts, strict=True)
+        )
+
+    def _absent_elements(self, conventions: Conventions) -> Elements:
+        """Those of the tag map's tags that have no row."""
+        absent = [conventions.tags[tag] for tag in conventions.tags.keys() - self.tag.names]
+        absent = [each for each in absent if "element" in each and each.get("kind", "").lower() in ("p", "q")]
+        buses = bus_places(Categories.of(each.get("bus") for each in absent), self._assets).tolist()
+        return frozenset(
+            (KINDS.index(each["kind"].lower()), bus, each["element"])
+            for each, bus in zip(absent, buses, strict=True)
+        )
 
     def _filled(self, raw: RawRows, name: str, conventions: Conventions) -> Categories:
         """A column, with the tag map's cells where its own are empty."""
@@ -164,17 +203,26 @@ class Placement:
 
     def _scales(self) -> Floats:
         """What takes each value to per unit or radians."""
-        measured = (self.kind >= 0) & (self.kind < STATUS)
-        kind = np.where(measured, self.kind, 0)
-        sizes = unit_sizes(self.unit.names)[kind, self.unit.codes]
-        self._blame(
-            measured & np.isnan(sizes), "unit", f"does not suit this kind; the units are {ALLOWED_UNITS}"
-        )
-        scale = np.where(measured & (sizes != 0), sizes / base_of(self._assets, kind, self.bus), 1)
+        sizes, scale = self._in_unit(self.unit)
+        self._blame(np.isnan(sizes), "unit", f"does not suit this kind; the units are {ALLOWED_UNITS}")
         self._blame(
             np.isnan(scale), "unit", f"needs this bus's baseKV, which {self._assets.case} leaves at zero"
         )
         return scale
+
+    def _scales_of_map(self, conventions: Conventions) -> Floats:
+        """The same for the tag map's sigmas. They are in its unit, or in the row's where it gives none."""
+        units = Categories(
+            self.tag.codes, [conventions.tags.get(tag, {}).get("unit", "") for tag in self.tag.names]
+        )
+        return np.where(units.numbers(len) > 0, self._in_unit(units)[1], self.scale)
+
+    def _in_unit(self, units: Categories) -> tuple[Floats, Floats]:
+        """Each row's size of unit, as `unit_sizes` gives it, and its scale."""
+        measured = (self.kind >= 0) & (self.kind < STATUS)
+        kind = np.where(measured, self.kind, 0)
+        sizes = np.where(measured, unit_sizes(units.names)[kind, units.codes], 0)
+        return sizes, np.where(sizes != 0, sizes / base_of(self._assets, kind, self.bus), 1)
 
 
 def bus_places(cells: Categories, assets: Assets) -> Ints:
