@@ -118,12 +118,14 @@ def _on_rows(rows: Columns, threshold: float, screened: bool) -> list[str]:
         )
     if (rows["suspect"] & read).any():
         cause = "They cannot be told apart, and rejecting them all would leave buses unobservable"
+        allowed = "it"
         if "pseudo" in rows and (rows["suspect"] & rows["pseudo"]).any():
             cause = (
                 "The forecasts (pseudo-measurements) disagree with the real meters, and may not outvote them"
             )
+            allowed = "wrong forecasts, but not for unreported switching"
         kept = listing(rows["suspect"], 10)
-        notes.append(f"Suspect, but kept: row {kept}. {cause}. The standard errors allow for it.")
+        notes.append(f"Suspect, but kept: row {kept}. {cause}. The standard errors allow for {allowed}.")
     if (rows["critical"] & read).any():
         notes.append(
             f"Critical, so that an error in it cannot be detected: row {listing(rows['critical'], 10)}."

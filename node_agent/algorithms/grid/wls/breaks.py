@@ -136,7 +136,7 @@ def candidates(part: SilentPart) -> tuple[list[int], list[Bridge]]:
 class Located(NamedTuple):
     opened: int | None  # the branch to take as open
     doubts: Doubts
-    behind: list[int]  # it
+    behind: list[int]  # the ids of the buses that this cuts off
 
 
 class BridgeTest:
@@ -172,9 +172,8 @@ class BridgeTest:
             fitting[best] &= not opened
             if opened:
                 behind = self._order[start[best] : stop[best]].tolist()
-                return Located(
-                    self._found[best].branch, Doubts(found, [], self._names(fitting, gain)), behind
-                )
+                doubts = Doubts(found, [], self._names(fitting, gain))
+                return Located(self._found[best].branch, doubts, behind)
             doubts.unknown += found
             doubts.branches += self._names(fitting, gain)
             left &= ~nested
@@ -194,9 +193,6 @@ class BridgeTest:
             behind = (start[at] < start) & (start < stop[at])
             gain[behind] = np.minimum(gain[behind], gain[at] - weight[at] + weight[behind])
         return np.asarray(gain + self._significant * np.maximum(self._signs - 1, 0))
-
-    def _behind(self, at: int) -> list[int]:
-        return list(self._order[slice(*self._spans[at])].tolist())
 
     def _names(self, fitting: Mask, gain: Floats) -> list[int]:
         return [self._found[at].branch for at in np.argsort(-gain, kind="stable") if fitting[at]][:MAX_NAMED]

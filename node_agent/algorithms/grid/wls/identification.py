@@ -200,10 +200,12 @@ class Examination:
                 correction = BranchCorrection(candidate.branch, "tap", candidate.ratio * math.exp(move))
                 offers.append((by_tap, Hypothesis(correction, max(significant, meter + CLUSTER, by_tap / 2))))
                 needed = max(needed, 0.9 * by_tap - significant)
-        may_charge = not (active or candidate.ratio or candidate.is_switch)
-        if may_charge and (reactive and idle if candidate.closed else reactive or not shows_open):
+        is_idle_line = not (active or candidate.ratio or candidate.is_switch)
+        if is_idle_line and ((reactive and idle) or not candidate.closed):
+            # Its charging may show in one meter alone. It must then match that meter's error.
+            matching = 0.99 * max(fall, meter) - significant if fall > 4 * significant else needed
             ends = [BranchCorrection(candidate.branch, "half-open", end=end) for end in (0, 1)]
-            offers += [(fall, Hypothesis(each, max(significant, needed))) for each in ends]
+            offers += [(fall, Hypothesis(each, max(significant, min(needed, matching)))) for each in ends]
         if not cleared or candidate.blacked_out:
             correction = BranchCorrection(candidate.branch, "open" if candidate.closed else "closed")
             offers.append((fall, Hypothesis(correction, max(significant, needed), candidate.blacked_out)))

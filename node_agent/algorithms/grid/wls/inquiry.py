@@ -4,7 +4,7 @@
    Whatever else disagrees is flagged and kept.
 2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
    start. The correction stands if the cost falls as promised, and no other branch does better. The standard
-   errors allow for any that does about as well. Meters that were blamed before it are tested again.
+   errors allow for any that does about as well. Earlier suspects are then tested again.
 3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too. If it does, the
    meters are kept, with sigmas as large as the error that one of them must have.
 4. Measured angles that have no majority left are all rejected, and a reference bus takes their place.
@@ -58,14 +58,13 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     if (trial := case.trial) and (trial.alternatives or trial.by_meter or trial.fits or cost > trial.cost):
         return _compare(progress, trial, cost, found.freedom)
     case.trial = None
-    if case.blamed_under is not None and _corrections(case) > case.blamed_under:
-        case.blamed_under, case.kept = None, []
-        return _restart(progress, replace(case.assumptions, rejected=(), doubted=()))
+    if command := _look_again(progress):
+        return command
     if found.may_be_cut and not case.traced:
         case.traced = True
         return WlsCommand(Do.TRACE, idle_sigma=found.idle_sigma)
     if (found.suspects or found.candidates) and not case.satisfied and (done or case.may_examine):
-        may_try = len(case.tried) < MAX_FAILED_TRIALS + len(case.assumptions.corrections)
+        may_try = len(case.tried) < MAX_FAILED_TRIALS + case.corrected
         case.candidates, case.cost = found.candidates if may_try else [], cost
         case.may_examine, case.satisfied = False, done
         case.suspects = (found.suspects + found.near)[:MAX_SUSPECTS] if found.suspects else []
@@ -82,8 +81,16 @@ def pursue(progress: WlsProgress, found: Screening, cost: float, done: bool) -> 
     return None
 
 
-def _corrections(case: Inquiry) -> int:
-    return sum(each.fault != "model" for each in case.assumptions.corrections)
+def _look_again(progress: WlsProgress) -> WlsCommand | None:
+    """A new correction undoes what was concluded of meters and other branches without it."""
+    case, assumptions = progress.inquiry, progress.inquiry.assumptions
+    corrected = {each.branch for each in assumptions.corrections if each.fault != "model"}
+    if len(corrected) <= case.corrected:
+        return None
+    case.corrected, case.kept = len(corrected), []
+    case.tried = [(branch, fault) for branch, fault in case.tried if branch in corrected]
+    blamed = assumptions.rejected or assumptions.doubted
+    return _restart(progress, replace(assumptions, rejected=(), doubted=())) if blamed else None
 
 
 def start_cold(progress: WlsProgress) -> WlsCommand | None:
@@ -253,8 +260,6 @@ def _with_correction(assumptions: Assumptions, correction: BranchCorrection) -> 
 def _reject(progress: WlsProgress, found: Identified, gains: Floats | None, threshold: float) -> WlsCommand:
     """`gains` are the examination's, if its factorisation can be kept."""
     before = progress.inquiry.assumptions
-    if progress.inquiry.blamed_under is None:
-        progress.inquiry.blamed_under = _corrections(progress.inquiry)
     after = replace(before, rejected=(*before.rejected, *found.bad))
     if found.unexplained is not None:
         after = _with_correction(after, BranchCorrection(found.unexplained, "model"))

@@ -146,7 +146,8 @@ def failed_meters(data: AreaData, setup: ScanSetup) -> Ints:
         return rows
     value, sigma = data.readings(setup.scan)
     real = (sigma < np.inf) & ~data.pseudo & (data.zero_sigma == np.inf)
-    silent = np.setdiff1d(data.at[rows], data.at[real & (value != 0)])
+    with_flows = np.intersect1d(data.at[rows], data.at[real & (data.terminal >= 0)])
+    silent = np.setdiff1d(with_flows, data.at[real & (value != 0)])
     return np.union1d(rows, np.flatnonzero(real & np.isin(data.at, silent)))
 
 

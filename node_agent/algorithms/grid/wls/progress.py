@@ -59,7 +59,7 @@ class Inquiry(msgspec.Struct):
     without_forecasts: Rival | None = None
     without_meter: Rival | None = None  # the one real meter that the forecasts dispute
     weighing_meter: bool = False  # the last examination under these assumptions has begun
-    blamed_under: int | None = None  # the number of corrections when the first meter was blamed
+    corrected: int = 0  # the most branches that have been at once
     angles_doubted: bool = False
     may_examine: bool = True  # before the descent has ended
     satisfied: bool = False  # the suspects that remain are to be kept

@@ -2,7 +2,8 @@
 
 A suspect meter's column is a unit error in its row. A branch has four, each the change in every reading when
 its terminal currents change: by a series current in phase, by one in quadrature, by its present currents, and
-by a change of tap. An open branch's third is its charging. Any wrong status lies in the span of the first three.
+by a change of tap. An open branch's third is its charging. Any wrong status lies in the span of the
+first three.
 """
 
 from collections import defaultdict

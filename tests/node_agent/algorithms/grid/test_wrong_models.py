@@ -67,13 +67,11 @@ def test_a_substation_whose_meters_all_read_zero_loses_only_those(case39, bus):
     assert (set(state.rejected.bus), state.suspect_branches) == ({bus}, [])
 
 
-def test_no_pair_of_outages_gives_a_wrong_state_that_is_called_converged(case39):
-    estimator, random, right = GridEstimator(case39, 3), np.random.default_rng(0), 0
-    for _ in range(10):
-        net = copy.deepcopy(case39)
-        net.line.loc[random.choice(len(net.line), 2, replace=False), "in_service"] = False
-        state = estimator.update(scan_of(solved(net)))
-        if state.status == "converged":
-            assert_exact(state, net)
-            right += state.rejected.empty
-    assert right >= 8
+@pytest.mark.parametrize("lines", [(2, 26), (7, 31), (10, 19), (4, 29)])
+def test_two_outages_are_both_named_and_cost_no_meter(case39, lines):
+    net = copy.deepcopy(case39)
+    net.line.loc[list(lines), "in_service"] = False
+    state = GridEstimator(case39, 3).update(scan_of(solved(net)))
+    assert_exact(state, net)
+    assert np.flatnonzero(state.branches.suspect).tolist() == list(lines)
+    assert state.rejected.empty
