@@ -108,13 +108,13 @@ def scenario(problem: Plain, mqtt: bool = True, **more: object) -> Ways:
 def algorithm(name: str, size: Size) -> Ways:
     chosen = registry.installed()[name]
     problem, entry = PROBLEMS.get(chosen.problem, size.grid), {"name": name}
+    too_large = name == "ggn" and size.nodes > 10  # its gain matrix takes 29 MB, and fits no MQTT message
     if not name.startswith(("tree-", "central-")):
-        entry["rounds"] = 200
+        entry["rounds"] = 2 if too_large else 200
         if chosen.problem == "mixture":
             problem = problem | {
                 "start": {"means": (wide_inputs.MEANS + 0.5).tolist(), "covariances": [2] * 3}
             }
-    too_large = name == "ggn" and size.nodes > 10  # its gain matrix fits no MQTT message
     return scenario(problem, not (chosen.central or too_large), algorithms=[entry])
 
 
