@@ -3,10 +3,9 @@
 A position is `inode:offset:checksum:header`. The checksum is of the bytes just before the offset, and
 shows whether a file is still the one that was being read. The header is kept since a rotated log has none.
 If the log has been emptied or compressed, the same checksum finds the copy that holds its unread lines.
+If it has been trimmed, the checksum finds the place in what was kept.
 """
 
-import glob
-import gzip
 import io
 import json
 import os
@@ -16,16 +15,23 @@ from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
 
+from node_agent.data.sources.copies import (
+    CHECKED_BYTES,
+    DAMAGED,
+    UNPACKERS,
+    checked,
+    copies_of,
+    end_of_kept,
+    opened,
+)
 from node_agent.data.sources.intake import Intake
 from node_agent.data.sources.threads import POLL_S, READ_BYTES, Source, SourceState, Splitter
 from node_agent.data.tables import files
 from node_agent.data.tables.stream import CUT
 from node_agent.errors import InputError
 
-_CHECKED_BYTES = 256
 _BUFFER_BYTES = 512  # a writer that buffers stops in mid-line at a multiple of this
 _SETTLE_S = 1.0
-_DAMAGED = (OSError, EOFError, zlib.error)
 
 
 class LogFile(Source):
@@ -79,39 +85,34 @@ class LogFile(Source):
         if self._path.exists() and self._path.stat().st_ino == self._inode:
             return None
         if old := self._rotated_copy():
-            for copy in self._copies():
+            for copy in copies_of(self._path):
                 if copy.stat().st_mtime_ns > old.stat().st_mtime_ns:
                     return copy
         return self._path if self._path.exists() and self._path.stat().st_size else None
 
-    def _copies(self) -> list[Path]:
-        """As logrotate names them, oldest first. One that is being compressed counts once."""
-        pattern = glob.escape(self._path.name) + "[.-]*[0-9]"
-        plain = list(self._path.parent.glob(pattern))
-        packed = [one for one in self._path.parent.glob(f"{pattern}.gz") if one.with_suffix("") not in plain]
-        return sorted(plain + packed, key=lambda copy: copy.stat().st_mtime_ns)
-
     def _was_being_read(self, copy: Path) -> bool:
-        with suppress(*_DAMAGED), _opened(copy) as file:
+        with suppress(*DAMAGED), opened(copy) as file:
             return self._goes_on_in(file)
         return False
 
-    def _goes_on_in(self, file: BinaryIO | gzip.GzipFile) -> bool:
+    def _goes_on_in(self, file: BinaryIO | io.BufferedIOBase) -> bool:
         """Whether it has the bytes that were last read. It is left just after them."""
-        file.seek(max(self._offset - _CHECKED_BYTES, 0))
-        self._recent = file.read(min(self._offset, _CHECKED_BYTES))
+        file.seek(max(self._offset - CHECKED_BYTES, 0))
+        self._recent = file.read(min(self._offset, CHECKED_BYTES))
         return zlib.crc32(self._recent) == self._checksum
 
-    def _read_copies(self) -> None:
-        """Feed what the log gained before it was emptied or replaced, if a copy was kept."""
-        copies = self._copies()
+    def _read_copies(self) -> bool:
+        """Feed what the log gained before it was emptied or replaced. False if no copy was kept."""
+        copies = copies_of(self._path)
         found = (at for at in reversed(range(len(copies))) if self._was_being_read(copies[at]))
-        for copy in copies[next(found, len(copies)) :]:
-            with suppress(*_DAMAGED), _opened(copy) as file:
+        unread = copies[next(found, len(copies)) :]
+        for copy in unread:
+            with suppress(*DAMAGED), opened(copy) as file:
                 self._goes_on_in(file)
                 self._read_rest(file)
             self._take_last_line()
             self._start_again()
+        return bool(unread)
 
     def _rotated_copy(self) -> Path | None:
         """The file that was being read, under the name that it has now."""
@@ -131,26 +132,40 @@ class LogFile(Source):
             content = files.read_bytes(path)
             self._close_file()
             self._file = io.BytesIO(content.decode(json.detect_encoding(content), "replace").encode())
+        elif start.startswith((b"BZh", b"\xfd7zX")) and path.suffix in UNPACKERS:
+            self._close_file()
+            self._file = io.BytesIO()
+            with suppress(*DAMAGED), opened(path) as file:
+                self._file.writelines(file)
 
     def _read(self) -> bool:
         """Feed the new lines, and say whether there was anything."""
         assert self._file
-        if not self._goes_on_in(self._file):
-            self._read_copies()
-            self._start_again()
+        recent = self._recent
+        if not self._goes_on_in(self._file) and not self._read_copies():
+            self._pass_kept_lines(self._file, recent)
         return self._read_rest(self._file)
 
-    def _read_rest(self, file: BinaryIO | gzip.GzipFile) -> bool:
+    def _pass_kept_lines(self, file: BinaryIO, recent: bytes) -> None:
+        file.seek(0)
+        content = file.read(self._offset)
+        if end := end_of_kept(content, recent, self._checksum):
+            self._offset, self._recent = end, checked(content, end)
+            self._checksum = zlib.crc32(self._recent)
+        else:
+            self._start_again()
+
+    def _read_rest(self, file: BinaryIO | io.BufferedIOBase) -> bool:
         file.seek(before := self._offset)
         while not self._closing.is_set() and (chunk := file.read(READ_BYTES)):
             text, kept = self._recent + chunk, len(self._recent)
             ends = accumulate(map(len, chunk.splitlines(keepends=True)))
             for line, end in zip(self._splitter.lines(chunk), ends, strict=False):
                 if not self._is_line_taken:
-                    checksum = zlib.crc32(text[max(kept + end - _CHECKED_BYTES, 0) : kept + end])
+                    checksum = zlib.crc32(checked(text, kept + end))
                     self._feed(line, self._position(self._offset + end, checksum))
                 self._is_line_taken = False
-            self._offset, self._recent = self._offset + len(chunk), text[-_CHECKED_BYTES:]
+            self._offset, self._recent = self._offset + len(chunk), text[-CHECKED_BYTES:]
             self._checksum = zlib.crc32(self._recent)
         return self._offset > before
 
@@ -170,7 +185,3 @@ class LogFile(Source):
         if self._file:
             self._file.close()
         self._file = None
-
-
-def _opened(copy: Path) -> BinaryIO | gzip.GzipFile:
-    return gzip.open(copy) if copy.suffix == ".gz" else copy.open("rb")

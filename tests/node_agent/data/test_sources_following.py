@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import os
 import sys
 import time
@@ -177,3 +179,46 @@ def test_a_program_that_buffers_then_crashes_then_hangs(tmp_path, started, monke
     assert next_values(intake, 2) == [(0, 9), (1, 9)]
     source._supervisor.silent_s = 0.1
     assert next_values(intake, 1)[0] == (2, 9)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("log-20270103.csv", "log-20270104.csv"),
+        ("log.2.csv.gz", "log.1.csv"),
+        ("log.csv.2.xz", "log.csv.1.bz2"),
+        ("log.csv.2", "log.csv.1.xz"),
+    ],
+)
+def test_copies_by_other_names_and_compressors(tmp_path, started, names):
+    path, intake = tmp_path / "log.csv", Intake(["t"])
+    append(path, "1\n")
+    source = started(LogFile(path, intake))
+    position = next_readings(intake, 1)[0].position
+    source.close()
+    path.rename(tmp_path / names[0])
+    packers = {".gz": gzip.compress, ".xz": lzma.compress, ".bz2": bz2.compress}
+    for age, (name, text) in enumerate(zip([*names, "log-2.csv"], [b"1\n2\n", b"3\n", b"99\n"], strict=True)):
+        copy = tmp_path / name
+        copy.write_bytes(packers.get(copy.suffix, bytes)(text))
+        os.utime(copy, (0, 1000 + age))
+    append(path, "4\n")
+    assert started(LogFile(path, intake, position)).caught_up.wait(60)
+    assert [one.values for one in intake.take()] == [(2,), (3,), (4,)]
+
+
+@pytest.mark.parametrize(("kept", "is_off"), [(25, False), (5, False), (25, True)])
+@pytest.mark.parametrize("header", ["", "u,t\n"])
+def test_a_log_trimmed_to_its_last_lines(tmp_path, started, kept, is_off, header):
+    path, intake = tmp_path / "log.csv", Intake(["t", "u"])
+    lines = [f"55.125,{row}.25\n" for row in range(60)]
+    append(path, "u,t\n" + "".join(lines))
+    source = started(LogFile(path, intake))
+    position = next_readings(intake, 60)[-1].position
+    if is_off:
+        source.close()
+    append(tmp_path / "new", header + "".join(lines[-kept:]) + "2,1\n")
+    (tmp_path / "new").replace(path)
+    if is_off:
+        started(LogFile(path, intake := Intake(["t", "u"]), position))
+    assert next_values(intake, 1) == [(1, 2)]
