@@ -97,7 +97,7 @@ class Intake:
             self._records.clear()
 
     def line(self, line: str | bytes, position: str = "") -> None:
-        """JSON, a header, or a delimited row."""
+        """JSON, a header, or a delimited row. The header that it is read by is added to `position`."""
         self._attempt(lambda: self._reader.read(_text(line)), position)
 
     def lines(self, lines: Sequence[bytes]) -> None:
@@ -217,6 +217,7 @@ class Intake:
                 found = read()
             except SkippedError as error:
                 self._skip(error)
+            position = position and position + self.header_line
             for fields in found:
                 try:
                     self._queue(fields, position, is_stamped, time)

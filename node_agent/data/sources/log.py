@@ -175,7 +175,8 @@ class LogFile(Source):
             self._is_line_taken = True
 
     def _position(self, offset: int, checksum: int) -> str:
-        return f"{self._inode}:{offset}:{checksum}:{self._intake.header_line}"
+        """The intake adds the header, which the line itself may confirm."""
+        return f"{self._inode}:{offset}:{checksum}:"
 
     def _start_again(self) -> None:
         self._offset = self._checksum = 0

@@ -6,21 +6,15 @@ from collections.abc import Sequence
 from node_agent.data import times
 from node_agent.data.tables import records
 from node_agent.data.tables.cells import Numbers, is_number, shown
-from node_agent.data.tables.header import (
-    DELIMITERS,
-    Header,
-    cells_of,
-    is_comment,
-    named_header,
-    split,
-    trimmed,
-)
+from node_agent.data.tables.header import DELIMITERS, Header, is_comment, named_header, trimmed
+from node_agent.data.tables.layout import Layout, cells_in
 from node_agent.data.tables.records import Fields
-from node_agent.data.tables.rows import SUMMARIES, RowFilter
+from node_agent.data.tables.rows import SUMMARIES
 
 UNREADABLE = "unreadable line"
 CUT = "\x1a"  # the end-of-file character; it follows a last line that has no line end
 
+_MAX_PROPOSED = 8
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?: ?UTC|Z|[+-]\d\d:?\d\d)?"
 _STAMP = re.compile(
     rf"[\[\"]?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}[ T,;\t]{_CLOCK}|{_CLOCK})[\]\"]?(?: ->|:)?\s*[\s,;|]"
@@ -37,23 +31,29 @@ class SkippedError(Exception):
 
 
 class LineReader:
-    """Turns lines into named fields. A header holds until the next; without one, order names the cells."""
+    """Turns lines into named fields. A header holds until the next; without one, order names the cells.
+
+    A message such as `Invalid temperature` looks like a header, so the next row decides whether it was one.
+    """
 
     def __init__(self, columns: Sequence[str], format: Numbers, numeric: bool = True) -> None:
-        self.header_line = ""
         self.format = format
         self._columns, self._numeric = columns, numeric
-        self._header: Header | None = None
-        self._rows: RowFilter | None = None
-        self._places: list[int] = []
+        self._layout: Layout | None = None
+        self._proposed: list[Layout] = []  # headers since the last row, newest first
+        self._has_bare_rows = False
         self._are_numbered = any(map(is_number, columns))
         self._delimiters = list(DELIMITERS if len(columns) > 1 else reversed(DELIMITERS))
+
+    @property
+    def header_line(self) -> str:
+        return self._layout.line if self._layout else ""
 
     def with_columns(self, columns: Sequence[str], numeric: bool) -> "LineReader":
         """A reader of other columns under the same header."""
         reader = LineReader(columns, self.format, numeric)
-        if self._header:
-            reader._adopt(self._header, self.header_line)
+        reader._layout = self._layout and reader._layout_of(self._layout.header, self._layout.line)
+        reader._proposed = [reader._layout_of(one.header, one.line) for one in self._proposed]
         return reader
 
     def read(self, line: str) -> list[Fields]:
@@ -67,71 +67,75 @@ class LineReader:
                 return records.records_in(line.strip())
             except ValueError:
                 raise SkippedError(UNREADABLE, f"{shown(line)} is not whole JSON") from None
-        if not self._header and not _WORD.search(line) and not self._are_numbered:
-            return [self._in_order(line)]
-        cells = _cells(line, self._header.delimiter) if self._header else []
-        if self._header and self._is_ordinary(cells, self._header):
-            return [dict(zip(self._header.names, cells, strict=True))]
+        layout = self._layout
+        if not self._proposed:
+            if not layout and not _WORD.search(line) and not self._are_numbered:
+                return [self._in_order(line)]
+            if layout and layout.is_ordinary(cells := cells_in(line, layout.header.delimiter)):
+                return [dict(zip(layout.header.names, cells, strict=True))]
         if pairs := self._pairs(line):
             return [pairs]
-        if header := self._new_header(line, cells):
-            return self._take_header(header, line)
-        return [self._under_header(cells, self._header, is_cut) if self._header else self._in_order(line)]
+        if header := self._new_header(line):
+            self._propose(self._layout_of(header, line))
+            return []
+        layout = self._layout_for(line) if self._proposed else layout
+        return [self._under_header(line, layout, is_cut) if layout else self._in_order(line)]
 
-    def _is_ordinary(self, cells: list[str], header: Header) -> bool:
-        """Whether a row is plainly one of data, so that it needs no closer look."""
-        if not (self._rows and self._rows.has_rows and self._numeric and len(cells) == len(header.names)):
-            return False
-        is_labelled = not cells[0].lstrip("-")[:1].isalnum() or cells[0].lower().rstrip(":") in SUMMARIES
-        return (
-            not is_labelled
-            and bool(self._places)
-            and all(cells[at].lstrip("-")[:1].isdigit() for at in self._places)
-        )
+    @property
+    def _likeliest(self) -> Layout | None:
+        """The newest header that is not likely to be a message."""
+        likely = (one for one in self._proposed if not one.is_spaced and not one.tells_of_fault)
+        return next(likely, self._layout)
 
-    def _new_header(self, line: str, cells: list[str]) -> Header | None:
+    def _layout_of(self, header: Header, line: str) -> Layout:
+        return Layout(header, line, self._columns, self.format, self._numeric)
+
+    def _new_header(self, line: str) -> Header | None:
         """A line that names the columns is no header if it also holds numbers, as `hall,temp,21` does."""
-        header = named_header([line], self._columns)
+        header, old = named_header([line], self._columns), self._likeliest
         if header and any(map(is_number, header.names)):
-            return header if (self._are_numbered or header.delimiter != " ") and not self._header else None
-        return header or self._header_that_lacks(cells)
+            is_first = not old and not any(one.fits(line, self.format) for one in self._proposed)
+            return header if (self._are_numbered or header.delimiter != " ") and is_first else None
+        return header or (_header_that_lacks(line, old.header) if old else None)
 
-    def _header_that_lacks(self, cells: list[str]) -> Header | None:
-        """A new header without one of the columns. Its rows must not be read by the old one."""
-        if not self._header or len(cells) < 2 or any(map(is_number, cells)):
-            return None
-        header = Header(self._header.delimiter, cells, 1)
-        is_prose = header.delimiter == " " and len(cells) != len(self._header.names)
-        return header if not is_prose and any(map(header.find, self._header.names)) else None
+    def _propose(self, layout: Layout) -> None:
+        """The oldest is always kept, as a header may be followed by any number of messages."""
+        self._proposed = [layout, *(one for one in self._proposed if one.line != layout.line)]
+        del self._proposed[_MAX_PROPOSED:-1]
 
-    def _take_header(self, header: Header, line: str) -> list[Fields]:
-        if header.delimiter == " " and self._is_prose(header):
-            raise SkippedError("not a data row")
-        self._adopt(header, line)
-        return []
+    def _layout_for(self, line: str) -> Layout | None:
+        """A row that fits a proposed header confirms it, and one that fits only the old layout refutes it."""
+        fitting = [one for one in self._proposed if one.fits(line, self.format)]
+        for one in fitting:
+            if not one.tells_of_fault or (one.has_columns and not one.is_spaced):
+                return self._settle(one)
+        if self._fits_as_before(line):
+            return self._settle(self._layout)
+        return self._settle(fitting[0]) if fitting else self._likeliest
 
-    def _adopt(self, header: Header, line: str) -> None:
-        self._header, self.header_line = header, line
-        self._places = [at for name in self._columns for at in header.find(name)]
-        self._rows = RowFilter(header, self._places if self._numeric else (), self.format)
+    def _settle(self, layout: Layout | None) -> Layout | None:
+        self._layout, self._proposed = layout, []
+        return layout
 
-    def _is_prose(self, header: Header) -> bool:
-        """Whether a line such as `failed to read temperature` only happens to name the columns."""
-        words = {name.lower().strip(":.!") for name in header.names}
-        has_changed = self._header is not None and (
-            self._header.delimiter != " " or len(self._header.names) == 1
-        )
-        sounds_so = not words.isdisjoint(("to", "of", "the", "and", "error", "failed", "sensor", "starting"))
-        return len(header.names) > len(self._columns) and (has_changed or sounds_so)
+    def _fits_as_before(self, line: str) -> bool:
+        if self._layout:
+            return self._layout.fits(line, self.format)
+        if (first := self._likeliest) and not self._has_bare_rows and first.header.delimiter in line:
+            return False  # a table's first row may be short
+        try:
+            return bool(self._in_order(line))
+        except SkippedError:
+            return False
 
-    def _under_header(self, cells: list[str], header: Header, is_cut: bool) -> Fields:
+    def _under_header(self, line: str, layout: Layout, is_cut: bool) -> Fields:
+        names, cells = layout.header.names, cells_in(line, layout.header.delimiter)
         if not trimmed(cells):
             raise SkippedError(UNREADABLE, "a quote is left open")
-        if self._rows and (reason := self._rows.why_skipped(cells, SUMMARIES, is_cut)):
+        if reason := layout.rows.why_skipped(cells, SUMMARIES, is_cut):
             raise SkippedError(reason)
-        if len(trimmed(cells)) > len(header.names):
-            raise SkippedError(UNREADABLE, f"a line has {len(cells)} cells for {len(header.names)} columns")
-        return dict(zip(header.names, cells + [""] * len(header.names), strict=False))
+        if len(trimmed(cells)) > len(names):
+            raise SkippedError(UNREADABLE, f"a line has {len(cells)} cells for {len(names)} columns")
+        return dict(zip(names, cells + [""] * len(names), strict=False))
 
     def _in_order(self, line: str) -> Fields:
         """A line with no header: just the columns, perhaps after a time."""
@@ -142,12 +146,13 @@ class LineReader:
         for delimiter in self._delimiters:
             if count > 1 and delimiter not in rest and delimiter != " ":
                 continue
-            cells = _cells(rest, delimiter)
+            cells = cells_in(rest, delimiter)
             cells = cells[:-1] if len(cells) > count and not cells[-1] else cells
             time = re.sub("[,;\t]", " ", stamp[1]) if stamp else None
             if len(cells) == count + 1 and not stamp and _is_time(cells[0]):
                 time = cells.pop(0)
             if len(cells) == count and all(is_number(c) or self.format.lacks_reading(c) for c in cells):
+                self._has_bare_rows = True
                 return ({"time": time} if time else {}) | dict(zip(self._columns, cells, strict=True))
         wanted = ", ".join(self._columns)
         reason = (
@@ -167,12 +172,14 @@ class LineReader:
         return {"time": stamp[1]} | pairs if (stamp := _STAMP.match(line)) else pairs
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    if '"' not in line:
-        return line.split() if delimiter == " " else [cell.strip() for cell in line.split(delimiter)]
-    if line.count('"') % 2 and any(cell.lstrip().startswith('"') for cell in line.split(delimiter)):
-        return []
-    return cells_of(line, delimiter) and [cell.strip() for cell in next(split([line], delimiter))]
+def _header_that_lacks(line: str, old: Header) -> Header | None:
+    """A new header without one of the columns. Its rows must not be read by the old one."""
+    cells = cells_in(line, old.delimiter)
+    if len(cells) < 2 or any(map(is_number, cells)):
+        return None
+    header = Header(old.delimiter, cells, 1)
+    is_prose = header.delimiter == " " and len(cells) != len(old.names)
+    return header if not is_prose and any(map(header.find, old.names)) else None
 
 
 def _is_time(cell: str) -> bool:

@@ -1,0 +1,46 @@
+"""Messages, times and numbers that a device could misread."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from node_agent.data.sources import Intake
+
+NOW = datetime(2027, 1, 3, 12, tzinfo=UTC).timestamp()
+
+
+def fed(text, columns="tu", now=NOW):
+    intake = Intake(list(columns), clock=lambda: now)
+    for line in text.split("\n"):
+        intake.line(line)
+    return intake
+
+
+def values(intake):
+    return [reading.values for reading in intake.take()]
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["Could not read u or t", "Reading t u", "DHT22 u t test", "ERROR,t,timeout", "error,t", "ERROR,u,t"],
+)
+@pytest.mark.parametrize("layout", ["|1,2|3,4", "|1 2|3 4", "u,t|2,1|4,3", "u t|2 1|4 3"])
+@pytest.mark.parametrize("at", [1, 2])
+def test_a_message_is_no_header(message, layout, at):
+    lines = layout.split("|")
+    lines.insert(at, message)
+    assert values(fed("\n".join(lines))) == [(1, 2), (3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "wanted"),
+    [
+        ("1\nInvalid t\n2\nt read timeout\n3", "t", [(1,), (2,), (3,)]),
+        ("time,t,u\n7,1,2\nERROR,t,timeout\n8,3,4", "tu", [(1, 2), (3, 4)]),
+        ("x,t,u\n7,1,2\nu,t,error\n4,3,0", "tu", [(1, 2), (3, 4)]),
+        ("u,t,note\n2,1\n4,3,ok", "tu", [(1, 2), (3, 4)]),
+        ("id,t,u\n5,1\n6,3,4", "tu", [(3, 4)]),
+    ],
+)
+def test_the_next_row_decides_on_a_header(text, columns, wanted):
+    assert values(fed(text, columns)) == wanted
