@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from node_agent.data import times
-from node_agent.data.tables.cells import Numbers, is_among, shown
+from node_agent.data.tables.cells import Numbers, is_among, is_number, shown
 from node_agent.data.tables.header import Header, name_key
 from node_agent.data.tables.records import Fields
 from node_agent.data.tables.stream import UNREADABLE, SkippedError
@@ -15,6 +15,10 @@ from node_agent.data.tables.stream import UNREADABLE, SkippedError
 _UNSET_CLOCK = 978_307_200  # 2001; a clock that lost its battery starts in 1970 or 2000
 _FIRST_COMPACT_DATE = 1_900_000_000  # 1900010100 would be a date and an hour
 _AHEAD_S, _NEAR_S = 60, 600
+
+
+class MarkError(SkippedError):
+    """A number that the decimal mark, as learnt so far, cannot read."""
 
 
 def plain_path(path: str) -> str:
@@ -34,7 +38,8 @@ def numbers_of(cells: Sequence[object], columns: Sequence[str], format: Numbers)
             values.append(format.value(cell) if isinstance(cell, str) else _number(cell, format))
     except (ValueError, OverflowError, TypeError) as error:
         at = len(values)
-        raise SkippedError(UNREADABLE, f"column {columns[at]!r}: {shown(str(cells[at]))} {error}") from None
+        kind = MarkError if is_number(str(cells[at])) else SkippedError
+        raise kind(UNREADABLE, f"column {columns[at]!r}: {shown(str(cells[at]))} {error}") from None
     if any(map(math.isnan, values)):
         raise SkippedError("missing value")
     return tuple(values)

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from node_agent.data.sources.fields import Finder, Stamps, is_unix, numbers_of, passes, plain_path
+from node_agent.data.sources.fields import Finder, MarkError, Stamps, is_unix, numbers_of, passes, plain_path
 from node_agent.data.sources.pattern import LinePattern
 from node_agent.data.tables import files, records
 from node_agent.data.tables.cells import Numbers, is_number
@@ -228,7 +228,7 @@ class Intake:
 
     def _skip(self, error: SkippedError) -> None:
         self.count(error.reason, error.cause)
-        self._failures += error.reason == UNREADABLE
+        self._failures += isinstance(error, MarkError)
         if self._failures >= _FAILURES_TO_RELEARN:
             self._reader.format, self._failures = self._new_format(), 0
 

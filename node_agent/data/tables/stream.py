@@ -20,7 +20,8 @@ _STAMP = re.compile(
     rf"[\[\"]?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}[ T,;\t]{_CLOCK}|{_CLOCK})[\]\"]?(?: ->|:)?\s*[\s,;|]"
 )
 _WORD = re.compile(r"(?<!\d)[^\W\d]")  # the T and Z of a time are none
-_PAIR = re.compile(r"([^\W\d][\w.]*) ?[=:] ?(nan|[-+]?\d[\d.]*(?:,\d+)?(?:[eE][-+]?\d+)?)(?![\d:])", re.I)
+_VALUE = r"nan|[-+]?(?:0x[\da-f]+|\.?\d[\d.]*(?:,\d[\d.]*)?(?:e[-+]?\d+)?)"  # 0x1F is whole, to be refused
+_PAIR = re.compile(rf"([^\W\d][\w.]*) ?[=:] ?({_VALUE})(?![\d:])", re.I)
 
 
 class SkippedError(Exception):
@@ -67,6 +68,8 @@ class LineReader:
                 return records.records_in(line.strip())
             except ValueError:
                 raise SkippedError(UNREADABLE, f"{shown(line)} is not whole JSON") from None
+        if self.format.mark is None and ";" in line and "," in line:
+            self._learn_comma(line)
         layout = self._layout
         if not self._proposed:
             if not layout and not _WORD.search(line) and not self._are_numbered:
@@ -86,6 +89,14 @@ class LineReader:
         """The newest header that is not likely to be a message."""
         likely = (one for one in self._proposed if not one.is_spaced and not one.tells_of_fault)
         return next(likely, self._layout)
+
+    def _learn_comma(self, line: str) -> None:
+        """Between semicolons, a column that is not read may show the decimal comma for those that are."""
+        layout, cells = self._likeliest, cells_in(line, ";")
+        if layout and layout.header.delimiter == ";" and layout.fits(line, self.format):
+            wanted = "".join(cells[at] for at in layout.places if at < len(cells))
+            if "." not in wanted:
+                self.format.learn([[cell for cell in cells if cell.count(",") == 1 and "." not in cell]])
 
     def _layout_of(self, header: Header, line: str) -> Layout:
         return Layout(header, line, self._columns, self.format, self._numeric)

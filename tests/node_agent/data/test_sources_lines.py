@@ -44,3 +44,20 @@ def test_a_message_is_no_header(message, layout, at):
 )
 def test_the_next_row_decides_on_a_header(text, columns, wanted):
     assert values(fed(text, columns)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("t=.5 u=-.5", [(0.5, -0.5)]),
+        ("t=0x1F u=5", []),
+        ("t=1,234.5 u=5", [(1234.5, 5)]),
+        ("t;u;p\n20,034;55;1,5", [(20.034, 55)]),
+        ("t;u;p\n20;55;1,5\n20,034;55;1", [(20, 55), (20.034, 55)]),
+        ("t;u\n20,5;55\n" + "ERR;1\n" * 5 + "20,034;55", [(20.5, 55), (20.034, 55)]),
+        ("t;u;p\n20.5;55;1,5", [(20.5, 55)]),
+        ("t;u\n20,034;55", []),
+    ],
+)
+def test_numbers(text, wanted):
+    assert values(fed(text)) == wanted
