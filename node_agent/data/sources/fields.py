@@ -1,20 +1,14 @@
-"""Finding the wanted columns, and the time, among a record's fields."""
+"""Finding the wanted columns among a record's fields."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 
-from node_agent.data import times
 from node_agent.data.tables.cells import Numbers, is_among, is_number, shown
-from node_agent.data.tables.header import Header, name_key
+from node_agent.data.tables.header import Header
 from node_agent.data.tables.records import Fields
 from node_agent.data.tables.stream import UNREADABLE, SkippedError
-
-_UNSET_CLOCK = 978_307_200  # 2001; a clock that lost its battery starts in 1970 or 2000
-_FIRST_COMPACT_DATE = 1_900_000_000  # 1900010100 would be a date and an hour
-_AHEAD_S, _NEAR_S = 60, 600
 
 
 class MarkError(SkippedError):
@@ -70,66 +64,6 @@ class Finder:
                     UNREADABLE, f"{name!r} could be {keys[0]!r} or {keys[1]!r}; name one in full"
                 )
         return [keys[0] if keys else None for keys in found]
-
-
-class Stamps:
-    """The time of each record: its own where that can be believed, or else when it arrived."""
-
-    def __init__(self, time_column: str | Sequence[str] | None, day_first: bool | None) -> None:
-        self.names = [time_column] if isinstance(time_column, str) else list(time_column or ())
-        self._day_first, self._is_local = day_first, True
-        self._finder = Finder(list(map(plain_path, self.names)))
-        self._likely_keys = lru_cache(maxsize=32)(_time_keys)
-
-    def keys(self, fields: tuple[str, ...]) -> list[str | None]:
-        """The fields that hold the time. A line with no header calls its stamp `time`."""
-        keys = self._finder.keys(fields)
-        return keys if keys and None not in keys else self._likely_keys(fields)
-
-    def may_be_among(self, fields: Sequence[str]) -> bool:
-        return any(map(Header.of(fields).find, self.names)) or bool(_time_keys(tuple(fields)))
-
-    def time_of(self, fields: Fields, received: float) -> float:
-        """Raises `SkippedError` only if a `time_column` was named."""
-        if not (keys := self.keys(tuple(fields))):
-            return received
-        text = " ".join(str(fields[key]) for key in keys if key)
-        try:
-            time = self._parse(text, received)
-        except (ValueError, OverflowError, OSError) as error:
-            if self.names and not text.replace(".", "").isdigit():  # a counter says nothing of real time
-                raise SkippedError("unreadable time", f"{shown(text)} {error}") from None
-            return received
-        return time if _UNSET_CLOCK < time < received + _AHEAD_S else received
-
-    def _parse(self, text: str, received: float) -> float:
-        """A stamp that means `now` shows the order of day and month, and whether the zone is UTC."""
-        if self._day_first is None:
-            self._day_first = times.shows_day_first(text)
-        with suppress(times.AmbiguousDateError):
-            time = times.parse_time(text, self._day_first, self._is_local)
-            if _NEAR_S < abs(time - received) < 15 * 3600:
-                other = times.parse_time(text, self._day_first, not self._is_local)
-                if abs(other - received) < _AHEAD_S:
-                    self._is_local, time = not self._is_local, other
-            return time
-        for day_first in (True, False):
-            if abs(times.parse_time(text, day_first) - received) < 86_400:
-                self._day_first = day_first
-        return times.parse_time(text, self._day_first, self._is_local)
-
-
-def is_unix(number: float, now: float) -> bool:
-    """Whether a stamp can only be Unix seconds that are to be believed."""
-    return _UNSET_CLOCK < number < min(now + _AHEAD_S, _FIRST_COMPACT_DATE)
-
-
-def _time_keys(fields: tuple[str, ...]) -> list[str | None]:
-    keys: dict[str, str] = {}
-    for field in fields:
-        if times.is_time_name(name_key(field)):
-            keys.setdefault(name_key(field), field)
-    return [keys[key] for key in (["date", "time"] if {"date", "time"} <= keys.keys() else list(keys)[:1])]
 
 
 def passes(fields: Fields, keys: Sequence[str | None], where: Mapping[str, object]) -> bool:

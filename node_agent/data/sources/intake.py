@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from node_agent.data.sources.fields import Finder, MarkError, Stamps, is_unix, numbers_of, passes, plain_path
+from node_agent.data.sources.fields import Finder, MarkError, numbers_of, passes, plain_path
 from node_agent.data.sources.pattern import LinePattern
+from node_agent.data.sources.stamps import Stamps, is_unix
 from node_agent.data.tables import files, records
 from node_agent.data.tables.cells import Numbers, is_number
 from node_agent.data.tables.header import Header, listing
@@ -67,7 +68,8 @@ class Intake:
         self._numeric, self._capacity, self._clock, self._on_arrival = numeric, capacity, clock, on_arrival
         self._paths, self._where = dict(paths or {}), dict(where or {})
         self._new_format = partial(Numbers, missing, decimal)
-        self._stamps, self._filter = Stamps(time_column, day_first), Finder(list(self._where))
+        self.stamps = self._stamps = Stamps(time_column, day_first)
+        self._filter = Finder(list(self._where))
         self._lock = threading.RLock()
         self._room = threading.Condition(self._lock)
         self._readings: deque[Reading] = deque(maxlen=capacity)
@@ -77,10 +79,6 @@ class Intake:
         self._last_fields: Fields = {}
         self._reader = LineReader((), self._new_format())
         self.select(columns)
-
-    @property
-    def header_line(self) -> str:
-        return self._reader.header_line
 
     def select(self, columns: Sequence[str]) -> None:
         """Read these columns from now on, under the same header. What is queued is dropped."""
@@ -217,7 +215,7 @@ class Intake:
                 found = read()
             except SkippedError as error:
                 self._skip(error)
-            position = position and position + self.header_line
+            position = position and position + self._reader.header_line
             for fields in found:
                 try:
                     self._queue(fields, position, is_stamped, time)

@@ -50,6 +50,7 @@ class LogFile(Source):
             intake.line(header)
 
     def _follow(self) -> None:
+        self._intake.stamps.is_backlog = True
         while not self._closing.is_set():
             try:
                 self._poll()
@@ -58,6 +59,7 @@ class LogFile(Source):
                 cause = f"{self._path}: {error.strerror}" if isinstance(error, OSError) else str(error)
                 self.state, self.detail = SourceState.WAITING, cause
                 self._close_file()
+            self._intake.stamps.is_backlog = self.state is SourceState.WAITING  # it may appear whole
             self.caught_up.set()
             self._closing.wait(POLL_S)
         self._close_file()

@@ -22,6 +22,8 @@ _STAMP = re.compile(
 _WORD = re.compile(r"(?<!\d)[^\W\d]")  # the T and Z of a time are none
 _VALUE = r"nan|[-+]?(?:0x[\da-f]+|\.?\d[\d.]*(?:,\d[\d.]*)?(?:e[-+]?\d+)?)"  # 0x1F is whole, to be refused
 _PAIR = re.compile(rf"([^\W\d][\w.]*) ?[=:] ?({_VALUE})(?![\d:])", re.I)
+_TIME_PAIR = re.compile(rf'(?<![\w.])(time|timestamp|ts)="?(\d{{4}}-\d\d-\d\d[T ]{_CLOCK})', re.I)
+_INFLUX = re.compile(r"[^\s=,]+(?:,\S+)? \S+=\S+ (\d{10,19})")
 
 
 class SkippedError(Exception):
@@ -180,7 +182,9 @@ class LineReader:
         )
         if not (pairs and all(map(Header.of(pairs).find, self._columns))):
             return {}
-        return {"time": stamp[1]} | pairs if (stamp := _STAMP.match(line)) else pairs
+        pairs |= dict(_TIME_PAIR.findall(line))
+        stamp = _STAMP.match(line) or _INFLUX.fullmatch(line)
+        return {"time": stamp[1]} | pairs if stamp else pairs
 
 
 def _header_that_lacks(line: str, old: Header) -> Header | None:

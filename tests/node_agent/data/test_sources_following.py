@@ -222,3 +222,12 @@ def test_a_log_trimmed_to_its_last_lines(tmp_path, started, kept, is_off, header
     if is_off:
         started(LogFile(path, intake := Intake(["t", "u"]), position))
     assert next_values(intake, 1) == [(1, 2)]
+
+
+def test_a_row_with_an_unreadable_time_is_new_only_if_it_was_seen_to_come(tmp_path, started):
+    path, intake = tmp_path / "log.csv", Intake(["t"])
+    append(path, "time,t\n10:00:00,1\n")
+    assert started(LogFile(path, intake)).caught_up.wait(60)
+    append(path, "10:01:00,2\n")
+    assert (next_values(intake, 1), intake.counts()) == ([(2,)], {"unreadable time": 1})
+    assert "time_column" in intake.last_problem
