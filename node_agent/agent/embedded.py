@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -49,17 +50,19 @@ class Agent:
             self._thread.join()
 
     def push(
-        self, reading: Mapping[str, object] | Sequence[object], time: float | None = None
+        self, reading: Mapping[str, object] | Sequence[object], time: float | datetime | None = None
     ) -> list[Plain]:
         """Take one reading, by column name or in the columns' order, and return the alerts that it raises.
 
-        `time` is Unix time, by default now. A reading with a missing value is skipped and counted.
+        `time` is Unix time or a `datetime`, by default now. A reading that lacks a value is only counted.
         Raises `InputError` if a column is absent, or with whatever has ended the agent.
         """
         loop = self._loop
         if loop is None or loop.sensor is None or not self._serving:
             ended = "its node is retired" if loop and loop.retired else "use it inside a `with` block"
             raise self._failure or RunError(f"the agent is not running: {ended}")
+        if time is not None and isinstance(time, datetime):
+            time = time.timestamp()
         with loop.lock:
             alerts = loop.sensor.push(reading, time)
             return msgspec.json.decode(to_json(loop.raise_alerts(alerts))) if alerts else []

@@ -12,6 +12,8 @@ from broker.access import Files
 from node_agent.arrays import Plain
 from node_agent.errors import InputError
 from node_agent.transport.protocol import FleetTerms
+from node_agent.transport.topics import level
+from orchestrator.common.section import suggest
 from orchestrator.core.experiment import Experiment
 from orchestrator.data.spec import TableSpec
 from orchestrator.deploy import broker_tree, fleet_folder, format_1, stand_ins
@@ -26,6 +28,8 @@ from orchestrator.scenario.loading import Scenario
 
 #: Each kit holds the whole network's graph, so a fleet's folder grows with the square of its size.
 MOST_DEVICES = 2000
+#: A kit's folder is named after its node, and file systems allow no longer name.
+MOST_NAME_BYTES = 255
 #: The keys of `[problem]` that also say how a device reads its sensor.
 _READING_KEYS = ("missing", "decimal", "time_column", "day_first", "where")
 
@@ -67,6 +71,7 @@ def plan_scenario(request: ProvisionRequest, earlier: Manifest | None) -> FleetP
     if not isinstance(scenario.problem, TableSpec):
         base = msgspec.structs.replace(base, edits=[])
     links = edited(links_of(experiment.first.network), base.edits)
+    _check_nodes(links)
     manifest = msgspec.structs.replace(
         base,
         neighbours=widened(links, neighbours_in(experiment)),
@@ -76,6 +81,9 @@ def plan_scenario(request: ProvisionRequest, earlier: Manifest | None) -> FleetP
         reading=_reading(scenario, options, None if to_come else experiment),
         generated=not (options.has_sensors or _has_own_data(scenario)),
     )
+    columns = manifest.reading.get("columns", [])
+    if columns and (unknown := [name for name in request.options.get("paths", ()) if name not in columns]):
+        raise InputError(*(f"--path: {name!r} is not a column; {suggest(name, columns)}" for name in unknown))
     live = options.has_sensors and (options.data in ("", "-") or scenario.spec.stream is not None)
     entry, reasons = standing_entry(scenario, options.algorithm, live)
     job = StandingScenario()
@@ -92,6 +100,7 @@ def plan_scenario(request: ProvisionRequest, earlier: Manifest | None) -> FleetP
 def plan_edit(folder: Path, earlier: Manifest, edit: Edit) -> FleetPlan:
     """The scenario and its tables are not needed."""
     links = edited(earlier.links, [edit])
+    _check_nodes(links)
     manifest = msgspec.structs.replace(
         earlier,
         neighbours=widened(links, earlier.neighbours),
@@ -125,13 +134,18 @@ def has_own_network(folder: Path) -> bool:
     return path.is_file() and not isinstance(loading.load(path).problem, TableSpec)
 
 
-def _plan(
-    manifest: Manifest, links: Links, job: StandingScenario, plugins: Plugins, notes: list[str]
-) -> FleetPlan:
+def _check_nodes(links: Links) -> None:
     if not 1 <= len(links) <= MOST_DEVICES:
         raise InputError(
             f"a fleet has from 1 to {MOST_DEVICES:,} devices, and this would have {len(links):,}"
         )
+    if long := [node for node in links if len(level(node)) > MOST_NAME_BYTES]:
+        raise InputError(*(f"{node!r}: too long to name a kit's folder; shorten it" for node in long))
+
+
+def _plan(
+    manifest: Manifest, links: Links, job: StandingScenario, plugins: Plugins, notes: list[str]
+) -> FleetPlan:
     standbys = broker_tree.standbys(manifest.options.standby, manifest.brokers)
     manifest.broker = ",".join(address.url for address in (manifest.brokers[0].address, *standbys))
     manifest.former = sorted({*manifest.former, *manifest.links} - links.keys())

@@ -53,7 +53,8 @@ def command(
     ] = None,
     sensor: Annotated[str | None, _option("COMMAND", "Each device runs this, and reads its lines.")] = None,
     topic: Annotated[
-        list[str] | None, _option("TOPIC", "Each device reads this MQTT topic, where {node} is its id.")
+        list[str] | None,
+        _option("TOPIC", "Each device reads this MQTT topic, where {node} is its kit's name."),
     ] = None,
     topic_broker: Annotated[str | None, _option("URL", "The broker of --topic, if not the fleet's.")] = None,
     path: Annotated[list[str] | None, _option("COLUMN=PATH", "Where a column is in a JSON reading.")] = None,

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -41,7 +42,7 @@ def test_a_program_pushes_readings_and_gets_alerts_and_the_estimate(new_fleet, t
         with pytest.raises(RunError, match="inside a `with` block"):
             agent.push([1, 2])
         with agent:
-            agent.push([25, 59])
+            agent.push([25, 59], time=datetime.now(UTC))
             until(lambda: local_estimate(fleet) == (3, [23, 57]), "the readings of both lives")
 
 
