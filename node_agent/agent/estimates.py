@@ -3,7 +3,7 @@
 An estimate is called `current` only in a round in which all of this holds:
 
 1. The algorithm has settled, and reports no failure.
-2. Every expected node has readings in it.
+2. Every expected node has readings in it, and `keep_rows` has cut no window short.
 3. The node is in touch with its neighbours, so it would have heard of anything newer.
 4. The windows cannot have moved past the tolerance while the last wave was on its way, as they can while they
    are still small. Failing that, no node has asked for another wave, for as long as that one took.
@@ -50,11 +50,19 @@ class Announcer:
         self._said_at = -math.inf
 
     def see(
-        self, report: Report, round: int, conditions: Conditions, in_touch: bool, life_s: float = math.inf
+        self,
+        report: Report,
+        round: int,
+        conditions: Conditions,
+        in_touch: bool,
+        life_s: float = math.inf,
+        lacks_rows: bool = False,
     ) -> Estimate | None:
         """The estimate, if it is to be published now. `life_s` is the `Tracker`'s `shelf_life`."""
         usable = bool(len(report.estimate) and np.isfinite(report.estimate).all())
         status = self._status(report, usable, conditions.now, in_touch, life_s)
+        if lacks_rows and (status or self.last.status) == Currency.CURRENT:
+            status = Currency.PARTIAL
         if status is None:
             return None
         saying = (status, report.contributors), (report.rows, report.newest), report.estimate.tobytes()

@@ -34,6 +34,10 @@ _HEADER = struct.Struct("<II")
 Entries = npt.NDArray[np.void]
 
 
+def entry_type(columns: int) -> np.dtype[np.void]:
+    return np.dtype([("time", "<f8"), ("mark", "u1"), ("values", "<f8", (columns,))])
+
+
 class FrameBody(msgspec.Struct, array_like=True):
     number: int  # of batches, from 1; on disk, that of the last one merged into it
     position: str  # in a log file, after these readings
@@ -117,7 +121,7 @@ class ReadingJournal:
         self.folder, self.position, self.problem, self._flush_s = folder, "", "", flush_s
         self.due = math.inf  # when `flush` should be called
         self._tail = Tail(tail)
-        self._dtype = np.dtype([("time", "<f8"), ("mark", "u1"), ("values", "<f8", (columns,))])
+        self._dtype = entry_type(columns)
         self.pack = struct.Struct(f"<dB{columns}d").pack  # an entry, from a time, a mark and values
         self._segments: list[Segment] = []
         self._number = 0

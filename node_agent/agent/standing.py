@@ -81,7 +81,10 @@ class StandingJob(FreeRunning):
             self._in_touch(conditions),
             self._feed.tracker.shelf_life if self._feed else math.inf,
         )
-        estimate = self.announcer(0).see(report, turn.snapshot.round, conditions, in_touch, life_s)
+        lacks_rows = bool(self._feed and self._feed.lacks_rows)
+        estimate = self.announcer(0).see(
+            report, turn.snapshot.round, conditions, in_touch, life_s, lacks_rows
+        )
         return [*actions, Show(estimate)] if estimate else actions
 
     def end(self, conditions: Conditions) -> list[Action]:

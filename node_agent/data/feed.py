@@ -32,6 +32,7 @@ class Feed(ScreenedSensor):
     def __init__(self, plan: StreamPlan, columns: Sequence[str], clock: StreamClock | None = None) -> None:
         super().__init__(plan, columns, clock)
         self.tracker, self._sums = Tracker(), BlockSums()
+        self._is_redated = False  # since the node's last answer
 
     @property
     def left_out(self) -> bool:
@@ -56,10 +57,16 @@ class Feed(ScreenedSensor):
     def is_told(self) -> bool:
         """Whether the network's estimate is exact for this node's window."""
         tracker, own = self.tracker, self.tracker.own
-        if tracker.network and tracker.network.unfinished:  # agents that run free do not end together
-            return False
+        if self._plan.replay and tracker.network and tracker.network.unfinished:
+            return False  # agents that run free do not end together
         same = self.left_out or tracker.told_changes == self.window.changes
         return bool(same and tracker.exact and own and own.rows == len(self.rows) and not own.rate.any())
+
+    @property
+    def lacks_rows(self) -> bool:
+        """On a device: whether this window is capped, or any other was at the last refresh."""
+        network = self.tracker.network
+        return self.is_capped or bool(network and network.unfinished)
 
     @property
     def at_rest(self) -> bool:
@@ -79,7 +86,8 @@ class Feed(ScreenedSensor):
         """The node's answer. Its rows stay in `told` while the window moves on."""
         own = self.tracker.tell(self.window, self.rows, self.clock.now, self.state.readings)
         own.holding = int(self._holding >= ASK_AFTER // 2)
-        own.unfinished = bool(self._plan.replay) and not self.at_rest
+        own.unfinished = not self.at_rest if self._plan.replay else self.is_capped
+        self._is_redated = False
         if trend:
             own.rate = self._rate()
         return own
@@ -135,6 +143,13 @@ class Feed(ScreenedSensor):
         most = self._plan.window if self._plan.replay else REFRESH_S
         return tracker.network.rate * min(max(self.clock.now - tracker.since, 0.0), most)
 
+    def start_again(self, step_s: float) -> None:
+        """The clock has been set on by this much. The window is emptied, to be refilled with other times."""
+        self.clear()
+        tracker, self._is_redated = self.tracker, True
+        tracker.told_at, tracker.since = tracker.told_at + step_s, tracker.since + step_s
+        tracker.told_readings = tracker.pause_until = 0
+
     def forget_network(self) -> None:
         """A new host starts from nothing but the window."""
         self.tracker, self.state.screen.model = Tracker(), NetworkModel()
@@ -142,6 +157,9 @@ class Feed(ScreenedSensor):
     def _has_news(self, influence: Influence) -> bool:
         state, tracker, window = self.state, self.tracker, self.state.screen.window
         if state.screen.streak and self._holding == ASK_AFTER and tracker.own and not tracker.own.holding:
+            return True
+        was_capped = bool(tracker.own and tracker.own.unfinished)
+        if not self._plan.replay and (self._is_redated or self.is_capped != was_capped):
             return True
         if self._is_overdue and not self.is_told:
             return True
@@ -166,7 +184,7 @@ class Feed(ScreenedSensor):
 
     @property
     def _resting_from(self) -> float:
-        return self.state.last_at + max(QUIET_S, 3 * self.state.usual_gap)
+        return self._heard_at + max(QUIET_S, 3 * self.state.usual_gap)
 
     @property
     def _is_overdue(self) -> bool:

@@ -46,6 +46,8 @@ class ScreenedSensor:
         self.columns, self.plan = list(columns), plan
         self.state = SensorState(Screen.of(len(columns)))
         self.mark = 0  # the verdict on the last reading, for `refill`
+        self.arrived_at = -math.inf  # when a device last got a reading, whatever time that bore
+        self._evicted = -math.inf  # the time of the last reading that `keep_rows` pushed out
 
     @property
     def plan(self) -> StreamPlan:
@@ -69,6 +71,11 @@ class ScreenedSensor:
     def stuck(self) -> bool:
         return self.state.screen.repeats.stuck is not None
 
+    @property
+    def is_capped(self) -> bool:
+        """Whether `keep_rows` has pushed out readings that belong in the window."""
+        return self._evicted > self.clock.now - self._plan.window
+
     def push(self, time: float, values: Sequence[float]) -> list[Alert]:
         """Score a reading, and learn it if it passes."""
         state, screen = self.state, self.state.screen
@@ -86,12 +93,17 @@ class ScreenedSensor:
         return self._raise([Alert(time, _KINDS[mark], self.columns[verdict.column], float(verdict.score))])
 
     def refill(self, times: Iterable[float], rows: Iterable[Sequence[float]], marks: Iterable[int]) -> None:
-        """Take readings again, each with the `mark` that it got when it was pushed."""
+        """Take readings again, each with the `mark` that it got when it was pushed.
+
+        The `valid` ranges may have changed since, so one that is or was invalid is judged anew.
+        """
         screen = self.state.screen
         for time, row, mark in zip(times, rows, marks, strict=True):
             values = [float(value) for value in row]
-            if mark != Mark.INVALID:
-                screen.repeats.count(self.state.readings, values)
+            if mark == Mark.INVALID or not all(low <= values[at] <= high for at, low, high in self._ranges):
+                self.push(float(time), values)
+                continue
+            screen.repeats.count(self.state.readings, values)
             if mark == Mark.STUCK and screen.repeats.stuck is None:  # the latest run that is long enough
                 screen.repeats.stuck = min(
                     range(len(values)),
@@ -100,14 +112,22 @@ class ScreenedSensor:
             self._take(float(time), values, Mark(mark))
         self.state.unsaid = []
 
+    def clear(self) -> None:
+        """Forget every reading. The window's counts go on, since they show others that it has changed."""
+        old, self._evicted = self.window, -math.inf
+        self.state = SensorState(Screen.of(len(self.columns)))
+        self.window.changes, self.window.edits = old.changes + 1, old.edits + 1
+
     def advance(self, now: float) -> list[Alert]:
         """Move the clock on."""
         state = self.state
         self.clock.now = now
         state.screen.window.trim(now - self._plan.window, self._plan.keep_rows)
+        if state.silent and self.arrived_at > state.last_at:
+            state.silent = now >= self._silent_at
         if not state.silent and now >= self._silent_at:
             state.silent = True
-            state.unsaid.append(Alert(now, AlertKind.SILENT, "", now - state.last_at))
+            state.unsaid.append(Alert(now, AlertKind.SILENT, "", now - self._heard_at))
         if not state.unsaid:
             return []
         alerts, state.unsaid = state.unsaid, []
@@ -119,11 +139,15 @@ class ScreenedSensor:
         return min(self.window.oldest + self._plan.window, math.inf if self.silent else self._silent_at)
 
     @property
+    def _heard_at(self) -> float:
+        return max(self.state.last_at, self.arrived_at)
+
+    @property
     def _silent_at(self) -> float:
         state = self.state
         if self._plan.replay:
             return state.last_at + SILENT_GAPS * state.gap if state.gap and state.readings > 4 else math.inf
-        return state.last_at + max(SILENT_GAPS * state.gap, SILENT_S) if state.readings > 1 else math.inf
+        return self._heard_at + max(SILENT_GAPS * state.gap, SILENT_S) if state.readings > 1 else math.inf
 
     def _take(self, time: float, values: Sequence[float], mark: Mark) -> None:
         state, screen, window = self.state, self.state.screen, self.state.screen.window
@@ -146,6 +170,7 @@ class ScreenedSensor:
             state.jolted, screen.streak, screen.leaps = True, 1, 0  # the way back is no leap
         if (excess := window.end - window.start - self._plan.keep_rows) > 0:
             window.start, window.changes = window.start + excess, window.changes + excess
+            self._evicted = window.entries.item(window.start - 1, TIME)
 
     def _withhold(self, entry: list[float], mark: Mark) -> None:
         screen, number = self.state.screen, int(entry[NUMBER])

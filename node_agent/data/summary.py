@@ -24,7 +24,7 @@ class Summary(msgspec.Struct):
     nodes: int = 0  # that have rows
     holding: int = 0  # nodes that are holding back a run of anomalies
     slack: float = 0.0  # down: see `Tracker`. Up: not 0 if some node had used its own up
-    unfinished: bool = False  # some node's replay has readings to come
+    unfinished: bool = False  # some node's replay has readings to come, or some device's window is capped
 
     @classmethod
     def of(cls, rows: Floats) -> "Summary":

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from node_agent.data.layout import LayoutReader
 from node_agent.data.sources.fields import Finder, Stamps, is_unix, numbers_of, passes, plain_path
 from node_agent.data.sources.pattern import LinePattern
 from node_agent.data.tables import files, records
@@ -82,8 +83,11 @@ class Intake:
     def header_line(self) -> str:
         return self._reader.header_line
 
-    def select(self, columns: Sequence[str]) -> None:
-        """Read these columns from now on, under the same header. What is queued is dropped."""
+    def select(self, columns: Sequence[str], layout: Sequence[str] = ()) -> None:
+        """Read these columns from now on, under the same header. What is queued is dropped.
+
+        A line with no header holds the `layout`, if one is given, and else just the columns.
+        """
         if not columns or len(set(columns)) < len(columns):
             raise InputError("columns: name the columns to read, each once")
         with self._lock:
@@ -92,6 +96,9 @@ class Intake:
             self._finder = Finder(self._names)
             self._are_bare = self._names == self.columns and not self._stamps.may_be_among(columns)
             self._reader = self._reader.with_columns(self._names, self._numeric)
+            if layout:
+                places = [plain_path(self._paths.get(column, column)) for column in layout]
+                self._reader = LayoutReader(self._names, places, self._reader)
             self._waiting: dict[int, tuple[object, float]] = {}
             self._readings.clear()
             self._records.clear()
