@@ -58,6 +58,11 @@ def device_settings(manifest: Manifest, node: str) -> Plain:
     return {key: value for key, value in settings.items() if value} | manifest.reading
 
 
+def layout_of(kit: Path) -> list[str]:
+    """The columns that the kit's sensor gives, in their order."""
+    return list(read_toml(kit / SETTINGS).get("columns", ())) if (kit / SETTINGS).is_file() else []
+
+
 def merged_settings(kit: Path, before: Plain, after: Plain, plugins: Plugins | None) -> bytes:
     """The kit's agent.toml with what changed from `before` to `after`. Its owner's own changes stay."""
     path = kit / SETTINGS

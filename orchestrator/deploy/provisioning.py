@@ -25,6 +25,7 @@ from orchestrator.deploy.device_kits import (
     device_logins,
     device_settings,
     device_software,
+    layout_of,
     merged_settings,
 )
 from orchestrator.deploy.fleet_folder import AUTHORITY, JOB, MANIFEST, STANDING, Authority, Manifest, kit_of
@@ -155,6 +156,8 @@ def _device_kits(
             outcome.devices.append(node)
         if whole:
             kit |= programs | certificate
+        if not whole and set(after.get("columns", ())) <= set(layout_of(home)):
+            after |= {"columns": before["columns"]} if "columns" in before else {}  # its sensor's order stays
         kit[SETTINGS] = merged_settings(home, before, after, plan.plugins if whole else None)
         if node in plan.job.assigns:
             kit[JOB] = seal(plan.job.assigns[node])

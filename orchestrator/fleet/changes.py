@@ -18,7 +18,7 @@ from orchestrator.deploy.planning import (
 )
 from orchestrator.deploy.provisioning import write_fleet
 from orchestrator.fleet.delivery import Receipt, deliver
-from orchestrator.network.names import Names
+from orchestrator.network.names import Names, listing
 
 MOST_ID_CHARACTERS = 100
 
@@ -73,6 +73,12 @@ def apply(folder: Path, request: ProvisionRequest | None) -> Receipt:
                     f"{request.scenario}: the devices lack this {Path(name).name}, and no message can carry "
                     "code; use `consensor provision --force`, and install their kits again"
                 )
+        held = earlier.reading.get("columns", [])
+        if held and (new := [name for name in plan.manifest.reading.get("columns", ()) if name not in held]):
+            again = " Each device reads its file again." if earlier.options.data not in ("", "-") else ""
+            plan.notes.append(
+                f"The devices' readings so far lack {listing(new)}, so they are dropped.{again}"
+            )
         return _carry_out(plan, folder, earlier)
 
 
