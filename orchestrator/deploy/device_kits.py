@@ -3,6 +3,7 @@
 import io
 import zipfile
 from pathlib import Path
+from statistics import mode
 
 import tomli_w
 
@@ -56,6 +57,16 @@ def device_settings(manifest: Manifest, node: str) -> Plain:
         "home_assistant": options.home_assistant,
     }
     return {key: value for key, value in settings.items() if value} | manifest.reading
+
+
+def layout_of(kit: Path) -> list[str]:
+    """The columns that the kit's sensor gives, in their order."""
+    return list(read_toml(kit / SETTINGS).get("columns", ())) if (kit / SETTINGS).is_file() else []
+
+
+def usual_layout(kits: list[Path]) -> list[str]:
+    """A new device's sensor is taken to be like most others, whatever order later jobs have asked for."""
+    return list(mode(tuple(layout_of(kit)) for kit in kits)) if kits else []
 
 
 def merged_settings(kit: Path, before: Plain, after: Plain, plugins: Plugins | None) -> bytes:

@@ -25,7 +25,9 @@ from orchestrator.deploy.device_kits import (
     device_logins,
     device_settings,
     device_software,
+    layout_of,
     merged_settings,
+    usual_layout,
 )
 from orchestrator.deploy.fleet_folder import AUTHORITY, JOB, MANIFEST, STANDING, Authority, Manifest, kit_of
 from orchestrator.deploy.membership import pairs_in
@@ -144,6 +146,9 @@ def _device_kits(
 ) -> Files:
     manifest, programs = plan.manifest, device_software(plan.plugins)
     files: Files = {}
+    usual = usual_layout(
+        [folder / kit_of(node) for node in earlier.links] if earlier and not software else []
+    )
     for node in manifest.links:
         home = folder / kit_of(node)
         before = device_settings(earlier, node) if earlier and node in earlier.links else {}
@@ -155,6 +160,10 @@ def _device_kits(
             outcome.devices.append(node)
         if whole:
             kit |= programs | certificate
+        if not whole and set(after.get("columns", ())) <= set(layout_of(home)):
+            after |= {"columns": before["columns"]} if "columns" in before else {}  # its sensor's order stays
+        elif not before and "columns" in after and set(after["columns"]) <= set(usual):
+            after |= {"columns": usual}
         kit[SETTINGS] = merged_settings(home, before, after, plan.plugins if whole else None)
         if node in plan.job.assigns:
             kit[JOB] = seal(plan.job.assigns[node])

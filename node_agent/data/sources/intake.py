@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from node_agent.data.sources.fields import Finder, MarkError, numbers_of, passes, plain_path
+from node_agent.data.sources.joining import TopicJoin
 from node_agent.data.sources.pattern import LinePattern
 from node_agent.data.sources.stamps import Stamps, is_unix
 from node_agent.data.tables import files, records
@@ -21,7 +22,6 @@ from node_agent.data.tables.records import Fields
 from node_agent.data.tables.stream import UNREADABLE, LineReader, SkippedError
 from node_agent.errors import InputError
 
-JOIN_S = 900  # how long a value from one topic waits for those from the others
 _ZEROS, _CONTAINERS = repeat(0), (dict, list, tuple)
 _BURST = 16  # so many lines are worth making a pattern for
 _FAILURES_TO_RELEARN = 5  # a garbled first line must not fix the decimal mark for good
@@ -68,7 +68,7 @@ class Intake:
         self._numeric, self._capacity, self._clock, self._on_arrival = numeric, capacity, clock, on_arrival
         self._paths, self._where = dict(paths or {}), dict(where or {})
         self._new_format = partial(Numbers, missing, decimal)
-        self.stamps = self._stamps = Stamps(time_column, day_first)
+        self.stamps = Stamps(time_column, day_first)
         self._filter = Finder(list(self._where))
         self._lock = threading.RLock()
         self._room = threading.Condition(self._lock)
@@ -80,17 +80,21 @@ class Intake:
         self._reader = LineReader((), self._new_format())
         self.select(columns)
 
-    def select(self, columns: Sequence[str]) -> None:
-        """Read these columns from now on, under the same header. What is queued is dropped."""
+    def select(self, columns: Sequence[str], layout: Sequence[str] = ()) -> None:
+        """Read these columns from now on, under the same header. What is queued is dropped.
+
+        A line with no header holds the `layout`, if one is given, and else just the columns.
+        """
         if not columns or len(set(columns)) < len(columns):
             raise InputError("columns: name the columns to read, each once")
         with self._lock:
             self.columns = list(columns)
             self._names = [plain_path(self._paths.get(column, column)) for column in columns]
             self._finder = Finder(self._names)
-            self._are_bare = self._names == self.columns and not self._stamps.may_be_among(columns)
-            self._reader = self._reader.with_columns(self._names, self._numeric)
-            self._waiting: dict[int, tuple[object, float]] = {}
+            self._are_bare = self._names == self.columns and not self.stamps.may_be_among(columns)
+            order = [plain_path(self._paths.get(column, column)) for column in layout]
+            self._reader = self._reader.with_columns(self._names, self._numeric, order)
+            self._join = TopicJoin(self._names)
             self._readings.clear()
             self._records.clear()
 
@@ -135,7 +139,7 @@ class Intake:
                 raise InputError(error.cause) from None
             try:
                 numbers, now = numbers_of(cells, self.columns, self._reader.format), self._clock()
-                reading = Reading(self._stamps.time_of(fields, now) if time is None else time, now, numbers)
+                reading = Reading(self.stamps.time_of(fields, now) if time is None else time, now, numbers)
             except SkippedError as error:
                 self.count(error.reason, error.cause)
                 return None
@@ -185,7 +189,7 @@ class Intake:
     def _queue_alike(self, model: bytes, lines: Sequence[bytes]) -> int:
         """Queue the first lines that are like the one just queued. Returns how many there were."""
         fields, format, width = self._last_fields, self._reader.format, len(self.columns)
-        text, stamps = _text(model), self._stamps.keys(tuple(fields))
+        text, stamps = _text(model), self.stamps.keys(tuple(fields))
         plain = format.mark == "." or (format.mark is None and records.is_json(text))
         if self._where or not (plain and self._numeric) or any(map(is_number, self._names)):
             return 0
@@ -236,7 +240,7 @@ class Intake:
         cells, now, had_room = self._cells(fields), self._clock(), self._has_room()
         numbers = numbers_of(cells, self.columns, self._reader.format) if self._numeric else ()
         if time is None:  # a message is live, and Tasmota's own stamp does not say its zone
-            time = self._stamps.time_of(fields, now) if is_stamped or self._stamps.names else now
+            time = self.stamps.time_of(fields, now) if is_stamped or self.stamps.names else now
         if self._numeric:
             self._readings.append(Reading(time, now, numbers, position))
         else:
@@ -278,20 +282,9 @@ class Intake:
             found = [{bare[-1]: payload}]
         if len(found) != 1 or not self._numeric:
             return found
-        fields, now = {"topic": topic} | found[0], self._clock()
-        keys = self._finder.keys(tuple(fields))
-        if (
-            None not in keys
-            or not any(keys)
-            or not passes(fields, self._filter.keys(tuple(fields)), self._where)
-        ):
-            return [fields]
-        self._waiting |= {at: (fields[key], now) for at, key in enumerate(keys) if key is not None}
-        self._waiting = {at: held for at, held in self._waiting.items() if now - held[1] < JOIN_S}
-        if len(self._waiting) < len(keys):
-            return []
-        joined, self._waiting = {self._names[at]: cell for at, (cell, _) in self._waiting.items()}, {}
-        return [{key: cell for key, cell in fields.items() if key not in keys} | joined]
+        fields = {"topic": topic} | found[0]
+        is_wanted = passes(fields, self._filter.keys(tuple(fields)), self._where)
+        return self._join.add(fields, self._clock()) if is_wanted else [fields]
 
 
 def _text(line: str | bytes) -> str:

@@ -37,24 +37,27 @@ class LineReader:
     """Turns lines into named fields. A header holds until the next; without one, order names the cells.
 
     A message such as `Invalid temperature` looks like a header, so the next row decides whether it was one.
+    `order` is what a line without names holds, if that is not just the columns.
     """
 
-    def __init__(self, columns: Sequence[str], format: Numbers, numeric: bool = True) -> None:
+    def __init__(
+        self, columns: Sequence[str], format: Numbers, numeric: bool = True, order: Sequence[str] = ()
+    ) -> None:
         self.format = format
-        self._columns, self._numeric = columns, numeric
+        self._columns, self._numeric, self._order = columns, numeric, order or columns
         self._layout: Layout | None = None
         self._proposed: list[Layout] = []  # headers since the last row, newest first
         self._has_bare_rows = False
         self._are_numbered = any(map(is_number, columns))
-        self._delimiters = list(DELIMITERS if len(columns) > 1 else reversed(DELIMITERS))
+        self._delimiters = list(DELIMITERS if len(self._order) > 1 else reversed(DELIMITERS))
 
     @property
     def header_line(self) -> str:
         return self._layout.line if self._layout else ""
 
-    def with_columns(self, columns: Sequence[str], numeric: bool) -> "LineReader":
+    def with_columns(self, columns: Sequence[str], numeric: bool, order: Sequence[str]) -> "LineReader":
         """A reader of other columns under the same header."""
-        reader = LineReader(columns, self.format, numeric)
+        reader = LineReader(columns, self.format, numeric, order)
         reader._layout = self._layout and reader._layout_of(self._layout.header, self._layout.line)
         reader._proposed = [reader._layout_of(one.header, one.line) for one in self._proposed]
         return reader
@@ -155,7 +158,7 @@ class LineReader:
         if is_comment(line):
             raise SkippedError("comment")
         stamp = _STAMP.match(line)
-        rest, count = line[stamp.end() if stamp else 0 :].strip(" []()"), len(self._columns)
+        rest, count = line[stamp.end() if stamp else 0 :].strip(" []()"), len(self._order)
         for delimiter in self._delimiters:
             if count > 1 and delimiter not in rest and delimiter != " ":
                 continue
@@ -166,8 +169,8 @@ class LineReader:
                 time = cells.pop(0)
             if len(cells) == count and all(is_number(c) or self.format.lacks_reading(c) for c in cells):
                 self._has_bare_rows = True
-                return ({"time": time} if time else {}) | dict(zip(self._columns, cells, strict=True))
-        wanted = ", ".join(self._columns)
+                return ({"time": time} if time else {}) | dict(zip(self._order, cells, strict=True))
+        wanted = ", ".join(self._order)
         reason = (
             UNREADABLE
             if any(map(is_number, re.split(r"[,;|\t]", rest))) or rest[:1].isdigit()
