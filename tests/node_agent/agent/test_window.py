@@ -116,7 +116,7 @@ def test_columns_are_chosen_by_name_and_lost_readings_are_announced(tmp_path, ap
 def test_an_added_device_reads_unnamed_values_as_the_others_do(tmp_path, apply):
     with MemoryFleet(tmp_path, average(["t", "u"])) as fleet:
         apply(fleet, average(["u", "t"]))
-        fleet.edit(Edit("add", "1", ["0"]))
+        changes.add(fleet.folder, "1", ["0"])
         fleet.start("1")
         fleet.push("1", [20, 50])
         assert fleet.loops["1"].sensor.feed.rows.tolist() == [[50, 20]]
