@@ -5,7 +5,9 @@ Everything is MessagePack. An array is extension type 1, holding the MessagePack
 """
 
 import math
-from typing import Any, TypeVar
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -45,11 +47,15 @@ def encode(value: object) -> bytes:
 
 def decode(raw: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.msgpack.decode(
-            raw, type=Any if kind is object else kind, ext_hook=_unpack_array, dec_hook=check_array
-        )
+        return cast(T, _decoder_of(cast(Hashable, kind)).decode(raw))
     except (ValueError, TypeError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise WireError(str(error)) from error
+
+
+@lru_cache(maxsize=64)
+def _decoder_of(kind: Hashable) -> msgspec.msgpack.Decoder[Any]:
+    wanted = Any if kind is object else kind
+    return msgspec.msgpack.Decoder(wanted, ext_hook=_unpack_array, dec_hook=check_array)
 
 
 def _pack_numpy(value: object) -> object:

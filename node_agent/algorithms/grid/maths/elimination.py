@@ -17,7 +17,7 @@ from node_agent.arrays import Floats, Ints, Mask
 if TYPE_CHECKING:
     from scipy.sparse.linalg import SuperLU
 
-MAX_DENSE = 260  # points, up to which dense elimination is the quicker
+MAX_DENSE = 300  # points, up to which dense elimination is the quicker
 MANY_COLUMNS = 16  # beyond this, the boundary's influence on the rest is worth working out once
 
 

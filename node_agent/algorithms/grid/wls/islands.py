@@ -136,8 +136,10 @@ def find_pieces(
 def failed_voltmeters(data: AreaData, setup: ScanSetup) -> Ints:
     """The rows that read no voltage at a bus that is taken as energised. They would only wreck the fit."""
     value, sigma = data.readings(setup.scan)
-    rows = np.flatnonzero((data.kind == VM) & (value < DEAD_VOLTAGE) & (sigma < np.inf) & data.reject)
-    return rows[~setup.reported.dead[data.at[rows]]]
+    rows = ((data.kind == VM) & (value < DEAD_VOLTAGE)).nonzero()[0]
+    if not len(rows):
+        return rows
+    return rows[(sigma[rows] < np.inf) & ~setup.reported.dead[data.at[rows]] & data.reject]
 
 
 def failed_meters(data: AreaData, setup: ScanSetup) -> Ints:

@@ -55,9 +55,8 @@ def rejected_rows(data: AreaData, setup: ScanSetup) -> Ints:
     assumptions = setup.assumptions
     if not (assumptions.rejected or assumptions.without_angles):
         return NO_INDICES
-    return np.flatnonzero(
-        np.isin(data.channel, assumptions.rejected) | assumptions.without_angles & is_angle(data.kind)
-    )
+    rejected = np.isin(data.channel, assumptions.rejected, kind="sort")  # the quickest for a few
+    return np.flatnonzero(rejected | is_angle(data.kind) if assumptions.without_angles else rejected)
 
 
 def loosening(data: AreaData, setup: ScanSetup) -> Floats | float:
@@ -99,7 +98,7 @@ class Diagnostics(msgspec.Struct):
     blind: bool  # an own bus is not determined
 
 
-class SnapshotResult(msgspec.Struct):
+class SnapshotResult(msgspec.Struct, gc=False):
     summary: ScanSummary
     revision: int  # of the area's scan
     voltage: Floats  # (points, 2) magnitudes and angles

@@ -44,7 +44,7 @@ class Do(Flag):
 COLD = Do.BEGIN | Do.ISLANDS
 
 
-class Wire(msgspec.Struct, array_like=True, omit_defaults=True):
+class Wire(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Sent without the fields' names, or the defaults at its end."""
 
 

@@ -14,6 +14,7 @@ from node_agent.algorithms.grid.wls.residuals import Columns
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.triangles import packed
 
+FEW_COLUMNS = 2  # too few to be worth leaving out
 COST, MOVED, SUSPECTS = range(3)  # the rows of a batch's statistics
 
 
@@ -90,7 +91,7 @@ def include(total: WlsReply, child: WlsReply) -> None:
 
 def without_zeros(reply: WlsReply) -> WlsReply:
     """Most of what is tested lies outside any one subtree, and need not travel from it."""
-    if reply.tested and reply.rhs is not None and reply.gains is not None:
+    if reply.tested > FEW_COLUMNS and reply.rhs is not None and reply.gains is not None:
         used = np.flatnonzero(reply.rhs.any(axis=0) | reply.gains.any(axis=0) | reply.gains.any(axis=1))
         if len(used) < len(reply.gains):
             reply.rhs, reply.gains = reply.rhs[:, used], reply.gains[used[:, None], used]

@@ -156,13 +156,15 @@ def columns(
 ) -> tuple[Columns, Floats]:
     """The columns as far as they are in this area's rows, and the statistics on each branch."""
     model, statistics = linear.model, np.zeros((len(branches), BRANCH_COLUMNS + 3))
-    data, pattern = model.data, model.pattern
+    data, pattern, width = model.data, model.pattern, len(channels) + len(branches) * BRANCH_COLUMNS
     meter, of_meter = np.nonzero(data.channel[:, None] == np.array(channels, np.int64))
     of_branch, branch = np.nonzero(np.array(branches, np.int64)[:, None] == data.branch)
-    which, terms = np.nonzero(branch[:, None] == pattern.term // 2) if len(branch) else (branch, branch)
+    if not len(meter) + len(branch):
+        return Columns(meter, np.zeros((0, width))), statistics
+    which, terms = np.nonzero(branch[:, None] == pattern.term // 2)
     touched = pattern.term_row[terms]
     rows, place = np.unique(np.append(meter, touched), return_inverse=True)
-    values = np.zeros((len(rows), len(channels) + len(branches) * BRANCH_COLUMNS))
+    values = np.zeros((len(rows), width))
     values[place[: len(meter)], of_meter] = 1
     if len(branch):
         currents = _currents(linear, branch)[which, pattern.term[terms] % 2]
