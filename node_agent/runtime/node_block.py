@@ -139,8 +139,7 @@ class NodeBlock:
         tags, node = tuple(message.tags), self._nodes[row]
         sent = Message(values, tags, message.to, node, round, self._initialiser, message.packed)
         self._around.meter.count_message(row, wire.message_bytes(sent, job.faults.bits), job.device)
-        if values is NO_VALUES or np.isfinite(values).all():  # as no frame would carry any other
-            self._sent.append(sent)
+        self._sent.append(sent)
         return sent
 
     def absorb(self, round: int, awake: Mask, idle: Mask, remote: Sequence[Message]) -> None:
