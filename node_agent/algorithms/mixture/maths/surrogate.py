@@ -1,14 +1,13 @@
 """Weighted points that stand in for all the rows, so that EM can run on a summary, without a message.
 
 It works on many mixtures of one size at once: statistics (S, J, F), and counts (S, G, J) for each group
-of nodes, which set the weights.
+of nodes, which set the weights. Single precision would let a processor's rounding change the waves.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from node_agent.algorithms.mixture.maths import moments
 from node_agent.algorithms.mixture.maths.cells import Cells
@@ -26,10 +25,8 @@ MOST_EXPANDED = 2_000_000
 TILE_NUMBERS = 60_000
 WEIGHT_STEPS, WEIGHT_ERROR = 25, 1e-3
 BLUR = 0.07
-#: So that no product of the two is too small for single precision.
+#: So that every point has some density, and a lost component can return.
 LEAST_LOG_DENSITY, LEAST_WEIGHT = -50.0, 1e-14
-
-Singles = NDArray[np.float32]
 
 
 class Batch(NamedTuple):
@@ -43,7 +40,7 @@ class Surrogate:
 
     def __init__(self, inference: Likelihood, tile: Floats, masses: Floats, local_weights: bool) -> None:
         self.inference, self.local_weights, self._tile = inference, local_weights, tile
-        self._masses = masses.astype(np.float32)
+        self._masses = masses
         self.points, self.groups = tile.shape[-1], len(masses)
         self._mass, self._group_shares = masses.sum(axis=0), masses.sum(axis=1) / masses.sum()
 
@@ -116,24 +113,22 @@ class Surrogate:
             kept[worse] = plain[worse]
         return three, one.objectives
 
-    def _densities(self, coefficients: Floats) -> tuple[Singles, Floats]:
-        """Over each point's largest, and that largest's logarithm. Single precision is ample here."""
+    def _densities(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """Over each point's largest, and that largest's logarithm."""
         logs = log_densities(coefficients.reshape(1, -1, coefficients.shape[-1]), self._tile)
         logs = logs.reshape(*coefficients.shape[:-1], -1)
         peak = logs.max(axis=-2, keepdims=True)
         logs -= peak
-        densities = np.maximum(logs, LEAST_LOG_DENSITY, out=logs).astype(np.float32)
+        densities = np.maximum(logs, LEAST_LOG_DENSITY, out=logs)
         return np.exp(densities, out=densities), peak
 
-    def _sums(self, shares: Floats | Singles, features: int) -> Floats:
-        sums = weighted_sums(
-            shares.reshape(1, -1, self.points).astype(np.float64, copy=False), self._tile, features
-        )
+    def _sums(self, shares: Floats, features: int) -> Floats:
+        sums = weighted_sums(shares.reshape(1, -1, self.points), self._tile, features)
         return sums.reshape(*shares.shape[:-1], features)
 
     def _e_step(self, coefficients: Floats, exact_weights: Floats) -> tuple[Floats, Floats, Floats]:
         densities, peak = self._densities(coefficients)
-        weights = _singles(exact_weights)
+        weights = _raised(exact_weights)
         mixed = weights @ densities
         ratios = self._masses / mixed
         logs = np.log(mixed, out=mixed).reshape(len(mixed), -1)
@@ -155,22 +150,22 @@ class Surrogate:
         densities = self._densities(coefficients)[0]
         counts = point.counts * self._group_shares[:, None]
         for _ in range(WEIGHT_STEPS if self.local_weights else 1):
-            weights = _singles(inference.mixing_weights(counts))
+            weights = _raised(inference.mixing_weights(counts))
             mixed = weights @ densities
             ratios = self._masses / mixed
-            before, counts = counts, weights * (ratios @ densities.T).astype(np.float64)
+            before, counts = counts, weights * (ratios @ densities.T)
             if (np.abs(counts - before) <= WEIGHT_ERROR * (counts + 1)).all():
                 break
         total, squared = densities * (weights.T @ ratios), ratios / mixed
         if self.local_weights:
-            pairs = moments.outer(weights.astype(np.float64))
+            pairs = moments.outer(weights)
             overlap = (squared[:, None] * densities) @ densities.T * pairs
             ridge = 1e-3 * counts + 1.0
             compliance = np.linalg.inv(overlap + ridge[..., None] * moments.identity(len(densities)))
-            compliance = (compliance * pairs).astype(np.float32)
+            compliance *= pairs
 
         def respond(change: Floats) -> Floats:
-            logs = log_densities(change[None], self._tile)[0].astype(np.float32)
+            logs = log_densities(change[None], self._tile)[0]
             moved = logs * densities
             means = squared * (weights @ moved)
             logs *= total
@@ -184,5 +179,5 @@ class Surrogate:
         return respond, self._sums(total, coefficients.shape[-1])
 
 
-def _singles(weights: Floats) -> Singles:
-    return np.maximum(weights, LEAST_WEIGHT).astype(np.float32)
+def _raised(weights: Floats) -> Floats:
+    return np.maximum(weights, LEAST_WEIGHT)

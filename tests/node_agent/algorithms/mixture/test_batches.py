@@ -1,5 +1,9 @@
 """A host takes a wave's E-step for many nodes at once, and no node can tell."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -49,3 +53,16 @@ def test_groups_of_nodes_are_pooled_only_if_they_differ_by_chance(share, groups)
     far = random.random(6000) < np.where(owners < 3, share, 1 - share)
     rows = random.normal(size=(6000, 2)) + 5 * far[:, None]
     assert len(Cells.of(rows, 50, owners).pooled().shares) == groups
+
+
+def test_another_processor_s_rounding_changes_no_byte():
+    code = (
+        "import consensor\n"
+        "for seed in (1, 11, 12, 23):\n"
+        "    print(consensor.run('testbed', algorithms=['tree-em'], overrides={'seed': seed})[0].bytes)"
+    )
+    own, oldest = (
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | kernels)
+        for kernels in ({}, {"OPENBLAS_CORETYPE": "Nehalem"})
+    )
+    assert own == oldest
