@@ -228,7 +228,7 @@ class DeviceSensor:
 
     def _open_journal(self, feed: Feed, names: list[str], is_table: bool) -> str:
         """Returns where a file is to be read from."""
-        before = self._recorder.archive.names if self._recorder else self._config.columns
+        before = self._recorder.archive.names if self._recorder else self._state.journal_columns()
         old, archive = (Archive(self._state, one, self._config.flush_s, is_table) for one in (before, names))
         if before != names and old.exists and (self._recorder or not archive.exists):
             archive.take_over(old)
@@ -236,6 +236,7 @@ class DeviceSensor:
         self._rotation = None
         if self._config.temporary:
             return ""
+        self._state.set_journal_columns(names)
         if is_table and not archive.exists:
             self._rotation = Rotation(Path(self._config.data), self._state.path / "table-since")
             return self._rotation.start()

@@ -26,6 +26,7 @@ from node_agent.transport.protocol import Assign, Currency, Estimate
 
 MEMORY = Path("/dev/shm")
 ESTIMATE, JOB, RETIRED, VOLATILE = "estimate.json", "installed-job.bin", "retired", "volatile"
+JOURNAL_COLUMNS = "journal-columns.json"
 #: How long an agent that has just been killed may take to let go of the folder.
 LOCK_S = 5.0
 
@@ -81,6 +82,16 @@ class StateFolder:
 
     def install_job(self, assign: Assign) -> None:
         self._write(JOB, seal(assign))
+
+    def journal_columns(self) -> list[str]:
+        """Those that the device read last, perhaps under another kit."""
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode((self.path / JOURNAL_COLUMNS).read_bytes(), type=list[str])
+        return []
+
+    def set_journal_columns(self, names: list[str]) -> None:
+        if names != self.journal_columns():
+            self._write(JOURNAL_COLUMNS, to_json(names))
 
     def retired_at(self) -> int:
         """The revision at which the node was retired, or 0."""

@@ -137,6 +137,17 @@ def test_a_table_keeps_rows_that_bear_only_a_time_of_day(tmp_path):
         assert rows(fleet) == [[1], [2]]
 
 
+def test_a_new_kit_with_the_columns_in_another_order_keeps_the_window(tmp_path):
+    with MemoryFleet(tmp_path, average(["t", "u"])) as fleet:
+        fleet.start()
+        fleet.push("0", [20, 50])
+    shutil.rmtree(fleet.folder)
+    with MemoryFleet(tmp_path, average(["u", "t"])) as fleet:
+        shutil.copytree(fleet.kit("0"), tmp_path / "device-0", dirs_exist_ok=True)
+        fleet.start()
+        assert rows(fleet) == [[50, 20]]
+
+
 def test_a_kit_with_fewer_columns_finds_the_earlier_journal(tmp_path, apply):
     with MemoryFleet(tmp_path, average(["t", "u"])) as fleet:
         fleet.start()
