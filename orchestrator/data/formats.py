@@ -5,8 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 import numpy as np
@@ -113,6 +114,11 @@ def _from_parquet(name: str, content: bytes) -> TypedSource:
     try:
         file = parquet.ParquetFile(io.BytesIO(content))
         files.check_shape(name, file.metadata.num_rows, file.metadata.num_columns)
-        return TypedSource(name, memory.columns_of(file.read().flatten().to_pandas()))
+        frame = file.read().flatten().to_pandas()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{name}: is not a Parquet file that can be read ({error})") from None
+    folders = takewhile(lambda folder: "=" in folder, reversed(Path(name).parent.parts))
+    for key, _, value in (folder.partition("=") for folder in folders):
+        if (key := unquote(key)) not in frame:  # a partition keeps its column in the folder's name
+            frame[key] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+    return TypedSource(name, memory.columns_of(frame))

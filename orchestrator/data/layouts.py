@@ -85,7 +85,7 @@ def read_edges(path: Path | str) -> list[tuple[str, str, float | None]]:
     ends = _first_pair(header, _ENDS)
     delivery = _delivery_column(source.name, header, ends)
     table = Table(source, header, header.locate(source.name, ends, [delivery]))
-    starts, stops = table.texts(ends[0]), table.texts(ends[1])
+    starts, stops = (table.texts(end, are_ids=True) for end in ends)
     spelling = one_spelling(table.file, starts + stops)
     edges, problems = [], []
     for line, start, stop, chance in zip(table.lines, starts, stops, _chances(table, delivery), strict=True):

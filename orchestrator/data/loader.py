@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,9 @@ from node_agent.errors import InputError
 from orchestrator.common.limits import MAX_NODES
 from orchestrator.data.ids import id_key, natural
 from orchestrator.data.spec import Readings, TableSpec
+
+#: Excel's lock on an open workbook, and what Spark and Dask keep beside a table's parts.
+_NOT_DATA = re.compile(r"~\$|_(SUCCESS|(common_)?metadata)$")
 
 
 def load_readings(
@@ -72,7 +76,7 @@ def _check(spec: TableSpec, extra: Sequence[str]) -> None:
 def find_files(folder: Path, pattern: str) -> list[Path]:
     named = folder / Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path.expanduser raises on ~nobody)
     if os.path.isdir(named):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        folder, pattern = named, "*"
+        folder, pattern = named, "**" if any(named.glob("*=*/")) else "*"  # a partitioned table
     elif os.path.lexists(named) or not glob.has_magic(pattern):
         return [named]
     matches = glob.iglob(os.path.expanduser(pattern), root_dir=folder, recursive=True)  # noqa: PTH111, PTH207
@@ -87,7 +91,7 @@ def _data_files(folder: Path, matches: Iterator[str]) -> Iterator[Path]:
         path = folder / match
         if count == MAX_NODES:
             raise InputError(f"problem.data: matches more than {MAX_NODES:,} files, the limit")
-        if path.is_file() and not path.name.startswith("~$"):  # Excel's lock on an open workbook
+        if path.is_file() and not _NOT_DATA.match(path.name):
             yield path
 
 

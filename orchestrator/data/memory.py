@@ -99,6 +99,11 @@ def columns_of(frame: "pd.DataFrame") -> Columns:
     return [(str(name), _column_of(series)) for name, series in _with_index(frame).items()]
 
 
+def text_columns(names: Sequence[str], rows: Sequence[Sequence[object]]) -> Columns:
+    codes = np.arange(len(rows))
+    return [(name, Labels(codes, [str(row[at]) for row in rows])) for at, name in enumerate(names)]
+
+
 def _column_of(series: "pd.Series") -> Column:
     if series.dtype.kind in "fiub" and (isinstance(series.dtype, np.dtype) or not series.hasnans):
         return series.to_numpy(getattr(series.dtype, "numpy_dtype", None))

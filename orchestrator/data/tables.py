@@ -55,17 +55,18 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def texts(self, column: str) -> list[str]:
+    def texts(self, column: str, are_ids: bool = False) -> list[str]:
         """The cells without padding, and "" where missing."""
         if column not in self:
             return [""] * len(self)
-        labels, format = self._labels[column], self._cells.format
-        texts = ["" if format.is_missing(text) else text for text in labels.texts]
+        labels = self._labels[column]
+        is_missing = self._cells.lacks_id if are_ids else self._cells.format.is_missing
+        texts = ["" if is_missing(text) else text for text in labels.texts]
         return labels.each(np.array(texts, object)).tolist()
 
     def ids(self, column: str) -> list[str]:
         """As `texts`, with one spelling for each id. Match them to other files' with `id_key`."""
-        cells = self.texts(column)
+        cells = self.texts(column, are_ids=True)
         spelling = one_spelling(f"{self.file}, column {column!r}", cells)
         return [spelling[cell] for cell in cells]
 

@@ -4,7 +4,6 @@ Each is written to a file in a folder of inputs, which is saved with the results
 and a saved scenario runs again. Only data that never leave this process are read where they are.
 """
 
-import csv
 import secrets
 import shutil
 import tempfile
@@ -39,7 +38,7 @@ if TYPE_CHECKING:
 
 #: Where the inputs go in a results folder, and their names there.
 FOLDER = "inputs"
-DATA, LINKS, POSITIONS, CODE = "data.npz", "links.csv", "positions.csv", "plugin.py"
+DATA, LINKS, POSITIONS, CODE = "data.npz", "links.npz", "positions.npz", "plugin.py"
 
 AlgorithmChoice = Algorithm | type[Algorithm] | str | Mapping[str, object]
 
@@ -186,18 +185,20 @@ def _with_graph(network: object, graph: "networkx.Graph", inputs: Inputs) -> Pla
     table = {
         **kept,
         "kind": "edges",
-        "file": _write_csv(inputs.new_file(LINKS), ("from", "to", "delivery"), rows),
+        "file": _saved(inputs.new_file(LINKS), ("from", "to", "delivery"), rows),
     }
     places = dict(graph.nodes(data="pos"))
     if all(hasattr(place, "__len__") and len(place) == 2 for place in places.values()):
         rows = [(node, *map(float, place)) for node, place in places.items()]
-        table["positions"] = _write_csv(inputs.new_file(POSITIONS), ("id", "x", "y"), rows)
+        table["positions"] = _saved(inputs.new_file(POSITIONS), ("id", "x", "y"), rows)
     return table
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *rows])
+def _saved(path: Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Not as CSV, where a node named `NA` or `//a` would be a gap or a comment."""
+    from orchestrator.data import memory
+
+    memory.save(memory.text_columns(header, rows), path)
     return str(path)
 
 

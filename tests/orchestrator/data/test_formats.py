@@ -73,6 +73,19 @@ def test_bad_json_and_parquet(load, content, message):
         load(content, columns=["temp"])
 
 
+@pytest.mark.parametrize("keys", [["topic"], ["day", "topic"], ["day"]])
+def test_a_partitioned_parquet_folder(tmp_path, keys):
+    frame = pd.DataFrame(
+        {"topic": ["lab/a", "NA", "lab/a", None], "day": [1, 1, 2, 2], "temp": [1.5, 2, 3, 4]}
+    )
+    frame.to_parquet(tmp_path / "readings", partition_cols=keys)
+    (tmp_path / "readings" / "_SUCCESS").touch()
+    readings = load_readings(
+        TableSpec(data="readings", node_column="topic", columns=["temp", "day"]), tmp_path
+    )
+    assert by_node(readings) == {"lab/a": [[1.5, 1], [3, 2]], "NA": [[2, 1]]}
+
+
 def test_json_in_a_column_of_a_table_is_only_text(load):
     assert by_node(load('id t note\n1 20.5 {"a":1}\n', node_column="id", columns=["t"])) == {"1": [[20.5]]}
 

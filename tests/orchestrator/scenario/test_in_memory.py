@@ -154,6 +154,14 @@ def test_a_graph_keeps_its_order_and_its_lone_nodes():
     assert run.network.ids == list(map(str, graph))
 
 
+@pytest.mark.parametrize("name", ["NA", "None", "-", "//a", "#1"])
+def test_a_node_s_name_in_a_graph_is_only_text(name):
+    graph = nx.path_graph([name, "b", "c"])
+    nx.set_node_attributes(graph, {node: (at, 0) for at, node in enumerate(graph)}, "pos")
+    run = consensor.run(AVERAGE, network=graph)
+    assert (run.network.ids, len(run.network.links)) == ([name, "b", "c"], 2)
+
+
 def test_objects_of_one_class_are_told_apart():
     run = consensor.run(
         {**AVERAGE, "rounds": 5}, algorithms=[Mine(share=0.1), Mine(share=0.9), "tree-average"]
