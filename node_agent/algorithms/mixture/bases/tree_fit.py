@@ -216,13 +216,14 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
     def _after_columns(
         self, local: TreeData, memory: FitMemory, progress: FitProgress, total: Payload
     ) -> Payload:
-        columns, progress.holders = ColumnSummary(total.values), total.coverage.contributors
+        columns, holders = ColumnSummary(total.values), total.coverage.contributors
         if not columns.count:
             return WaveRequest().payload(final=True)
         same = len(progress.columns) and columns.matches(ColumnSummary(progress.columns))
         if total.tags or not (same and progress.selection) or progress.disturbed:
             estimate = memory.estimate if memory.chosen else NO_VALUES
-            progress.take_columns(local.under(columns.values), estimate, search=bool(total.tags))
+            progress.take_columns(local.under(columns.values), holders, estimate, search=bool(total.tags))
+        progress.holders = holders
         if progress.selection is None:
             return WaveRequest(progress.columns).payload()
         return self._ask(local, memory, progress, total.coverage.members, True, progress.columns)
@@ -237,7 +238,7 @@ class TreeFit(TreeAlgorithm[TreeData, FitMemory], MixtureTraits, frozen=True, kw
         columns: Floats = NO_VALUES,
     ) -> Payload:
         assert progress.selection
-        selection, tolerance = progress.selection, self.stop_at(local, memory)
+        selection, tolerance = progress.selection, progress.current.narrowed(self.stop_at(local, memory))
         proposal = selection.current.proposal
         if afresh:
             progress.sums = np.zeros(proposal.shape)

@@ -16,8 +16,8 @@ from node_agent.algorithms.mixture.maths.selection import Selection
 from node_agent.algorithms.mixture.maths.solver import Solver
 from node_agent.arrays import NO_VALUES, Floats
 
-#: It searches again when, since the last search, the number of rows has changed by this share, or by the
-#: second while readings keep coming;
+#: It searches again when, since the last search, a node with rows has joined, however few;
+#: or the number of rows has changed by this share, or by the second while readings keep coming;
 MORE_ROWS, MORE_ROWS_MOVING = 0.05, 0.5
 #: or the objective has fallen by this much a row;
 FALL = 0.25
@@ -34,7 +34,12 @@ class Baseline(msgspec.Struct):
 
     estimate: Floats
     rows: float
+    holders: int = 0  # unknown to a new root
     objective: float = -np.inf  # for each row
+
+    def is_outdated(self, rows: float, holders: int, moving: bool) -> bool:
+        joined = not moving and holders > self.holders and rows > self.rows + 0.5
+        return joined or abs(self.rows / rows - 1) > (MORE_ROWS_MOVING if moving else MORE_ROWS)
 
 
 class FitProgress(msgspec.Struct):
@@ -55,15 +60,18 @@ class FitProgress(msgspec.Struct):
         assert self.selection
         return self.selection.current
 
-    def take_columns(self, fitting: Fitting, estimate: Floats, search: bool) -> None:
+    def take_columns(self, fitting: Fitting, holders: int, estimate: Floats, search: bool) -> None:
         """After a first wave over other rows than the last. `estimate` is empty unless a search chose it."""
         rows = float(fitting.columns.count)
         if self.baseline is None and len(estimate):
-            self.baseline = Baseline(estimate, float(ColumnSummary(self.columns).count))
+            self.baseline = Baseline(estimate, float(ColumnSummary(self.columns).count), self.holders)
         self.columns, self.done, self.disturbed = fitting.columns.values, False, 0
         self.known = fitting.statistics_behind(estimate) if len(estimate) else NO_VALUES
-        more = MORE_ROWS_MOVING if self.moving else MORE_ROWS
-        if search or not len(estimate) or (self.baseline and abs(self.baseline.rows / rows - 1) > more):
+        if (
+            search
+            or not len(estimate)
+            or (self.baseline and self.baseline.is_outdated(rows, holders, self.moving))
+        ):
             self.selection = self.baseline = None
         else:
             self.selection = Selection.of(self.known)
@@ -88,9 +96,10 @@ class FitProgress(msgspec.Struct):
             self.selection, self.disturbed = Selection.of(point), self.disturbed + 1
         solver.advance(self.selection, point, result, objective)
         fitting, current = solver.fitting, self.current
-        if self.baseline and current.steps and _has_drifted(self.baseline, _baseline(fitting, current)):
+        if self.baseline and current.steps and _has_drifted(self.baseline, self._baseline(fitting)):
             self.selection, self.baseline, self.known = None, None, current.proposal
             return True
+        tolerance = current.narrowed(tolerance)
         arrived = current.error < tolerance and self.resolution <= tolerance / 5
         self.done = (
             self.selection.decided
@@ -98,15 +107,13 @@ class FitProgress(msgspec.Struct):
             and (arrived or current.stalled or self.disturbed >= MOST_DISTURBED)
         )
         if self.done and (self.baseline is None or self.baseline.objective == -np.inf):
-            self.baseline = _baseline(fitting, current)
+            self.baseline = self._baseline(fitting)
         return self.cells is None and not self.done and current.change > FAR * tolerance
 
-
-def _baseline(fitting: Fitting, refinement: Refinement) -> Baseline:
-    result = refinement.plain
-    rows = float(result[:, 0].sum())
-    objective = refinement.objective / rows - float(np.log(fitting.columns.scale).sum())
-    return Baseline(fitting.estimate(result), rows, objective)
+    def _baseline(self, fitting: Fitting) -> Baseline:
+        result, rows = self.current.plain, float(fitting.columns.count)
+        objective = self.current.objective / result[:, 0].sum() - np.log(fitting.columns.scale).sum()
+        return Baseline(fitting.estimate(result), rows, self.holders, float(objective))
 
 
 def _has_drifted(old: Baseline, new: Baseline) -> bool:

@@ -22,8 +22,9 @@ class Likelihood:
     #: Rows that the prior adds to each component's count.
     concentration = NEXT_TO_NO_ROWS
 
-    def __init__(self, columns: ColumnSummary) -> None:
-        self.columns, self._degrees = columns, 0
+    def __init__(self, columns: ColumnSummary, choosing: bool = False) -> None:
+        """`choosing` says that the number of components is free."""
+        self.columns, self.choosing, self._degrees = columns, choosing, 0
 
     def gaussians(self, statistics: Floats) -> Gaussians:
         fitted = moments.floored(self._unfloored(statistics), self.columns.floor)
@@ -117,12 +118,8 @@ class Variational(Likelihood):
     """
 
     def __init__(self, columns: ColumnSummary, concentration: float, choosing: bool = False) -> None:
-        super().__init__(columns)
-        self.concentration, self._choosing, self._strength = (
-            concentration,
-            choosing,
-            0.01 if choosing else 1.0,
-        )
+        super().__init__(columns, choosing)
+        self.concentration, self._strength = concentration, 0.01 if choosing else 1.0
         self._mean, covariance = columns.standard_mean[..., None, :], columns.covariance[..., None, :, :]
         self._covariance = moments.floored(Gaussians(np.ones(1), self._mean, covariance), columns.floor)[2]
         self._degrees = columns.dimension
@@ -130,9 +127,7 @@ class Variational(Likelihood):
 
     def _scatter(self, counts: Floats) -> Floats:
         """S₀."""
-        return self._covariance / (
-            counts.shape[-1] ** (2 / self.columns.dimension) if self._choosing else 1.0
-        )
+        return self._covariance / (counts.shape[-1] ** (2 / self.columns.dimension) if self.choosing else 1.0)
 
     def _unfloored(self, statistics: Floats) -> Gaussians:
         sums, counts = moments.unpack(statistics), statistics[..., 0]

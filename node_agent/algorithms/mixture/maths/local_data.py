@@ -101,7 +101,9 @@ class Fitting:
     def __init__(self, local: LocalData, columns: ColumnSummary) -> None:
         self.local, self.columns, prior = local, columns, local.prior
         choosing = local.settings.size is None
-        self.inference = Likelihood(columns) if prior is None else Variational(columns, prior, choosing)
+        self.inference = (
+            Likelihood(columns, choosing) if prior is None else Variational(columns, prior, choosing)
+        )
 
     @cached_property
     def rows(self) -> Rows:

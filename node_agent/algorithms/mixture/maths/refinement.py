@@ -32,6 +32,8 @@ SMALL_MOVE = 0.01
 STRAIGHT = 1e-3
 #: The longest EM step whose gain is counted on before it is made.
 MOST_SLOPE = 0.1
+#: A component with more than this many times its column's variance needs a finer tolerance, down to the last.
+WIDE, FINEST = 3.0, 1e-11
 
 
 class Refinement(msgspec.Struct):
@@ -56,10 +58,15 @@ class Refinement(msgspec.Struct):
     stuck: int = 0  # steps since then
     lost: bool = False  # the last step was taken on credit
     cautious: bool = False  # it has been stuck, so every step must now gain at once
+    widest: float = 1.0  # the largest variance of any component, in its column's
 
     @property
     def stalled(self) -> bool:
         return self.stuck >= MOST_IDLE_STEPS
+
+    def narrowed(self, tolerance: float) -> float:
+        """So that it also holds in the columns' units, where a component of gross outliers is vast."""
+        return min(tolerance, max(tolerance * WIDE / self.widest, FINEST))
 
     def resolution(self, tolerance: float) -> float:
         """The rounding in the next E-step's sums, for each row, that would not slow it down."""
@@ -97,6 +104,7 @@ class Refinement(msgspec.Struct):
             self.cautious, self.stuck, self.mark = True, 0, (self.objective, np.inf)
         if self.stuck >= MOST_IDLE_STEPS - 3:
             self.radius = 0.0  # plain steps, which cannot fail unless it has arrived
+        self.widest = float((metric.whitening.back[:, 1:, 1:] ** 2).sum(axis=2).max())
         self._propose(metric, model.hessian(metric))
 
     def _slope_gain(self, metric: FisherMetric) -> float:

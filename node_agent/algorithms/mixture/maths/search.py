@@ -57,7 +57,17 @@ def size_cost(inference: Likelihood, mixtures: Floats, weight_sets: int, exact: 
         volumes = np.linalg.slogdet(gaussians.covariances)[1]
         usual = (gaussians.weights * volumes).sum(axis=-1, keepdims=True)
         cost += 0.5 * (few * counts * np.maximum(usual - volumes, 0)).sum(axis=-1)
-    return cost
+    return cost + _lattice_gain(inference, mixtures) if inference.choosing else cost
+
+
+def _lattice_gain(inference: Likelihood, mixtures: Floats) -> Floats:
+    """What components gain by sitting on a coarse column's levels, over which a density sums to more than 1.
+
+    That sum is at most 1 + 2 exp(−2π²σ² / step²), by Poisson's formula. Left free, each level gets one.
+    """
+    precisions = (inference.point(mixtures).whitening.forward[..., 1:, 1:] ** 2).sum(axis=-2)
+    excess = 2 * np.exp(-(np.pi**2) / (6 * precisions * inference.columns.floor))
+    return (mixtures[..., :1] * np.log1p(excess)).sum(axis=(-2, -1))
 
 
 class MultiStart:
@@ -164,7 +174,11 @@ class MultiStart:
             going = (gains > self._margin / 5) & (scores + HORIZON * gains >= lead)
             going &= cycle < (MOST_CYCLES - 1 if self._steps_left > 0 else 2)
             for statistics, score in zip(batch.statistics[~going], scores[~going].tolist(), strict=True):
-                self._keep(Candidate(statistics, score))
+                # Under VB an empty component would be worth having, since it narrows the others' prior.
+                if self._inference.choosing and not (filled := statistics[:, 0] >= 0.5).all():
+                    self._run(statistics[None, filled])
+                else:
+                    self._keep(Candidate(statistics, score))
             if not going.any():
                 break
             batch, scores = Batch(*(part[going] for part in batch)), scores[going]

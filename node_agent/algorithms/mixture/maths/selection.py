@@ -58,7 +58,9 @@ class Selection(msgspec.Struct):
         return cls(Refinement(statistics))
 
     def ended(self, tolerance: float) -> bool:
-        return self.decided and (self.current.error < tolerance or self.current.stalled)
+        return self.decided and (
+            self.current.error < self.current.narrowed(tolerance) or self.current.stalled
+        )
 
     def review(self, cost: float, rows: float, vary: Callable[[Floats, int], Floats]) -> None:
         """After an E-step, go on with the current candidate or turn to another. `cost` is its size's."""

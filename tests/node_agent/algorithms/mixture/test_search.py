@@ -207,3 +207,43 @@ def test_the_summary_foresees_how_local_weights_follow_a_step():
     step[:, 1:3] = 0.2
     moved = fitting.evaluate(fitting.inference.point(statistics + metric.statistics(step))).counts.sum(axis=0)
     np.testing.assert_allclose(model.hessian(metric).following(step), moved - statistics[:, 0], rtol=0.1)
+
+
+def fitted(tables, components, name="tree-em", **more):
+    problem = {"kind": "mixture", "components": components, "mixing": "shared"}
+    return orchestrator.run({"problem": problem, **more}, data=dict(enumerate(tables)), algorithms=[name])[0]
+
+
+def test_a_small_node_that_joins_late_gets_its_own_cluster():
+    random = np.random.default_rng(0)
+    tables = [random.normal(size=(800, 2)) + 6 * (random.random((800, 1)) < 0.4) for _ in range(9)]
+    tables.append(random.normal([3, -3], 0.2, (150, 2)))
+    faults = {"nodes": [{"ids": ["9"], "joins": 2000}]}
+    result, rows = fitted(tables, 3, faults=faults, network={"kind": "ring"}), np.concatenate(tables)
+    assert (
+        result.model.score(rows) > GaussianMixture(3, n_init=10, random_state=0).fit(rows).score(rows) - 1e-3
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_component_of_gross_outliers_is_exact_in_the_columns_units(seed):
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(8000, 2)) + 9 * (random.random((8000, 1)) < 0.5)
+    rows[::1600] += random.normal(0, 300, (5, 2))
+    assert fitted(np.split(rows, 8), 2).metrics["reference_gap"] < 1e-6
+
+
+def separate_clusters(seed, spacing):
+    random = np.random.default_rng(seed)
+    return random.normal(size=(9000, 3)) + spacing * np.eye(3)[random.integers(3, size=9000)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_levels_of_coarse_columns_are_not_taken_for_components(seed):
+    rows = np.round(separate_clusters(seed, 12.6) / 2)
+    assert fitted(np.split(rows, 12), "auto").metrics["components"] == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_vb_chooses_no_empty_components_for_clusters_far_apart(seed):
+    assert fitted(np.split(separate_clusters(seed, 200), 12), "auto", "tree-vb").metrics["components"] == 3
