@@ -13,6 +13,7 @@ from node_agent.data.tables.codes import CODES, HUGE
 
 _SINGLES = np.array(CODES, np.float32)
 _ENOUGH_ROWS = 8  # to judge a node, or a constant column, by its own readings
+_MOST_SPELLINGS = 4  # more values than this that round to one 32-bit code are readings near it
 
 
 def coded(values: Floats, ends: Ints) -> Mask:
@@ -23,9 +24,10 @@ def coded(values: Floats, ends: Ints) -> Mask:
     distinct, counts = distinct[np.isfinite(distinct)], counts[np.isfinite(distinct)]
     with np.errstate(over="ignore"):
         singles = distinct.astype(np.float32)
-    is_code = (_SINGLES.take(_SINGLES.searchsorted(singles), mode="clip") == singles) | (
-        abs(distinct) >= HUGE
-    )
+    is_code = _SINGLES.take(_SINGLES.searchsorted(singles), mode="clip") == singles
+    _, alike, spellings = np.unique(singles[is_code], return_inverse=True, return_counts=True)
+    is_code[is_code] = spellings[alike] <= _MOST_SPELLINGS
+    is_code |= abs(distinct) >= HUGE
     known = distinct[is_code].tolist()
     others = distinct[~is_code] if not is_code.all() else distinct[(distinct > -90) & (distinct < 1100)]
     for at in np.flatnonzero(is_code).tolist():

@@ -332,3 +332,9 @@ def test_a_pattern_does_not_blend_units(save, load):
 def test_slips_in_valid(load, keys, message):
     with pytest.raises(InputError, match=message):
         load("t\n1\n", columns=["t"], **keys)
+
+
+def test_readings_that_all_round_to_one_32_bit_code_are_readings(load):
+    values = 1e9 + np.random.default_rng(0).normal(size=40)
+    readings = load("t\n" + "\n".join(map(str, values)) + "\n", columns=["t"])
+    assert list(by_node(readings).values()) == [values[:, None].tolist()]
