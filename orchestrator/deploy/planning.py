@@ -165,27 +165,38 @@ def _job(
     """`shares` are the scenario's data, by node. A fleet with sensors takes none of them."""
     rows = next((share["rows"] for share in shares.values() if "rows" in share), None)
     columns = manifest.reading.get("columns") or _columns_in(table, rows)
+    valid = _valid_ranges(table["problem"], columns)
     files: Files = {}
     if rewired:
         table, files = stand_ins.with_links(table, links)
     if to_come or (rewired and columns):
-        table, stand_in = stand_ins.with_table(table, list(links), columns)
+        table, stand_in = stand_ins.with_table(table, list(links), columns, valid)
         files |= stand_in
-    standing = FleetTerms(
-        columns=columns, generated=manifest.generated, valid=table["problem"].get("valid", {})
-    )
+    standing = FleetTerms(columns=columns, generated=manifest.generated, valid=valid)
     held = None if manifest.options.has_sensors else shares
     return StandingScenario(
         table, files, assigns_of(task_of(table, files, origin), set(links), held, standing)
     )
 
 
+def _valid_ranges(problem: Plain, columns: list[str]) -> Plain:
+    """By the devices' names, where `--columns` has renamed the scenario's columns."""
+    renamed = dict(zip(_names_in(problem), columns, strict=False))
+    return {
+        name if name in columns else renamed.get(name, name): ends
+        for name, ends in problem.get("valid", {}).items()
+    }
+
+
+def _names_in(problem: Plain) -> list[str]:
+    return [*problem.get("columns", ()), *filter(None, [problem.get("target")])]
+
+
 def _columns_in(table: Plain, rows: Any) -> list[str]:
     """Names for the columns of these rows, which come from the scenario."""
     if rows is None:
         return []
-    problem = table["problem"]
-    names = [*problem.get("columns", ()), *filter(None, [problem.get("target")])]
+    names = _names_in(table["problem"])
     return names if len(names) == rows.shape[1] else [f"y{place + 1}" for place in range(rows.shape[1])]
 
 

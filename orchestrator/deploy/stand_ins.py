@@ -32,7 +32,9 @@ def with_links(table: Plain, links: Links) -> tuple[Plain, Files]:
     return table | {"network": network}, {LINKS: _csv([("from", "to"), *pairs_in(links), *alone])}
 
 
-def with_table(table: Plain, nodes: Sequence[str], columns: Sequence[str]) -> tuple[Plain, Files]:
+def with_table(
+    table: Plain, nodes: Sequence[str], columns: Sequence[str], valid: Plain
+) -> tuple[Plain, Files]:
     """A regression's target is the last of `columns`."""
     given, names = table["problem"], list(columns)
     problem = {key: given[key] for key in given if key not in (*TableSpec.__struct_fields__, *_GENERATING)}
@@ -47,7 +49,7 @@ def with_table(table: Plain, nodes: Sequence[str], columns: Sequence[str]) -> tu
         }
         table = table | {"stream": dict(sorted(stream.items()))}
         problem |= {"time_column": _TIME} if isinstance(stream.get("window"), str) else {}
-    problem["valid"] = valid = {key: ends for key, ends in given.get("valid", {}).items() if key in columns}
+    problem["valid"] = {key: ends for key, ends in valid.items() if key in columns}
     lows, highs = np.clip([valid.get(column, (1, 2)) for column in columns], -1e9, 1e9).T
     owners = np.tile(nodes, 2 + _LEAST_ROWS // len(nodes))
     values = np.random.default_rng(0).uniform(lows, highs, (len(owners), len(columns))).tolist()

@@ -112,6 +112,8 @@ def assigns_of(
     for number, (node, assign) in enumerate(assigns.items()):
         if shares is None and hasattr(task.trial.instance, "sensor_data"):
             assign.data = [task.trial.instance.sensor_data(number)]
+        elif shares is None and (names := assign.data[0].get("columns")):
+            assign.data = [assign.data[0] | {"columns": standing.columns[: len(names)] or names}]
         elif shares and "rows" in assign.data[0]:
             assign.data = [shares.get(node) or without_rows(next(iter(shares.values())))]
     relays = [one for one in assigns.values() if shares and not len(one.data[0].get("rows", [None]))]

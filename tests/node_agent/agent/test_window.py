@@ -12,7 +12,7 @@ from orchestrator.deploy.membership import Edit
 from orchestrator.deploy.planning import ProvisionRequest
 from orchestrator.fleet import changes
 from orchestrator.fleet.delivery import Receipt
-from tests.node_agent.agent.rig import MemoryFleet, scenario
+from tests.node_agent.agent.rig import ROUND_S, MemoryFleet, scenario
 from tests.node_agent.agent.test_inputs import rows_become
 
 MINUTE = 'stream = { window = "60s" }'
@@ -252,3 +252,17 @@ def test_changes_that_cannot_be_made_are_refused_in_words(tmp_path):
             fleet.edit(Edit("add", "温" * 30, ["0"]))
         with pytest.raises(InputError, match="--path: 'tt' is not a column"):
             fleet.provision(scenario(1), paths={"tt": "a.b"})
+
+
+def test_the_devices_names_for_the_columns_are_used_throughout(tmp_path):
+    (tmp_path / "rows.csv").write_text("id,temp,hum\n" + "".join(f"0,{t},{t % 7}\n" for t in range(30)))
+    problem = (
+        'kind = "mixture", components = 1, data = "rows.csv", node_column = "id", columns = ["temp", "hum"]'
+    )
+    text = f"problem = {{ {problem}, valid = {{ hum = [0, 100] }} }}\nruntime = {{ round_s = {ROUND_S} }}"
+    with MemoryFleet(tmp_path, text, columns=["t", "u"]) as fleet:
+        fleet.start()
+        fleet.push("0", [20, 50], [22, 150], [21, 53], [23, 51])
+        fleet.run(20)
+        found = fleet.retained("0")
+        assert (found["columns"], found["estimate"]["columns"], found["rows"]) == (["t", "u"], ["t", "u"], 3)
