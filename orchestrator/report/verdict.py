@@ -41,8 +41,14 @@ def _failures(failed: list[AlgorithmResult]) -> Iterator[Finding]:
         yield Finding(
             "; ".join(f"{names.listed(own)} {what}" for what, own in by_ending.items()) + ".", "bad"
         )
-    for line in names.merged((one.label, f"{failure}.") for one in failed for failure in one.failures):
+    for line in names.merged((one.label, cause) for one in failed for cause in _causes(one)):
         yield Finding(line, "bad")
+
+
+def _causes(one: AlgorithmResult) -> list[str]:
+    """A stall's first note says what stopped it."""
+    explained = {f"status is {Status.STALLED}": note for note in one.notes[:1]}
+    return [explained.get(failure, f"{failure}.") for failure in one.failures]
 
 
 def _what_went_wrong(one: AlgorithmResult) -> str:
@@ -140,6 +146,8 @@ def _against_collecting(words: str, one: AlgorithmResult) -> Iterator[Finding]:
 def _answer(one: AlgorithmResult) -> str:
     if one.parts > 1:
         return "each part's own answer"
+    if one.details and one.details.picture.get("shortfall"):
+        return "a lesser optimum"
     if "timeline" in one.tables:
         return "the last window's exact answer"
     alive = one.details.nodes.get("alive", []) if one.details else []

@@ -17,18 +17,28 @@ MOST_POINTS = 1500
 MOST_MARKED = 300
 BINS = 60
 ROWS_AT_ONCE = 8192
+#: A reading is far out if it is beyond the range of all but these tails by this many times its length.
+TAILS, FAR = (0.005, 0.995), 3
 
 
 def remarks(fitting: Fitting, fit: Floats) -> list[str]:
     """Names each component, counted from 0, that is empty or sits on the variance floor."""
     summary, names = fitting.columns, fitting.local.settings.columns
     gaussians = moments.from_table(fit)
-    on_floor = moments.floored_columns(summary.to_standard(gaussians), summary.floor)
+    standard = summary.to_standard(gaussians)
+    on_floor = moments.floored_columns(standard, summary.floor)
+    varies = moments.diagonal(standard.covariances) > 4 * summary.floor
     notes = []
     for component, (weight, mean) in enumerate(zip(gaussians.weights, gaussians.means, strict=True)):
-        if weight * summary.count < 0.5 + fitting.inference.concentration:
+        columns, rows = on_floor[component].nonzero()[0], weight * summary.count
+        if rows < 0.5 + fitting.inference.concentration:
             notes.append(f"Component {component} is empty: the data need fewer components.")
-        elif len(columns := on_floor[component].nonzero()[0]):
+        elif len(columns) > 1 and varies[component, columns].all() and rows > 2 * len(names):
+            tied = " and ".join(names[column] for column in columns)
+            notes.append(
+                f"Component {component} sits on the variance floor, since {tied} determine each other."
+            )
+        elif len(columns):
             shown = np.where(mean**2 < 1e-6 * summary.floor[0] * summary.scale**2, 0, mean)  # not 1e-89
             where = ", ".join(f"{names[column]} near {shown[column]:.6g}" for column in columns)
             notes.append(
@@ -95,7 +105,10 @@ class Labelled:
         odd = self._odd.nonzero()[0]
         spaced = np.linspace(0, len(self._rows) - 1, min(len(self._rows), MOST_POINTS)).astype(np.int64)
         places = np.union1d(spaced, odd[np.argsort(self._scores[odd])[:MOST_MARKED]])
-        listing, first = self._listing(places), self._rows[:, 0]
+        lows, highs = np.quantile(self._rows[spaced], TAILS, axis=0)
+        reach = np.where(highs > lows, FAR * (highs - lows), np.inf)
+        far = ((self._rows < lows - reach) | (self._rows > highs + reach)).any(axis=1)
+        listing, first = self._listing(places), self._rows[~far, 0]
         low, high = first.min(), first.max()
         margin = 0.0 if high - low > 1e-9 * abs(high) else max(0.5, 1e-6 * abs(high))
         density, edges = np.histogram(first, BINS, (low - margin, high + margin), density=True)
@@ -104,6 +117,8 @@ class Labelled:
             "points": self._rows[places].tolist(),
             "labels": listing["component"].tolist(),
             "anomalous": self._odd[places].tolist(),
+            "far": far[places].tolist(),
+            "far_count": int(far.sum()),
             "point_nodes": listing["node"].tolist(),
             "point_readings": listing["reading"].tolist(),
             "histogram": {"edges": edges.tolist(), "density": density.tolist()},

@@ -31,7 +31,7 @@ class Histogram(msgspec.Struct):
 
 
 class MixturePicture(msgspec.Struct):
-    """What `MixtureScorer` leaves. Results of format 1 may lack the last three."""
+    """What `MixtureScorer` leaves. Results of format 1 may lack those with defaults."""
 
     columns: list[str]
     fit: Fit
@@ -44,6 +44,16 @@ class MixturePicture(msgspec.Struct):
     anomalous: list[bool] = []
     point_nodes: list[str] = []
     point_readings: list[int] = []
+    far: list[bool] = []
+    far_count: int = 0
+
+    def axis(self, column: int) -> Axis:
+        """It leaves out far readings, which would shrink the rest to a speck."""
+        if not any(self.far):
+            return Axis(self.columns[column])
+        near = np.array(self.points)[np.logical_not(self.far), column]
+        margin = 0.1 * np.ptp(near) or 1.0
+        return Axis(self.columns[column], range=(near.min() - margin, near.max() + margin))
 
     def guides(self) -> Iterator[tuple[str, Fit, str, charts.Dash]]:
         yield "centralised", self.reference, charts.INK, "dash"
@@ -76,6 +86,7 @@ def section(run: RunResult) -> page.Block:
     return page.section(
         "The fitted mixture",
         note,
+        page.Note(f"The charts leave out {_far(picture.far_count)}.") if picture.far_count else None,
         *page.album(drawn, _OPEN_PANELS),
         page.Heading(f"The components, as {first.result.label} fits them"),
         page.Note("The network is split, so this is one part's fit.") if first.result.parts > 1 else None,
@@ -86,6 +97,22 @@ def section(run: RunResult) -> page.Block:
 
 
 def findings(run: RunResult) -> list[page.Finding]:
+    lesser = [
+        page.Finding(
+            f"{one.result.label} fits {shortfall:.2g} a row worse in log-likelihood than a centre does.",
+            "fair",
+        )
+        for one in estimates(run)
+        if (shortfall := one.picture.get("shortfall"))
+    ]
+    return [*lesser, *_anomaly_findings(run)]
+
+
+def _far(count: int) -> str:
+    return f"{names.counted(count, 'reading')} far outside the rest"
+
+
+def _anomaly_findings(run: RunResult) -> list[page.Finding]:
     """Each component leaves a share of sound readings outside, so some anomalies are to be expected."""
     first = next((one for one in estimates(run) if "points" in one.picture), None)
     if not (first and (counts := Counter(first.result.tables.get("anomalies", {}).get("node", [])))):
@@ -96,9 +123,12 @@ def findings(run: RunResult) -> list[page.Finding]:
     chances = np.nansum(np.minimum(shares, ANOMALY_LEVEL), axis=0) * stations["rows"]
     expected = np.append(chances, chances.sum())  # Poisson counts, for each node and in all
     is_usual = ([*stations["anomalies"], counts.total()] <= expected + 3 * np.sqrt(expected) + 1).all()
-    against = "no more than chance gives" if is_usual else f"where chance gives about {chances.sum():,.0f}"
     where = f"node {node} has the most, {most:,}" if len(counts) > 1 else f"all at node {node}"
-    return [page.Finding(f"The readings hold {total}, {against}; {where}.")]
+    far = first.picture.get("far_count")
+    usual = "" if far else ", no more than chance gives"
+    against = usual if is_usual else f", where chance gives about {chances.sum():,.0f}"
+    extreme = f" There {'is' if far == 1 else 'are'} {_far(far)}." if far else ""
+    return [page.Finding(f"The readings hold {total}{against}; {where}.{extreme}")]
 
 
 def _components(picture: MixturePicture) -> TextTable:
@@ -174,9 +204,7 @@ def _densities(shown: list[Drawn]) -> Chart:
         for name, fit, colour, dash in picture.guides()
     ]
     series += _anomaly_marks(picture, points, np.full(len(points), 0.03 * heights.max()))
-    return Chart(
-        "Density", series, Axis(picture.columns[0]), Axis("density", range=(0, 1.25 * heights.max()))
-    )
+    return Chart("Density", series, picture.axis(0), Axis("density", range=(0, 1.25 * heights.max())))
 
 
 def _node_means(shown: list[Drawn]) -> Chart:
@@ -208,8 +236,8 @@ def _plane(drawn: Drawn, pair: tuple[int, ...]) -> Chart:
         Points("nodes' means", means[:, 0], means[:, 1], symbol="plus", size=8),
         *_anomaly_marks(picture, x, y),
     ]
-    across, up = (picture.columns[column] for column in columns)
-    return Chart(f"{one.result.label}: {up} against {across}", series, Axis(across), Axis(up), height=400)
+    across, up = map(picture.axis, columns)
+    return Chart(f"{one.result.label}: {up.title} against {across.title}", series, across, up, height=400)
 
 
 def _ellipses(fit: Fit, columns: list[int]) -> list[Floats]:

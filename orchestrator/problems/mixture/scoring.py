@@ -53,8 +53,10 @@ class MixtureScorer(Scorer):
         points       (n, d): up to 1500 of the live nodes' rows, and their 300 least likely anomalies
         labels       (n): each point's component, as the table `labels` has it
         anomalous    (n): whether the table `anomalies` lists it
+        far          (n): whether it lies far outside the rest; `far_count` counts all such rows
         point_nodes, point_readings   (n): its `node` and `reading` in those tables
-        histogram    the first column over all live rows: edges (bins + 1) and density (bins)
+        histogram    the first column over the other live rows: edges (bins + 1) and density (bins)
+        shortfall    how much less likely, for each row, the fit is than the centre's, if that matters
     """
 
     def __init__(
@@ -126,7 +128,9 @@ class MixtureScorer(Scorer):
 
     def _fits(self, group: Ints, fit: Floats, tables: Floats) -> Plain:
         by_node = self._whole.columns.data_tables(lined_up(self._standard(tables), self._standard(fit)))
+        shortfall = self._shortfall(group, self._reference(group))
         return {
+            "shortfall": shortfall if shortfall > AS_GOOD else 0.0,
             "fit": self._model(fit).to_dict(),
             "reference": self._model(self._reference(group).estimate).to_dict(),
             "truth": self._truth and self._model(self._truth.pooled).to_dict(),

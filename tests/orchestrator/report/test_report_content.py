@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 import orchestrator
+from node_agent.algorithms.mixture.bases.tree_root import FitProgress
 from orchestrator.core.observer import Listener
 from orchestrator.figures.curves import MOST_POINTS, curve
 from orchestrator.figures.placement import place
 from orchestrator.report import render
+from orchestrator.report.verdict import banner
 
 AVERAGE = {"rounds": 60, "network": {"kind": "ring", "nodes": 6}, "problem": {"kind": "average"}}
 OWN_PROBLEM = """
@@ -189,3 +191,47 @@ def test_no_saving_is_claimed_for_a_run_that_stopped_short_of_the_answer():
     html = render(orchestrator.run({"rounds": 5, "problem": problem, "algorithms": [{"name": "atc-lms"}]}))
     assert "would give the centralised answer for" in html and "and a gap of" in html
     assert "times as much" not in html
+
+
+def mixture_of(rows, **problem):
+    scenario = {"problem": {"kind": "mixture", "components": 2, **problem}}
+    return orchestrator.run(scenario, data=dict(enumerate(np.split(rows, 4))))
+
+
+def test_gross_outliers_are_not_called_chance_and_do_not_shrink_the_picture():
+    rows = np.random.default_rng(0).normal(size=(4000, 2))
+    rows[:3] = [[400, 9], [-300, 250], [90, -700]]
+    result = mixture_of(rows)
+    assert "There are 3 readings far outside the rest." in body(result)
+    assert "no more than chance" not in body(result)
+    layout = charts(result)["tree-em: x2 against x1"]["layout"]
+    assert 3 < np.abs([layout["xaxis"]["range"], layout["yaxis"]["range"]]).max() < 6
+
+
+def test_a_lesser_optimum_is_not_called_the_centralised_answer(monkeypatch):
+    """The tree is made to settle on joining the two clusters that lie furthest apart."""
+
+    def misled(progress, solver):
+        start = np.array([[0.67, 15.0, 226.0], [0.33, 5.0, 1.0]])
+        progress.cells, progress.selection = (
+            solver.cells,
+            solver.follow(solver.fitting.statistics_behind(start)),
+        )
+
+    monkeypatch.setattr(FitProgress, "take_cells", misled)
+    text = body(mixture_of(np.random.default_rng(0).normal(np.tile([0.0, 5, 30], 400)), mixing="shared"))
+    assert "a row worse in log-likelihood than a centre does" in text
+    assert "reaches a lesser optimum" in text
+
+
+def test_a_repeated_column_is_named_as_the_cause_of_a_floor():
+    rows = np.random.default_rng(0).normal(size=(400, 2))
+    assert "x1 and x3 determine each other" in body(mixture_of(rows[:, [0, 1, 0]], components=1))
+
+
+def test_a_stall_is_given_with_its_cause():
+    faults = {"events": [{"round": 3, "crash": ["2"]}]}
+    result = orchestrator.run(
+        AVERAGE | {"problem": {"kind": "mixture"}, "faults": faults, "rounds": 400}, algorithms=["dem"]
+    )
+    assert banner(result).items[0] == "dem: A dead or unreachable node stopped it."
