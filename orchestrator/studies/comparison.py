@@ -125,6 +125,7 @@ def _row(
         figures={name: figure for name, figure in figures.items() if figure},
         differences={name: figure for name, figure in differences.items() if figure},
         central=entry.algorithm.central,
+        split=any(one.parts > 1 for one in results),
         failures=failures,
         notes=list(dict.fromkeys(note for one in results for note in one.notes))[:MOST_NOTES],
         curve={name: column.tolist() for name, column in columns.items()},

@@ -16,6 +16,8 @@ from orchestrator.studies.rows import Row, by_point
 MOST_PANELS = 12
 #: Values that span this ratio get a logarithmic axis.
 WIDE = 30
+#: Longer swept values would squash a chart, so its caption lists them.
+LONGEST_TICK = 20
 
 
 def sections(rows: Sequence[Row], columns: Sequence[str], curve_metric: str) -> list[page.Block]:
@@ -52,8 +54,9 @@ def _sweep(title: str, measured: Sequence[Row], across: str, metric: str, labels
     places = {shown(value): value if numeric else 0 for value in values}
     places = places if numeric else {name: at for at, name in enumerate(places)}
     x = Axis(across, log=numeric and 0 < WIDE * min(values) <= max(values))
+    numbered = not numeric and max(map(len, places)) > LONGEST_TICK
     if x.log or not numeric:
-        x.ticks = [(at, name) for name, at in places.items()]
+        x.ticks = [(at, f"({at + 1})" if numbered else name) for name, at in places.items()]
     floor = rounding.floor(metric)
     means = np.maximum([row.figures[metric].mean for row in rows], floor)
     unit = "B" if metric.endswith("bytes") else None
@@ -79,6 +82,8 @@ def _sweep(title: str, measured: Sequence[Row], across: str, metric: str, labels
             dodged = np.add(xs, 0.3 * ((at + 0.5) / len(labels) - 0.5))
             series.append(Points(label, dodged, ys, colour, hover=hover, y_errors=bars, size=8))
     notes = [f"Bars are confidence intervals{', where the axis can hold them' if y.log else ''}."]
+    if numbered:
+        notes.insert(0, "; ".join(f"({at + 1}) {name}" for name, at in places.items()) + ".")
     if means.min() <= floor:
         notes.append("The lowest points are exact to rounding.")
     if len(rows) < len(measured):

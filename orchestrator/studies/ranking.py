@@ -12,14 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from node_agent.arrays import Floats
+from node_agent.status import Status
 from orchestrator.core.results import Table
 from orchestrator.figures import names, rounding
+from orchestrator.figures.choosing import SAME_ANSWER
 from orchestrator.figures.page import Finding
 from orchestrator.studies.definition import CompareSpec
 from orchestrator.studies.intervals import difference
 from orchestrator.studies.rows import Row, by_point
 
 HIGHER_IS_BETTER = ("log_likelihood", "free_energy", "lifetime_s", "accuracy")
+#: A lead of less than this, in decibels or as a share, comes from where each algorithm happens to stop.
+LEAST_LEAD = 1e-4
 
 
 def rank(
@@ -30,15 +34,26 @@ def rank(
         row.beaten_by, row.leads = {}, False
     for metric in columns:
         ranked = [row for row in rows if row.ranked and metric in row.figures]
-        losses = _comparable(metric, np.array([trials[row.label][metric] for row in ranked], float))
+        values = np.array([trials[row.label][metric] for row in ranked], float)
+        losses = _comparable(metric, values)
         if metric in (*HIGHER_IS_BETTER, *compare.higher_is_better):
             losses = -losses
         listed = np.where(np.isnan(losses), None, losses).tolist()  # type: ignore[call-overload]
         signs = [[_sign(own, other, compare.confidence) for other in listed] for own in listed]
+        same = [at for at, row in enumerate(ranked) if _has_central_answer(row, metric, values[at])]
+        for one, other in product(same, same):
+            signs[one][other] = 0
         for row, own in zip(ranked, signs, strict=True):
             assert row.beaten_by is not None
             row.beaten_by[metric] = [other.label for other, sign in zip(ranked, own, strict=True) if sign > 0]
             row.leads |= metric == columns[0] and own.count(-1) == len(ranked) - 1
+
+
+def _has_central_answer(row: Row, metric: str, values: Floats) -> bool:
+    """Then its gap only measures its stopping tolerance."""
+    return (
+        metric == "reference_gap" and row.status is Status.CONVERGED and bool((values <= SAME_ANSWER).all())
+    )
 
 
 def _comparable(metric: str, values: Floats) -> Floats:
@@ -51,7 +66,7 @@ def _comparable(metric: str, values: Floats) -> Floats:
 
 def _sign(own: list[float | None], other: list[float | None], confidence: float) -> int:
     found = difference("", own, other, confidence)
-    return found.sign if found else 0
+    return found.sign if found and abs(found.mean) > LEAST_LEAD else 0
 
 
 class Standing(NamedTuple):

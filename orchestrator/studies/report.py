@@ -10,6 +10,7 @@ from node_agent.status import Status
 from orchestrator.figures import names, page
 from orchestrator.figures.page import Banner, Finding
 from orchestrator.studies import drawing, ranking
+from orchestrator.studies.definition import caption
 from orchestrator.studies.result import StudyResult
 from orchestrator.studies.rows import Row, by_point
 
@@ -51,6 +52,7 @@ def verdict(result: StudyResult) -> Banner:
         findings.append(Finding(f"{names.counted(len(failures), 'check')} failed.", "bad"))
         findings += [Finding(failure, "bad") for failure in failures[:MOST_REMARKS]]
     findings += cut_short(result.unfinished, "these results cover the finished ones")
+    findings += _splits(result.rows)
     if all(sum(row.statuses.values()) == 1 for row in result.rows):
         findings.append(
             Finding("One trial at each point cannot rank the algorithms; raise `trials`.", "fair")
@@ -71,6 +73,13 @@ def _breakdowns(rows: list[Row]) -> Iterator[Finding]:
                 verb = "was unobservable" if status == Status.UNOBSERVABLE else status
                 words = f"{label} {verb} in {counts[status]:,} of {names.counted(counts.total(), 'run')}."
                 yield Finding(words, "bad" if status == Status.FAILED else "fair")
+
+
+def _splits(rows: list[Row]) -> Iterator[Finding]:
+    if points := list(dict.fromkeys(caption(row.point) for row in rows if row.split)):
+        more = f" and {names.counted(len(points) - 1, 'more point')}" if points[1:] else ""
+        where = f" at {points[0]}{more}" if points[0] else ""
+        yield Finding(f"The network ended split{where}, and each part is scored on its own data.", "fair")
 
 
 def _against_collecting(rows: list[Row]) -> Iterator[Finding]:

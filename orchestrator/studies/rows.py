@@ -19,6 +19,7 @@ class Row(msgspec.Struct, kw_only=True):
     figures: dict[str, Interval]  # by metric or cost
     differences: dict[str, Interval]  # from the baseline, paired by trial
     central: bool = False
+    split: bool = False  # the network ended in parts, in some trial
     beaten_by: dict[str, list[str]] | None = None  # by column: the algorithms that are clearly better here
     leads: bool = False  # in the first column, over every other algorithm that is ranked at this point
     failures: list[str]  # expectations that the means did not meet, and runs that failed

@@ -9,7 +9,7 @@ import pytest
 
 import orchestrator
 from orchestrator.studies.folder import load_study
-from orchestrator.studies.report import verdict
+from orchestrator.studies.report import render, verdict
 
 PLUGIN = """
 import numpy as np
@@ -100,3 +100,12 @@ def test_a_study_of_format_1_is_ranked_and_drawn(tmp_path):
     assert old.trials["bytes"][:2] == [246, 6240]
     assert verdict(old).headline == "tree-average is best at all 2 points."
     assert old.figures()["bytes"].axes[0].lines[0].get_ydata().tolist() == [246, 341]
+
+
+def test_a_split_network_is_in_the_verdict_and_long_values_are_numbered():
+    crash = {"events": [{"round": 3, "crash": ["1", "4"]}]}
+    scenario = {"trials": 2, "network": {"kind": "ring", "nodes": 6}, "problem": {"kind": "average"}}
+    result = orchestrator.study(scenario | {"sweep": {"faults": [{}, crash]}})
+    assert verdict(result).tone == "fair"
+    assert verdict(result).headline.startswith("The network ended split at faults = events=")
+    assert "(1) none; (2) events=" in render(result)

@@ -9,13 +9,13 @@ from orchestrator.studies.rows import Row
 NOISE = [1.0, 1.3, 0.8, 1.1, 0.9, 1.2]
 
 
-def sentences(trials, broken=(), central=(), **compare):
+def sentences(trials, broken=(), central=(), status=Status.BUDGET, **compare):
     columns = list(next(iter(trials.values())))
     rows = [
         Row(
             point={},
             label=label,
-            statuses={Status.DIVERGED: 1} if label in broken else {Status.BUDGET: 6},
+            statuses={Status.DIVERGED: 1} if label in broken else {status: 6},
             figures={name: interval(name, values) for name, values in own.items()},
             central=label in central,
             **{"differences": {}, "failures": [], "notes": [], "curve": {}},
@@ -53,3 +53,11 @@ def test_what_broke_or_is_centralised_never_leads(excuse):
 def test_more_may_be_better():
     trials = {"a": {"recall": [0.1 * one for one in NOISE]}, "b": {"recall": [0.9] * 6}}
     assert sentences(trials, higher_is_better=["recall"]) == ["b is clearly best in recall."]
+
+
+def test_stopping_tolerances_decide_nothing():
+    trials = {
+        "a": {"msd_db": NOISE, "reference_gap": [3e-11] * 6, "bytes": [90] * 6},
+        "b": {"msd_db": [one + 1e-7 for one in NOISE], "reference_gap": [8e-10] * 6, "bytes": [10] * 6},
+    }
+    assert sentences(trials, status=Status.CONVERGED)[0] == "b is best."
