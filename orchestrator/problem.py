@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithm import METRICS, Algorithm
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.runtime import keyed
 from node_agent.runtime.plan import Job
 from node_agent.runtime.snapshot import Snapshot
@@ -159,6 +159,10 @@ class Instance(ABC):
     def value_counts(self, nodes: int, rounds: int) -> Ints:
         """How many numbers each node would send if its readings were collected, in a run this long."""
         return np.array([np.size(self.node_data(node).get("rows", ())) for node in range(nodes)])
+
+    def holders(self, nodes: int, rounds: int) -> Mask:
+        """Which nodes have data that count at the end of a run this long."""
+        return self.value_counts(nodes, rounds) > 0
 
     def budget(self, algorithm: Algorithm) -> int | None:
         """The default budget, where these data call for other than the algorithm's own."""

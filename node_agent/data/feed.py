@@ -4,6 +4,7 @@ A host asks `has_news` when to refresh the network's estimate. The algorithm the
 node's answer, and `hear` with the result.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from node_agent.data.plan import StreamPlan
 from node_agent.data.sensor import ScreenedSensor, StreamClock
 from node_agent.data.sketch import Update
 from node_agent.data.summary import Summary
+from node_agent.data.suspicion import LEAST_NODES, SUSPECT, Misfit, misfit_of
 from node_agent.data.tracker import Influence, Tracker, rate_of, scale_of
 from node_agent.data.window import BlockSums
 
@@ -24,8 +26,9 @@ __all__ = ["Alert", "Feed", "feed_of"]
 QUIET_S, REFRESH_S = 2.0, 60.0
 #: After this many anomalies in twice as many readings, a node asks whether the others have them too.
 ASK_AFTER = 6
-#: A node is suspect this many of the others' standard deviations from their mean, and clear at half of it.
-SUSPECT, LEAST_NODES = 5.0, 4
+#: A node has paused when it has learnt nothing for this many of its usual gaps. Its trend then carries the
+#: estimate away, so it looks again whenever the pause has grown by this share.
+PAUSE_GAPS, PAUSE_GROWTH = 3, 0.25
 
 
 class Feed(ScreenedSensor):
@@ -74,6 +77,14 @@ class Feed(ScreenedSensor):
         replay = self._plan.replay
         return self.clock.now >= replay.end if replay else self.clock.now > self._resting_from
 
+    @property
+    def due(self) -> float:
+        state, now = self.state, self.clock.now
+        if state.silent or not state.usual_gap or self.at_rest:
+            return super().due
+        wait = max(PAUSE_GAPS * state.usual_gap - (now - state.last_at), PAUSE_GROWTH * (now - state.last_at))
+        return min(super().due, now + wait)
+
     def has_news(self, influence: Influence) -> bool:
         """Whether to ask for a refresh. It is true once, until the refresh has come."""
         tracker = self.tracker
@@ -84,11 +95,14 @@ class Feed(ScreenedSensor):
 
     def tell(self, trend: bool = False) -> Summary:
         """The node's answer. Its rows stay in `told` while the window moves on."""
+        stalled = self._has_paused and self.window.newest == self.tracker.told_newest
         own = self.tracker.tell(self.window, self.rows, self.clock.now, self.state.readings)
         own.holding = int(self._holding >= ASK_AFTER // 2)
         own.unfinished = not self.at_rest if self._plan.replay else self.is_capped
         self._is_redated = False
-        if trend:
+        if self.tracker.outer and own.rows:
+            own.outer = Summary(own.rows, own.mean, own.spread, own.rate, own.nodes)
+        if trend and not stalled:
             own.rate = self._rate()
         return own
 
@@ -107,9 +121,9 @@ class Feed(ScreenedSensor):
         parameters: Floats,
         influence: Influence,
         whiteners: Floats = NO_VALUES,
-        misfit: tuple[float, int] | None = None,
+        misfit: Misfit | None = None,
     ) -> None:
-        """Take in a refresh. `misfit` is this node's score as a suspect, and its column, if not by means."""
+        """Take in a refresh. `misfit` compares this node with the others, where means do not."""
         screen, tracker = self.state.screen, self.tracker
         if not self._plan.replay:
             tracker.measure_pace(network, self._plan)
@@ -119,14 +133,9 @@ class Feed(ScreenedSensor):
         )
         screen.shared = self._holding > 0 and network.holding > max(network.nodes / 2, 1)
         if network.nodes + self.left_out >= LEAST_NODES and len(self.window) >= LEAST_ROWS // 2:
-            score, column = misfit or self._misfit(network)
-            if score > SUSPECT and not tracker.suspect:
-                self.state.unsaid.append(
-                    Alert(self.clock.now, AlertKind.SUSPECT, self.columns[column], score)
-                )
-            tracker.suspect = score > (SUSPECT / 2 if tracker.suspect else SUSPECT)
+            self._compare(misfit or misfit_of(tracker.own, self.window.rows, network))
         elif network.nodes < LEAST_NODES - 1:
-            tracker.suspect = False
+            tracker.suspect = tracker.outer = False
 
     def slack_after(self, total: Summary, lag: float, least: float = 1.0) -> float:
         """A device that publishes `current` has made a promise, so it never counts on changes cancelling."""
@@ -154,6 +163,17 @@ class Feed(ScreenedSensor):
         """A new host starts from nothing but the window."""
         self.tracker, self.state.screen.model = Tracker(), NetworkModel()
 
+    def _compare(self, misfit: Misfit) -> None:
+        """A silent node's last rows are older than the others', so they do not make it suspect."""
+        tracker, state = self.tracker, self.state
+        limit = SUSPECT / 2 if tracker.suspect else math.inf if state.silent else SUSPECT
+        if misfit.score > limit and not tracker.suspect:
+            state.unsaid.append(
+                Alert(self.clock.now, AlertKind.SUSPECT, self.columns[misfit.column], misfit.score)
+            )
+        tracker.suspect, tracker.outer = misfit.score > limit, misfit.outer
+        state.screen.suspected = misfit.column if tracker.suspect else None
+
     def _has_news(self, influence: Influence) -> bool:
         state, tracker, window = self.state, self.tracker, self.state.screen.window
         if state.screen.streak and self._holding == ASK_AFTER and tracker.own and not tracker.own.holding:
@@ -165,18 +185,26 @@ class Feed(ScreenedSensor):
             return True
         if self.left_out:  # now and then, to see whether it fits again
             return len(tracker.told) > 0 or window.changes - tracker.told_changes > len(window)
+        if self._plan.leave_out and tracker.outer and tracker.own and not tracker.own.outer:
+            return True
         if tracker.forecast and tracker.forecast.course:
             return tracker.forecast.has_strayed(window, self.clock.now - tracker.since)
-        if window.changes == tracker.told_changes and tracker.own and tracker.own.rows == len(window):
-            return state.silent and bool(tracker.own.rate.any())
-        if state.readings < tracker.pause_until and not state.silent:
-            return False
-        if window.changes < tracker.look_after and not state.jolted and len(window):
+        if tracker.own and self._has_paused and tracker.own.rate.any():
+            if state.silent:
+                return True
+        elif not self._is_worth_a_look():
             return False
         state.jolted = False
-        return tracker.has_drifted(
-            window, self.clock.now, state.usual_gap, self._plan.tolerance, influence, self._sums
-        )
+        ahead = max(state.usual_gap, PAUSE_GROWTH * self._idle) if len(window) else 0.0
+        return tracker.has_drifted(window, self.clock.now, ahead, self._plan.tolerance, influence, self._sums)
+
+    def _is_worth_a_look(self) -> bool:
+        state, tracker, window = self.state, self.tracker, self.state.screen.window
+        if window.changes == tracker.told_changes and tracker.own and tracker.own.rows == len(window):
+            return False
+        if state.readings < tracker.pause_until and not state.silent:
+            return False
+        return window.changes >= tracker.look_after or state.jolted or not len(window)
 
     @property
     def _holding(self) -> int:
@@ -185,6 +213,15 @@ class Feed(ScreenedSensor):
     @property
     def _resting_from(self) -> float:
         return self._heard_at + max(QUIET_S, 3 * self.state.usual_gap)
+
+    @property
+    def _idle(self) -> float:
+        """The time since the last reading, and that for which the readings before it were not learnt."""
+        return self.clock.now - self._heard_at + self.state.last_at - self.window.newest
+
+    @property
+    def _has_paused(self) -> bool:
+        return self._idle >= PAUSE_GAPS * self.state.usual_gap
 
     @property
     def _is_overdue(self) -> bool:
@@ -196,23 +233,12 @@ class Feed(ScreenedSensor):
     def _rate(self) -> Floats:
         """A device refreshes every minute anyway, so there a slow trend is left out."""
         plan, network = self._plan, self.tracker.network
-        if self.at_rest or self.state.silent or self.state.screen.streak or self.left_out or network is None:
+        paused = self.at_rest or self.state.screen.streak or self._idle > PAUSE_GAPS * self.state.gap
+        if paused or self.left_out or network is None:
             return np.zeros(len(self.columns))
         rate = rate_of(self.window, plan.window, network.mean)
         matters = np.abs(rate) * REFRESH_S > plan.tolerance * scale_of(network)
         return rate if plan.replay else np.where(matters, rate, 0.0)
-
-    def _misfit(self, network: Summary) -> tuple[float, int]:
-        own = self.tracker.own
-        if own is None or not own.rows:
-            own, others = Summary.of(self.window.rows), network
-        elif 2 * own.rows < network.rows:
-            others = network.without(own)
-        else:
-            return 0.0, 0
-        varied = others.spread > 1e-9 * np.abs(others.mean)
-        scores = np.abs(own.mean - others.mean) / np.where(varied, others.spread, np.inf)
-        return float(scores.max()), int(scores.argmax())
 
 
 def feed_of(data: Plain) -> Feed | None:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from node_agent.arrays import Floats, Mask
+from node_agent.data.tables.codes import is_code
 
 #: A run is tested each time that it has grown by this many readings.
 RUN = 16
@@ -25,8 +26,11 @@ OFTEN = 0.6
 SQUARES, QUIET_REST = 3, 16
 #: A long run that ends by itself may have been a rest. For some times its length, the like are excused.
 LONG, EXCUSED = 4 * RUN, 50
-#: A value within this many of the sensor's steps of 0 means that something is off.
-NEARLY_OFF = 2.0
+#: A value within this many of the sensor's steps of 0, or this share of its usual size, means that
+#: something is off or on standby.
+NEARLY_OFF, STANDBY = 2.0, 0.05
+#: A sensor's range ends at a multiple of this many of its steps.
+ROUND = 10
 
 
 class Rest(msgspec.Struct):
@@ -67,10 +71,11 @@ class Repeats(msgspec.Struct):
         return rest is not None and rest.value == self.last[column] and rest.value in LIMITS
 
     def is_off(self, column: int, earlier: Floats) -> bool:
-        """Whether a quantity that has kept one sign is at 0, or as near as a coarse sensor tells."""
+        """Whether a quantity that has kept one sign is at or near 0."""
         own, value = earlier[:, column], self.last[column]
         coarse = (own[1:] == own[:-1]).mean() >= RARELY
-        return bool(own.min() * own.max() >= 0 and abs(value) <= (NEARLY_OFF * _step(own) if coarse else 0))
+        near = max(NEARLY_OFF * _step(own) if coarse else 0.0, STANDBY * np.median(np.abs(own)))
+        return bool(own.min() * own.max() >= 0 and abs(value) <= near)
 
     def is_incredible(self, column: int, earlier: Floats) -> bool:
         """Of a run at an ordinary value, given the rows before it, among which the column varies."""
@@ -79,6 +84,8 @@ class Repeats(msgspec.Struct):
         if value in LIMITS or excused or self.is_off(column, earlier):
             return False
         own, same = earlier[:, column], earlier[1:] == earlier[:-1]
+        if _is_counter(own, value) or _is_saturated(own, value):
+            return False
         repeats, here = same[:, column], own[:-1] == value
         chance = max((repeats.sum() + 1) / (len(repeats) + 2), repeats[here].sum() / (here.sum() + 1))
         longest = _longest(repeats)
@@ -92,6 +99,20 @@ class Repeats(msgspec.Struct):
         if varied.sum() > 1 and min(self.runs) > SQUARES * _longest(same.all(axis=1)) ** 2 + RUN:
             return True  # the whole row has frozen
         return run > SQUARES * (longest if noisy else max(longest, QUIET_REST)) ** 2
+
+
+def _is_counter(earlier: Floats, value: float) -> bool:
+    """Such as an energy meter, which rests whenever nothing is drawn."""
+    return bool((np.diff(earlier, append=value) >= 0).all())
+
+
+def _is_saturated(earlier: Floats, value: float) -> bool:
+    """Whether the column has come gradually to a round value at one end of its range, such as 400 ppm."""
+    low, high = np.quantile(earlier, [0.05, 0.95])
+    gradual = abs(value - earlier[-1]) <= np.abs(np.diff(earlier)).max()
+    steps = value / _step(np.unique(earlier))
+    is_round = abs(steps - ROUND * round(steps / ROUND)) < 1e-3 or is_code(value)
+    return bool(gradual and is_round and not low < value < high)
 
 
 def _step(values: Floats) -> float:

@@ -5,9 +5,11 @@
 2. A sensor is *stuck* once a column has repeated one value for longer than its history makes credible.
    The whole run is taken back, and nothing is learnt until the value changes.
 3. An *anomaly* (see `baseline`) is held back. If more come, and they stay at their new level or most of
-   the network has them too, the change is real: they are learnt after all.
+   the network has them too, the change is real: they are learnt after all. So are short `episodes`
+   that keep coming back.
 """
 
+import math
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -17,12 +19,13 @@ import numpy as np
 
 from node_agent.arrays import Floats
 from node_agent.data.baseline import LEAST_ROWS, Expected, NetworkModel, is_smooth
+from node_agent.data.episodes import Episodes
 from node_agent.data.repeats import OFTEN, RUN, Repeats
 from node_agent.data.tables.codes import is_code
 from node_agent.data.window import HISTORY, NUMBER, VALUES, Window
 
-#: With nothing to compare it with, a code counts as one only from this size.
-LARGE_CODE = 6999.0
+#: With nothing to compare it with, a code counts as one only outside this range.
+LOW_CODE, LARGE_CODE = -99.0, 6999.0
 #: A leap in a smooth signal is a spike if it is over within this many readings, and else a step.
 LONGEST_SPIKE = 2
 #: A change is lasting after an eighth of the window, within these bounds, in readings.
@@ -37,6 +40,8 @@ APART = 30
 INCREDIBLE = 1e5
 #: No node is near 0 if the network's mean is this many of its standard deviations away.
 FAR_FROM_ALL = 4.0
+#: No machine runs so steadily that 0 is this many of its standard deviations away, as it is for a barometer.
+STEADY = 500.0
 
 
 class Mark(IntEnum):
@@ -69,16 +74,23 @@ class Screen(msgspec.Struct):
     baseline: Expected | None = None
     made_at: int = 0  # the window's `changes` when the baseline was made
     good_until: int = 0  # and until when it may pass readings
+    episodes: Episodes = msgspec.field(default_factory=Episodes)
+    suspected: int | None = None  # the column in which the node does not fit the others
 
     @classmethod
     def of(cls, columns: int) -> "Screen":
         return cls(Window.empty(columns), Repeats.of(columns))
 
-    def judge(self, number: int, values: Sequence[float], prompt: bool) -> Screening:
-        """The values are finite and within their ranges. A `prompt` reading follows no pause."""
+    def judge(self, number: int, values: Sequence[float], prompt: bool, unranged: list[int]) -> Screening:
+        """The values are finite and within their ranges. A `prompt` reading follows no pause.
+
+        Only the `unranged` columns, which have no `valid` range, are searched for codes.
+        """
         score, repeats = self._score(values), self.repeats
-        if (score or self.window.end < LEAST_ROWS) and (column := self._code_in(values)) is not None:
-            return Screening(Mark.INVALID, column)
+        if score or self.window.end < LEAST_ROWS:
+            for column in unranged:
+                if self._is_code(column, values[column]):
+                    return Screening(Mark.INVALID, column)
         if repeats.count(number, values) >= RUN and repeats.stuck is None:
             repeats.stuck = next((column for column in range(len(values)) if self._is_stuck(column)), None)
         if repeats.stuck is not None:
@@ -89,6 +101,8 @@ class Screen(msgspec.Struct):
         if (score or self.shared) and self._is_lasting(baseline, number, values):
             return Screening(Mark.ACCEPTED)
         self.shared = False
+        if score and self._recurs(baseline, values):
+            return Screening(Mark.ACCEPTED)
         if score:
             return Screening(Mark.HELD, baseline.column_of(values), score)
         watching = baseline.leaps and prompt and leaps == self.streak
@@ -100,6 +114,7 @@ class Screen(msgspec.Struct):
     def hold(self, entry: list[float]) -> None:
         since = entry[NUMBER] - REMEMBERED * self._lasting
         self.held = [*(earlier for earlier in self.held if earlier[NUMBER] > since), entry]
+        self.episodes.add(entry[VALUES], self.streak)
         self.streak += 1
 
     def held_among_last(self, readings: int, count: int) -> int:
@@ -121,21 +136,6 @@ class Screen(msgspec.Struct):
         accepted: list[list[float]] = entries.tolist()
         return accepted
 
-    def early_garbage(self) -> list[int]:
-        """The numbers of first readings that nothing could be held against, and that later ones refute."""
-        entries = self.window.history
-        if not 3 <= len(entries) <= LEAST_ROWS:
-            return []
-        rows = entries[:, VALUES]
-        middle = np.median(rows, axis=0)
-        offsets = np.abs(rows - middle)
-        usual = np.sort(offsets, axis=0)[len(rows) * 3 // 4 - 1]
-        wrong = offsets > 500 * np.maximum(np.maximum(np.abs(middle), usual), 1.0)
-        for row, column in np.argwhere(offsets > np.maximum(50 * usual, np.abs(middle))).tolist():
-            wrong[row, column] |= is_code(rows[row, column])
-        numbers: list[int] = entries[wrong.any(axis=1), NUMBER].astype(int).tolist()
-        return numbers
-
     @property
     def _lasting(self) -> int:
         return min(max(len(self.window) // 8, SOONEST), LATEST)
@@ -156,26 +156,27 @@ class Screen(msgspec.Struct):
             self.good_until = window.changes + max(len(self.baseline.rows), len(window) // 4)
         return self.baseline if window.end else None
 
-    def _code_in(self, values: Sequence[float]) -> int | None:
-        baseline, earlier = self.baseline, self.window.history[:, VALUES]
-        for column, value in enumerate(values):
-            if not is_code(value):
-                continue
-            if baseline is None or not len(earlier):
-                far = abs(value) >= LARGE_CODE
-            elif len(earlier) < LEAST_ROWS:
-                size = max(np.abs(earlier[:, column]).max(), 1.0)
-                far = abs(value) >= LARGE_CODE and abs(value - baseline.centre[column]) > size
-            else:
-                far = abs(value - baseline.centre[column]) > 2 * baseline.limit * baseline.scale[column]
-            if far:
-                return column
-        return None
+    def _is_code(self, column: int, value: float) -> bool:
+        if not is_code(value):
+            return False
+        baseline, earlier = self.baseline, self.window.history[:, VALUES][:, column]
+        extreme = not LOW_CODE < value < LARGE_CODE
+        if baseline is None or not len(earlier):
+            return extreme
+        distance = abs(value - baseline.centre[column])
+        if len(earlier) < LEAST_ROWS:
+            return extreme and bool(distance > max(np.abs(earlier).max(), 1.0))
+        before = self.held[-1][VALUES][column] if self.streak and self.held else math.inf
+        if not extreme and abs(value - before) < distance / 2:
+            return False  # the signal is passing through it
+        return bool(distance > 2 * baseline.limit * baseline.scale[column])
 
     def _is_stuck(self, column: int) -> bool:
         repeats, run = self.repeats, self.repeats.runs[column]
-        if run % RUN or (earlier := self._before_run(column)) is None:
+        if run % RUN:
             return False
+        if (earlier := self._before_run(column)) is None:
+            return column == self.suspected and is_code(repeats.last[column])
         if self.streak >= run - 1 and self._is_far(column):
             return not self._may_rest(column, earlier)
         return repeats.is_incredible(column, earlier)
@@ -190,20 +191,26 @@ class Screen(msgspec.Struct):
         """Of a column that stays at a far value. A coarse sensor may have crept there, as at dawn.
 
         A machine or a lamp may have been switched off. A dead sensor reads 0 too, and is told by a smooth
-        signal in a network that is nowhere near 0.
+        or very steady signal in a network that is nowhere near 0.
         """
         model, own = self.model, earlier[:, column]
         crept = self.streak > self.repeats.runs[column] + 1 and (own[1:] == own[:-1]).mean() > OFTEN
         if crept or self.repeats.has_rested_here(column):
             return True
         unheard_of = len(model.mean) and abs(model.mean[column]) > FAR_FROM_ALL * model.spread[column]
-        return self.repeats.is_off(column, earlier) and not (unheard_of and is_smooth(own))
+        natural = is_smooth(own) or abs(own.mean()) > STEADY * own.std()
+        return self.repeats.is_off(column, earlier) and not (unheard_of and natural)
 
     def _is_far(self, column: int) -> bool:
         baseline = self.baseline
         return baseline is not None and (
             abs(self.repeats.last[column] - baseline.centre[column]) > baseline.limit * baseline.scale[column]
         )
+
+    def _recurs(self, baseline: Expected, values: Sequence[float]) -> bool:
+        """A value that repeats exactly is left to the test for a stuck sensor."""
+        varies = self.streak and self.repeats.runs[baseline.column_of(values)] == 1
+        return bool(varies) and self.episodes.recurs(values, baseline)
 
     def _is_lasting(self, baseline: Expected, number: int, values: Sequence[float]) -> bool:
         needed, count = self._lasting, len(self.held) + 1

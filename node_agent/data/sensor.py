@@ -8,10 +8,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 import msgspec
-import numpy as np
 
 from node_agent.data.alerts import Alert, AlertKind, Log
-from node_agent.data.baseline import LEAST_ROWS
+from node_agent.data.opening import OPENING, refuted
 from node_agent.data.plan import StreamPlan
 from node_agent.data.repeats import RUN
 from node_agent.data.screen import ORDINARY, Mark, Screen, Screening
@@ -59,6 +58,7 @@ class ScreenedSensor:
         self._plan = plan
         ranges = (plan.valid.get(name, (-HUGE, HUGE)) for name in self.columns)
         self._ranges = [(at, max(low, -HUGE), min(high, HUGE)) for at, (low, high) in enumerate(ranges)]
+        self._unranged = [at for at, name in enumerate(self.columns) if name not in plan.valid]
 
     @property
     def window(self) -> Window:
@@ -86,7 +86,8 @@ class ScreenedSensor:
                 verdict = Screening(Mark.INVALID, column)
                 break
         else:
-            verdict = screen.judge(state.readings, values, time - state.last_at <= 3 * state.usual_gap)
+            prompt = time - state.last_at <= 3 * state.usual_gap
+            verdict = screen.judge(state.readings, values, prompt, self._unranged)
         self.mark = mark = verdict.mark
         self._take(time, values, mark)
         if verdict is ORDINARY or mark not in _KINDS or (was_stuck and mark == Mark.STUCK):
@@ -162,7 +163,7 @@ class ScreenedSensor:
         if not mark:  # learnt
             screen.streak = 0
             window.add(entry)
-            if window.end <= LEAST_ROWS and self._plan.screen:
+            if window.end <= OPENING and self._plan.screen:
                 self._review()
         elif self._plan.screen or mark == Mark.INVALID:
             self._withhold(entry, mark)
@@ -192,11 +193,10 @@ class ScreenedSensor:
             self.state.jolted = True
 
     def _review(self) -> None:
-        for number in self.state.screen.early_garbage():
-            history = self.window.history
-            entry = history[history[:, NUMBER] == number][0]
-            column = np.argmax(np.abs(entry[VALUES] - np.median(history[:, VALUES], axis=0)))
-            self.state.unsaid.append(Alert(float(entry[TIME]), AlertKind.INVALID, self.columns[column], 0.0))
+        entries = self.window.history.copy()
+        for row, column, kind, score in refuted(entries[:, VALUES]):
+            number = int(entries[row, NUMBER])
+            self.state.unsaid.append(Alert(float(entries[row, TIME]), kind, self.columns[column], score))
             self._note(self.window.retract(number, number), learnt=False)
             self.state.jolted = True
 

@@ -8,10 +8,21 @@ import numpy as np
 
 from node_agent.arrays import Floats
 
-_COUNTS = msgspec.msgpack.Decoder(tuple[int, int, int, int, bytes])
 #: `slack` travels as a whole number of these steps of its logarithm.
 SLACK_STEP = 0.04
 SMALLEST_SLACK = math.exp(-63 * SLACK_STEP)
+
+
+class _Packed(msgspec.Struct, array_like=True):
+    rows: int
+    nodes: int
+    flags: int
+    slack: int
+    body: bytes
+    outer: bytes = b""
+
+
+_PACKED = msgspec.msgpack.Decoder(_Packed)
 
 
 class Summary(msgspec.Struct):
@@ -25,6 +36,7 @@ class Summary(msgspec.Struct):
     holding: int = 0  # nodes that are holding back a run of anomalies
     slack: float = 0.0  # down: see `Tracker`. Up: not 0 if some node had used its own up
     unfinished: bool = False  # some node's replay has readings to come, or some device's window is capped
+    outer: "Summary | None" = None  # of those nodes among them that stand out; see `suspicion`
 
     @classmethod
     def of(cls, rows: Floats) -> "Summary":
@@ -39,7 +51,7 @@ class Summary(msgspec.Struct):
     def merged(cls, parts: Sequence["Summary"]) -> "Summary":
         if len(parts) == 1:
             return parts[0]
-        rows = sum(part.rows for part in parts)
+        rows, outer = sum(part.rows for part in parts), [part.outer for part in parts if part.outer]
         shares = np.array([part.rows for part in parts]) / max(rows, 1)
         means = np.array([part.mean for part in parts])
         mean = (first := means[shares.argmax()]) + shares @ (means - first)
@@ -52,6 +64,7 @@ class Summary(msgspec.Struct):
             sum(part.holding for part in parts),
             max(part.slack for part in parts),
             any(part.unfinished for part in parts),
+            cls.merged(outer) if outer else None,
         )
 
     def without(self, part: "Summary") -> "Summary":
@@ -77,13 +90,12 @@ class Summary(msgspec.Struct):
         else:
             body = self.mean.astype("<f8").tobytes() + singles.tobytes()
         slack = round(np.log(self.slack) / SLACK_STEP) + 64 if self.slack else 0
-        return msgspec.msgpack.encode(
-            (self.rows, self.nodes, 2 * self.holding + self.unfinished, slack, body)
-        )
+        flags, outer = 2 * self.holding + self.unfinished, [self.outer.pack()] if self.outer else []
+        return msgspec.msgpack.encode((self.rows, self.nodes, flags, slack, body, *outer))
 
     @classmethod
     def unpack(cls, raw: bytes, columns: int) -> "Summary":
-        rows, nodes, holding, slack, body = _COUNTS.decode(raw)
+        rows, nodes, flags, slack, body, packed = msgspec.structs.astuple(_PACKED.decode(raw))
         if len(body) == 8 * columns:
             mean = np.frombuffer(body, "<f4", columns)
             singles = (np.frombuffer(body, "<u2", offset=4 * columns).astype("<u4") << 16).view("<f4")
@@ -92,6 +104,7 @@ class Summary(msgspec.Struct):
             singles = np.frombuffer(body.ljust(16 * columns, b"\0"), "<f4", offset=8 * columns)
         spread, rate = singles.astype(np.float64).reshape(2, columns)
         allowed = math.exp((slack - 64) * SLACK_STEP) if slack else 0.0
+        outer = cls.unpack(packed, columns) if packed else None
         return cls(
-            rows, mean.astype(np.float64), spread, rate, nodes, holding // 2, allowed, bool(holding % 2)
+            rows, mean.astype(np.float64), spread, rate, nodes, flags // 2, allowed, bool(flags % 2), outer
         )

@@ -51,6 +51,7 @@ class Tracker(msgspec.Struct):
     since: float = 0.0  # the time from which the network's rate counts
     exact: bool = True  # the estimate is that of all nodes' answers, not just near it
     suspect: bool = False
+    outer: bool = False  # see `suspicion`
     forecast: Forecast | None = None  # while the node sends sketches of its window
     shelf_life: float = math.inf  # how long the window's exact answer stays within the tolerance of itself
     # Since then.

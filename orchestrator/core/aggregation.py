@@ -158,7 +158,7 @@ def _unscored(observer: Observer) -> int:
         return 0
     lacking = last.alive & ~last.ready
     if lacking.any() and not task.algorithm.central:
-        lacking &= ~last.settled | (task.trial.instance.value_counts(len(lacking), last.round) > 0)
+        lacking &= ~last.settled | task.trial.instance.holders(len(lacking), last.round)
     return int(lacking.sum())
 
 

@@ -28,7 +28,9 @@ def size_in(run: RunResult) -> float:
 
 
 def _entries(one: AlgorithmResult) -> list[float]:
-    return one.details.picture.get("highest", []) if one.details else []
+    """A stream's gaps are in standard deviations, whatever the estimate's size."""
+    picture = one.details.picture if one.details else {}
+    return [] if "stream" in picture else picture.get("highest", [])
 
 
 def shown(metric: str, value: float | None, size: float = 1.0) -> str:

@@ -16,6 +16,7 @@ from orchestrator.figures.tables import listing
 from orchestrator.figures.through_time import Alerts
 
 _OPEN_CHARTS, _MOST_QUANTITIES, _MOST_SUSPECTS = 4, 24, 5
+_MUCH_LEFT_OUT = 0.05
 _ALERTS = {
     "anomaly": ("anomaly", "anomalies"),
     "invalid": ("invalid reading", "invalid readings"),
@@ -31,6 +32,7 @@ class Stream(msgspec.Struct):
     quantities: list[str]
     dated: bool
     tolerance: float
+    left_out: float = 0.0  # the share of all readings
 
 
 def section(run: RunResult) -> page.Block:
@@ -54,13 +56,19 @@ def section(run: RunResult) -> page.Block:
 def findings(run: RunResult) -> Iterator[Finding]:
     if not (shown := _streamed(run)):
         return
-    one, tolerance = shown[0].result, msgspec.convert(shown[0].picture["stream"], Stream).tolerance
+    one, stream = shown[0].result, msgspec.convert(shown[0].picture["stream"], Stream)
+    if stream.left_out > _MUCH_LEFT_OUT:
+        yield Finding(
+            f"Screening left out {stream.left_out:.0%} of the readings, which no figure here counts. If the "
+            "table of alerts shows that they are sound, set stream.screen = false.",
+            "fair",
+        )
     if (gap := one.metrics.get("tracking_gap")) is not None:
         words = f"{one.label} follows the window to {number(gap, 2)} standard deviations, 95% of the time"
-        if gap <= tolerance:
+        if gap <= stream.tolerance:
             yield Finding(f"{words}.")
         else:
-            yield Finding(f"{words}, which misses the tolerance of {tolerance:g}.", "fair")
+            yield Finding(f"{words}, which misses the tolerance of {stream.tolerance:g}.", "fair")
     alerts = one.tables.get("alerts", {})
     if kinds := Counter(alerts.get("kind", [])):
         tally = names.listed([names.counted(count, *_ALERTS[kind]) for kind, count in kinds.most_common()], 6)

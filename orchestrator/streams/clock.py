@@ -11,6 +11,8 @@ from node_agent.errors import InputError
 from orchestrator.scenario.stream import StreamSpec, seconds_in
 
 ROUNDS_PER_GAP = 20
+#: Readings come in bursts if their mean gap is this many times the median.
+BURSTY = 4
 #: A longer replay is almost surely a stray time, such as 1970 from a clock that was not yet set.
 MOST_ROUNDS = 50_000_000
 
@@ -24,14 +26,15 @@ def plan_for(
 ) -> StreamPlan:
     """`dated` says whether times are seconds or a counter. A generated stream's, None, are either."""
     start, end = min(own[0] for own in times if len(own)), max(own[-1] for own in times if len(own))
-    step = _length(spec.round, "round", dated) if spec.round else usual_gap(times) / ROUNDS_PER_GAP
+    window = _length(spec.window, "window", dated) if spec.window else math.inf
+    step = _length(spec.round, "round", dated) if spec.round else _default_round(times, window)
     if (end - start) / step > MOST_ROUNDS:
         raise InputError(
             f"stream.round: the readings span {(end - start) / step:,.0f} rounds, and the limit is "
             f"{MOST_ROUNDS:,}; give a longer `round`, or remove any stray time from the data"
         )
     return StreamPlan(
-        window=_length(spec.window, "window", dated) if spec.window else math.inf,
+        window=window,
         tolerance=spec.tolerance,
         screen=spec.screen,
         keep_rows=max(StreamPlan().keep_rows, *map(len, times)),
@@ -47,6 +50,13 @@ def usual_gap(times: Sequence[Floats]) -> float:
     if not gaps.any():
         gaps = np.diff(np.sort(np.concatenate(times)))
     return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+
+
+def _default_round(times: Sequence[Floats], window: float) -> float:
+    """Readings in bursts go by their mean gap, without the longest few, which stray times may cause."""
+    gaps = np.sort(np.concatenate([np.diff(own) for own in times]))[: -2 * len(times)]
+    in_bursts = min(float(gaps.mean()) / BURSTY, window / BURSTY) if len(gaps) else 0.0
+    return max(usual_gap(times), in_bursts) / ROUNDS_PER_GAP
 
 
 def _length(given: float | str, key: str, dated: bool | None) -> float:

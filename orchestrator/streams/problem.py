@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithm import Algorithm
-from node_agent.arrays import Floats, Ints, Plain
+from node_agent.arrays import Floats, Ints, Mask, Plain
 from node_agent.data.plan import Replay, StreamPlan
 from node_agent.errors import InputError
 from node_agent.runtime.plan import Job
@@ -108,6 +108,13 @@ class StreamedInstance(Instance):
         return np.array([own.searchsorted(now, "right") for own in self._recording.times]) * len(
             self._model.columns
         )
+
+    def holders(self, nodes: int, rounds: int) -> Mask:
+        now = self._replay.time_at(rounds)
+        ends = np.array(
+            [own.searchsorted([now - self._plan.window, now], "right") for own in self._recording.times]
+        )
+        return ends[:, 0] < ends[:, 1]
 
     def budget(self, algorithm: Algorithm) -> int | None:
         """Averaging by consensus must then stay calm for a tenth of the run."""

@@ -85,14 +85,18 @@ class TrackingScorer(Scorer):
         )
         evaluation.tables = {"timeline": self._timeline(quantities), "alerts": self._alert_table()}
         evaluation.notes += self._remarks(evaluation.metrics)
+        if empty := int((seen.snapshot.alive & seen.snapshot.settled & ~seen.snapshot.ready).sum()):
+            evaluation.notes.append(f"Live nodes with no reading of the last window in reach: {empty:,}.")
         evaluation.picture["stream"] = {
             "quantities": quantities,
             "dated": self._recording.dated,
             "window": min(self._plan.window, self._replay.end - self._replay.start),
             "tolerance": self._plan.tolerance,
+            "left_out": float((~self._learnt).mean()),
         }
         found = suspects.find(self._model, self._tables(last.time, np.ones_like(last.counted)))
-        suspects.report(evaluation, found, self._setting.node_ids, set((~last.counted).nonzero()[0].tolist()))
+        left_out = set((~last.counted).nonzero()[0].tolist())
+        suspects.report(evaluation, found, self._setting.node_ids, left_out, asked=self._plan.leave_out)
         return evaluation
 
     def _read_logs(self, snapshot: Snapshot) -> Mask:

@@ -50,9 +50,13 @@ def find(model: RowModel, tables: list[Floats]) -> list[SuspectNode]:
 
 
 def report(
-    evaluation: Evaluation, found: list[SuspectNode], ids: Sequence[str], left_out: Collection[int]
+    evaluation: Evaluation,
+    found: list[SuspectNode],
+    ids: Sequence[str],
+    left_out: Collection[int],
+    asked: bool = False,
 ) -> None:
-    """Adds the table and a note."""
+    """Adds the table and a note. `asked` says that nodes were to leave themselves out."""
     evaluation.tables["suspects"] = {
         "node": [ids[one.node] for one in found],
         "column": [one.column for one in found],
@@ -65,6 +69,10 @@ def report(
         named.append(f"{len(found) - MOST_NAMED:,} more")
     if any(one.node not in left_out for one in found):
         advice = "The estimate counts their readings; to leave them out, set suspects.leave_out."
+        if asked:
+            advice = (
+                "Some could not tell so themselves, and are counted; list their ids in suspects.leave_out."
+            )
         evaluation.notes.append(f"Suspect: {', '.join(named)}. {advice}")
     elif found:
         evaluation.notes.append(f"Suspect, and left out: {', '.join(named)}.")
@@ -91,7 +99,8 @@ def _misfits(values: Floats, counts: Ints, multimodal: bool) -> Iterator[tuple[i
         enough = counts >= LEAST_ROWS
         changed = np.maximum.reduceat(values, starts) > np.minimum.reduceat(values, starts)
         for row in _few(enough & ~changed & (values[starts] != 0)):
-            yield row, float(counts[row]), "never changes"
+            if spread > np.diff(np.unique(values)).min():  # the others move by more than their resolution
+                yield row, float(counts[row]), "never changes"
         usual = float(values[np.repeat(spreads <= spread, counts)].std()) if multimodal else spread
         for row in _few(enough & (spreads > NOISIER * max(usual, spread))):
             yield row, float(spreads[row] / spread), f"varies {spreads[row] / spread:.3g} times as much"

@@ -49,6 +49,40 @@ def test_an_unplugged_probe_is_invalid_but_an_honest_999_is_not():
     assert learnt(fed([999, *pressures])[0]) == [999, *pressures]
 
 
+def test_a_probe_that_is_unplugged_from_the_start_is_invalid_unless_its_range_allows_that():
+    after = noise(50)
+    assert learnt(fed([*[-127] * 40, *after])[0]) == after
+    assert learnt(fed([-200] * 40, valid={"t": (-500, 0)})[0]) == [-200] * 40
+
+
+def test_a_signal_may_pass_through_a_code():
+    values = [*[0.0] * 100, *np.arange(17.0, 900, 17)]
+    assert 85 in values
+    assert learnt(fed(values)[0]) == values
+
+
+@pytest.mark.parametrize("places", [[0], [6], [15], [3, 9]])
+def test_a_spike_among_the_first_readings_is_taken_back_and_hides_no_later_one(places):
+    values, spikes = np.array(noise(400, 15, 0.5)), [*places, 100, 200, 300]
+    values[spikes] += [45] * len(places) + [30] * 3
+    feed, alerts, _ = fed(values)
+    assert [(alert.time, alert.kind) for alert in alerts] == [(place, "anomaly") for place in spikes]
+    assert learnt(feed) == np.delete(values, spikes).tolist()
+
+
+@pytest.mark.parametrize("onset", range(12, 20))
+def test_a_step_among_the_first_readings_is_no_spike(onset):
+    values = [*noise(onset, 15, 0.5), *noise(100, 60, 0.5, seed=1)]
+    assert learnt(fed(values)[0]) == values
+
+
+@pytest.mark.parametrize(("length", "lost"), [(1, 8), (2, 4), (10, 20)])
+def test_short_runs_are_learnt_from_the_third_but_lone_spikes_never(length, lost):
+    running = np.arange(4000) % 480 >= 480 - length
+    values = np.where(running, noise(4000, 2000, 60), noise(4000, 50, 3, seed=1))
+    assert learnt(fed(values)[0]) == np.delete(values, running.nonzero()[0][:lost]).tolist()
+
+
 def test_a_reading_outside_its_valid_range_is_never_learnt():
     feed, alerts, _ = fed([[1, 5], [1, 11], [1, 6]], valid={"u": (0, 10)}, screen=False)
     assert feed.window.rows.tolist() == [[1, 5], [1, 6]]
@@ -73,6 +107,8 @@ def test_a_stuck_sensor_is_named_within_20_readings_and_its_whole_run_taken_back
         np.round(np.array(noise(2000, 20.1, 0.2)) * 2) / 2,  # a coarse sensor
         [*np.round(20 + 9 * np.sin(np.arange(300) / 8)), *[17.0] * 700, 18.0],  # whose quantity comes to rest
         [*np.abs(noise(100, 0)), *[0.0] * 200, *np.abs(noise(100, 0, seed=1))],  # a dry spell
+        [*np.cumsum(np.abs(noise(120, 0.1, 0.03))).round(2).tolist(), *[12.37] * 170],  # a meter at night
+        np.maximum(400, 380 + 700 * np.sin(np.arange(600) / 46) + noise(600, 0, 8)).round(),  # CO₂'s floor
     ],
 )
 def test_a_sensor_that_rightly_repeats_itself_is_learnt_in_full(values):
@@ -86,17 +122,19 @@ def wandering(count, level, step, seed=0):
 
 
 @pytest.mark.parametrize("running", [noise(300, 500, 5), wandering(300, 130, 0.3), noise(300, -48, 1)])
-def test_a_machine_that_is_switched_off_is_learnt_in_full_and_never_called_stuck(running):
-    values = [*running, *[0.0] * 400, *running, *[0.0] * 100]
+@pytest.mark.parametrize("standby", [0.0, 0.01])
+def test_a_machine_that_is_switched_off_is_learnt_in_full_and_never_called_stuck(running, standby):
+    off = [standby * running[0]]
+    values = [*running, *off * 400, *running, *off * 100]
     feed, alerts, _ = fed(values)
     assert learnt(feed) == values
     assert {alert.kind for alert in alerts} == {"anomaly"}
 
 
-def test_a_thermometer_that_falls_to_0_is_stuck_where_the_network_is_nowhere_near_it():
-    before = wandering(300, 22, 0.02)
+@pytest.mark.parametrize("before", [wandering(300, 22, 0.02), noise(300, 1013, 0.5)])
+def test_a_sensor_that_falls_to_0_is_stuck_where_the_network_is_nowhere_near_it(before):
     feed, _, _ = fed(before)
-    feed.state.screen.model = NetworkModel(spread=np.array([2.0]), mean=np.array([21.0]))
+    feed.state.screen.model = NetworkModel(spread=np.array([2.0]), mean=np.array([before[0]]))
     alerts = [alert for time in range(300, 400) for alert in feed.push(time, [0.0])]
     assert [alert.time for alert in alerts if alert.kind == "stuck"] == [315]
     assert learnt(feed) == before

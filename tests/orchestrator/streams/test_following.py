@@ -9,6 +9,7 @@ from node_agent.errors import InputError
 from node_agent.runtime.host import Host
 from orchestrator.conformance import assert_same_result
 from orchestrator.core.experiment import Experiment
+from orchestrator.report import verdict
 from orchestrator.scenario import loading
 from tests.orchestrator.runners.rig import Rig
 
@@ -74,6 +75,43 @@ def test_a_shuffled_log_is_followed_within_the_tolerance_and_ends_exact(tmp_path
     for estimate in result.node_estimates.values():
         assert estimate["mean"] == pytest.approx([window(frame).t.mean()], rel=1e-12)
     assert timeline.time.iloc[-1] == str(frame.when.max())
+
+
+@pytest.mark.parametrize("instead", [None, -9999], ids=["silence", "garbage"])
+def test_no_trend_carries_the_estimate_away_while_nothing_is_learnt(tmp_path, instead):
+    frame = readings(400)
+    paused = frame.when.between(START + pd.Timedelta("100min"), START + pd.Timedelta("380min"))
+    frame = frame.assign(t=frame.t.mask(paused, instead)).dropna()
+    run = orchestrator.run(scenario(tmp_path, frame, stream={"window": "1d"}))
+    timeline, before = pd.DataFrame(run[0].tables["timeline"]), frame.t[:400]
+    during = timeline.t[(timeline.clock - START.timestamp()).between(100 * 60, 380 * 60)]
+    assert len(during) > 50
+    assert (during - before.mean()).abs().max() < 0.1 * before.std()
+    assert ("Screening left out 70%" in str(verdict.banner(run))) == bool(instead)
+
+
+def test_readings_in_bursts_get_rounds_by_the_gap_between_bursts(tmp_path):
+    frame = readings(60)
+    frame = pd.concat([frame.assign(when=frame.when + pd.Timedelta(late, "ms")) for late in (0, 1, 2)])
+    (result,) = orchestrator.run(scenario(tmp_path, frame))
+    assert result.rounds < 20_000
+    assert result.estimate["mean"] == pytest.approx([window(frame).t.mean()], rel=1e-12)
+
+
+def test_a_node_that_is_cut_off_with_an_empty_window_fails_nothing(tmp_path):
+    frame = readings(90)
+    frame = frame[(frame.node != "a") | (frame.index < 80)]
+    events = [{"round": 600, "partition": ["a"]}]
+    (result,) = orchestrator.run(scenario(tmp_path, frame) | {"faults": {"events": events}})
+    assert not result.failures
+    assert "Live nodes with no reading of the last window in reach: 1." in result.notes
+    assert result.estimate["mean"] == pytest.approx([window(frame).t.mean()], rel=1e-12)
+
+
+def test_a_code_that_a_sensor_has_always_read_is_told_by_the_other_nodes(tmp_path):
+    frame = readings(60)
+    (result,) = orchestrator.run(scenario(tmp_path, frame.assign(t=frame.t.mask(frame.node == "b", 85))))
+    assert result.estimate["mean"] == pytest.approx([window(frame).query("node != 'b'").t.mean()], rel=1e-12)
 
 
 def test_garbage_in_a_log_raises_alerts_at_its_own_times_and_is_never_averaged(tmp_path):

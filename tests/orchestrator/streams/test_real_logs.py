@@ -32,6 +32,7 @@ def test_a_coarse_sensors_rests_are_not_taken_for_stuck(shared, column):
 def test_introduced_events_are_found_and_ordinary_weather_is_not(shared, model):
     (telos,) = orchestrator.run(scenarios()[f"TelosB, {model}"])
     assert telos_f1(telos.tables["alerts"]) > 0.9
+    assert "suspect" not in telos.tables["alerts"]["kind"]  # as when two motes' logs end
     assert telos.metrics["tracking_gap"] <= 0.05
     molene = orchestrator.run(scenarios()[f"Molene, {model}"] | {"record_every": 503})
     assert len(molene[0].tables["alerts"]["kind"]) < 0.01 * molene.rows_used

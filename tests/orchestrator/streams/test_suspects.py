@@ -1,6 +1,7 @@
 """Nodes that do not fit are named, and can be left out. Sound ones are not named."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import orchestrator
@@ -85,6 +86,36 @@ def test_on_a_stream_a_node_finds_that_it_is_suspect_and_leaves_itself_out(kind)
     assert result.tables["timeline"]["rows"][-1] == 4 * 40
     assert result.metrics["reference_gap"] < 1e-9
     assert result.tables["suspects"]["node"] == ["3"]
+
+
+@pytest.mark.parametrize(("nodes", "ids"), [(6, ["1", "4"]), (12, ["3", "4"]), (12, ["0", "2", "7", "9"])])
+def test_on_a_stream_faulty_nodes_do_not_hide_each_other(nodes, ids):
+    table = faulty({"kind": "average"}, ids, bias=300) | {"network": {"nodes": nodes}, "record_every": 203}
+    table |= {"stream": {"window": 40, "readings": 60}, "suspects": {"leave_out": True}}
+    (result,) = orchestrator.run(table)
+    assert sorted(result.tables["alerts"]["node"]) == ids
+    assert result.tables["timeline"]["rows"][-1] == 40 * (nodes - len(ids))
+    assert result.metrics["reference_gap"] < 1e-9
+
+
+def test_a_constant_is_no_fault_where_the_others_move_by_less_than_their_resolution(tmp_path):
+    true = 21.5 + 0.3 * np.sin(np.arange(200) / 20) + np.linspace(-0.4, 0.4, 6)[:, None]
+    frame = pd.DataFrame({"node": np.repeat(list("abcdef"), 200), "t": true.round().ravel()})
+    assert frame.groupby("node").t.nunique().tolist() == [1, 2, 2, 2, 2, 1]
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    assert (
+        suspects(
+            {
+                "problem": {
+                    "kind": "average",
+                    "data": str(tmp_path / "log.csv"),
+                    "node_column": "node",
+                    "columns": ["t"],
+                }
+            }
+        )
+        == []
+    )
 
 
 def test_a_sensors_faults_begin_at_their_onset():

@@ -11,6 +11,7 @@ from node_agent.algorithms.linear.samples import design_of
 from node_agent.arrays import NO_VALUES, Floats
 from node_agent.data.feed import Feed
 from node_agent.data.summary import Summary
+from node_agent.data.suspicion import Misfit
 from node_agent.data.tracker import Influence, scale_of
 
 #: Residuals are trusted to judge readings and nodes by once there are this many rows for each coefficient.
@@ -46,7 +47,7 @@ def take_in(
     lengths = np.linalg.norm(factor[:, :-1], axis=0).clip(1e-100)
     inverse = np.linalg.pinv(factor[:, :-1] / lengths) / lengths[:, None]
     gain = standard_units(summary, local.intercept) @ inverse @ inverse.T * summary.rows
-    weight, whiteners, misfit = float(summary.rows), NO_VALUES, (0.0, 0)
+    weight, whiteners, misfit = float(summary.rows), NO_VALUES, Misfit()
     if local.forgetting < 1:
         weight = min(weight, summary.nodes / (1 - local.forgetting))
         feed.tracker.look_within = int(feed.plan.tolerance / (1 - local.forgetting))
@@ -55,7 +56,7 @@ def take_in(
         slopes, constant = (fit[:-1], fit[-1]) if local.intercept else (fit, 0.0)
         whiteners = np.concatenate([-slopes, [1.0, -constant]])[None, None] / noise
         if local.forgetting == 1 and 2 * len(feed.told) < summary.rows:
-            misfit = _misfit(local, feed, factor, summary), len(summary.mean) - 1
+            misfit = Misfit(_misfit(local, feed, factor, summary), len(summary.mean) - 1)
     feed.hear(summary, np.vstack([fit, gain]), influence, whiteners, misfit)
 
 
