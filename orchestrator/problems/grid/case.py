@@ -15,9 +15,11 @@ from node_agent.algorithms.grid.maths.data import (
     OTHER_BUS,
     SLACK_BUS,
     Assets,
+    Complexes,
     occurrences,
 )
-from node_agent.algorithms.grid.maths.pattern import Complexes, as_complex
+from node_agent.algorithms.grid.maths.pattern import as_complex
+from node_agent.algorithms.grid.maths.taps import TAP_COLUMNS
 from node_agent.algorithms.grid.scans.rows import RawRows, pair_keys
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.arrays import Floats, Ints, Mask
@@ -53,6 +55,7 @@ class GridCase:
     occupied: Mask | None = None  # the buses with a load or a generator, even one that is at zero
     internal: Ints = field(default_factory=NO_INDICES.copy)  # buses that can have neither
     readings: RawRows | None = None  # the measurements that came in the file
+    notes: list[str] = field(default_factory=list)  # on how the file was read
 
     @cached_property
     def numbers(self) -> Ints:
@@ -197,6 +200,7 @@ class GridCase:
             if self.rated_currents is None
             else self.rated_currents
         )
+        no_steps = np.full((len(self.branch), TAP_COLUMNS), np.nan)
         return Assets(
             case=self.name,
             base_mva=self.base_mva,
@@ -210,7 +214,7 @@ class GridCase:
             closed=self.closed,
             ratio=self.branch[:, TAP] * ~self.is_switch,
             rating=given(rating),
-            tap_steps=np.full((len(self.branch), 4), np.nan) if self.tap_steps is None else self.tap_steps,
+            tap_steps=no_steps if self.tap_steps is None else self.tap_steps,
             rated_by_current=self.rated_currents is not None,
         )
 

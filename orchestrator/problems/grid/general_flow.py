@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.data import OTHER_BUS, SLACK_BUS
+from node_agent.algorithms.grid.maths.data import OTHER_BUS, SLACK_BUS, Complexes
 from node_agent.algorithms.grid.maths.model import voltages
-from node_agent.algorithms.grid.maths.pattern import Complexes, as_complex
+from node_agent.algorithms.grid.maths.pattern import as_complex
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.arrays import Floats
 from orchestrator.problems.grid import case as columns

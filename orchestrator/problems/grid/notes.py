@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import SLACK_BUS
+from node_agent.algorithms.grid.maths.taps import TapChangers
 from node_agent.arrays import Mask
 from node_agent.status import Status
 from orchestrator.problem import Columns
@@ -20,7 +21,7 @@ _FAULTS = {
     "open": "is reported closed, but the measurements show it open, and it is taken so",
     "half-open": "is open at one end only, as the measurements show, and it is taken so",
     "closed": "is reported open, but the measurements show it closed, and it is taken so",
-    "tap": "is not on the tap reported; the measurements give a ratio of {ratio:.4f}, which is used",
+    "tap": "is not on the tap reported; the measurements give {tap}, which is used",
     "model": "does not behave as its model says, whether open or closed; check its impedance",
 }
 MOST_BRANCHES = 10
@@ -35,6 +36,7 @@ def notes_on(
         *_on_branches(solutions),
         *_on_buses(solutions, shown),
         *_on_rows(rows, threshold, screened),
+        *solutions[0].division.case.notes,
     ]
 
 
@@ -59,8 +61,8 @@ def _on_branches(solutions: list[Solution]) -> list[str]:
         name, circuit = "-".join(map(str, case.numbers[case.ends[branch]])), case.assets.circuit[branch]
         name += f", circuit {circuit}," if circuit > 1 else ""
         when = f" (snapshot {some([labels[one.snapshot] for one in where], 5)})" if len(labels) > 1 else ""
-        what = "Transformer" if fault == "tap" else "Branch"
-        notes.append(f"{what} {name} {_FAULTS[fault].format(ratio=where[-1].ratio[branch])}{when}.")
+        what, tap = ("Transformer", _tap_of(where[-1], branch)) if fault == "tap" else ("Branch", "")
+        notes.append(f"{what} {name} {_FAULTS[fault].format(tap=tap)}{when}.")
     if rivals := sorted({branch for one in solutions for branch in one.rival_branches}):
         names = some(["-".join(map(str, ends)) for ends in case.numbers[case.ends[rivals]]])
         notes.append(f"A fault on branch {names} fits about as well. The standard errors allow for it.")
@@ -71,6 +73,12 @@ def _on_branches(solutions: list[Solution]) -> list[str]:
             "are unobservable, or have standard errors that reach down to 0 volts."
         )
     return notes
+
+
+def _tap_of(solution: Solution, branch: int) -> str:
+    assets, at = solution.division.case.assets, np.array([branch])
+    (position,) = TapChangers.of(assets.tap_steps, at).position_at(solution.ratio[at] / assets.ratio[at])
+    return f"a ratio of {solution.ratio[branch]:.4f}" if np.isnan(position) else f"position {position:z.1f}"
 
 
 def _on_buses(solutions: list[Solution], shown: Mask) -> list[str]:

@@ -31,7 +31,7 @@ class AreaModels:
     def under(self, topology: GridTopology | None = None) -> MeterModel:
         """Left out: as reported for the last scan."""
         topology = topology or self.data.reported(int(self.data.scan[-1]))[0]
-        key = topology.closed.tobytes() + topology.ratio.tobytes() + topology.dead.tobytes()
+        key = topology.switched() + topology.dead.tobytes()
         if self._last is None or self._last[0] != key:
             self._last = key, MeterModel(self.pattern, topology)
         return self._last[1]

@@ -6,6 +6,7 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.data import KINDS, is_angle
 from node_agent.algorithms.grid.maths.model import wrapped
+from node_agent.algorithms.grid.maths.taps import tap_changes
 from node_agent.algorithms.grid.scans.quantities import branch_quantities, bus_quantities, chi_square_limit
 from node_agent.algorithms.grid.wls.messages import CRITICAL
 from node_agent.arrays import Floats, Mask
@@ -96,10 +97,10 @@ class SnapshotTables:
         suspect = np.full(len(solution.closed), "", object)
         suspect[solution.possible_breaks] = MAYBE_OPEN
         suspect[list(solution.faults)] = list(solution.faults.values())
-        columns = self._labels.branches | {
-            "in_service": solution.closed,
-            "tap": np.where(solution.ratio, solution.ratio, np.nan),
-        }
+        tap = np.where(solution.ratio, self._assets.ratio, np.nan)
+        moved, change = tap_changes(self._assets, solution.ratio)
+        tap[moved] *= abs(change)
+        columns = self._labels.branches | {"in_service": solution.closed, "tap": tap}
         switches = np.flatnonzero(solution.division.case.is_switch)
         columns |= branch_quantities(self._assets, solution.voltage[:, 0], solution.flows, switches)
         return chosen(

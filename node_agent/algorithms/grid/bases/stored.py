@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import NO_INDICES, OTHER_BUS, SLACK_BUS, AreaData, Assets
+from node_agent.algorithms.grid.maths.taps import TAP_COLUMNS
 from node_agent.arrays import Floats, Plain, convert
 
 
@@ -42,7 +43,7 @@ def _from_format_1(data: Plain) -> Plain:
         closed=np.ones(branches, bool),
         ratio=np.zeros(branches),
         rating=np.full((branches, 2), np.nan),
-        tap_steps=np.full((branches, 4), np.nan),
+        tap_steps=np.full((branches, TAP_COLUMNS), np.nan),
     )
     rows = {name: data[name][..., meters] for name in ("kind", "at", "terminal", "channel", "value", "sigma")}
     return (

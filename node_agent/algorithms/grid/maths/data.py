@@ -6,12 +6,17 @@ unit and radians.
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from node_agent.arrays import NO_VALUES, Floats, Ints, Mask
+
+Complexes = NDArray[np.complex128]
 
 KINDS = ("p", "q", "pf", "qf", "vm", "va", "im", "ia")  # an area's rows come in this order
 P, Q, PF, QF, VM, VA, IM, IA = range(8)
 SLACK_BUS, GENERATOR_BUS, OTHER_BUS = range(3)  # in order of preference as the angle reference
+#: A branch's status: as one end reports it, or as both do. OPEN keeps the end that the case leaves connected.
+OPEN, CLOSED, ONLY_AT_FROM, ONLY_AT_TO, OPEN_AT_BOTH = range(5)
 
 NO_INDICES: Ints = np.empty(0, np.int64)
 NO_FLAGS: Mask = np.empty(0, bool)
@@ -33,7 +38,7 @@ class Assets(msgspec.Struct, kw_only=True):
     closed: Mask  # (branches,) as the case has them
     ratio: Floats  # (branches,) a transformer's tap ratio in the case; 0 for a line or a switch
     rating: Floats  # (branches, 2) at each end; NaN where there is none
-    tap_steps: Floats  # (branches, 4) the neutral ratio and position, a step's share, its sign; or NaN
+    tap_steps: Floats  # (branches, TAP_COLUMNS); see `taps`
     rated_by_current: bool = False  # otherwise by apparent power
 
 
@@ -43,17 +48,21 @@ class Switching(msgspec.Struct):
     scan: Ints = NO_INDICES
     branch: Ints = NO_INDICES
     is_tap: Mask = NO_FLAGS
-    value: Floats = NO_VALUES
+    value: Floats = NO_VALUES  # a status, or a tap's setting
 
 
 class GridTopology(msgspec.Struct):
     """The network of one snapshot."""
 
     closed: Mask  # (branches,)
-    ratio: Floats  # (branches,)
+    ratio: Floats  # (branches,) the taps' settings; see `taps`
     dead: Mask  # (buses,)
     references: Ints  # the own buses whose angles are held at `start`
-    half_open: Ints = NO_INDICES  # terminals of open lines that are found to be still connected
+    half_open: Mask  # (branches, 2) the end at which an open branch is still connected
+
+    def switched(self) -> bytes:
+        """Its statuses and taps, for a checksum."""
+        return self.closed.tobytes() + self.half_open.tobytes() + self.ratio.tobytes()
 
 
 class Live(msgspec.Struct):
@@ -145,9 +154,12 @@ class AreaData(msgspec.Struct, kw_only=True):
         settings = np.column_stack([assets.closed, assets.ratio])
         since = np.full(settings.shape, BEGINNING)
         settings[where], since[where] = events.value[:count], events.scan[:count]  # the last one stands
-        return GridTopology(
-            settings[:, 0] != 0, settings[:, 1], np.zeros(len(self.bus), bool), self.reference
-        ), since
+        status, half_open = settings[:, 0], np.zeros(settings.shape, bool)
+        if count or len(self.half_open):
+            half_open = status[:, None] == (ONLY_AT_FROM, ONLY_AT_TO)
+            half_open.flat[self.half_open] |= status[self.half_open // 2] == OPEN
+        dead = np.zeros(len(self.bus), bool)
+        return GridTopology(status == CLOSED, settings[:, 1], dead, self.reference, half_open), since
 
 
 def is_flow(kind: Ints) -> Mask:

@@ -5,10 +5,11 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
+from node_agent.algorithms.grid.maths.data import Complexes
 from node_agent.algorithms.grid.maths.dense import DenseFactor
 from node_agent.algorithms.grid.maths.elimination import Factor, Ordering
 from node_agent.algorithms.grid.maths.model import REFERENCE_WEIGHT, SWITCH_WEIGHT, MeterModel
-from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, as_complex, states_of
+from node_agent.algorithms.grid.maths.pattern import Pattern, as_complex, states_of
 from node_agent.arrays import Floats, Ints
 from node_agent.triangles import symmetric
 

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.data import IA, IM, NO_INDICES, AreaData, GridTopology
-from node_agent.algorithms.grid.maths.pattern import Complexes, Pattern, as_complex, states_of
+from node_agent.algorithms.grid.maths.data import IA, IM, NO_INDICES, AreaData, Complexes, GridTopology
+from node_agent.algorithms.grid.maths.pattern import Pattern, as_complex, states_of
 from node_agent.arrays import Floats, Ints, Mask
 
 FINEST = 1e-8  # no row may fix the state more finely, or its neighbours would drown in its rounding errors

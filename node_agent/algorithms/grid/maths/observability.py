@@ -10,9 +10,8 @@ measurements remove it wherever they determine the state, and what is left marks
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import PF, VA, VM, P, is_angle
+from node_agent.algorithms.grid.maths.data import PF, VA, VM, Complexes, P, is_angle
 from node_agent.algorithms.grid.maths.model import MeterModel, Scan
-from node_agent.algorithms.grid.maths.pattern import Complexes
 from node_agent.arrays import Floats, Ints, Mask
 
 TRACE = 1e-5  # a probe that keeps more than this has found an unobservable state

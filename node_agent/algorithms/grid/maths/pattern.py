@@ -10,13 +10,11 @@ buses' states equal. There the state is the current itself, over an arbitrary ad
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from node_agent.algorithms.grid.maths.data import VM, AreaData, GridTopology, Q, is_angle
+from node_agent.algorithms.grid.maths.data import VM, AreaData, Complexes, GridTopology, Q, is_angle
+from node_agent.algorithms.grid.maths.taps import tap_changes
 from node_agent.arrays import Floats, Ints, Mask
-
-Complexes = NDArray[np.complex128]
 
 
 def as_complex(pairs: Floats) -> Complexes:
@@ -26,6 +24,13 @@ def as_complex(pairs: Floats) -> Complexes:
 
 def states_of(points: Ints) -> Ints:
     return (2 * points[:, None] + (0, 1)).ravel()
+
+
+def charging(two_ports: Complexes) -> Complexes:
+    """(branches, 2): the admittance at each end while the other is open. A switch has none."""
+    determinant = two_ports[:, 0, 0] * two_ports[:, 1, 1] - two_ports[:, 0, 1] * two_ports[:, 1, 0]
+    far = two_ports[:, [1, 0], [1, 0]]
+    return np.asarray(determinant[:, None] / np.where(far == 0, 1, far))
 
 
 class Pattern:
@@ -71,20 +76,23 @@ class Pattern:
     def conducting(self, topology: GridTopology) -> Mask:
         return topology.closed & ~topology.dead[self.ends].any(axis=1)
 
-    def branch_admittances(self, topology: GridTopology) -> Complexes:
-        """(branches, 2, 2), at the topology's taps."""
-        data, in_case = self.data, self.data.assets.ratio
+    def when_closed(self, topology: GridTopology) -> Complexes:
+        """The admittances (branches, 2, 2), at the topology's taps."""
+        data, (moved, change) = self.data, tap_changes(self.data.assets, topology.ratio)
         admittances = as_complex(data.admittance).copy()
-        if len(moved := np.flatnonzero(topology.ratio != in_case)):
-            change, at_to = in_case[moved] / topology.ratio[moved], np.isin(moved, data.tapped_at_to)
-            scale = np.column_stack([np.where(at_to, 1, change), np.where(at_to, 1 / change, 1)])
-            admittances[moved] *= scale[:, :, None] * scale[:, None, :]
-        branch, end = np.divmod(np.append(data.half_open, topology.half_open), 2)
-        charging = np.linalg.det(admittances[branch]) / admittances[branch, 1 - end, 1 - end]
-        admittances *= self.conducting(topology)[:, None, None]
-        admittances[branch, end, end] += charging * ~(
-            topology.closed[branch] | topology.dead[self.ends[branch, end]]
-        )
+        if len(moved):
+            at_to = np.isin(moved, data.tapped_at_to)
+            scale = np.column_stack([np.where(at_to, 1, 1 / change), np.where(at_to, change, 1)])
+            admittances[moved] *= scale[:, :, None].conj() * scale[:, None, :]
+        return admittances
+
+    def branch_admittances(self, topology: GridTopology) -> Complexes:
+        """(branches, 2, 2), as the topology has them switched."""
+        closed = self.when_closed(topology)
+        admittances = closed * self.conducting(topology)[:, None, None]
+        if topology.half_open.any():
+            branch, end = np.nonzero(topology.half_open & ~topology.dead[self.ends])
+            admittances[branch, end, end] = charging(closed[branch])[np.arange(len(end)), end]
         return admittances
 
     def entries(self, branches: Complexes, shunts: Complexes) -> Complexes:

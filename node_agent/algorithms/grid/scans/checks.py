@@ -9,8 +9,9 @@ import re
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import IM, VM, Assets, Conventions
+from node_agent.algorithms.grid.maths.taps import TapChangers
 from node_agent.algorithms.grid.scans.rows import STATUS, TAP, Categories, Placement, RawRows, RowFault
-from node_agent.arrays import Mask
+from node_agent.arrays import Floats, Ints, Mask
 
 MISSING_CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -32767, -32768)
 TOLERATED = 0.1  # the share of impossible readings above which the table is at fault, and not its meters
@@ -87,23 +88,37 @@ class CheckedRows:
         self.blame(meant < 0, "quality", "may mean good or bad; list the good flags in `good_quality`")
 
     def _check_settings(self, assets: Assets) -> None:
-        place, value, is_tap = self.place, self.value, self.place.kind == TAP
+        place, value = self.place, self.value
         self.blame(
             (place.kind == STATUS) & (value != 0) & (value != 1), "value", "is a status, and must be 1 or 0"
         )
-        ratio, neutral, step, sign = np.vstack([assets.tap_steps, np.full(4, np.nan)])[place.terminal // 2].T
-        in_steps = is_tap & (place.unit.numbers(lambda unit: unit.lower() in ("step", "position")) > 0)
-        self.blame(
-            in_steps & np.isnan(step),
-            "unit",
-            f"needs the size of a step, which {assets.case} does not give for this branch",
-        )
-        unsaid = is_tap & (place.unit.numbers(len) == 0) & ~np.isnan(step) & (value == np.round(value))
-        self.blame(unsaid, "unit", "is needed for a whole number: `step` for a position, or `pu` for a ratio")
-        value[in_steps] = (ratio * (1 + (value - neutral) * step) ** sign)[in_steps]
-        self.blame(
-            is_tap & ~(abs(value - 1) < 0.5), "value", "is a tap's ratio, and must lie between 0.5 and 1.5"
-        )
+        if len(rows := np.flatnonzero(self.used & (place.kind == TAP))):
+            value[rows] = self._tap_settings(rows, assets)
+
+    def _tap_settings(self, rows: Ints, assets: Assets) -> Floats:
+        def blame(faulty: Mask, column: str, cause: str) -> None:
+            self.blame(np.bincount(rows[faulty], minlength=len(self.used)) > 0, column, cause)
+
+        value, unit, branch = self.value[rows], self.place.unit, self.place.terminal[rows] // 2
+        changers, in_case = TapChangers.of(assets.tap_steps, branch), assets.ratio[branch]
+        in_steps = unit.numbers(lambda name: name.lower() in ("step", "position"))[rows] > 0
+        stepped = ~np.isnan(changers.step)
+        lacking = f"needs a tap changer with even steps, which {assets.case} does not give for this branch"
+        blame(in_steps & ~stepped, "unit", lacking)
+        blame(~in_steps & changers.shifts, "unit", "must be `step`, since this tap changer turns the phase")
+        unsaid = (unit.numbers(len)[rows] == 0) & stepped & (value == np.round(value))
+        blame(unsaid, "unit", "is needed for a whole number: `step` for a position, or `pu` for a ratio")
+        beyond = in_steps & (value != changers.position)
+        beyond &= (value < changers.lowest) | (value > changers.highest)
+        for at in np.flatnonzero(beyond)[np.unique(branch[beyond], return_index=True)[1]]:
+            span = f"from {changers.lowest[at]:g} to {changers.highest[at]:g}"
+            blame(beyond & (branch == branch[at]), "value", f"is not one of this tap's positions, {span}")
+        with np.errstate(over="ignore"):
+            setting = np.where(in_steps, in_case * changers.setting_at(value), value)
+        absurd = ~np.where(changers.shifts, (setting > 0.04) & (setting < 25), abs(setting - 1) < 0.5)
+        blame(absurd & in_steps, "value", "is too many steps from this tap's neutral position")
+        blame(absurd, "value", "is a tap's ratio, and must lie between 0.5 and 1.5")
+        return setting
 
     def _check_ranges(self, measured: Mask) -> None:
         is_size = (self.place.kind == VM) | (self.place.kind == IM)

@@ -18,10 +18,10 @@ from node_agent.algorithms.grid.bases.stored import area_data, plain_data
 from node_agent.algorithms.grid.maths.data import BEGINNING, AreaData, Live, Switching
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.arrivals import ArrivingScan, area_rows, joined, rows_in, with_meters
-from node_agent.algorithms.grid.scans.meters import assemble, followed_by, latest_settings
+from node_agent.algorithms.grid.scans.meters import assemble, followed_by, latest_settings, switching_of
 from node_agent.algorithms.grid.scans.own_model import with_own_model
 from node_agent.algorithms.grid.scans.publishing import snapshot_message
-from node_agent.algorithms.grid.scans.rows import STATUS, Elements
+from node_agent.algorithms.grid.scans.rows import Elements
 from node_agent.algorithms.grid.wls.memory import results_in
 from node_agent.algorithms.grid.wls.messages import ScanSummary
 from node_agent.arrays import Plain
@@ -140,10 +140,9 @@ class ScanFeed:
         place = np.arange(len(keys)).repeat([len(scan.after) for scan in scans])
         found = assemble(rows, place, len(keys), self._data.owned, self._data.conventions, self._elements)
         self._elements = found.elements
-        events = np.flatnonzero(rows.used & (rows.place.kind >= STATUS))
-        found.switching.scan = keys[place[events]] + np.concatenate([scan.after for scan in scans])[events]
+        events = switching_of(rows, keys[place] + np.concatenate([scan.after for scan in scans]))
         found.value, found.sigma = found.value[measured], found.sigma[measured]
-        switching = followed_by(self._earlier, found.switching)
+        switching = followed_by(self._earlier, events)
         data = replace(with_meters(self._data, found), scan=keys[measured], switching=switching)
         revisions = [self._revision(data, key) for key in data.scan.tolist()]
         edition = zlib.crc32(data.channel.tobytes() + data.pseudo.tobytes())
@@ -152,8 +151,7 @@ class ScanFeed:
         )
 
     def _revision(self, data: AreaData, key: int) -> int:
-        topology = data.reported(key)[0]
-        return zlib.crc32(topology.closed.tobytes() + topology.ratio.tobytes(), self._scans[key].checksum)
+        return zlib.crc32(data.reported(key)[0].switched(), self._scans[key].checksum)
 
     def _forget(self) -> None:
         """Drop the oldest scans that have results, and keep only the settings that they leave behind."""

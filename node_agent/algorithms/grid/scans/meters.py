@@ -10,6 +10,9 @@ from node_agent.algorithms.grid.maths.data import (
     KINDS,
     NO_FLAGS,
     NO_INDICES,
+    ONLY_AT_FROM,
+    ONLY_AT_TO,
+    OPEN_AT_BOTH,
     VM,
     Assets,
     Conventions,
@@ -151,9 +154,21 @@ def default_units(kind: Ints) -> np.ndarray:
 def switching_of(rows: CheckedRows, scan: Ints) -> Switching:
     events = np.flatnonzero(rows.used & (rows.place.kind >= STATUS))
     events = events[np.argsort(scan[events], kind="stable")]
-    return Switching(
-        scan[events], rows.place.terminal[events] // 2, rows.place.kind[events] == TAP, rows.value[events]
-    )
+    scan, terminal, value = scan[events], rows.place.terminal[events], rows.value[events]
+    is_tap = rows.place.kind[events] == TAP
+    if len(at := np.flatnonzero(~is_tap)):
+        value[at] = _statuses(scan[at], terminal[at], value[at])
+    return Switching(scan, terminal // 2, is_tap, value)
+
+
+def _statuses(scan: Ints, terminal: Ints, closed: Floats) -> Floats:
+    """One end's report is the whole branch's, unless the other end reports in the same scan."""
+    group, first = group_ids(scan, terminal // 2)
+    ends = np.full((len(first), 2), np.nan)
+    ends[group, terminal % 2] = closed  # the last one stands
+    at_from, at_to = ends[group].T
+    both = [at_from > at_to, at_from < at_to, at_from + at_to == 0]
+    return np.select(both, [ONLY_AT_FROM, ONLY_AT_TO, OPEN_AT_BOTH], closed)
 
 
 def latest_settings(events: Switching, before: int) -> Switching:

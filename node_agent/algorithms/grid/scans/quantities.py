@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import Assets
+from node_agent.algorithms.grid.maths.data import Assets, Complexes
 from node_agent.algorithms.grid.maths.model import MeterModel
-from node_agent.algorithms.grid.maths.pattern import Complexes, as_complex
+from node_agent.algorithms.grid.maths.pattern import as_complex
 from node_agent.algorithms.grid.scans.units import base_ka
 from node_agent.arrays import Floats, Ints
 

@@ -31,6 +31,9 @@ def diagnose(equations: Equations, memory: AreaMemory, summary: ScanSummary) -> 
     corrections += [BranchCorrection(branch, "open") for branch in np.flatnonzero(cut).tolist()]
     doubted = [channel for channel, _ in setup.assumptions.doubted if channel in data.channel]
     suspect = sorted({*memory.suspect.tolist(), *doubted}) if summary.status.sound else []
+    rivals = sorted(
+        {each.branch for each in summary.rivals} - {each.branch for each in setup.assumptions.corrections}
+    )
     return Diagnostics(
         topology=replace(topology, closed=topology.closed & ~cut),
         corrections=[each for each in corrections if summary.status.sound or each.fault == "model"],
@@ -40,7 +43,7 @@ def diagnose(equations: Equations, memory: AreaMemory, summary: ScanSummary) -> 
         redundancy=redundancy,
         rejected=data.channel[np.append(rejected_rows(data, setup), failed)],
         suspect=np.array(suspect, np.int64),
-        rival_branches=[each.branch for each in summary.rivals if each.branch in data.branch],
+        rival_branches=[branch for branch in rivals if branch in data.branch],
         live=live_buses(data, scan.value, scan.sigma),
         blind=bool(doubt[: data.owned].any()),
     )

@@ -26,6 +26,7 @@ LONGEST_TAP_MOVE = 0.3
 MAX_ALTERNATIVES = 6
 WEAK = 0.05  # rejecting measurements with less redundancy than this may leave a bus unobservable
 _STATUS, _TAP = slice(BRANCH_COLUMNS - 1), slice(BRANCH_COLUMNS - 1, BRANCH_COLUMNS)
+_ALL = slice(BRANCH_COLUMNS)
 
 
 class Hypothesis(msgspec.Struct):
@@ -52,6 +53,13 @@ class Identified(msgspec.Struct):
 def threshold_of(rows: int, false_alarms: float) -> float:
     """The normalised residual that a clean snapshot's largest exceeds with at most this probability."""
     return -NormalDist().inv_cdf(false_alarms / (2 * max(rows, 1)))
+
+
+def other_openings(candidate: BranchCandidate) -> list[BranchCorrection]:
+    """Open at either end alone; or, if it is taken so already, at the other end or at both."""
+    branch, live_end = candidate.branch, candidate.live_end
+    at_one = [BranchCorrection(branch, "half-open", end=end) for end in (0, 1) if end != live_end]
+    return at_one if live_end < 0 else [BranchCorrection(branch, "open"), *at_one]
 
 
 class Examination:
@@ -116,6 +124,16 @@ class Examination:
         moves = np.linalg.lstsq(self._residuals.covariance[np.ix_(at, at)], self._residuals.value[at])[0]
         return moves.clip(-LONGEST_TAP_MOVE, LONGEST_TAP_MOVE), float(moves @ self._residuals.value[at])
 
+    def shifters(self) -> list[BranchCorrection]:
+        """Those that have a bearing on the residuals, each on its present tap."""
+        return [
+            BranchCorrection(each.branch, "tap", each.ratio)
+            for index, each in enumerate(self._candidates)
+            if each.shifts
+            and each.closed
+            and self._residuals.fall(self._directions(index, _TAP)) > self._significant
+        ]
+
     def _culprits(self, worst: int) -> list[int]:
         """The plainest error in the best explanation of a residual, and all that could take its place."""
         residuals, count = self._residuals, len(self._suspects)
@@ -153,7 +171,9 @@ class Examination:
 
     def _hypothesis(self, tried: list[tuple[int, Fault]]) -> Hypothesis | None:
         """The untried correction that promises most, if it is a better explanation than bad meters."""
-        falls = zip(self._falls(_STATUS).tolist(), self._falls(_TAP).tolist(), strict=True)
+        closed = np.array([each.closed for each in self._candidates], bool)
+        of_status = np.where(closed, self._falls(_STATUS), self._falls(_ALL))
+        falls = zip(of_status.tolist(), (self._falls(_TAP) * closed).tolist(), strict=True)
         offers = [
             (promise, index, hypothesis)
             for index, (by_status, by_tap) in enumerate(falls)
@@ -164,7 +184,7 @@ class Examination:
         ]
         offers.sort(key=lambda offer: -offer[0])
         for most, index, best in offers:
-            columns = _TAP if best.correction.fault == "tap" else _STATUS
+            columns = _TAP if best.correction.fault == "tap" else _STATUS if closed[index] else _ALL
             best.needed = max(best.needed, self._fall_of_rival_meters(self._directions(index, columns)))
             if most >= best.needed:
                 close = [
@@ -198,14 +218,16 @@ class Examination:
             move = residuals.value[at] / residuals.covariance[at, at]
             if abs(move) < LONGEST_TAP_MOVE:
                 correction = BranchCorrection(candidate.branch, "tap", candidate.ratio * math.exp(move))
-                offers.append((by_tap, Hypothesis(correction, max(significant, meter + CLUSTER, by_tap / 2))))
+                # Rejecting one meter can hide a shift round a loop, so a shifter need only do as well.
+                least = 0.9 * meter - CLOSE if candidate.shifts else meter + CLUSTER
+                offers.append((by_tap, Hypothesis(correction, max(significant, least, by_tap / 2))))
                 needed = max(needed, 0.9 * by_tap - significant)
-        is_idle_line = not (active or candidate.ratio or candidate.is_switch)
-        if is_idle_line and ((reactive and idle) or not candidate.closed):
+        if candidate.charged and not active and (reactive or not candidate.closed):
             # Its charging may show in one meter alone. It must then match that meter's error.
-            matching = 0.99 * max(fall, meter) - significant if fall > 4 * significant else needed
-            ends = [BranchCorrection(candidate.branch, "half-open", end=end) for end in (0, 1)]
-            offers += [(fall, Hypothesis(each, max(significant, min(needed, matching)))) for each in ends]
+            telling = fall > 4 * significant or not candidate.closed
+            matching = 0.99 * max(fall, meter) - significant if telling else needed
+            least = max(significant, min(needed, matching))
+            offers += [(fall, Hypothesis(each, least)) for each in other_openings(candidate)]
         if not cleared or candidate.blacked_out:
             correction = BranchCorrection(candidate.branch, "open" if candidate.closed else "closed")
             offers.append((fall, Hypothesis(correction, max(significant, needed), candidate.blacked_out)))

@@ -2,9 +2,9 @@
 
 1. Forecasts are discounted while suspects are examined, so that only real meters can convict a real meter.
    Whatever else disagrees is flagged and kept.
-2. A branch that explains more than any one meter is tried as open, closed or on another tap, from a cold
-   start. The correction stands if the cost falls as promised, and no other branch does better. The standard
-   errors allow for any that does about as well. Earlier suspects are then tested again.
+2. A branch that explains more than any one meter is tried as open at one end or both, closed or on
+   another tap, from a cold start. The correction stands if the cost falls as promised, and no other branch
+   does better. The standard errors allow for any that does about as well. Earlier suspects are tested again.
 3. Otherwise the worst meters are rejected. A rejection that may blind a bus is tried too. If it does, the
    meters are kept, with sigmas as large as the error that one of them must have.
 4. Measured angles that have no majority left are all rejected, and a reference bus takes their place.
@@ -19,7 +19,7 @@ from msgspec.structs import astuple, replace
 
 from node_agent.algorithms.grid.wls import breaks
 from node_agent.algorithms.grid.wls.downdate import MAX_METERS, blend_of
-from node_agent.algorithms.grid.wls.identification import Examination, Identified
+from node_agent.algorithms.grid.wls.identification import Examination, Identified, other_openings
 from node_agent.algorithms.grid.wls.messages import (
     CLOSE,
     MAX_SUSPECTS,
@@ -43,6 +43,7 @@ MAX_BREAKS = 8  # taken as open
 # Normalised residuals, squared: an older factorisation can settle a close case, or only a plain one.
 SLIGHT, MODERATE = 50, 2500
 IGNORED = 300.0  # times its sigma, so that a meter counts for nothing but blinds no bus
+SHIFTER_SHARE = 0.9  # of the cost beyond noise, that a shifter must explain where it is tried on no promise
 TAP_PASSES = 8
 TAP_TOLERANCE = 1e-8
 
@@ -153,7 +154,12 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
         moves, fall = examination.tap_moves()
         fitted = abs(moves).max() < TAP_TOLERANCE or fall < 1e-7 * total.cost
         return _move_taps(progress, {} if fitted else dict(zip(asked.branches, moves.tolist(), strict=True)))
+    shifters = [] if case.shifters_tried else examination.shifters()
     found = examination.identify(case.kept, case.tried)
+    if shifters and (case.wild or found.may_blind):
+        case.shifters_tried = True  # the state may be too far out to tell how much a shift would explain
+        worst = case.suspects[0].channel if case.suspects else None
+        return _try(progress, shifters, max(threshold**2, SHIFTER_SHARE * (case.cost - total.rows)), worst)
     if stale and _largest(case) > SLIGHT and (found.hypothesis or found.may_blind or found.has_rivals):
         return _examine(case, refresh=True)
     if found.hypothesis:
@@ -161,11 +167,7 @@ def decide(progress: WlsProgress, asked: WlsCommand, total: WlsReply, threshold:
         case.tried += [(correction.branch, correction.fault) for correction in corrections]
         if found.hypothesis.blacked_out:
             return _restart(progress, replace(case.assumptions, doubt_blackouts=True))
-        each = [(one.branch, _with_correction(case.assumptions, one)) for one in corrections]
-        trial = Retrial(case.assumptions, case.cost - found.hypothesis.needed, alternatives=each)
-        if (meter := found.hypothesis.meter) is not None:
-            trial.by_meter = replace(case.assumptions, doubted=(*case.assumptions.doubted, (meter, IGNORED)))
-        return _try_next(progress, trial)
+        return _try(progress, corrections, found.hypothesis.needed, found.hypothesis.meter)
     blamed = len(case.assumptions.rejected) + len(case.kept) + len(found.bad) * (not found.may_blind)
     if blamed > max(10, total.rows / 8):
         return None
@@ -211,9 +213,35 @@ def abandon_trial(progress: WlsProgress) -> WlsCommand | None:
     return _try_next(progress, case.trial) if case.trial.alternatives else _conclude(progress, case.trial)
 
 
+def _try(
+    progress: WlsProgress, corrections: list[BranchCorrection], fall: float, meter: int | None
+) -> WlsCommand:
+    """The best stands if the cost falls by so much, unless ignoring the meter does clearly better."""
+    case = progress.inquiry
+    each = [(one.branch, _with_correction(case.assumptions, one)) for one in corrections]
+    trial = Retrial(case.assumptions, case.cost - fall, alternatives=each)
+    trial.lines = [one for one in case.candidates or [] if one.closed and one.charged]
+    if meter is not None:
+        trial.by_meter = replace(case.assumptions, doubted=(*case.assumptions.doubted, (meter, IGNORED)))
+    return _try_next(progress, trial)
+
+
 def _try_next(progress: WlsProgress, trial: Retrial) -> WlsCommand:
     (branch, assumptions), *rest = trial.alternatives
-    return _restart(progress, assumptions, replace(trial, branch=branch, alternatives=rest))
+    if_open = trial.if_open if branch == trial.branch else math.inf
+    return _restart(progress, assumptions, replace(trial, branch=branch, alternatives=rest, if_open=if_open))
+
+
+def _with_one_end_open(case: Inquiry, trial: Retrial, cost: float) -> Retrial:
+    """Where a line has just been tried as open, its charging may yet decide between it and its rivals."""
+    opened = BranchCorrection(trial.branch, "open") in case.assumptions.corrections
+    ends = [
+        (trial.branch, _with_correction(case.assumptions, correction))
+        for each in trial.lines
+        if opened and each.branch == trial.branch
+        for correction in other_openings(each)
+    ]
+    return replace(trial, alternatives=ends + trial.alternatives, if_open=cost) if ends else trial
 
 
 def _compare(progress: WlsProgress, trial: Retrial, cost: float, freedom: float) -> WlsCommand:
@@ -225,11 +253,12 @@ def _compare(progress: WlsProgress, trial: Retrial, cost: float, freedom: float)
     trial = replace(trial, fits=[*trial.fits, (cost, Rival(case.remembered, trial.branch))], freedom=freedom)
     if trial.branch < 0 and cost < trial.cost - CLOSE:
         return _restart(progress, replace(case.assumptions, doubted=case.assumptions.doubted[:-1]))
-    if trial.branch >= 0 and cost < trial.cost:
+    if trial.branch >= 0 and cost < min(trial.cost, trial.if_open - CLOSE):
         last = [(-1, trial.by_meter)] if trial.by_meter else []
         trial = replace(
             trial, fallback=case.assumptions, cost=cost, alternatives=trial.alternatives + last, by_meter=None
         )
+    trial = _with_one_end_open(case, trial, cost)
     command = _try_next(progress, trial) if trial.alternatives else _conclude(progress, trial)
     _remember(case, command)
     return command

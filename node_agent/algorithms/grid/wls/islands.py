@@ -1,7 +1,8 @@
 """Islands across areas: which are dead, and which bus holds each one's angles.
 
 An area reports its connected *pieces* and the branch ends that leave them. The root joins them up, and also
-settles each tie's status and tap by the newer of its two ends' reports.
+settles each tie's status and tap by the newer of its two ends' reports. Ends that differ in one scan leave it
+open at one end.
 
 An island is dead if its voltmeters mostly say so, or if it has no source and no meter shows life. Buses that
 read dead behind a closed branch are cut off there, unless one failed voltmeter explains it as well.
@@ -124,13 +125,12 @@ def find_pieces(
     reported, since = data.reported(setup.scan)
     parts = (
         data.branch[branch], label[ends[branch, end]], reported.closed[branch], metered[2 * branch + end],
-        carrying[2 * branch + end], reported.ratio[branch], determined[branch], *since[branch].T,
+        carrying[2 * branch + end], reported.ratio[branch], determined[branch], *since[branch].T, end,
     )  # fmt: skip
-    return (
-        label[:owned],
-        pieces,
-        [BranchEnd(*row) for row in zip(*(each.tolist() for each in parts), strict=True)],
+    rows = zip(
+        *(each.tolist() for each in parts), map(tuple, reported.half_open[branch].tolist()), strict=True
     )
+    return label[:owned], pieces, [BranchEnd(*row) for row in rows]
 
 
 def failed_voltmeters(data: AreaData, setup: ScanSetup) -> Ints:
@@ -168,6 +168,7 @@ def adopt(data: AreaData, scan: int, plan: IslandPlan, piece: Ints) -> GridTopol
     for tie in plan.ties:
         for branch in np.flatnonzero(data.branch == tie.branch):
             topology.closed[branch], topology.ratio[branch] = tie.closed, tie.ratio
+            topology.half_open[branch] = tie.half_open
             near, far = np.sort(data.assets.ends[branch])
             if far >= data.owned:
                 topology.dead[far] = any(label != piece[near] for label in tie.dead_pieces)
@@ -180,7 +181,11 @@ class _Link:
 
     def __init__(self, ends: list[BranchEnd], found: dict[int, bool]) -> None:
         self.ends, self.branch, self.pieces = ends, ends[0].branch, [end.piece for end in ends]
-        self.reported = max(ends, key=lambda end: (end.closed_since, not end.closed)).closed
+        newest = max(ends, key=lambda end: (end.closed_since, not end.closed, end.half_open))
+        self.reported, self.half_open = newest.closed, newest.half_open
+        for end in ends:
+            if end.closed and not newest.closed and end.closed_since == newest.closed_since:
+                self.half_open = end.end == 0, end.end == 1
         self.ratio = max(ends, key=lambda end: (end.ratio_since, end.ratio)).ratio
         self.closed = found.get(self.branch, self.reported)
         self.determined = all(end.determined for end in ends)
@@ -189,12 +194,13 @@ class _Link:
         self.idle = not self.carrying and any(end.carrying < 0 for end in ends)
 
     def setting(self, dead: set[int]) -> TieSetting | None:
-        agreed = all((end.closed, end.ratio) == (self.reported, self.ratio) for end in self.ends)
+        settled = self.reported, self.ratio, self.half_open
+        agreed = all((end.closed, end.ratio, end.half_open) == settled for end in self.ends)
         dead_pieces = [label for label in self.pieces if label in dead]
         return (
             None
             if agreed and not dead_pieces
-            else TieSetting(self.branch, self.reported, self.ratio, dead_pieces)
+            else TieSetting(self.branch, self.reported, self.ratio, dead_pieces, self.half_open)
         )
 
 

@@ -40,14 +40,14 @@ def own_corrections(data: AreaData, setup: ScanSetup) -> list[BranchCorrection]:
 
 def assumed_topology(data: AreaData, setup: ScanSetup) -> GridTopology:
     closed, ratio = setup.reported.closed.copy(), setup.reported.ratio.copy()
-    half_open = NO_INDICES
+    half_open = setup.reported.half_open.copy()
     for correction in own_corrections(data, setup):
         if correction.fault == "tap":
             ratio[correction.branch] = correction.ratio
         elif correction.fault != "model":
             closed[correction.branch] = correction.fault == "closed"
-        if correction.fault == "half-open":
-            half_open = np.append(half_open, 2 * correction.branch + correction.end)
+            half_open[correction.branch] = False
+            half_open[correction.branch, correction.end] = correction.fault == "half-open"
     return replace(setup.reported, closed=closed, ratio=ratio, half_open=half_open)
 
 

@@ -96,6 +96,8 @@ class BranchEnd(Wire):
     determined: bool = True  # its flow is
     closed_since: int = BEGINNING
     ratio_since: int = BEGINNING
+    end: int = 0  # which of the branch's
+    half_open: tuple[bool, bool] = (False, False)
 
 
 class TieSetting(Wire):
@@ -103,6 +105,7 @@ class TieSetting(Wire):
     closed: bool
     ratio: float
     dead_pieces: list[int]  # at its ends
+    half_open: tuple[bool, bool] = (False, False)
 
 
 class IslandPlan(Wire):
@@ -239,6 +242,9 @@ class BranchCandidate(Wire):
     plausible: bool  # its own meters allow the other status
     is_switch: bool = False
     blacked_out: bool = False  # taken as open because the buses behind it read dead
+    shifts: bool = False  # its tap turns the phase
+    charged: bool = False  # a meter could see its charging
+    live_end: int = -1  # at which it is taken as still connected, though open
 
 
 class Screening(Wire):

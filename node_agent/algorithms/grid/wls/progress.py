@@ -41,6 +41,8 @@ class Retrial(msgspec.Struct):
     alternatives: list[tuple[int, Assumptions]] = []  # to try next, each with the branch that it blames
     branch: int = -1  # that the assumptions in hand blame
     by_meter: Assumptions | None = None  # to try last, if a branch stands
+    lines: list[BranchCandidate] = []  # closed ones whose charging could show
+    if_open: float = math.inf  # the cost with that branch open at both ends, if that has been tried
     fits: list[tuple[float, Rival]] = []  # the costs of those tried
     freedom: float = 0.0  # their degrees of freedom
 
@@ -61,6 +63,7 @@ class Inquiry(msgspec.Struct):
     weighing_meter: bool = False  # the last examination under these assumptions has begun
     corrected: int = 0  # the most branches that have been at once
     angles_doubted: bool = False
+    shifters_tried: bool = False
     may_examine: bool = True  # before the descent has ended
     satisfied: bool = False  # the suspects that remain are to be kept
     tap_passes: int = 0  # left before the taps found count as fitted

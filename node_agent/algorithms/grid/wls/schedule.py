@@ -20,8 +20,8 @@ def signature(data: AreaData, scan: int) -> int:
     value, sigma = data.readings(scan)
     reported, since = data.reported(scan)
     ties = (data.assets.ends >= data.owned).any(axis=1)
-    parts = sigma < np.inf, _blackout(data, value, sigma), reported.closed, reported.ratio, since[ties]
-    return zlib.crc32(b"".join(part.tobytes() for part in parts))
+    parts = sigma < np.inf, _blackout(data, value, sigma), since[ties]
+    return zlib.crc32(b"".join(part.tobytes() for part in parts) + reported.switched())
 
 
 def _blackout(data: AreaData, value: Floats, sigma: Floats) -> Mask:

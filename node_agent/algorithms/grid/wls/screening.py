@@ -2,17 +2,18 @@
 
 A suspect meter's column is a unit error in its row. A branch has four, each the change in every reading when
 its terminal currents change: by a series current in phase, by one in quadrature, by its present currents, and
-by a change of tap. An open branch's third is its charging. Any wrong status lies in the span of the
-first three.
+by a change of tap. An open branch's third is its charging, and its fourth the part of that at its from end.
+Any wrong status lies in the span of a closed branch's first three, and of an open one's four.
 """
 
 from collections import defaultdict
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import QF, AreaData, is_angle
+from node_agent.algorithms.grid.maths.data import PF, QF, AreaData, Complexes, is_angle
 from node_agent.algorithms.grid.maths.model import IDLE_SIGMAS, Linearisation, MeterModel, Scan
-from node_agent.algorithms.grid.maths.pattern import Complexes
+from node_agent.algorithms.grid.maths.pattern import as_complex, charging
+from node_agent.algorithms.grid.maths.taps import TapChangers
 from node_agent.algorithms.grid.wls import breaks
 from node_agent.algorithms.grid.wls.islands import components
 from node_agent.algorithms.grid.wls.memory import AreaMemory, rejected_rows
@@ -30,6 +31,7 @@ from node_agent.arrays import Floats, Ints
 
 BRANCH_COLUMNS = 4
 LINES, TRANSFORMERS = 8, 2  # candidates from each area
+CHARGING_CURRENT, CHARGING_LOSS = 1.2, 0.03  # the most that a half-open line's meters show, over its charging
 
 
 def screen(
@@ -84,10 +86,11 @@ def merge(total: Screening, child: Screening) -> None:
     for one in child.candidates:
         if candidates.setdefault(one.branch, one) is not one:  # a tie, seen from both ends
             candidates[one.branch].score += one.score
+            candidates[one.branch].charged |= one.charged
     ranked = sorted(candidates.values(), key=lambda one: (-one.score, one.branch))
     kinds = defaultdict(list)  # so that well-metered neighbours cannot crowd out an unmetered branch
     for one in ranked:
-        kinds[one.plausible, one.is_switch and one.closed].append(one)
+        kinds[one.plausible, one.is_switch and one.closed, one.shifts].append(one)
     total.candidates = [one for kind in kinds.values() for one in kind[:MAX_CANDIDATES]]
 
 
@@ -111,10 +114,13 @@ def _candidates(
     ]
     active, reactive, idle = _meters(model, scan).T
     plausible = np.where(model.conducting, active == 0, (active + reactive > 0) | (idle == 0))
+    shifts = TapChangers.of(data.assets.tap_steps).shifts
+    charged = _charging(model) ** 2 * np.bincount(slot, linear.scale[rows] ** 2, size)[1::2] > 1
     chosen = [
         ranked[:2],
         ranked[plausible[ranked]][:LINES],
         ranked[topology.ratio[ranked] > 0][:TRANSFORMERS],
+        ranked[shifts[ranked]][:MAX_CANDIDATES],  # their errors show anywhere round a loop
         _switches(model, scan, suspects),
     ]
     return [
@@ -126,6 +132,9 @@ def _candidates(
             bool(plausible[at]),
             bool(is_switch[at]),
             bool(topology.closed[at] and not model.conducting[at]),
+            bool(shifts[at]),
+            bool(charged[at]),
+            int(topology.half_open[at] @ (1, 2)) - 1,
         )
         for at in np.unique(np.concatenate(chosen))
     ]
@@ -142,12 +151,18 @@ def _switches(model: MeterModel, scan: Scan, suspects: Ints) -> Ints:
     return near[~_meters(model, scan)[near, :2].any(axis=1)][:MAX_CANDIDATES]
 
 
+def _charging(model: MeterModel) -> Floats:
+    """About what each branch would draw at 1 per unit, if one end were open."""
+    return np.asarray(abs(charging(as_complex(model.data.admittance))).max(axis=1))
+
+
 def _meters(model: MeterModel, scan: Scan) -> Ints:
-    """(branches, 3): how many meters show a current or active power, reactive power, and nothing."""
+    """(branches, 3): how many meters show a flow through it, what may be only charging, and nothing."""
     data = model.data
     rows = np.flatnonzero((data.terminal >= 0) & ~is_angle(data.kind) & (scan.sigma < np.inf))
-    idle = abs(scan.value[rows]) < IDLE_SIGMAS * scan.sigma[rows]
-    shown = np.where(idle, 2, data.kind[rows] == QF)
+    kind, beyond_noise = data.kind[rows], abs(scan.value[rows]) - IDLE_SIGMAS * scan.sigma[rows]
+    most = _charging(model)[data.terminal[rows] // 2] * np.where(kind == PF, CHARGING_LOSS, CHARGING_CURRENT)
+    shown = np.where(beyond_noise < 0, 2, (kind == QF) | (beyond_noise < most))
     return np.bincount(data.terminal[rows] // 2 * 3 + shown, minlength=3 * len(data.branch)).reshape(-1, 3)
 
 
@@ -185,8 +200,13 @@ def _currents(linear: Linearisation, branches: Ints) -> Complexes:
     admittance, voltage = model.branches[branches], linear.voltage[model.pattern.across[branches], None]
     start = data.start[model.pattern.ends[branches], None]
     series = np.exp(1j * (start - start[:, :1])) * [[1], [-1]] * voltage[:, :1]
+    ratio, in_case = model.topology.ratio[branches], data.assets.ratio[branches]
+    setting = np.divide(ratio, in_case, out=np.ones(len(ratio)), where=in_case != 0)
     by_tap = np.isin(branches, data.tapped_at_to)[:, None] + np.array([-1, 0])  # d log(scale) / d log(ratio)
-    tap = (admittance * (by_tap[:, :, None] + by_tap[:, None])) @ voltage
-    charging = 1j * abs(series) * linear.voltage[model.pattern.ends[branches], None]
-    whole = np.where(model.conducting[branches, None, None], admittance @ voltage, charging)
-    return np.concatenate([series, 1j * series, whole, tap], axis=2)
+    by_tap = by_tap * TapChangers.of(data.assets.tap_steps, branches).slope(setting)[:, None]
+    tap = (admittance * (by_tap[:, :, None].conj() + by_tap[:, None])) @ voltage
+    shunt = 1j * abs(series) * linear.voltage[model.pattern.ends[branches], None]
+    if_closed, if_open = np.dstack([admittance @ voltage, tap]), shunt * [[1, 1], [1, 0]]
+    return np.dstack(
+        [series, 1j * series, np.where(model.conducting[branches, None, None], if_closed, if_open)]
+    )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import occurrences
-from node_agent.algorithms.grid.maths.pattern import Complexes
+from node_agent.algorithms.grid.maths.data import Complexes, occurrences
+from node_agent.algorithms.grid.maths.taps import TAP_COLUMNS, TapChangers
 from node_agent.algorithms.grid.scans.rows import Categories, RawRows, pair_keys, text_of
 from node_agent.arrays import Floats, Ints, Mask
 from orchestrator.problems.grid import case as columns
@@ -22,7 +22,7 @@ class Branches(NamedTuple):
     ratio: Floats | float = 0.0
     shift_deg: Floats | float = 0.0
     rated_ka: Floats | float = np.nan  # (branches, 2)
-    tap_steps: Floats | float = np.nan  # (branches, 4), as in `Assets`
+    tap_steps: Floats | float = np.nan  # (branches, TAP_COLUMNS), as in `Assets`
     tap_at_star: Mask | bool = False  # the changer is at the other end from the winding that it regulates
 
 
@@ -45,6 +45,7 @@ class CaseBuilder:
         self.bus, self.occupied, self.internal = np.empty((0, 13)), np.empty(0, bool), np.empty(0, np.int64)
         self.ends, self._names = np.empty((0, 2), np.int64), list[str]()
         self._gen, self._branches = np.empty((0, 10)), list[Branches]()
+        self.notes: list[str] = []
 
     def add_buses(self, numbers: Ints | None, names: Iterable[object], kv: Floats) -> Ints:
         """With no numbers they are internal, such as star points, and get the next that are free."""
@@ -127,7 +128,7 @@ class CaseBuilder:
         two_ports, connected, steps = (
             joined("two_ports", 2, 2),
             joined("connected", 2) != 0,
-            joined("tap_steps", 4),
+            joined("tap_steps", TAP_COLUMNS),
         )
         branch, is_switch = np.zeros((len(self.ends), 13)), two_ports[:, 0, 1] == 0
         branch[:, [columns.FROM, columns.TO]] = self.bus[self.ends, columns.NUMBER]
@@ -149,11 +150,12 @@ class CaseBuilder:
             * self.bus[self.ends, columns.BASE_KV]
             / self.base_mva,
             tap_steps=steps,
-            tapped_at_to=np.flatnonzero((steps[:, 3] < 0) != joined("tap_at_star")),
+            tapped_at_to=np.flatnonzero((TapChangers.of(steps).sign < 0) != joined("tap_at_star")),
             half_open=np.flatnonzero(connected & ~connected[:, ::-1] & ~is_switch[:, None]),
             occupied=self.occupied,
             internal=self.internal,
             readings=readings,
+            notes=self.notes,
         )
         return checked(case)
 

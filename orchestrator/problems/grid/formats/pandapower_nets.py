@@ -13,11 +13,12 @@ from pandapower.converter.pypower import to_ppc
 from pandapower.pypower import idx_brch
 from pandapower.pypower.makeYbus import branch_vectors
 
+from node_agent.algorithms.grid.maths.taps import TapChangers
 from node_agent.algorithms.grid.scans.rows import RawRows, text_of
 from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
 from orchestrator.problems.grid import case as columns
-from orchestrator.problems.grid.case import GridCase, two_ports
+from orchestrator.problems.grid.case import GridCase, some, two_ports
 from orchestrator.problems.grid.formats.building import Branches, CaseBuilder, MeterReading, with_unmeasured
 
 #: What injects at a bus, and the sign that makes its own measurement an injection.
@@ -51,6 +52,7 @@ class PandapowerGrid:
         self._net = net = copy.deepcopy(net)  # the caller may go on changing its own
         self._builder = CaseBuilder(name, float(net.sn_mva))
         net.xward = net.xward[net.xward.in_service]
+        self._apply_star_taps()
         self._ppc, self._lookups = _converted(net)
         self._row_of_ppc = self._add_buses()
         self._first = {
@@ -65,6 +67,17 @@ class PandapowerGrid:
         """From a table shaped as `net.measurement`."""
         found = [self._reading(row) for row in table.itertuples()]
         return self._builder.rows_of(with_unmeasured(found, self._elements()))
+
+    def _apply_star_taps(self) -> None:
+        """The converter would leave a star point's changer at neutral if it had no `tap_step_degree`."""
+        table = self._net.trafo3w
+        unapplied = table.tap_at_star_point.astype(bool) & table.tap_step_degree.isna()
+        table.loc[unapplied, "tap_step_degree"] = 0.0
+        if len(moved := table.index[unapplied & ((table.tap_pos - table.tap_neutral).abs() > 0)]):
+            self._builder.notes.append(
+                f"The tap at the star point of trafo3w {some(moved.tolist())} is applied. "
+                "pandapower's power flow ignores it until `tap_step_degree` is set, if only to 0."
+            )
 
     def _rows(self, buses: pd.Series) -> Ints:
         return self._net.bus.index.get_indexer(buses)
@@ -127,7 +140,7 @@ class PandapowerGrid:
             ratio,
             branch[:, columns.SHIFT].real,
             _rated_ka(element, table),
-            *_tap_changers(element, table, ratio),
+            *_tap_changers(element, table),
         )
         return int(self._builder.add_branches(added)[0])
 
@@ -219,25 +232,37 @@ def _rated_ka(element: str, table: pd.DataFrame) -> Floats | float:
     return rated.reshape(-1, 2)
 
 
-def _tap_changers(element: str, table: pd.DataFrame, ratio: Floats) -> tuple[Floats | float, Mask | bool]:
+def _tap_changers(element: str, table: pd.DataFrame) -> tuple[Floats | float, Mask | bool]:
     """The steps, and which are at a star point. Of three windings, only the one on `tap_side` has any."""
     if element != "trafo3w":
-        return _tap_steps(table, ratio) if element == "trafo" else np.nan, False
-    # The converter leaves a star point's changer at neutral if it has no `tap_step_degree`.
-    unapplied = table.tap_at_star_point.astype(bool) & table.tap_step_degree.isna()
-    legs = pd.concat([table.assign(tap_pos=table.tap_pos.mask(unapplied, table.tap_neutral))] * 3)
-    tapped = legs.tap_side.astype(str).to_numpy() == np.repeat(_SIDES[element], len(table))
-    steps = np.where(tapped[:, None], _tap_steps(legs, ratio), np.nan)
-    return steps, ~np.isnan(steps[:, 2]) & legs.tap_at_star_point.to_numpy(bool)
+        return _tap_steps(
+            table, table.tap_side.isin(_SIDES[element])
+        ) if element == "trafo" else np.nan, False
+    legs = pd.concat([table] * 3, ignore_index=True)
+    steps = _tap_steps(legs, legs.tap_side.astype(str) == np.repeat(_SIDES[element], len(table)))
+    return steps, ~np.isnan(steps[:, 0]) & legs.tap_at_star_point.to_numpy(bool)
 
 
-def _tap_steps(table: pd.DataFrame, ratio: Floats) -> Floats:
-    """For the changers that alter only the ratio."""
-    sign, step = (
-        np.where(table.tap_side.isin(["mv", "lv"]), -1.0, 1.0),
-        table.tap_step_percent.to_numpy(float) / 100,
+def _tap_steps(table: pd.DataFrame, tapped: pd.Series) -> Floats:
+    """For the changers with even steps, which leaves out those that follow a characteristic table."""
+    names = ("pos", "neutral", "min", "max", "step_percent", "step_degree")
+    position, neutral, lowest, highest, percent, degrees = (
+        table[f"tap_{name}"].to_numpy(float, na_value=np.nan) for name in names
     )
-    position, neutral = table.tap_pos.to_numpy(float), table.tap_neutral.to_numpy(float)
-    plain = (table.tap_step_degree.fillna(0) == 0) & (table.get("tap_changer_type", "Ratio") == "Ratio")
-    steps = np.column_stack([ratio / (1 + (position - neutral) * step) ** sign, neutral, step, sign])
-    return np.where(plain.fillna(False).to_numpy(bool)[:, None], steps, np.nan)
+    cells = table.reindex(columns=["tap_changer_type", "tap_dependency_table"])
+    ideal = cells.tap_changer_type.isin(["Ideal"]).to_numpy()
+    known = cells.tap_changer_type.isin(["Ratio", "Symmetrical", "Ideal"]) | ("tap_changer_type" not in table)
+    step, angle = np.nan_to_num(percent) / 100, np.radians(np.nan_to_num(degrees))
+    changers = TapChangers(
+        position=np.where(np.isnan(position), neutral, position),
+        neutral=neutral,
+        lowest=np.minimum(lowest, highest),
+        highest=np.maximum(lowest, highest),
+        sign=np.where(table.tap_side.isin(["mv", "lv"]), -1.0, 1.0),
+        step=step * ~ideal,
+        angle=angle * ~ideal,
+        turn=angle * ideal,
+        chord=step * ideal,
+    )
+    even = (tapped & known & ~cells.tap_dependency_table.isin([True])).to_numpy(bool) & ~np.isnan(neutral)
+    return np.where((even & (changers.shifts | (step != 0)))[:, None], np.column_stack(changers), np.nan)

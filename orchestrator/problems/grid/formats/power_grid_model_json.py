@@ -9,7 +9,8 @@ import power_grid_model as pgm
 from power_grid_model.errors import PowerGridError  # type: ignore[attr-defined]
 from power_grid_model.utils import json_deserialize  # type: ignore[attr-defined]
 
-from node_agent.algorithms.grid.maths.pattern import Complexes
+from node_agent.algorithms.grid.maths.data import Complexes
+from node_agent.algorithms.grid.maths.taps import TapChangers
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from orchestrator.data.tables import read_text
@@ -255,7 +256,11 @@ def _stepped(table: np.ndarray, nominal: Floats, rated: Floats, sign: Floats | I
     neutral = np.where(table["tap_nom"] == -128, 0, table["tap_nom"]).astype(float)  # -128 is "not given"
     position = np.where(table["tap_pos"] == -128, neutral, table["tap_pos"])
     step = table["tap_size"] / rated * np.where(table["tap_max"] > table["tap_min"], 1, -1)
+    lowest, highest = np.sort([table["tap_min"], table["tap_max"]], axis=0).astype(float)
+    changers = TapChangers(
+        position, neutral, lowest, highest, sign.astype(float), step, *np.zeros((3, len(step)))
+    )
     return {
         "ratio": nominal * (1 + (position - neutral) * step) ** sign,
-        "tap_steps": np.column_stack([nominal, neutral, step, sign]),
+        "tap_steps": np.column_stack(changers),
     }

@@ -8,7 +8,7 @@ import pandas as pd
 import pypowsybl
 from pypowsybl.network.impl.network import Network
 
-from node_agent.algorithms.grid.maths.pattern import Complexes
+from node_agent.algorithms.grid.maths.data import Complexes
 from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from orchestrator.problems.grid import case as columns

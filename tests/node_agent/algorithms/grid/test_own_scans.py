@@ -239,6 +239,31 @@ def test_an_agent_knows_the_same_names_for_quality_as_a_run():
     assert [row["quality"] for row in wide] == ["bad", ""]
 
 
+def test_a_tie_whose_two_areas_report_different_statuses_is_open_at_one_end(until, tmp_path):
+    """To the rest of the grid, line 2-3 is then a shunt at bus 2."""
+    from pypower.api import ppoption, runpf
+
+    case = pypower_case("ieee14")
+    resistance, reactance, susceptance = case["branch"][2, 2:5]
+    shunt = 100 * (0.5j * susceptance + 1 / (resistance + 1j * reactance + 2 / (1j * susceptance)))
+    case["branch"][2, 10], case["bus"][1, 4:6] = 0, (shunt.real, shunt.imag)
+    truth, _ = runpf(case, ppoption(VERBOSE=0, OUT_ALL=0, PF_TOL=1e-11))
+    rows = [row for row in scan_of(truth) if (row["bus"], row.get("to_bus")) != (2, 3)]
+    for row in rows:
+        if unit := {"p": "MW", "q": "MVAr"}.get(row["kind"][0]):
+            row |= {"value": 100 * row["value"], "sigma": 100 * row["sigma"], "unit": unit}
+    rows += [{"kind": "status", "bus": bus, "to_bus": 5 - bus, "value": int(bus == 2)} for bus in (2, 3)]
+    with Areas(tmp_path, own_files=True) as fleet:
+        for area in AREAS:
+            append(fleet.file(area), pd.DataFrame(rows).assign(timestamp=MIDNIGHT.isoformat(), scan=0), area)
+        fleet.run_until(until, lambda: is_whole(by_snapshot(fleet.snapshots()), [0]))
+        messages = by_snapshot(fleet.snapshots())[0]
+    for area in "12":
+        tie = pd.DataFrame(messages[area]["branches"]).query("from_bus == 2 and to_bus == 3").iloc[0]
+        assert (tie.in_service, messages[area]["suspect_branches"]) == (False, [])
+        assert tie.q_from_mvar == pytest.approx(-shunt.imag * truth["bus"][1, 7] ** 2, abs=1e-4)
+
+
 def test_old_scans_are_forgotten_but_not_their_statuses_or_elements(monkeypatch):
     monkeypatch.setattr(feed, "HISTORY", 3)
     instance = Experiment(
