@@ -185,7 +185,7 @@ class Feed(ScreenedSensor):
             return True
         if self.left_out:  # now and then, to see whether it fits again
             return len(tracker.told) > 0 or window.changes - tracker.told_changes > len(window)
-        if self._plan.leave_out and tracker.outer and tracker.own and not tracker.own.outer:
+        if self._plan.leave_out and tracker.outer and len(window) and tracker.own and not tracker.own.outer:
             return True
         if tracker.forecast and tracker.forecast.course:
             return tracker.forecast.has_strayed(window, self.clock.now - tracker.since)
