@@ -204,6 +204,26 @@ def test_silence_is_reported_once_and_the_rows_leave_with_the_window():
     assert not feed.silent
 
 
+def test_a_node_that_stands_out_asks_for_one_refresh_and_for_none_once_its_window_is_empty():
+    feed, _, _ = fed(noise(50, 6, 0.1), window=20, leave_out=True)
+    others = [Summary.of(np.array(noise(20, mean, 0.1))[:, None]) for mean in range(5)]
+
+    def influence(parameters, rows):
+        return (rows - parameters).sum(axis=0)
+
+    def refreshes():
+        count = 0
+        while feed.has_news(influence) and count < 9:
+            network, count = Summary.merged([feed.tell(), *others]), count + 1
+            network.slack = 1.0
+            feed.hear(network, network.mean, influence)
+        return count
+
+    assert refreshes() == 2
+    feed.advance(100)
+    assert refreshes() == 1
+
+
 def test_a_journal_of_readings_and_marks_rebuilds_the_window_and_the_screening():
     values = [7e9, *noise(300), 50, math.nan, *[22.5] * 40, *noise(100, 60, seed=1), *[122.153] * 30]
     feed, _, marks = fed(values)

@@ -98,18 +98,6 @@ def test_on_a_stream_faulty_nodes_do_not_hide_each_other(nodes, ids):
     assert result.metrics["reference_gap"] < 1e-9
 
 
-def test_a_node_that_stood_out_asks_for_no_refresh_once_its_window_is_empty(tmp_path):
-    time, node = np.divmod(np.arange(6 * 300), 6)
-    t = np.array([0, 1, 2, 3, 4, 6])[node] + np.random.default_rng(0).normal(0, 0.1, len(node))
-    frame = pd.DataFrame({"node": node, "time": time, "t": t})
-    frame.query("node < 5 or time < 20").to_csv(tmp_path / "log.csv", index=False)
-    problem = {"data": str(tmp_path / "log.csv"), "node_column": "node", "time_column": "time"}
-    table = {"problem": {"kind": "average", "columns": ["t"], **problem}, "stream": {"window": 20}}
-    plain, wary = (orchestrator.run(table | {"suspects": {"leave_out": asked}})[0] for asked in (False, True))
-    assert wary.status == "converged"
-    assert wary.bytes < 1.2 * plain.bytes
-
-
 def test_a_constant_is_no_fault_where_the_others_move_by_less_than_their_resolution(tmp_path):
     true = 21.5 + 0.3 * np.sin(np.arange(200) / 20) + np.linspace(-0.4, 0.4, 6)[:, None]
     frame = pd.DataFrame({"node": np.repeat(list("abcdef"), 200), "t": true.round().ravel()})
