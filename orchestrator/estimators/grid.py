@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from node_agent.algorithms.grid.maths.data import Switching
 from node_agent.algorithms.grid.maths.pattern import Pattern
+from node_agent.algorithms.grid.scans.checks import counted
 from node_agent.algorithms.grid.scans.meters import (
     Measurements,
     followed_by,
@@ -26,15 +27,17 @@ from node_agent.algorithms.grid.wls.memory import SnapshotResult
 from node_agent.arrays import Ints
 from node_agent.errors import InputError
 from node_agent.status import Status
+from orchestrator.data.memory import is_frame
 from orchestrator.problem import Columns
 from orchestrator.problems.grid import areas as partitions
 from orchestrator.problems.grid.diagnosis import check_conventions
 from orchestrator.problems.grid.division import Division
 from orchestrator.problems.grid.evaluation import evaluate, shown_buses
-from orchestrator.problems.grid.exports import Export, rows_export
+from orchestrator.problems.grid.exports import Export, frame_tag_map, rows_export
 from orchestrator.problems.grid.frames import frame_rows, long_frame
 from orchestrator.problems.grid.loading import load_case, optional_format
 from orchestrator.problems.grid.measurements import measured_series
+from orchestrator.problems.grid.notes import notes_on_skipped
 from orchestrator.problems.grid.solution import AreaModels, Solution
 from orchestrator.problems.grid.spec import GridSpec
 from orchestrator.problems.grid.tables import FixedColumns, SnapshotTables, chosen
@@ -55,11 +58,12 @@ class GridState:
         division: Division,
         results: list[tuple[Pattern, SnapshotResult]],
         false_alarms: float,
-        skipped: dict[str, int],
+        export: Export,
+        skipped: dict[str, Ints],
     ) -> None:
         self._division, self._results, self._false_alarms = division, results, false_alarms
         self.status = Status.worst(result.status for _, result in results)
-        self.skipped = skipped  # rows, by reason
+        self._export, self._skipped, self.skipped = export, skipped, counted(skipped)  # rows, by reason
 
     def __repr__(self) -> str:
         return f"<GridState {self.status}, with {self.summary['rejected']} measurements rejected>"
@@ -96,7 +100,8 @@ class GridState:
 
     @cached_property
     def notes(self) -> list[str]:
-        return evaluate([self._tables.solution], None, np.empty(0, np.int64), self._false_alarms).notes
+        evaluation = evaluate([self._tables.solution], None, np.empty(0, np.int64), self._false_alarms)
+        return evaluation.notes + notes_on_skipped(self._export, self._skipped)
 
     @cached_property
     def _tables(self) -> SnapshotTables:
@@ -112,8 +117,8 @@ class GridEstimator:
     """`tree-wls` between areas that pass their messages by hand.
 
     `case` is a path, a bundled name or a pandapower net. `areas` and the other keywords are as in a grid
-    problem, with the algorithm's `tolerance` and `false_alarms`. Between scans it keeps the state, the
-    factorisations, and every status, tap and element that it has been told.
+    problem, with the algorithm's `tolerance` and `false_alarms`; `tags` may be a DataFrame. Between scans
+    it keeps the state, the factorisations, and every status, tap and element that it has been told.
     """
 
     def __init__(
@@ -122,6 +127,7 @@ class GridEstimator:
         known = (*_KEYS, *TreeWls.__struct_fields__)
         if unknown := keys.keys() - known:
             raise TypeError(f"GridEstimator has no keyword {min(unknown)!r}; it has {', '.join(known)}")
+        tags = frame_tag_map(keys.pop("tags")) if is_frame(keys.get("tags")) else {}
         plain = {
             key: str(value) if isinstance(value, Path) else value
             for key, value in {**keys, "areas": areas}.items()
@@ -140,6 +146,7 @@ class GridEstimator:
             len(self._ids), partitions.tie_links(self._case, self._owner)
         )
         self._conventions = self._spec.conventions(self._case, Path())
+        self._conventions.tags |= tags
         self._scans, self._switching = 0, Switching()
         self._elements: Elements = frozenset()  # of the measurement tables so far
         self._placed: tuple[dict[str, np.ndarray], Placement] | None = None
@@ -151,7 +158,7 @@ class GridEstimator:
 
         Left out, it is the case's own measurements. Raises `InputError`, and then keeps no trace.
         """
-        measurements, skipped = self._measured(scan)
+        measurements, export, skipped = self._measured(scan)
         events = followed_by(
             self._switching,
             msgspec.structs.replace(measurements.switching, scan=measurements.switching.scan + self._scans),
@@ -174,11 +181,13 @@ class GridEstimator:
         self._scans += 1
         self._elements = measurements.elements if self._last else self._elements
         self._switching = latest_settings(measurements.switching, self._scans)
-        return GridState(division, results, self._algorithm.false_alarms, skipped)
+        return GridState(division, results, self._algorithm.false_alarms, export, skipped)
 
-    def _measured(self, scan: Any) -> tuple[Measurements, dict[str, int]]:
+    def _measured(self, scan: Any) -> tuple[Measurements, Export, dict[str, Ints]]:
+        if _is_net(scan):
+            raise InputError("the scan is a whole network; pass its table `net.measurement`")
         conventions, place = self._conventions, None
-        if scan is None or (self._net and "measurement_type" in scan):
+        if scan is None or (self._net and "measurement_type" in getattr(scan, "columns", ())):
             rows = self._case.readings if scan is None or not self._net else self._net.readings(scan)
             if rows is None:
                 raise InputError(f"{self._case.name} has no measurements of its own; pass a scan")
@@ -192,7 +201,7 @@ class GridEstimator:
         earlier = self._elements if place else frozenset()  # a net lists its own
         series = measured_series(export, self._case, conventions, place=place, like=like, earlier=earlier)
         self._last = (place, series.measurements) if place else None
-        return series.measurements, series.skipped
+        return series.measurements, export, series.skipped
 
     def _placed_rows(self, frame: "pd.DataFrame") -> tuple[Export, Placement]:
         """The next scan mostly has the same rows, and then they need not be looked up again."""
@@ -227,8 +236,12 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
     return one.tolist() == other.tolist() if one.dtype == object else one.tobytes() == other.tobytes()
 
 
+def _is_net(given: object) -> bool:
+    return isinstance(given, Mapping) and "bus" in given and "trafo" in given
+
+
 def _pandapower_grid(net: object) -> "PandapowerGrid":
-    if not (isinstance(net, Mapping) and "bus" in net and "trafo" in net):
+    if not _is_net(net):
         raise TypeError(f"a case is a path, a bundled name or a pandapower net, not {type(net).__name__}")
     return optional_format("pandapower_nets", "the network").PandapowerGrid(net)
 

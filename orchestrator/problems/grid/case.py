@@ -49,6 +49,7 @@ class GridCase:
     conductance: Floats | None = None  # (branches,) to ground, as CHARGING is
     two_ports: Complexes | None = None  # (branches, 2, 2) in place of those that `branch` gives
     rated_currents: Floats | None = None  # (branches, 2) per unit, in place of RATING
+    max_loading: Floats | None = None  # (branches,) per cent; 100 where it is not given
     tap_steps: Floats | None = None  # see `Assets`
     tapped_at_to: Ints = field(default_factory=NO_INDICES.copy)
     half_open: Ints = field(default_factory=NO_INDICES.copy)  # terminals that stay connected while open
@@ -201,6 +202,7 @@ class GridCase:
             else self.rated_currents
         )
         no_steps = np.full((len(self.branch), TAP_COLUMNS), np.nan)
+        most = np.zeros(len(self.branch)) if self.max_loading is None else self.max_loading
         return Assets(
             case=self.name,
             base_mva=self.base_mva,
@@ -214,6 +216,7 @@ class GridCase:
             closed=self.closed,
             ratio=self.branch[:, TAP] * ~self.is_switch,
             rating=given(rating),
+            max_loading=np.where(most > 0, most, 100.0),
             tap_steps=no_steps if self.tap_steps is None else self.tap_steps,
             rated_by_current=self.rated_currents is not None,
         )

@@ -4,6 +4,9 @@ A slip of unit or sign is named only if the first snapshot fits the network badl
 slip is undone. The case's loads are asked only about a sign that the measurements cannot check.
 """
 
+from collections.abc import Iterator
+from itertools import chain, combinations, permutations
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -11,7 +14,7 @@ from node_agent.algorithms.grid.maths.data import IA, IM, KINDS, OTHER_BUS, PF, 
 from node_agent.algorithms.grid.maths.model import MeterModel
 from node_agent.algorithms.grid.maths.pattern import Pattern
 from node_agent.algorithms.grid.scans.meters import Measurements, group_ids
-from node_agent.algorithms.grid.scans.units import base_of
+from node_agent.algorithms.grid.scans.units import base_of, unit_key, unit_sizes
 from node_agent.arrays import Floats
 from node_agent.errors import InputError
 from orchestrator.problems.grid.case import LOAD_P, GridCase, some
@@ -37,6 +40,8 @@ _SLIPS: tuple[tuple[tuple[int, ...], float, bool, str], ...] = (
     ((IM,), 1e-3, True, f"the currents seem to be in amperes; {_UNIT}"),
     ((IM,), 1, True, f"the currents seem to be in kA; {_UNIT}"),
 )
+#: Units that can be mistaken for each other. Those of active and reactive power go together.
+_FAMILIES = ((("MW", "MVAr"), ("kW", "kVAr"), ("W", "var")), (("kA",), ("A",)), (("rad",), ("deg",)))
 
 
 def check_conventions(case: GridCase, measurements: Measurements, file: str, sign_is_given: bool) -> None:
@@ -52,10 +57,17 @@ def check_conventions(case: GridCase, measurements: Measurements, file: str, sig
     data = one_snapshot(Division.whole(case, measurements).pooled(), first, reject=False)
     _check_repeats(data, measurements, first, file)
     misfit = _misfit(data)
-    if np.mean(misfit > 3) >= 0.1 and not _has_few_faults(data):
-        _check_slips(data, misfit, file)
+    if _fits_badly(data, misfit) and not _has_few_faults(data):
+        _check_slips(data, [measurements.unit[at] for at in data.channel], misfit, file)
     if not sign_is_given:
         _check_load_sign(case, measurements, data, misfit, file)
+
+
+def _fits_badly(data: AreaData, misfit: Floats) -> bool:
+    """As a whole, or in most readings of one kind."""
+    kind = data.kind[data.sigma[0] < np.inf]
+    far = np.bincount(kind, misfit > 3)
+    return bool(np.mean(misfit > 3) >= 0.1 or (far > np.maximum(_FEW, np.bincount(kind) / 2)).any())
 
 
 def _has_few_faults(data: AreaData) -> bool:
@@ -67,15 +79,32 @@ def _has_few_faults(data: AreaData) -> bool:
     )
 
 
-def _check_slips(data: AreaData, misfit: Floats, file: str) -> None:
+def _slips(data: AreaData, units: list[str]) -> Iterator[tuple[Floats, str]]:
+    """What would multiply each row to undo a slip, and its message."""
     base = np.nan_to_num(base_of(data.assets, data.kind, data.at), nan=1)
     for kinds, factor, by_base, message in _SLIPS:
-        scale = np.where(np.isin(data.kind, kinds), factor / base**by_base, 1)
+        yield np.where(np.isin(data.kind, kinds), factor / base**by_base, 1), message
+    labels = np.array(list(map(unit_key, units)))
+    for family in _FAMILIES:
+        for given, meant in permutations(family, 2):
+            size, true_size = np.nanmax(unit_sizes([given[0], meant[0]]), axis=0)
+            names = [pair for pair in zip(given, meant, strict=True) if unit_key(pair[0]) in labels]
+            for pairs in chain(combinations(names, 2), combinations(names, 1)):
+                said, true = (" and ".join(each) for each in zip(*pairs, strict=True))
+                rows = np.isin(labels, [unit_key(name) for name, _ in pairs])
+                yield (
+                    np.where(rows, true_size / size, 1),
+                    f"the values whose unit is {said} seem to be in {true}",
+                )
+
+
+def _check_slips(data: AreaData, units: list[str], misfit: Floats, file: str) -> None:
+    for scale, message in _slips(data, units):
         mended = replace(data, value=data.value * scale, sigma=data.sigma * abs(scale))
         if (abs(mended.value - data.value) > 3 * mended.sigma).sum() <= _FEW:
             continue
-        after = _misfit(mended)
-        if np.mean(after > 3) < 0.03 and _badness(after) < _badness(misfit) / 2:
+        after, rows = _misfit(mended), (scale != 1)[data.sigma[0] < np.inf]
+        if np.mean(after > 3) < 0.03 and _badness(after[rows]) < _badness(misfit[rows]) / 2:
             raise InputError(f"{file}, column 'value': {message}")
 
 

@@ -134,7 +134,7 @@ def _part_of(assets: Assets, buses: Ints, branches: Ints, ends: Ints) -> Assets:
     by_bus = {name: getattr(assets, name)[buses] for name in ("number", "base_kv", "vm_limits")}
     by_branch = {
         name: getattr(assets, name)[branches]
-        for name in ("circuit", "closed", "ratio", "rating", "tap_steps")
+        for name in ("circuit", "closed", "ratio", "rating", "max_loading", "tap_steps")
     }
     return replace(
         assets,

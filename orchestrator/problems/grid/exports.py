@@ -21,6 +21,8 @@ from node_agent.algorithms.grid.scans.rows import (
 from node_agent.arrays import Floats, Ints
 from node_agent.data.tables.header import Header, choose_header, listing, name_key, named_header
 from node_agent.errors import InputError
+from orchestrator.data.memory import table_of
+from orchestrator.data.sources import TypedSource
 from orchestrator.data.tables import Table, read_table
 from orchestrator.problems.grid.case import some
 
@@ -28,8 +30,19 @@ if TYPE_CHECKING:
     from orchestrator.data.formats import Source
 
 #: What the table `measurements` adds to its input, so that it can be read back.
-_OURS = ("row", "area", "estimated", "residual", "normalised_residual", "rejected", "suspect", "critical")
+_OURS = (
+    "row",
+    "measurement",
+    "area",
+    "estimated",
+    "residual",
+    "normalised_residual",
+    "rejected",
+    "suspect",
+    "critical",
+)
 _NUMERAL = re.compile(r"[-+(]?\d[^#]*$")
+_MAP_KEYS = ("tag", "kind", "bus")
 _MAP_COLUMNS = ("to_bus", "circuit", "sigma", "unit", "element", "pseudo")
 
 
@@ -45,7 +58,16 @@ class Export(NamedTuple):
 
 
 def read_tag_map(path: Path) -> dict[str, dict[str, str]]:
-    table = read_table(path, ["tag", "kind", "bus"], _MAP_COLUMNS)
+    return _tag_map(read_table(path, _MAP_KEYS, _MAP_COLUMNS))
+
+
+def frame_tag_map(frame: object) -> dict[str, dict[str, str]]:
+    source = TypedSource("the tag map", table_of(frame)[0])
+    assert source.header is not None
+    return _tag_map(Table(source, source.header, source.header.locate(source.name, _MAP_KEYS, _MAP_COLUMNS)))
+
+
+def _tag_map(table: Table) -> dict[str, dict[str, str]]:
     cells = {name: table.texts(name) for name in ("kind", "bus", *_MAP_COLUMNS) if name in table}
     cells["sigma"] = [text_of(sigma) for sigma in table.numbers("sigma").tolist()]
     tags = table.texts("tag")
@@ -178,6 +200,7 @@ def _wide(
 def rows_export(name: str, raw: RawRows) -> Export:
     """Rows of one scan that are in no file of their own."""
     blank = Categories(np.zeros(len(raw.value), np.int64), [""])
-    return Export(
-        name, 1 + np.arange(len(raw.value)), raw, blank, np.full(len(raw.value), np.nan), blank, place="row"
+    place, lines = (
+        ("measurement", np.array(raw.labels)) if raw.labels else ("row", 1 + np.arange(len(raw.value)))
     )
+    return Export(name, lines, raw, blank, np.full(len(raw.value), np.nan), blank, place=place)

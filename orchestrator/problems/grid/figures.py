@@ -11,7 +11,10 @@ from orchestrator.figures.tables import listing
 from orchestrator.problems.grid import figures_charts
 from orchestrator.problems.grid.tables import MAYBE_OPEN
 
-_PLACE = {name: names.title(name) for name in ("snapshot", "row", "tag", "kind", "bus", "to_bus", "area")}
+_PLACE = {
+    name: names.title(name)
+    for name in ("snapshot", "row", "measurement", "tag", "kind", "bus", "to_bus", "area")
+}
 _READING = {name: name for name in ("value", "estimated", "sigma", "unit")} | {
     "residual": "residual, in sigmas"
 }
@@ -54,7 +57,11 @@ def section(run: RunResult) -> page.Block:
 
 def findings(run: RunResult) -> list[Finding]:
     tables = next((one.result.tables for one in _shown(run)), {})
-    found = [*_bad_data(tables), *_suspect_branches(tables.get("branches", {}))]
+    found = [
+        *_dead_buses(tables.get("buses", {})),
+        *_bad_data(tables),
+        *_suspect_branches(tables.get("branches", {})),
+    ]
     if kinds := Counter(tables.get("violations", {}).get("kind", [])):
         tally = names.listed([names.counted(count, kind) for kind, count in kinds.items()])
         found.append(Finding(f"The estimate is outside the grid's limits, with {tally}."))
@@ -65,6 +72,14 @@ def findings(run: RunResult) -> list[Finding]:
 
 def _shown(run: RunResult) -> list[Shown]:
     return [one for one in estimates(run) if "buses" in one.result.tables]
+
+
+def _dead_buses(buses: Table) -> Iterator[Finding]:
+    energised = dict(zip(buses.get("bus", []), buses.get("energised", []), strict=False))  # the last stands
+    if dead := [str(bus) for bus, is_live in energised.items() if not is_live]:
+        which = f"Bus {dead[0]} is" if len(dead) == 1 else f"Buses {names.listed(dead, 8)} are"
+        when = " in the last snapshot" if "snapshot" in buses else ""
+        yield Finding(f"{which} de-energised{when}.", "fair")
 
 
 def _bad_data(tables: dict[str, Table]) -> Iterator[Finding]:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from node_agent.algorithms.grid.maths.data import Conventions
-from node_agent.algorithms.grid.scans.checks import CheckedRows
+from node_agent.algorithms.grid.scans.checks import CheckedRows, counted
 from node_agent.algorithms.grid.scans.meters import Measurements, assemble, with_readings
 from node_agent.algorithms.grid.scans.rows import Elements, Placement
+from node_agent.arrays import Ints
 from node_agent.errors import InputError
 from orchestrator.problems.grid.case import GridCase, some
 from orchestrator.problems.grid.exports import Export
@@ -17,7 +18,7 @@ from orchestrator.problems.grid.snapshots import snapshots_of
 class MeasuredSeries(NamedTuple):
     measurements: Measurements
     labels: list[str]  # of the snapshots
-    skipped: dict[str, int]  # rows, by reason
+    skipped: dict[str, Ints]  # rows, by reason
 
 
 def measured_series(
@@ -59,7 +60,7 @@ def measured_series(
 
 def require_readings(series: MeasuredSeries, file: str) -> None:
     if not series.measurements.row.any():
-        reasons = ", ".join(f"{count} with {reason}" for reason, count in series.skipped.items())
+        reasons = ", ".join(f"{count} with {reason}" for reason, count in counted(series.skipped).items())
         raise InputError(
             f"{file}: it has no usable measurement" + (f"; rows skipped: {reasons}" if reasons else "")
         )

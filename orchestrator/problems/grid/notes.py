@@ -6,10 +6,11 @@ import numpy as np
 
 from node_agent.algorithms.grid.maths.data import SLACK_BUS
 from node_agent.algorithms.grid.maths.taps import TapChangers
-from node_agent.arrays import Mask
+from node_agent.arrays import Ints, Mask
 from node_agent.status import Status
 from orchestrator.problem import Columns
 from orchestrator.problems.grid.case import some
+from orchestrator.problems.grid.exports import Export
 from orchestrator.problems.grid.solution import Solution
 
 _TROUBLE = {
@@ -24,7 +25,7 @@ _FAULTS = {
     "tap": "is not on the tap reported; the measurements give {tap}, which is used",
     "model": "does not behave as its model says, whether open or closed; check its impedance",
 }
-MOST_BRANCHES = 10
+MOST_NOTES = 10  # notes of one kind
 UNSEEN_SIGMAS = 20
 
 
@@ -40,6 +41,15 @@ def notes_on(
     ]
 
 
+def notes_on_skipped(export: Export, skipped: dict[str, Ints]) -> list[str]:
+    tags = export.raw.column("tag")
+
+    def named(row: int) -> str:
+        return tags.names[tags.codes[row]] or f"{export.place} {export.lines[row]}"
+
+    return [f"Skipped ({reason}): {some(list(map(named, rows)))}." for reason, rows in skipped.items()]
+
+
 def _on_snapshots(solutions: list[Solution]) -> list[str]:
     labels, notes = solutions[0].division.snapshots, []
     for status, trouble in _TROUBLE.items():
@@ -52,17 +62,15 @@ def _on_snapshots(solutions: list[Solution]) -> list[str]:
 
 
 def _on_branches(solutions: list[Solution]) -> list[str]:
-    case, labels = solutions[0].division.case, solutions[0].division.snapshots
-    found, notes = defaultdict(list), []
+    case, found, notes = solutions[0].division.case, defaultdict(list), []
     for one in solutions:
         for branch_and_fault in one.faults.items():
             found[branch_and_fault].append(one)
-    for (branch, fault), where in list(found.items())[:MOST_BRANCHES]:
+    for (branch, fault), where in list(found.items())[:MOST_NOTES]:
         name, circuit = "-".join(map(str, case.numbers[case.ends[branch]])), case.assets.circuit[branch]
         name += f", circuit {circuit}," if circuit > 1 else ""
-        when = f" (snapshot {some([labels[one.snapshot] for one in where], 5)})" if len(labels) > 1 else ""
         what, tap = ("Transformer", _tap_of(where[-1], branch)) if fault == "tap" else ("Branch", "")
-        notes.append(f"{what} {name} {_FAULTS[fault].format(tap=tap)}{when}.")
+        notes.append(f"{what} {name} {_FAULTS[fault].format(tap=tap)}{_when(where)}.")
     if rivals := sorted({branch for one in solutions for branch in one.rival_branches}):
         names = some(["-".join(map(str, ends)) for ends in case.numbers[case.ends[rivals]]])
         notes.append(f"A fault on branch {names} fits about as well. The standard errors allow for it.")
@@ -93,7 +101,6 @@ def _on_buses(solutions: list[Solution], shown: Mask) -> list[str]:
         "Unobservable: nothing ties the angle at bus {} to a reference; its magnitude is known.": (
             np.any([one.blind for one in solutions], axis=0) & ~magnitudes
         ),
-        "De-energised: bus {}.": shown & np.any([one.dead for one in solutions], axis=0),
         "Presumed live: no reading shows life at bus {} or beyond, so an unreported trip may go unseen.": (
             shown & solutions[-1].presumed_live
         ),
@@ -104,22 +111,46 @@ def _on_buses(solutions: list[Solution], shown: Mask) -> list[str]:
     notes = [note.format(some(case.numbers[buses], 30)) for note, buses in groups.items() if buses.any()]
     if len(labels) > 1 and (blind := [labels[one.snapshot] for one in solutions if one.blind.any()]):
         notes.append(f"The unobservable buses are in snapshot {some(blind)}.")
-    return notes
+    return notes + _on_dead_buses(solutions, shown)
+
+
+def _on_dead_buses(solutions: list[Solution], shown: Mask) -> list[str]:
+    """Buses that are dead in the same snapshots go together, and those of the last snapshot come first."""
+    dead, groups = np.array([one.dead for one in solutions]) & shown, defaultdict(list)
+    for bus in np.flatnonzero(dead.any(axis=0)):
+        groups[tuple(np.flatnonzero(dead[:, bus]).tolist())].append(solutions[0].division.case.numbers[bus])
+    notes = [
+        f"De-energised: bus {some(groups[when], 30)}{_when([solutions[at] for at in when])}."
+        for when in sorted(groups, key=lambda when: -when[-1])
+    ]
+    rest = ["The table `buses` has more that were de-energised."] if len(notes) > MOST_NOTES else []
+    return notes[:MOST_NOTES] + rest
+
+
+def _when(where: list[Solution]) -> str:
+    labels = where[0].division.snapshots
+    if len(labels) == 1:
+        return ""
+    if len(where) == len(labels):
+        return " (in every snapshot)"
+    return f" (snapshot {some([labels[one.snapshot] for one in where], 5)})"
 
 
 def _on_rows(rows: Columns, threshold: float, screened: bool) -> list[str]:
+    place = "measurement" if "measurement" in rows else "row"
+
     def listing(mask: Mask, limit: int) -> str:
         at = np.flatnonzero(mask & (rows["row"] > 0))
         at = at[np.argsort(rows["row"][at])]
         tags = rows["tag"][at[:limit]] if "tag" in rows else [""] * len(at[:limit])
         first = [
-            f"{row} ({tag})" if tag else row for row, tag in zip(rows["row"][at[:limit]], tags, strict=True)
+            f"{row} ({tag})" if tag else row for row, tag in zip(rows[place][at[:limit]], tags, strict=True)
         ]
-        return some([*first, *at[limit:]], limit)
+        return f"{place} {some([*first, *at[limit:]], limit)}"
 
     notes, read = [], rows["row"] > 0
     if (rows["rejected"] & read).any():
-        notes.append(f"Rejected as bad data: row {listing(rows['rejected'], 30)}.")
+        notes.append(f"Rejected as bad data: {listing(rows['rejected'], 30)}.")
     if len(loaded := np.unique(rows["bus"][rows["rejected"] & ~read])):
         notes.append(
             f"The case has nothing at bus {some(loaded)}, but the measurements show an injection there."
@@ -133,22 +164,20 @@ def _on_rows(rows: Columns, threshold: float, screened: bool) -> list[str]:
             )
             allowed = "wrong forecasts, but not for unreported switching"
         kept = listing(rows["suspect"], 10)
-        notes.append(f"Suspect, but kept: row {kept}. {cause}. The standard errors allow for {allowed}.")
+        notes.append(f"Suspect, but kept: {kept}. {cause}. The standard errors allow for {allowed}.")
     if (rows["critical"] & read).any():
-        notes.append(
-            f"Critical, so that an error in it cannot be detected: row {listing(rows['critical'], 10)}."
-        )
+        notes.append(f"Critical, so that an error in it cannot be detected: {listing(rows['critical'], 10)}.")
     normalised = rows["normalised_residual"]
     used = ~rows["rejected"] & ~rows["suspect"] & np.isfinite(normalised)
     weak = used & read & (UNSEEN_SIGMAS * abs(rows["residual"]) < threshold * abs(normalised))
     if screened and (weak := weak & ~rows["pseudo"] if "pseudo" in rows else weak).any():
-        rest = f"an error of {UNSEEN_SIGMAS} sigmas may go unseen: row {listing(weak, 10)}"
+        rest = f"an error of {UNSEEN_SIGMAS} sigmas may go unseen: {listing(weak, 10)}"
         notes.append(f"Weakly checked, so that {rest}.")
     if screened and used.sum() > 30 and (excess := np.sqrt(np.mean(normalised[used] ** 2))) > 1.5:
         notes.append(
             f"The residuals are {excess:.1f} times what sigmas imply: the standard errors are too small."
         )
     if not screened and (large := abs(normalised) > threshold).any():
-        worst = rows["row"][large][np.argmax(abs(normalised[large]))]
-        notes.append(f"Row {worst} looks like bad data, and was kept as `bad_data` asks.")
+        worst = rows[place][large][np.argmax(abs(normalised[large]))]
+        notes.append(f"{place.title()} {worst} looks like bad data, and was kept as `bad_data` asks.")
     return notes

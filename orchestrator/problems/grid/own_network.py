@@ -107,7 +107,9 @@ def _far_buses(kit: Assets, far: Ints, rows: Ints, case: GridCase) -> Assets:
 
 def _with_ties(own: Assets, kit: Assets, ties: Ints, local: Ints, far: Assets) -> Assets:
     parts = {name: getattr(far, name) for name in ("number", "base_kv", "vm_limits")}
-    parts |= {name: getattr(kit, name)[ties] for name in ("circuit", "closed", "ratio", "tap_steps")}
+    parts |= {
+        name: getattr(kit, name)[ties] for name in ("circuit", "closed", "ratio", "max_loading", "tap_steps")
+    }
     parts |= {"ends": local[kit.ends[ties]], "rating": kit.rating[ties] * kit.base_mva / own.base_mva}
     return replace(
         own,

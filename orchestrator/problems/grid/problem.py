@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from node_agent.algorithm import Algorithm
 from node_agent.algorithms.grid.bases.stored import plain_data
+from node_agent.algorithms.grid.scans.checks import counted
 from node_agent.algorithms.grid.scans.feed import without_scans
 from node_agent.algorithms.grid.scans.meters import no_measurements, with_known_readings, without_repeats
 from node_agent.arrays import Floats, Ints, Plain
@@ -108,7 +109,8 @@ class GridProblem(Problem):
             )
         series = measured_series(export, case, conventions, spec.scan_interval)
         require_readings(series, export.file)
-        self._measurements, self._labels, self.skipped = series
+        self._measurements, self._labels = series.measurements, series.labels
+        self.skipped = counted(series.skipped)
         self._measurements.switching = without_repeats(self._measurements.switching, case.assets)
         check_conventions(
             case, self._measurements, export.file, spec.load_sign is not None or not spec.measurements

@@ -100,6 +100,7 @@ class Solution:
         data, model = models.data, models.under()
         known, dead = voltage + 0 * central.voltage[data.bus], np.isin(data.bus, central.dead)
         unknown = np.isnan(known[data.assets.ends]).any(axis=(1, 2)) & model.conducting
+        unknown |= (model.topology.half_open & (np.isnan(known[:, 0]) & ~dead)[data.assets.ends]).any(axis=1)
         unknown[data.switches] = True
         known[dead] = 0
         self._add(

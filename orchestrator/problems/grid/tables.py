@@ -123,6 +123,7 @@ class SnapshotTables:
         )
         columns = {
             "row": row,
+            **({"measurement": np.array([None, *given.labels], object)[row]} if given.labels else {}),
             **self._labels.meters,
             "value": value / given.scale,
             "sigma": sigma / abs(given.scale),
@@ -143,6 +144,7 @@ class SnapshotTables:
             np.flatnonzero(each & sound)
             for each in (buses["violation"] == "low", buses["violation"] == "high", branches["overloaded"])
         )
+        most = self._assets.max_loading[self._labels.shown_branches]
         at_bus = np.concatenate([low, high])
         return {
             "kind": _texts(["low voltage", "high voltage", "overload"]).repeat(
@@ -151,7 +153,7 @@ class SnapshotTables:
             "bus": np.concatenate([buses["bus"][at_bus], branches["from_bus"][over]]),
             "to_bus": np.concatenate([np.full(len(at_bus), None), branches["to_bus"][over]]),
             "value": np.concatenate([buses["vm"][at_bus], branches["loading_percent"][over]]),
-            "limit": np.concatenate([limits[low, 0], limits[high, 1], np.full(len(over), 100.0)]),
+            "limit": np.concatenate([limits[low, 0], limits[high, 1], most[over]]),
         }
 
     @cached_property

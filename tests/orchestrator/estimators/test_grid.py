@@ -81,3 +81,16 @@ def test_a_meter_that_drops_out_and_returns_is_noticed():
     found = [estimator.update(each).summary for each in scans]
     assert [each["measurements"] for each in found] == [82, 82, 81, 82]
     assert found[1]["chi_square"] == pytest.approx(found[0]["chi_square"] / 4)
+
+
+def test_a_tag_map_may_be_a_frame_and_the_notes_name_what_is_skipped():
+    scan = frame(solved("ieee14")).assign(tag=lambda rows: "T" + rows.index.astype(str))
+    estimator = GridEstimator("ieee14", tags=scan.drop(columns="value"))
+    values = dict(zip(scan.tag, scan.value, strict=True))
+    state = estimator.update(values | {"T3": None, "TYPO": 1})
+    assert state.buses.vm.to_numpy() == pytest.approx(solved("ieee14")["bus"][:, 7], abs=1e-6)
+    assert state.notes[-2:] == ["Skipped (tag not in the tag map): TYPO.", "Skipped (no value): T3."]
+    unmatched = estimator.update({f"x{tag}": value for tag, value in values.items()})
+    assert unmatched.notes[-1].startswith("Skipped (tag not in the tag map): xT0, xT1,")
+    with pytest.raises(InputError, match=r"the tag map.*kind"):
+        GridEstimator("ieee14", tags=scan[["tag", "bus"]])

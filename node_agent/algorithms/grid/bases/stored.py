@@ -43,6 +43,7 @@ def _from_format_1(data: Plain) -> Plain:
         closed=np.ones(branches, bool),
         ratio=np.zeros(branches),
         rating=np.full((branches, 2), np.nan),
+        max_loading=np.full(branches, 100.0),
         tap_steps=np.full((branches, TAP_COLUMNS), np.nan),
     )
     rows = {name: data[name][..., meters] for name in ("kind", "at", "terminal", "channel", "value", "sigma")}

@@ -38,6 +38,7 @@ class Assets(msgspec.Struct, kw_only=True):
     closed: Mask  # (branches,) as the case has them
     ratio: Floats  # (branches,) a transformer's tap ratio in the case; 0 for a line or a switch
     rating: Floats  # (branches, 2) at each end; NaN where there is none
+    max_loading: Floats  # (branches,) per cent of the rating
     tap_steps: Floats  # (branches, TAP_COLUMNS); see `taps`
     rated_by_current: bool = False  # otherwise by apparent power
 

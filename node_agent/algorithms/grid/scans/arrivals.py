@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from node_agent.algorithms.grid.maths.data import NO_FLAGS, AreaData, Conventions
-from node_agent.algorithms.grid.scans.checks import CheckedRows
+from node_agent.algorithms.grid.scans.checks import CheckedRows, counted
 from node_agent.algorithms.grid.scans.meters import Measurements
 from node_agent.algorithms.grid.scans.rows import (
     LATE_SETTING_S,
@@ -105,7 +105,7 @@ class ArrivingScan:
         self.checksum = zlib.crc32(
             checked.value[checked.used].tobytes() + checked.sigma[checked.used].tobytes()
         )
-        skipped = Counter(checked.skipped)
+        skipped = Counter(counted(checked.skipped))
         for faulty, column, cause in checked.faults:
             skipped[f"{column} {cause}"] += len(faulty)
         fresh, self._skipped = skipped - self._skipped, skipped

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import IM, VM, Assets, Conventions
+from node_agent.algorithms.grid.maths.data import IM, NO_INDICES, VM, Assets, Conventions
 from node_agent.algorithms.grid.maths.taps import TapChangers
 from node_agent.algorithms.grid.scans.rows import STATUS, TAP, Categories, Placement, RawRows, RowFault
 from node_agent.arrays import Floats, Ints, Mask
@@ -24,18 +24,24 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|= *0|\d+")  # also those of Go
 _POSITIONS = {"closed": 1, "close": 1, "on": 1, "true": 1, "open": 0, "off": 0, "false": 0, "tripped": 0}
 
 
+def counted(skipped: dict[str, Ints]) -> dict[str, int]:
+    return {reason: len(rows) for reason, rows in skipped.items()}
+
+
 class CheckedRows:
     """`value` and `sigma` are converted. `used` leaves out the rows that are skipped or at fault."""
 
     def __init__(self, raw: RawRows, place: Placement, assets: Assets, conventions: Conventions) -> None:
-        self.place, self._raw = place, raw
+        self.place, self._raw, self.labels = place, raw, raw.labels
         self.used: Mask = np.ones(len(raw.value), bool)
-        self.skipped: dict[str, int] = {}
+        self.skipped: dict[str, Ints] = {}  # rows, by reason
         self.faults: list[RowFault] = []
         value, sigma = raw.value.copy(), np.where(np.isnan(raw.sigma), place.sigma, raw.sigma)
         for row in np.flatnonzero((place.kind == STATUS) & np.isnan(value)).tolist():
             value[row] = _POSITIONS.get(raw.spelling("value", row).lower(), np.nan)
         self.skip(place.unmapped, "tag not in the tag map")
+        if len(raw.on_shunts):
+            self.skip(np.isin(np.arange(len(value)), raw.on_shunts), "on a shunt or a ward")
         self.skip(~np.isfinite(value), "no value")
         for rows, column, cause in place.faults:
             self.blame(np.isin(np.arange(len(value)), rows), column, cause)
@@ -62,8 +68,8 @@ class CheckedRows:
         return cells.names[cells.codes[row]]
 
     def skip(self, rows: Mask, reason: str) -> None:
-        if count := int(np.count_nonzero(rows & self.used)):
-            self.skipped[reason] = self.skipped.get(reason, 0) + count
+        if len(found := np.flatnonzero(rows & self.used)):
+            self.skipped[reason] = np.append(self.skipped.get(reason, NO_INDICES), found)
             self.used &= ~rows
 
     def blame(self, rows: Mask, column: str, cause: str) -> None:

@@ -1,6 +1,7 @@
 """From checked rows to a table of scans by meters."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -51,6 +52,7 @@ class Measurements(msgspec.Struct, kw_only=True):
     row: Ints  # the data row, counted from 1; 0 where there is none
     summed: dict[int, list[int]] = {}  # the other rows that went into a row's sum
     elements: Elements = frozenset()  # all that a bus's total needs
+    labels: Sequence[object] = ()  # of the data rows, where their table has its own
     switching: Switching = msgspec.field(default_factory=Switching)
 
 
@@ -114,6 +116,7 @@ def assemble(
         row=np.zeros(shape, np.int64),
         summed={row + 1: [other + 1 for other in others] for row, others in summed.items() if others},
         elements=elements,
+        labels=rows.labels,
         switching=switching_of(rows, scan),
     )
     where = scan[used], meter
@@ -211,7 +214,7 @@ def _sum_elements(
     mean = np.bincount(reading, value[named] * sigma[named] ** -2.0) / weight
     total, head = group_ids(scan[named], injection)
     whole = np.bincount(total[first]) == needed[injection[head]]
-    if lacking := int((~whole[total]).sum()):
+    if len(lacking := named[~whole[total]]):
         rows.skipped["another element of its bus has no reading"] = lacking
     forecast = np.bincount(total, pseudo[named]) > 0
     heads = named[head]

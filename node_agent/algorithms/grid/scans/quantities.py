@@ -55,7 +55,7 @@ def branch_quantities(assets: Assets, magnitude: Floats, flows: Complexes, switc
         "loading_percent": loading,
         "p_loss_mw": loss.real,
         "q_loss_mvar": loss.imag,
-        "overloaded": loading > 100,
+        "overloaded": loading > assets.max_loading,
     }
 
 

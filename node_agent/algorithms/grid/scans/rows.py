@@ -1,12 +1,12 @@
 """The rows of a measurement table, and where in the grid each belongs."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import KINDS, Assets, Conventions, Q, is_flow
+from node_agent.algorithms.grid.maths.data import KINDS, NO_INDICES, Assets, Conventions, Q, is_flow
 from node_agent.algorithms.grid.scans.units import ALLOWED_UNITS, base_of, unit_sizes
 from node_agent.arrays import Floats, Ints, Mask
 
@@ -81,6 +81,10 @@ class RawRows(NamedTuple):
     value: Floats  # NaN where it is no number
     sigma: Floats
     spelling: Callable[[str, int], str]  # of a `value` or `sigma`, by row
+    # The rest are for the measurements that come with a network.
+    elements: Elements = frozenset()  # all that the totals need, measured or not
+    on_shunts: Ints = NO_INDICES  # rows
+    labels: Sequence[object] = ()  # by which their own table knows the rows
 
     def column(self, name: str) -> Categories:
         return self.texts.get(name) or Categories(np.zeros(len(self.value), np.int64), [""])
@@ -124,7 +128,7 @@ class Placement:
         if conventions.loads_positive:
             self.scale[self.kind <= Q] *= -1
         self.is_element: Mask = (self.element.numbers(len) > 0) & (self.kind <= Q)
-        self.elements = self._own_elements() | self._absent_elements(conventions)
+        self.elements = self._own_elements() | self._absent_elements(conventions) | raw.elements
 
     def _own_elements(self) -> Elements:
         rows, shape = (

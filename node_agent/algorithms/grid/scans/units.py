@@ -18,9 +18,13 @@ _ANGLE = dict.fromkeys(("", "deg", "degree", "degrees", "°"), 1.0) | dict.fromk
 _BY_KIND = _ACTIVE, _REACTIVE, _ACTIVE, _REACTIVE, _VOLTAGE, _ANGLE, _CURRENT, _ANGLE
 
 
+def unit_key(unit: str) -> str:
+    return unit.lower().replace(".", "").replace(" ", "")
+
+
 def unit_sizes(units: list[str]) -> Floats:
     """(kinds, units): each in MW, MVAr, kV, kA or degrees; 0 for per unit, and NaN where it does not suit."""
-    keys = [unit.lower().replace(".", "").replace(" ", "") for unit in units]
+    keys = list(map(unit_key, units))
     return np.array([[known.get(key, np.nan) for key in keys] for known in _BY_KIND])
 
 

@@ -23,6 +23,7 @@ def diagnose(equations: Equations, memory: AreaMemory, summary: ScanSummary) -> 
     if doubts.unknown:
         undecided = np.isin(model.pattern.ids, doubts.unknown)
         doubt[undecided], unknown[undecided[ends].any(axis=1) & setup.reported.closed] = True, True
+    unknown |= (topology.half_open & doubt[ends, 0] & ~topology.dead[ends]).any(axis=1)
     unknown[data.switches] |= doubt[len(data.bus) :].any(axis=1)
     corrections = [
         each for each in own_corrections(data, setup) if not topology.dead[ends[each.branch]].all()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from node_agent.algorithms.grid.maths.data import Complexes, occurrences
+from node_agent.algorithms.grid.maths.data import Complexes, P, Q, occurrences
 from node_agent.algorithms.grid.maths.taps import TAP_COLUMNS, TapChangers
 from node_agent.algorithms.grid.scans.rows import Categories, RawRows, pair_keys, text_of
 from node_agent.arrays import Floats, Ints, Mask
@@ -24,6 +24,7 @@ class Branches(NamedTuple):
     rated_ka: Floats | float = np.nan  # (branches, 2)
     tap_steps: Floats | float = np.nan  # (branches, TAP_COLUMNS), as in `Assets`
     tap_at_star: Mask | bool = False  # the changer is at the other end from the winding that it regulates
+    max_loading: Floats | float = np.nan  # per cent
 
 
 class MeterReading(NamedTuple):
@@ -97,8 +98,8 @@ class CaseBuilder:
     def set_slacks(self, rows: Ints, va_deg: Floats | float) -> None:
         self.bus[rows, columns.TYPE], self.bus[rows, columns.VA] = columns.SLACK, va_deg
 
-    def rows_of(self, readings: list[MeterReading]) -> RawRows:
-        """The rows of a measurement table."""
+    def rows_of(self, readings: list[MeterReading], elements: Iterable[tuple[int, str]]) -> RawRows:
+        """The rows of a measurement table. `elements` are every (bus, name) that a total needs."""
         numbers, ends = self.bus[:, columns.NUMBER].tolist(), self.ends.ravel().tolist()
         circuits = (occurrences(pair_keys(self.ends[:, 0], self.ends[:, 1], len(numbers))) + 1).tolist()
         texts = {
@@ -115,7 +116,11 @@ class CaseBuilder:
         }
         value, sigma = np.array([(each.value, each.sigma) for each in readings], float).reshape(-1, 2).T
         return RawRows(
-            texts, value, sigma, lambda column, row: text_of(float(getattr(readings[row], column)))
+            texts,
+            value,
+            sigma,
+            lambda column, row: text_of(float(getattr(readings[row], column))),
+            frozenset((kind, int(bus), name) for bus, name in elements for kind in (P, Q)),
         )
 
     def case(self, readings: RawRows | None = None) -> GridCase:
@@ -149,6 +154,7 @@ class CaseBuilder:
             * np.sqrt(3)
             * self.bus[self.ends, columns.BASE_KV]
             / self.base_mva,
+            max_loading=joined("max_loading"),
             tap_steps=steps,
             tapped_at_to=np.flatnonzero((TapChangers.of(steps).sign < 0) != joined("tap_at_star")),
             half_open=np.flatnonzero(connected & ~connected[:, ::-1] & ~is_switch[:, None]),
@@ -158,15 +164,3 @@ class CaseBuilder:
             notes=self.notes,
         )
         return checked(case)
-
-
-def with_unmeasured(readings: list[MeterReading], elements: Iterable[tuple[int, str]]) -> list[MeterReading]:
-    """Add an empty reading for each (bus, element) that has none, so that no part is taken as a total."""
-    measured = {(each.kind, each.element) for each in readings if each.element}
-    summed = {(each.kind, each.bus) for each in readings if each.element}
-    return readings + [
-        MeterReading(kind, bus, np.nan, np.nan, "", element=element)
-        for bus, element in elements
-        for kind in ("p", "q")
-        if (kind, bus) in summed and (kind, element) not in measured
-    ]

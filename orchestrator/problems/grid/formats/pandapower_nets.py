@@ -19,7 +19,7 @@ from node_agent.arrays import Floats, Ints, Mask
 from node_agent.errors import InputError
 from orchestrator.problems.grid import case as columns
 from orchestrator.problems.grid.case import GridCase, some, two_ports
-from orchestrator.problems.grid.formats.building import Branches, CaseBuilder, MeterReading, with_unmeasured
+from orchestrator.problems.grid.formats.building import Branches, CaseBuilder, MeterReading
 
 #: What injects at a bus, and the sign that makes its own measurement an injection.
 _INJECTING = {"load": -1, "motor": -1, "storage": -1, "ward": -1, "xward": -1, "asymmetric_load": -1}
@@ -36,6 +36,8 @@ _KINDS = {  # at a bus, on a branch, and the unit
     "v": ("vm", "vm", "pu"), "va": ("va", "va", "deg"), "p": ("p", "pf", "MW"), "q": ("q", "qf", "MVAr"),
     "i": ("im", "im", "kA"), "ia": ("ia", "ia", "deg"),
 }  # fmt: skip
+_SHUNTS = ("shunt", "ward", "xward")  # part of their power is the network's, so their meters are skipped
+_MEASUREMENT = ("measurement_type", "element_type", "element", "value", "std_dev")
 SWITCH_R_OVER_X = 2  # pandapower's default
 
 
@@ -65,8 +67,13 @@ class PandapowerGrid:
 
     def readings(self, table: pd.DataFrame) -> RawRows:
         """From a table shaped as `net.measurement`."""
-        found = [self._reading(row) for row in table.itertuples()]
-        return self._builder.rows_of(with_unmeasured(found, self._elements()))
+        if absent := [name for name in _MEASUREMENT if name not in table]:
+            raise InputError(f"the scan has no column {absent[0]!r}, as `net.measurement` has")
+        rows = self._builder.rows_of([self._reading(row) for row in table.itertuples()], self._elements())
+        labels = table.index if table.index.dtype.kind in "iu" else table.index.map(str)
+        return rows._replace(
+            on_shunts=np.flatnonzero(table.element_type.isin(_SHUNTS)), labels=labels.tolist()
+        )
 
     def _apply_star_taps(self) -> None:
         """The converter would leave a star point's changer at neutral if it had no `tap_step_degree`."""
@@ -141,6 +148,9 @@ class PandapowerGrid:
             branch[:, columns.SHIFT].real,
             _rated_ka(element, table),
             *_tap_changers(element, table),
+            np.tile(
+                table.reindex(columns=["max_loading_percent"]).to_numpy(float, na_value=np.nan)[:, 0], legs
+            ),
         )
         return int(self._builder.add_branches(added)[0])
 
@@ -163,7 +173,7 @@ class PandapowerGrid:
 
     def _reading(self, row: Any) -> MeterReading:
         net, element, where = self._net, row.element_type, f"{self._builder.name}, measurement {row.Index}"
-        if element in ("shunt", "ward", "xward"):  # part of their power is the network's, so it is skipped
+        if element in _SHUNTS:
             return MeterReading("p", 0, np.nan, np.nan, "")
         if row.measurement_type not in _KINDS or element not in ("bus", *_SIDES, *_INJECTING):
             raise InputError(f"{where}: {row.measurement_type!r} on a {element} cannot be used")
@@ -172,7 +182,7 @@ class PandapowerGrid:
         (at_bus, on_branch, unit), tag = _KINDS[row.measurement_type], text_of(getattr(row, "name", ""))
         place, rows = net[element].index.get_loc(row.element), net.bus.index
         if element in _SIDES:
-            terminal = self._terminal(element, place, row.side, where)
+            terminal = self._terminal(element, place, getattr(row, "side", None), where)
             return MeterReading(on_branch, -1, row.value, row.std_dev, unit, tag, terminal)
         sign = _INJECTING.get(element, -1) if at_bus in ("p", "q") else 1  # a bus's power is its consumption
         if element == "bus":

@@ -15,7 +15,7 @@ from node_agent.arrays import Floats, Ints
 from node_agent.errors import InputError
 from orchestrator.data.tables import read_text
 from orchestrator.problems.grid.case import GridCase
-from orchestrator.problems.grid.formats.building import Branches, CaseBuilder, MeterReading, with_unmeasured
+from orchestrator.problems.grid.formats.building import Branches, CaseBuilder, MeterReading
 
 _TWO_ENDS, _THREE_ENDS = ("from", "to"), ("1", "2", "3")
 _BRANCHES = ("line", "asym_line", "transformer", "generic_branch")
@@ -66,10 +66,11 @@ class _InputReader:
         self._note(links, builder.add_switches(self._ends(links, _TWO_ENDS), closed, links["id"].tolist()))
         self._add_appliances()
         builder.internal = np.flatnonzero(~builder.occupied)  # the library takes these as zero injections
-        readings = with_unmeasured(
-            list(self._readings()), ((bus, str(id)) for id, (bus, _) in self._element.items())
+        readings, elements = (
+            list(self._readings()),
+            [(bus, str(id)) for id, (bus, _) in self._element.items()],
         )
-        return builder.case(builder.rows_of(readings) if readings else None)
+        return builder.case(builder.rows_of(readings, elements) if readings else None)
 
     def _table(self, component: str) -> np.ndarray:
         return self._data.get(component, pgm.initialize_array("input", component, 0))

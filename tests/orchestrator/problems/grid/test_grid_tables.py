@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import orchestrator
 from node_agent.errors import InputError
+from orchestrator.problems.grid.figures import findings
 from tests.orchestrator.problems.grid.test_case_files import AWKWARD
 
 HEADER = "kind,bus,to_bus,circuit,value,sigma,unit\n"
@@ -136,3 +138,44 @@ def test_areas_from_a_table_or_a_list(estimate, save):
 def test_bad_keys(estimate, problem, message):
     with pytest.raises(InputError, match=message):
         estimate(**problem)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"A": "kA"}, "unit is kA seem to be in A"),
+        ({"MW": "kW"}, "unit is kW seem to be in MW"),
+        ({"MVAr": "var"}, "unit is var seem to be in MVAr"),
+        ({"MW": "kW", "MVAr": "kvar"}, "unit is kW and kVAr seem to be in MW and MVAr"),
+    ],
+)
+def test_a_unit_that_is_wrongly_given_is_named(estimate, scan, save, matpower_cases, wrong, message):
+    """Only five of some 180 meters are ammeters."""
+    case = matpower_cases / "case30.m"  # all at 135 kV
+    rows = scan(case=case) + [row for row in scan(case=case, sensors="pmu") if row["kind"] == "im"][:5]
+    units = {"p": ("MW", 100), "q": ("MVAr", 100), "i": ("A", 1e5 / (3**0.5 * 135)), "v": ("pu", 1)}
+    for row in rows:
+        unit, factor = units[row["kind"][0]]
+        row.update(unit=wrong.get(unit, unit), value=row["value"] * factor, sigma=row["sigma"] * factor)
+    with pytest.raises(InputError, match=message):
+        estimate(case=case, measurements=save(rows))
+
+
+@pytest.mark.parametrize("dead_at", ["first", "last"])
+def test_dead_buses_are_told_with_their_snapshot(scan, save, dead_at):
+    whole = scan()
+    beyond = [row for row in whole if row["bus"] not in (7, 8) or row["to_bus"] == 9]
+    cut = [*beyond, {"kind": "vm", "bus": 8, "value": 0, "sigma": 0.004}]
+    rows = [
+        row | {"snapshot": name}
+        for name in ("first", "last")
+        for row in [
+            *(cut if name == dead_at else whole),
+            {"kind": "status", "bus": 7, "to_bus": 8, "value": int(name != dead_at)},
+        ]
+    ]
+    problem = {"kind": "grid", "measurements": str(save(rows)), "bad_data": "keep"}
+    run = orchestrator.run({"problem": problem})
+    assert f"De-energised: bus 8 (snapshot {dead_at})." in run.results[0].notes
+    verdict = [finding.text for finding in findings(run)]
+    assert ("Bus 8 is de-energised in the last snapshot." in verdict) == (dead_at == "last")

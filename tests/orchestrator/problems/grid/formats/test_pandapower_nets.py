@@ -186,3 +186,52 @@ def test_a_loop_of_switches_has_no_losses():
     pandapower.runpp(net, tolerance_mva=1e-9, numba=False)
     losses = net.res_line.pl_mw.sum() + net.res_trafo.pl_mw.sum()
     assert GridEstimator(net).update(meters(net)).summary["losses_mw"] == pytest.approx(losses, abs=1e-5)
+
+
+def test_measurements_are_known_by_their_index_labels():
+    net = network("create_cigre_network_mv")
+    scan, estimator = meters(net), GridEstimator(net)
+    scan.index = 3 * scan.index[::-1]
+    scan.loc[scan.index[4], "value"] += 0.1
+    state = estimator.update(scan)
+    assert state.rejected.measurement.tolist() == [scan.index[4]]
+    assert f"Rejected as bad data: measurement {scan.index[4]}." in state.notes
+    with pytest.raises(InputError, match="measurement 0, column 'sigma'"):
+        estimator.update(scan.assign(std_dev=scan.std_dev.mask(scan.index == 0, 0)))
+
+
+def test_only_the_measurements_that_there_are_count_as_skipped():
+    net = network("create_cigre_network_mv")
+    scan = meters(net).query("not (element_type == 'load' and element == 0)")  # bus 1 has another
+    shunt = scan[:1].assign(measurement_type="q", element_type="shunt")
+    assert GridEstimator(net).update(pd.concat([scan, shunt])).skipped == {
+        "on a shunt or a ward": 1,
+        "another element of its bus has no reading": 2,
+    }
+
+
+def test_a_branch_is_overloaded_above_its_own_limit():
+    net = network("create_cigre_network_mv")
+    net.line["max_loading_percent"], net.trafo["max_loading_percent"] = 60.0, [110.0, np.nan]
+    overloads = GridEstimator(net, 2).update(meters(net)).violations.query("kind == 'overload'")
+    assert net.res_trafo.loading_percent[0] > 100
+    assert overloads.value.tolist() == pytest.approx(
+        net.res_line.loading_percent[lambda loading: loading > 60].tolist(), abs=0.01
+    )
+    assert set(overloads.limit) == {60}
+
+
+def test_what_is_no_scan_is_refused():
+    net = network("create_cigre_network_mv")
+    estimator = GridEstimator(net)
+    for scan, message in ((net, "net.measurement"), (3, "DataFrame"), (meters(net).iloc[:, :4], "std_dev")):
+        with pytest.raises(InputError, match=message):
+            estimator.update(scan)
+
+
+def test_a_half_open_line_has_no_flow_where_its_voltage_is_unknown():
+    net = network("create_cigre_network_mv")
+    state = GridEstimator(net).update(meters(net)[:1])
+    half_open = state.branches.query("not in_service")
+    assert len(half_open) == 3
+    assert half_open[["q_from_mvar", "loading_percent"]].isna().all(axis=None)
