@@ -101,7 +101,7 @@ def _compare(recorded: AlgorithmResult, replayed: AlgorithmResult, events: int) 
         return Comparison(recorded.label, False, f"DIFFERS: {' '.join(str(error).split())[:400]}")
     pairs = zip(_numbers(recorded.node_estimates), _numbers(replayed.node_estimates), strict=True)
     gap = max((abs(one - other) for one, other in pairs), default=0.0)
-    remark = f"the same over {recorded.rounds:g} rounds, with {events} unplanned events"
+    remark = f"the same over {recorded.rounds:g} rounds, with {events} unplanned event{'s' * (events != 1)}"
     return Comparison(recorded.label, True, f"{remark}; the largest difference in an estimate is {gap:.1e}")
 
 

@@ -83,7 +83,10 @@ class Story:
 
     def lead(self, paused: bool) -> str:
         if self.finished:
-            return printable(self._ending())
+            trial = self._task.trial.index if self._task else 0
+            return printable(
+                self._ending() + (f" The map and charts show trial {trial + 1:,}." if trial else "")
+            )
         if self._task is None or self._run is None:
             return "Waiting for the run to start."
         labels = [entry["label"] for entry in self._run.scenario["algorithms"]]

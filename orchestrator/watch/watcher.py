@@ -73,9 +73,9 @@ class Watcher(Listener):
             if score is None and stage.latest and snapshot.ready.any():  # it has just diverged
                 seen, score = stage.latest.seen, stage.latest.score
             before, stage.latest = stage.round, Latest(snapshot, seen, score)
-            while self._speed == "paused" and self._runner_listens and self._audience.present:
+            while self._speed == "paused" and self._runner_listens and self._audience.expected:
                 self._changed.wait(0.25)
-            paced = self._audience.present and self._steerable
+            paced = self._audience.expected and self._steerable
             self.pace_s = FRAME_S[self._speed] / max(snapshot.round - before, 1) if paced else 0.0
 
     def event(self, event: Event) -> None:

@@ -1,6 +1,7 @@
 """The live view's server: what it tells a page, and whom it refuses."""
 
 import socket
+import threading
 
 import numpy as np
 import pytest
@@ -82,6 +83,21 @@ def test_a_large_network_is_sampled_but_its_dead_and_cut_off_nodes_are_all_there
     assert len(frame.nodes) == len(states[-1].layout.ids) == 5000
     assert (frame.counts["awake"], frame.counts["dead"], frame.parts) == (9998, 2, 2)
     assert [mark[:2] for mark in frame.troubled] == [("cut-off", "0"), ("dead", "1"), ("dead", "100")]
+
+
+def test_a_pause_outlasts_the_reloading_of_the_only_page(monkeypatch):
+    monkeypatch.setattr("orchestrator.watch.audience.RELOAD_S", 60.0)
+    view = Watcher(patience_s=0)
+    view.state(0, "before")
+    view.set_speed("paused")
+    view.leave("before")
+    running = threading.Thread(target=orchestrator.run, args=[RING], kwargs={"listener": view})
+    running.start()
+    running.join(1.0)
+    was_held = running.is_alive()
+    view.set_speed("full")
+    running.join()
+    assert was_held
 
 
 def test_commands_do_what_the_same_events_in_a_scenario_do():
