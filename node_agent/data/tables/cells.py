@@ -16,6 +16,7 @@ NO_READING = ("unavailable", "unknown", "-nan")
 _TYPOGRAPHY = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
 )
+_TRUTHS = {"true": 1.0, "false": 0.0}
 _OTHER = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
 _NUMBER = {
@@ -123,6 +124,8 @@ class Numbers:
         if self.lacks_reading(cell):
             return math.nan
         text = _plain(cell)
+        if text.casefold() in _TRUTHS:
+            return _TRUTHS[text.casefold()]
         marks = _marks_that_fit(text)
         if not marks:
             raise NotANumberError("is not a number")
