@@ -15,6 +15,7 @@ from orchestrator import api
 from orchestrator.common.limits import MAX_NODES
 from orchestrator.core.observer import Listener
 from orchestrator.core.results import AlgorithmResult
+from orchestrator.figures.choosing import is_central
 from orchestrator.scenario.in_memory import AlgorithmChoice
 
 if TYPE_CHECKING:
@@ -76,7 +77,9 @@ class DistributedEstimator(BaseEstimator):  # type: ignore[misc]
             split = f" The network is in {result.parts} parts." if result.parts > 1 else ""
             said = f"{result.label} ended as {result.status}.{split} {' '.join(result.notes)}"
             warnings.warn(said, ConvergenceWarning, stacklevel=3)
-        elif lost := [node for node in data if node not in result.node_estimates]:
+        elif not is_central(result) and (
+            lost := [node for node in data if node not in result.node_estimates]
+        ):
             said = f"The fit lacks the rows of nodes that are dead: {listing(lost)}."
             warnings.warn(said, ConvergenceWarning, stacklevel=3)
         return result

@@ -1,3 +1,5 @@
+import warnings
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -26,3 +28,5 @@ def test_a_fit_without_a_dead_node_s_rows_warns():
     crash, ring = {"events": [{"round": 1, "crash": [2]}]}, {"kind": "ring", "nodes": np.int64(4)}
     with pytest.warns(ConvergenceWarning, match="nodes that are dead: '2'"):
         DistributedLinearRegression(network=ring, faults=crash).fit(X, X[:, 0])
+    with warnings.catch_warnings(action="error"):
+        DistributedLinearRegression(algorithm="central-ls").fit(X, X[:, 0])
