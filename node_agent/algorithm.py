@@ -109,6 +109,8 @@ class Algorithm(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     central: ClassVar[bool] = False
     #: Needs `view.walk`, and so cannot finish while a node is dead or cut off.
     needs_walk: ClassVar[bool] = False
+    #: Whether its answer is wrong while any node is dead, or any link does not work both ways.
+    needs_every_link: ClassVar[bool] = False
     #: Fault name (see `FaultPlan.kinds`) to the reason why the algorithm cannot work under it.
     refuses: ClassVar[Mapping[str, str]] = {}
 

@@ -23,6 +23,12 @@ def definite(hessians: Floats) -> Floats:
     return root @ root.mT
 
 
+def is_singular(hessian: Floats) -> bool:
+    """Whether it is about as flat in some direction as the other functions here can tell."""
+    curvatures = np.abs(_decomposed(hessian)[1])
+    return bool(curvatures.min() <= 10 * FLATTEST * curvatures.max())
+
+
 def way_down(hessian: Floats) -> Floats | None:
     """At a saddle or a maximum, a direction of negative curvature whose largest entry is 1."""
     scales, curvatures, directions = _decomposed(hessian)

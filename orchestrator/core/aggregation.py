@@ -179,6 +179,8 @@ def _remarks(observer: Observer) -> list[str]:
         remarks.append(
             "A dead or unreachable node stopped it." if last.alive.any() else "Every node is dead."
         )
+    elif observer.status == Status.STALLED and last and observer.lacks_a_link(last.alive):
+        remarks.append("A node is dead or a link does not work both ways, which biases its answer.")
     remarks += _splits(observer)
     device = observer.task.job.device
     if device and last and last.meter.airtime_s.max() > last.round * device.round_s:

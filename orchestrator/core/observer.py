@@ -154,7 +154,10 @@ class Observer:
         if not np.count_nonzero(alive):
             return Status.STALLED
         statuses = [status for node, status in snapshot.statuses.items() if alive[node]]
-        if not np.count_nonzero(alive > snapshot.settled):
+        all_settled = not np.count_nonzero(alive > snapshot.settled)
+        if (all_settled or out_of_rounds) and self.lacks_a_link(alive):
+            return Status.STALLED
+        if all_settled:
             if self.broken.any() and snapshot.meter.messages.any():
                 return Status.STALLED
             if not self._misclaiming(snapshot).any():
@@ -166,6 +169,10 @@ class Observer:
         elif Status.STALLED in statuses:
             return Status.STALLED
         return Status.BUDGET if out_of_rounds else None
+
+    def lacks_a_link(self, alive: Mask) -> bool:
+        """Whether the algorithm needs every link, and one is down."""
+        return self.task.algorithm.needs_every_link and not self._working(alive, self._two_way).all()
 
     def uncovered(self) -> Ints:
         """The live nodes whose last estimate claims other members than the group that they can reach."""
@@ -182,15 +189,18 @@ class Observer:
         expected = np.array([membership(group) for group in groups])
         return claims & (snapshot.covers != expected[group_of])
 
+    def _working(self, alive: Mask, edges: Mask) -> Mask:
+        """Those of the edges that no crash, cut or partition has stopped."""
+        senders, receivers = self.task.trial.network.senders, self.task.trial.network.receivers
+        return edges & alive[senders] & alive[receivers] & self.timeline.joined(senders, receivers)
+
     def _groups(self, alive: Mask) -> tuple[list[Ints], Ints]:
         network = self.task.trial.network
         key = self.timeline.version, alive.tobytes()
         if self.task.algorithm.central:
             return [np.arange(network.size)], np.zeros(1, np.int64)
         if self._grouping is None or self._grouping[0] != key:
-            senders, receivers = network.senders, network.receivers
-            works = (self._two_way | self.broken) & alive[senders] & alive[receivers]
-            works &= self.timeline.joined(senders, receivers)
+            works = self._working(alive, self._two_way | self.broken)
             group_of = np.full(network.size, -1)
             group_of[alive] = np.unique(network.parts_over(works)[alive], return_inverse=True)[1]
             self._grouping = key, members_of(group_of), group_of

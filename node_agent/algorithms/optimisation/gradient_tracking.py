@@ -1,4 +1,4 @@
-"""Gradient tracking on running totals: the exact minimum, whatever is lost, late or repeated.
+"""Gradient tracking on running totals: the exact minimum, though messages are lost, late or repeated.
 
 Source: the known method of tracking gradients by robust push-sum; the default step is ours.
 Update: x ← mix(x − P z). The trackers z always add up, with what is in flight, to the sum of the nodes'
@@ -8,8 +8,8 @@ Update: x ← mix(x − P z). The trackers z always add up, with what is in flig
     quickest with a step near the network's spectral gap, which no node knows, and this passes through it.
 Sends: the stepped point and the running total, 2 × dimension values, every round. About one round in twelve
     is a review, which adds the triangle of the Hessian's estimate.
-On loss: the next message that arrives makes up for it. A dead node's share waits for its return, and until
-    then its neighbours do not settle.
+On loss: the next message that arrives makes up for it. The share of a dead node or link waits for its
+    return, and until then the answer is wrong.
 """
 
 from collections.abc import Mapping
@@ -72,6 +72,7 @@ class Tracking(Iterates):
 class GradientTracking(GradientMethod[Tracking], frozen=True, kw_only=True):
     name: ClassVar[str] = "gradient-tracking"
     refuses: ClassVar[Mapping[str, str]] = {"noise": _EXACT, "bits": _EXACT}
+    needs_every_link: ClassVar[bool] = True
 
     #: A point stands still while no entry moves by more than this share of the largest.
     tolerance: Annotated[float, msgspec.Meta(gt=0)] = 1e-10

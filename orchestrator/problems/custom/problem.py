@@ -1,5 +1,6 @@
 """From a `CustomProblem` and its `[problem]` table to each trial's data."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,7 +68,9 @@ class AdaptedProblem(Problem):
             own.check(data)
             wire.encode(data[0])
             if isinstance(own, SumOfCosts):
-                _check_cost(own, data[0])
+                emptiest = min(range(size), key=lambda node: np.size(data[node].get("rows", ())))
+                for node in dict.fromkeys([0, emptiest]):
+                    _check_cost(own, data[node], setting.node_ids[node])
         return CustomInstance(own, data)
 
     def _node_data(self, setting: Setting) -> list[Plain]:
@@ -139,12 +142,19 @@ def _numbers_in(value: object) -> int:
     return int(np.size(value)) if isinstance(value, float | int | np.ndarray | np.number) else 0
 
 
-def _check_cost(cost: SumOfCosts, data: Plain) -> None:
+def _check_cost(cost: SumOfCosts, data: Plain, node: str) -> None:
     start = np.asarray(cost.start(data), float)
     if start.ndim != 1 or not 1 <= len(start) <= MAX_UNKNOWNS:
         raise InputError(f"problem.dimension: expected 1 to {MAX_UNKNOWNS} unknowns, got {start.size}")
-    if np.shape(cost.gradient(start, data)) != start.shape:
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        loss, gradient = cost.loss(start, data), cost.gradient(start, data)
+    if np.shape(gradient) != start.shape:
         raise InputError(f"problem: `gradient` must give {len(start)} values, one for each unknown")
+    if np.size(loss) != 1:
+        raise InputError(f"problem: `loss` must give one number, not {np.size(loss)}; sum over the rows")
+    if not np.isfinite(np.append(gradient, loss)).all():
+        rows = f", which has {len(data['rows']):,} rows" if "rows" in data else ""
+        raise InputError(f"problem: `loss` or `gradient` is not finite at the start, at node {node}{rows}")
 
 
 @contextmanager

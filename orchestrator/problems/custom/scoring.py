@@ -7,11 +7,13 @@ import numpy as np
 
 from node_agent.arrays import Floats, Ints, Plain
 from node_agent.custom_problem import CustomProblem, SumOfCosts, named_parts
+from node_agent.status import Status
 from orchestrator.problem import Evaluation, Metrics, Score, Scorer, ScoringInput
+from orchestrator.problems.custom.diagnosis import no_single_minimum, wrong_gradient
 from orchestrator.problems.vectors import scoring as vectors
 
-#: Of the check of a gradient: its step, and the share of a loss that may be rounding in single precision.
-_STEP, _ROUNDING = 1e-4, 1e-6
+#: A gap above this share of the estimate's size calls for an explanation.
+_MISSED = 1e-6
 
 
 class CustomScorer(Scorer):
@@ -42,13 +44,31 @@ class CustomScorer(Scorer):
         picture = vectors.picture(self._names(len(estimate)), estimates, central=reference)
         evaluation = Evaluation(named_parts(self._own.part_names(), estimate), picture=picture)
         if isinstance(self._own, SumOfCosts):
-            members = seen.groups[group[largest][0]].tolist()
-            evaluation.metrics["loss"] = float(
-                sum(self._own.loss(estimate, self._data[node]) for node in members)
-            )
-            holder = max(members, key=lambda node: np.size(self._data[node].get("rows", ())))
-            evaluation.notes += _check_gradient(self._own, reference, self._data[holder])
+            members = seen.groups[group[largest][0]]
+            self._diagnose(self._own, evaluation, seen, members, estimate, reference)
         return evaluation
+
+    def _diagnose(
+        self,
+        cost: SumOfCosts,
+        evaluation: Evaluation,
+        seen: ScoringInput,
+        members: Ints,
+        estimate: Floats,
+        reference: Floats,
+    ) -> None:
+        data, snapshot = [self._data[node] for node in members.tolist()], seen.snapshot
+        evaluation.metrics["loss"] = float(sum(cost.loss(estimate, own) for own in data))
+        holder = max(data, key=lambda own: np.size(own.get("rows", ())))
+        start = np.asarray(cost.start(holder), float)
+        if slip := wrong_gradient(cost, reference, holder) or wrong_gradient(cost, start, holder):
+            evaluation.notes.append(slip)
+            return
+        missed = not np.abs(estimate - reference).max() <= _MISSED * max(np.abs(estimate).max(), 1.0)
+        ended = snapshot.settled[members].all() or Status.STALLED in snapshot.statuses.values()
+        if missed and ended and (reason := no_single_minimum(cost, estimate, data)):
+            evaluation.notes.append(reason)
+            evaluation.status = Status.UNOBSERVABLE
 
     def _own_metrics(self, seen: ScoringInput, estimates: Floats, references: Floats) -> Metrics:
         """Means over the nodes."""
@@ -66,25 +86,3 @@ class CustomScorer(Scorer):
         columns, apart = self._data[0]["columns"], self._own.part_names()[1:]
         size -= len(apart)
         return [*(columns if len(columns) == size else vectors.numbered_columns(size)), *apart]
-
-
-@np.errstate(all="ignore")
-def _check_gradient(cost: SumOfCosts, point: Floats, data: Plain) -> list[str]:
-    """The reference trusts the gradient, so a slip in it would otherwise show no gap.
-
-    Along the gradient, its length must lie between the loss's slopes on either side, even at a kink.
-    """
-    gradient = np.asarray(cost.gradient(point, data), float)
-    length, step = float(np.linalg.norm(gradient)), _STEP * max(float(np.abs(point).max()), 1.0)
-    if not 0 < length < np.inf:
-        return []
-    losses = np.array(
-        [cost.loss(point + side * step / length * gradient, data) for side in (-1, 0, 1)], float
-    )
-    slopes, slack = np.diff(losses.ravel()) / step, length / 100 + _ROUNDING * np.abs(losses).max() / step
-    if length < slopes.min() - slack or length > slopes.max() + slack:
-        return [
-            f"`gradient` is not the derivative of `loss`: at one node it gives a slope of {length:.3g}, "
-            f"where the loss has {slopes.mean():.3g}. The answer may not be the minimum."
-        ]
-    return []

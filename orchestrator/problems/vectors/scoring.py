@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
+import msgspec
 import numpy as np
 from msgspec import Meta
 
@@ -22,7 +23,8 @@ Dimension = Annotated[int, Meta(ge=1, le=MAX_DIMENSION)]
 
 def misplaced_keys(spec: TableSpec, generating: Sequence[str], reading: Sequence[str] = ()) -> list[str]:
     """Keys that would have no effect: those for tables without `data`, those for generating with it."""
-    unset = type(spec)()
+    required = [field.name for field in msgspec.structs.fields(spec) if field.required]
+    unset = type(spec)(**{name: getattr(spec, name) for name in required})
     if spec.data is None:
         keys, reason = [*TableSpec.__struct_fields__, *reading], "needs `data`, the table to read"
     else:

@@ -37,6 +37,8 @@ class Logistic(SumOfCosts, frozen=True, kw_only=True):
         if len(data[0]["columns"]) == data[0]["rows"].shape[1]:
             raise InputError("problem.target: missing; name the column of labels")
         labels = np.unique(np.concatenate([own["rows"][:, -1] for own in data])).tolist()
+        if len(labels) == 1:
+            raise InputError(f"problem.target: every row has the label {labels[0]:g}; it takes two classes")
         if labels not in ([0, 1], [-1, 1]):
             found = ", ".join(f"{label:g}" for label in labels[:6])
             raise InputError(f"problem.target: expected the labels 0 and 1, or -1 and 1, but found {found}")

@@ -90,7 +90,51 @@ def test_after_a_crash_newton_fits_the_survivors_and_tracking_does_not_claim_to(
     data, faults = draw(2), {"events": [{"round": 30, "crash": [3]}]}
     survivors = {node: rows for node, rows in data.items() if node != 3}
     assert_every_node_has(solve(data, "tree-newton", faults), fitted(survivors, 5 / 6))
-    assert solve(data, {"name": "gradient-tracking", "rounds": 3000}, faults).status == "budget"
+    assert solve(data, {"name": "gradient-tracking", "rounds": 3000}, faults).status == "stalled"
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        {"events": [{"round": 1500, "crash": [3]}]},  # after it has settled
+        {"events": [{"round": 30, "cut": [[0, 1]]}]},
+        {"links": [{"from": 0, "to": 1, "loss": 1.0}]},
+    ],
+)
+def test_tracking_without_one_of_its_links_fails_and_says_why(faults):
+    result = solve(draw(2), {"name": "gradient-tracking", "rounds": 2000}, faults)
+    assert result.status == "stalled"
+    assert result.metrics["reference_gap"] > 1e-3
+    assert "a link does not work both ways" in result.notes[0]
+
+
+def test_tracking_is_exact_again_once_its_link_is_back():
+    faults = {"events": [{"round": 30, "cut": [[0, 1]]}, {"round": 300, "heal": True}]}
+    assert_every_node_has(solve(draw(2), "gradient-tracking", faults), fitted(draw(2)))
+
+
+@pytest.mark.parametrize(
+    ("column", "reason"),
+    [
+        (lambda rows: rows[:, 0] + rows[:, 1], "flat in some direction"),
+        (lambda rows: 1.7e9 + 100 * rows[:, 2], "centre any with a large offset"),
+        (lambda rows: rows[:, -1] + rows[:, 2] / 100, "separable"),
+        (lambda rows: rows[:, -1] * (rows[:, 2] > 1), "separable"),  # in part
+    ],
+)
+def test_data_that_determine_no_minimum_are_named(column, reason):
+    data = {node: np.column_stack([rows[:, :2], column(rows), rows[:, -1]]) for node, rows in draw(7).items()}
+    result = solve(data, "tree-newton", {}, penalty=0)
+    assert result.status == "unobservable"
+    assert reason in result.notes[0]
+
+
+def test_labels_may_be_true_and_false(tmp_path):
+    data = draw(0)
+    lines = [f"{node},{a},{b},{c},{y == 1}" for node, rows in data.items() for a, b, c, y in rows.tolist()]
+    (tmp_path / "t.csv").write_text("\n".join(["node,a,b,c,y", *lines]))
+    table = {"data": str(tmp_path / "t.csv"), "node_column": "node", "columns": list("abc"), "target": "y"}
+    assert_every_node_has(consensor.run({"problem": {"kind": "logistic", **table}})[0], fitted(data))
 
 
 def test_dgd_equals_a_plain_loop():

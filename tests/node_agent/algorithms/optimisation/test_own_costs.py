@@ -84,3 +84,29 @@ def test_a_start_at_a_maximum_is_left():
     values, axes = np.linalg.eigh(np.mean([np.cov(rows.T) for rows in data.values()], axis=0))
     assert np.abs(result.estimate["solution"]) == pytest.approx(np.abs(axes[:, 1]) * values[1] ** 0.5)
     assert result.metrics["reference_gap"] < 1e-7
+
+
+class Slip(consensor.SumOfCosts, frozen=True, kw_only=True):
+    name = "slip"
+
+    kind_of_slip: str
+
+    def loss(self, x, data):
+        squares = (data["rows"][:, 0] * x - 1) ** 2
+        return squares if self.kind_of_slip == "no sum" else squares.mean()
+
+    def gradient(self, x, data):
+        slopes = 2 * (data["rows"] * x - 1) * data["rows"]
+        return slopes.mean(axis=0) * (-1 if self.kind_of_slip == "sign" else 1)
+
+
+def test_common_slips_in_a_cost_are_named():
+    data = dict(enumerate(np.random.default_rng(0).normal(4e3, 1e3, (3, 20, 1))))
+    with pytest.raises(consensor.InputError, match="`loss` must give one number"):
+        consensor.run({"problem": Slip(kind_of_slip="no sum")}, data=data)
+    with pytest.raises(
+        consensor.InputError, match="not finite at the start, at node relay, which has 0 rows"
+    ):
+        consensor.run({"problem": Slip(kind_of_slip="mean")}, data=data | {"relay": np.empty((0, 1))})
+    (result,) = consensor.run({"problem": Slip(kind_of_slip="sign")}, data=data)
+    assert "not the derivative" in result.notes[0]
