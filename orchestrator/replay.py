@@ -15,6 +15,7 @@ from orchestrator.core.aggregation import combine
 from orchestrator.core.experiment import Experiment, Task
 from orchestrator.core.observer import Listener, Observer, Record
 from orchestrator.core.results import AlgorithmResult, RunResult
+from orchestrator.figures import names
 from orchestrator.runners.base import Options, Runner
 from orchestrator.runners.live.journal import Journal, JournalEntry
 from orchestrator.scenario.loading import Scenario
@@ -101,7 +102,7 @@ def _compare(recorded: AlgorithmResult, replayed: AlgorithmResult, events: int) 
         return Comparison(recorded.label, False, f"DIFFERS: {' '.join(str(error).split())[:400]}")
     pairs = zip(_numbers(recorded.node_estimates), _numbers(replayed.node_estimates), strict=True)
     gap = max((abs(one - other) for one, other in pairs), default=0.0)
-    remark = f"the same over {recorded.rounds:g} rounds, with {events} unplanned event{'s' * (events != 1)}"
+    remark = f"the same over {recorded.rounds:g} rounds, with {names.counted(events, 'unplanned event')}"
     return Comparison(recorded.label, True, f"{remark}; the largest difference in an estimate is {gap:.1e}")
 
 

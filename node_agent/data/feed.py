@@ -95,14 +95,14 @@ class Feed(ScreenedSensor):
 
     def tell(self, trend: bool = False) -> Summary:
         """The node's answer. Its rows stay in `told` while the window moves on."""
-        stalled = self._has_paused and self.window.newest == self.tracker.told_newest
+        trend = trend and not (self._has_paused and self.window.newest == self.tracker.told_newest)
         own = self.tracker.tell(self.window, self.rows, self.clock.now, self.state.readings)
         own.holding = int(self._holding >= ASK_AFTER // 2)
         own.unfinished = not self.at_rest if self._plan.replay else self.is_capped
         self._is_redated = False
         if self.tracker.outer and own.rows:
             own.outer = Summary(own.rows, own.mean, own.spread, own.rate, own.nodes)
-        if trend and not stalled:
+        if trend:
             own.rate = self._rate()
         return own
 

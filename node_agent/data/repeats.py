@@ -84,12 +84,12 @@ class Repeats(msgspec.Struct):
         if value in LIMITS or excused or self.is_off(column, earlier):
             return False
         own, same = earlier[:, column], earlier[1:] == earlier[:-1]
-        if _is_counter(own, value) or _is_saturated(own, value):
-            return False
         repeats, here = same[:, column], own[:-1] == value
         chance = max((repeats.sum() + 1) / (len(repeats) + 2), repeats[here].sum() / (here.sum() + 1))
         longest = _longest(repeats)
         if chance**run >= CREDIBLE or run <= 2 * longest:
+            return False
+        if _is_counter(own, value) or _is_saturated(own, value):
             return False
         noisy = np.median(np.abs(np.diff(own[-2 * RUN :], 2))) > NOISY * _step(own)
         leapt = abs(value - own[-1]) > 2 * np.abs(np.diff(own)).max()

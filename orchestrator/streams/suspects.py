@@ -98,8 +98,9 @@ def _misfits(values: Floats, counts: Ints, multimodal: bool) -> Iterator[tuple[i
     if spread > rounding:
         enough = counts >= LEAST_ROWS
         changed = np.maximum.reduceat(values, starts) > np.minimum.reduceat(values, starts)
-        for row in _few(enough & ~changed & (values[starts] != 0)):
-            if spread > np.diff(np.unique(values)).min():  # the others move by more than their resolution
+        constant = _few(enough & ~changed & (values[starts] != 0))
+        if constant and spread > np.diff(np.unique(values)).min():  # the others move beyond their resolution
+            for row in constant:
                 yield row, float(counts[row]), "never changes"
         usual = float(values[np.repeat(spreads <= spread, counts)].std()) if multimodal else spread
         for row in _few(enough & (spreads > NOISIER * max(usual, spread))):
